@@ -1,0 +1,1 @@
+"""Speed, memory and detection quality, beside the best peers. See docs/benchmarks.md."""

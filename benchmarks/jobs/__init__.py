@@ -1,0 +1,1 @@
+"""The table of rivals. Each module lists its `JOBS`."""

@@ -1,0 +1,80 @@
+"""A compiled anomaly-scoring engine for millions of rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fastanom.errors import FastanomError, NotFittedError
+from fastanom.progress import on_progress
+
+if TYPE_CHECKING:
+    from fastanom import digits, metrics, plot, spark
+    from fastanom.catalog import load
+    from fastanom.detectors.dbscan import DBSCAN
+    from fastanom.detectors.hotelling import Hotelling
+    from fastanom.detectors.isolation_forest import IsolationForest
+    from fastanom.detectors.local_outlier_factor import LocalOutlierFactor
+    from fastanom.detectors.random_cut_forest import RandomCutForest
+    from fastanom.detectors.robust_hotelling import RobustHotelling
+    from fastanom.detectors.univariate import ModifiedZScore, Tukey, ZScore
+    from fastanom.digits.random_forest import RandomForestClassifier
+    from fastanom.job import score
+    from fastanom.stats.columns import column_stats
+    from fastanom.stats.moments import Moments
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DBSCAN",
+    "FastanomError",
+    "Hotelling",
+    "IsolationForest",
+    "LocalOutlierFactor",
+    "ModifiedZScore",
+    "Moments",
+    "NotFittedError",
+    "RandomCutForest",
+    "RandomForestClassifier",
+    "RobustHotelling",
+    "Tukey",
+    "ZScore",
+    "column_stats",
+    "digits",
+    "load",
+    "metrics",
+    "on_progress",
+    "plot",
+    "score",
+    "spark",
+]
+
+# Names are imported on first use, so that `fastanom --help` does not wait for Numba.
+_SUBMODULES = ("digits", "metrics", "plot", "spark")
+_HOMES = {
+    "DBSCAN": "detectors.dbscan",
+    "Hotelling": "detectors.hotelling",
+    "IsolationForest": "detectors.isolation_forest",
+    "LocalOutlierFactor": "detectors.local_outlier_factor",
+    "ModifiedZScore": "detectors.univariate",
+    "Moments": "stats.moments",
+    "RandomCutForest": "detectors.random_cut_forest",
+    "RandomForestClassifier": "digits.random_forest",
+    "RobustHotelling": "detectors.robust_hotelling",
+    "Tukey": "detectors.univariate",
+    "ZScore": "detectors.univariate",
+    "column_stats": "stats.columns",
+    "load": "catalog",
+    "score": "job",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"fastanom.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastanom' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"fastanom.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

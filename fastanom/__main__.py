@@ -1,0 +1,3 @@
+from fastanom.cli import main
+
+main()

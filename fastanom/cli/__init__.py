@@ -1,0 +1,23 @@
+"""The command line. Its modules import NumPy, Arrow and Numba only inside a command."""
+
+import typer
+
+from fastanom.cli.digits import app as digits_app
+from fastanom.cli.evaluate import evaluate
+from fastanom.cli.profile import profile
+from fastanom.cli.score import fit, score
+from fastanom.cli.warmup import warmup
+
+app = typer.Typer(
+    help="Score the rows of Parquet, Arrow and CSV files for anomalies.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for function in (score, fit, evaluate, profile, warmup):
+    app.command()(function)
+app.add_typer(digits_app, name="digits")
+
+
+def main() -> None:
+    app(prog_name="fastanom")

@@ -1,0 +1,89 @@
+"""What all commands share: their input and its options, progress, signals and errors."""
+
+import functools
+import inspect
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fastanom.cli.terminal import progress_bar, show_error
+from fastanom.errors import FastanomError
+from fastanom.io.csv_options import CsvOptions
+
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Write to a .parquet, .arrow or .csv file."
+    ),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Threads. By default, the cores that this process may use."),
+]
+AsJson = Annotated[
+    bool, typer.Option("--json", help="Print the summary as JSON, and nothing else.")
+]
+
+
+def names_option(help: str) -> Any:
+    """An option that takes column names, for `split_names`."""
+    return typer.Option(metavar="A,B", help=help)
+
+
+def split_names(lists: list[str] | None, known: list[str]) -> list[str]:
+    """Names from `--option A,B --option C`. A known name that holds a comma stays whole."""
+    parts = (
+        part for text in lists or () for part in ([text] if text in known else text.split(","))
+    )
+    return [part if part in known else part.strip() for part in parts if part.strip()]
+
+
+def _csv_option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="CSV input")
+
+
+def _open_input(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT...", help="Parquet, Arrow or CSV: files, folders, globs or URIs."
+        ),
+    ],
+    encoding: Annotated[str, _csv_option("NAME", "The text's encoding, such as cp1252.")] = "utf-8",
+    separator: Annotated[str | None, _csv_option("CHAR", "What separates the cells.")] = None,
+    decimal: Annotated[str | None, _csv_option("CHAR", "The decimal mark: . or ,")] = None,
+    header_row: Annotated[int | None, _csv_option("N", "The line with the column names.")] = None,
+) -> Any:
+    from fastanom.io.inputs import open_source
+
+    return open_source(inputs, CsvOptions(encoding, separator, decimal, header_row))
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Make a command. A parameter called `source` becomes INPUT... and the CSV options."""
+    own = dict(inspect.signature(function).parameters)
+    reading = inspect.signature(_open_input).parameters if own.pop("source", None) else {}
+
+    @functools.wraps(function)
+    def run(**options: Any) -> None:
+        # As an exception, so that temporary files are removed on the way out.
+        earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            with progress_bar():
+                if reading:
+                    options["source"] = _open_input(**{name: options.pop(name) for name in reading})
+                function(**options)
+        except FastanomError as error:
+            show_error(str(error))
+            raise typer.Exit(2) from None
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *reading.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,6 @@
+def score() -> None:
+    raise NotImplementedError
+
+
+def fit() -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The detector contract, then one file for each method."""

@@ -1,0 +1,44 @@
+"""scikit-learn's parameter protocol, without scikit-learn."""
+
+import inspect
+from typing import Any, Self
+
+from fastanom.errors import check_integer, unknown
+
+
+class Estimator:
+    """A constructor only stores its arguments, under their own names. `fit` checks them."""
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        known = self.get_params()
+        if strange := [name for name in params if name not in known]:
+            raise unknown(f"{type(self).__name__} parameter", strange[0], known)
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        changed = (
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(defaults[name].default)
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn import utils  # Only scikit-learn calls this.
+
+        classifies = hasattr(self, "predict_proba")
+        return utils.Tags(
+            estimator_type="classifier" if classifies else "outlier_detector",
+            target_tags=utils.TargetTags(required=classifies),
+            classifier_tags=utils.ClassifierTags() if classifies else None,
+        )
+
+
+def check_seed(random_state: Any) -> int:
+    """None is 0: the same data always gives the same model."""
+    return 0 if random_state is None else check_integer("random_state", random_state, 0, 2**63 - 1)

@@ -1,0 +1,1 @@
+"""Data to chunks, result writers and model files."""

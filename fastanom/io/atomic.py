@@ -1,0 +1,41 @@
+"""Files that appear whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fastanom.errors import FastanomError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_target(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
+    target = Path(path)
+    if not target.parent.is_dir():
+        raise FastanomError(f"Cannot write {target}: the folder {target.parent} does not exist.")
+    if target.exists() and not target.is_file():
+        raise FastanomError(f"Cannot write {target}: it is not an ordinary file. Name a file.")
+    if target.exists() and any(target.samefile(source) for source in inputs):
+        raise FastanomError(f"{target} is also an input, and would be lost. Name another output.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    check_target(path)
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        draft.touch()
+        if target.exists():
+            draft.chmod(target.stat().st_mode | 0o200)  # A private file stays private.
+        yield draft
+        draft.replace(target)
+    except OSError as error:
+        raise FastanomError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()

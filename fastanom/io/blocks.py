@@ -1,0 +1,76 @@
+"""NumPy and Arrow memory as the `Block` that kernels read, without a copy where that can be."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastanom.io.arrow import numbers_of
+from fastanom.kernels import tiles
+from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.kernels.tiles import KINDS, Block
+
+_KIND_OF_DTYPE = {dtype: kind for kind, dtype in enumerate(KINDS)}
+_KIND_OF_ARROW_ID = {pa.from_numpy_dtype(dtype).id: kind for kind, dtype in enumerate(KINDS)}
+
+
+class _Layout(np.ndarray[Any, np.dtype[np.int64]]):
+    """Addresses, strides and kinds. Views of it keep the memory that it points to alive."""
+
+    owner: object
+
+
+def matrix_block(matrix: NDArray[Any], columns: Integers | None = None) -> Block:
+    """The rows of a 2-D array: all its columns, or those at the given places."""
+    if matrix.dtype not in _KIND_OF_DTYPE:
+        matrix = (matrix if columns is None else matrix[:, columns]).astype(np.float64)
+        columns = None
+    side_by_side = columns is None or bool((np.diff(columns) == 1).all())
+    row_stride, column_stride = matrix.strides
+    places = np.arange(matrix.shape[1]) if columns is None else columns
+    address, stride, kind = _new_layout(len(places), matrix)
+    address[:] = places * column_stride + matrix.ctypes.data
+    stride.fill(row_stride)
+    kind.fill(_KIND_OF_DTYPE[matrix.dtype])
+    row_major = side_by_side and column_stride == matrix.itemsize
+    return Block(len(matrix), address, stride, kind, row_major)
+
+
+def arrow_block(arrays: Sequence[pa.Array], rows: int) -> Block:
+    """Numeric Arrow arrays of `rows` values each. Nulls become NaN."""
+    owners: list[object] = []
+    address, stride, kind = _new_layout(len(arrays), owners)
+    for column, array in enumerate(arrays):
+        native = _KIND_OF_ARROW_ID.get(array.type.id)
+        if native is None or array.null_count or not rows:
+            array, native = numbers_of(array), 0
+            size, address[column] = 8, array.ctypes.data
+        else:
+            size = KINDS[native].itemsize
+            address[column] = array.buffers()[1].address + array.offset * size
+        stride[column], kind[column] = size, native
+        owners.append(array)
+    return Block(rows, address, stride, kind, False)
+
+
+def slice_block(block: Block, start: int, stop: int) -> Block:
+    address, _, _ = _new_layout(block.address.size, block)
+    np.add(block.address, start * block.stride, out=address)
+    return Block(stop - start, address, block.stride, block.kind, block.row_major)
+
+
+def take_rows(block: Block, rows: Integers | None = None) -> Matrix:
+    """A float64 copy, in C order, of the given rows or of all."""
+    rows = np.arange(block.rows) if rows is None else rows
+    out = np.empty((len(rows), block.address.size))
+    tiles.take_rows(block, rows, out)
+    return out
+
+
+def _new_layout(width: int, owner: object) -> tuple[Integers, Integers, Integers]:
+    layout = _Layout((3, width), np.int64)
+    layout.owner = owner
+    plain = layout.view(np.ndarray)
+    return plain[0], plain[1], plain[2]

@@ -1,0 +1,87 @@
+"""Sources over data that is already in memory."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import arrow_array
+from fastanom.io.blocks import matrix_block
+from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.threads import spans
+
+
+class ArraySource(Source):
+    """A NumPy array of any numeric dtype and layout. A 1-D array is one column."""
+
+    named = False
+
+    def __init__(self, data: Any) -> None:
+        array = data.astype(np.float64).filled(np.nan) if hasattr(data, "filled") else data
+        try:
+            array = np.asarray(array)
+            if array.dtype == object:
+                array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise FastanomError(f"This {type(data).__name__} is not a table: {error}") from error
+        if array.dtype.kind not in "biuf":
+            raise FastanomError(f"The array holds {array.dtype}, not real numbers.")
+        if array.ndim not in (1, 2):
+            raise FastanomError(f"The array has {array.ndim} dimensions. Give rows × columns.")
+        self._matrix = array if array.ndim == 2 else array[:, None]
+        self.rows = len(array)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        kind = pa.from_numpy_dtype(self._matrix.dtype)
+        return pa.schema([(name, kind) for name in self.names])
+
+    @property
+    def names(self) -> list[str]:
+        return _positional_names(self._matrix.shape[1])
+
+    def numeric_names(self) -> list[str]:
+        return self.names
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        self.require(names)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        everything = request.numbers == self.names
+        places = None if everything else np.array([int(n[1:]) for n in request.numbers], np.int64)
+
+        def read(start: int, stop: int) -> Piece:
+            part = self._matrix[start:stop]
+            kept = {name: arrow_array(part[:, int(name[1:])]) for name in request.keep}
+            yield Chunk(start, matrix_block(part, places), kept)
+
+        return (read(*span) for span in spans(len(self._matrix), request.chunk_rows))
+
+
+class TableSource(Source):
+    """An Arrow table."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+        self.schema = table.schema
+        self.rows = table.num_rows
+        index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+        self.incidental = frozenset(name for name in index if isinstance(name, str))
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        table = self._table.select(request.columns)
+
+        def read(start: int, stop: int) -> Piece:
+            for batch in table.slice(start, stop - start).combine_chunks().to_batches():
+                yield request.chunk(start, batch)
+                start += batch.num_rows
+
+        return (read(*span) for span in spans(table.num_rows, request.chunk_rows))
+
+
+@lru_cache(maxsize=8)
+def _positional_names(width: int) -> list[str]:
+    return [f"x{place}" for place in range(width)]

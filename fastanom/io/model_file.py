@@ -1,0 +1,118 @@
+"""Model files: a zip of one JSON header and raw arrays. They hold data only, never code.
+
+What is saved is records: named tuples of arrays, numbers, text and other records. Their
+annotations say what loading must find. docs/model-format.md describes the format.
+"""
+
+import json
+import types
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from fastanom.errors import FastanomError
+from fastanom.io.atomic import PathLike, replacing
+from fastanom.kernels.arrays import array_spec
+
+Record = TypeVar("Record")
+
+FORMAT_VERSION = 1
+_HEADER = "fastanom.json"
+
+
+class DamagedModelError(Exception):
+    """What is wrong with a model's contents. `open_model` adds the file's name."""
+
+
+def expect(condition: Any, problem: str) -> None:
+    """Kernels check no bounds, so a loaded record states here all that they rely on."""
+    if not condition:
+        raise DamagedModelError(problem)
+
+
+def write_model(path: PathLike, kind: str, params: dict[str, Any], **records: Any) -> None:
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        header = {
+            "version": FORMAT_VERSION,
+            "kind": kind,
+            "params": params,
+            "records": {name: _encode(value, name, archive) for name, value in records.items()},
+        }
+        text = json.dumps(header, indent=1, default=lambda value: np.asarray(value).tolist())
+        archive.writestr(zipfile.ZipInfo(_HEADER), text)
+
+
+class ModelFile:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        # Stored members cannot unpack to more than the file's size.
+        expect(not any(member.compress_type for member in archive.infolist()), "it is compressed")
+        header = json.loads(archive.read(_HEADER))
+        if header["version"] > FORMAT_VERSION:
+            raise FastanomError(
+                f"{archive.filename} has model format {header['version']}, and this fastanom "
+                f"reads up to {FORMAT_VERSION}. Upgrade fastanom."
+            )
+        expect(header["version"] >= 1, "its version is not valid")
+        self.kind: str = header["kind"]
+        self.params: dict[str, Any] = header["params"]
+        self._records = header["records"]
+
+    def record(self, name: str, annotation: type[Record]) -> Record:
+        return self._decode(self._records[name], annotation, name)
+
+    def _decode(self, stored: Any, annotation: Any, name: str) -> Any:
+        if spec := array_spec(annotation):
+            dtype, form = spec
+            shape = stored["shape"]
+            expect(stored["dtype"] == dtype.name and len(shape) == form.ndim, f"{name} is mistyped")
+            flat = np.frombuffer(self._archive.read(name), dtype.newbyteorder("<"))
+            return flat.astype(dtype).reshape(shape)
+        if isinstance(annotation, types.UnionType):
+            options = {option.__name__: option for option in get_args(annotation)}
+            annotation = options["NoneType" if stored is None else stored["record"]]
+        if hasattr(annotation, "_fields"):
+            hints = get_type_hints(annotation, include_extras=True).items()
+            return annotation(*(self._decode(stored[k], hint, f"{name}.{k}") for k, hint in hints))
+        if get_origin(annotation) is list:
+            expect(isinstance(stored, list), f"{name} is not a list")
+            hint = get_args(annotation)[0]
+            return [self._decode(item, hint, f"{name}.{i}") for i, item in enumerate(stored)]
+        if annotation is float and type(stored) in (int, str):
+            return float(stored)
+        expect(annotation is Any or type(stored) is annotation, f"{name} is mistyped")
+        expect(annotation is not int or abs(stored) < 2**63, f"{name} is out of range")
+        return stored
+
+
+@contextmanager
+def open_model(path: PathLike) -> Iterator[ModelFile]:
+    """Anything amiss in the file, or in what the block makes of it, becomes one clear error."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield ModelFile(archive)
+    except FastanomError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise FastanomError(f"Cannot read the model {path}: {error.strerror}.") from error
+    except Exception as error:
+        raise FastanomError(
+            f"{path} is damaged or is not a fastanom model ({error}). Fit and save it again."
+        ) from error
+
+
+def _encode(value: Any, name: str, archive: zipfile.ZipFile) -> Any:
+    if isinstance(value, np.ndarray):
+        little_endian = value.astype(value.dtype.newbyteorder("<"), copy=False)
+        archive.writestr(zipfile.ZipInfo(name), little_endian.tobytes())
+        return {"dtype": value.dtype.name, "shape": value.shape}
+    if hasattr(value, "_fields"):
+        fields = {k: _encode(v, f"{name}.{k}", archive) for k, v in value._asdict().items()}
+        return {"record": type(value).__name__, **fields}
+    if isinstance(value, list):
+        return [_encode(item, f"{name}.{i}", archive) for i, item in enumerate(value)]
+    # JSON has no infinity or NaN.
+    return str(value) if isinstance(value, float) and not np.isfinite(value) else value

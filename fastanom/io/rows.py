@@ -1,0 +1,113 @@
+"""Chosen columns of a source, and the one loop that works through them on all threads."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanom import progress
+from fastanom.errors import FastanomError, listing
+from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.threads import ordered_map
+
+Result = TypeVar("Result")
+Columns = Sequence[str | int] | str | None
+
+
+class Rows(NamedTuple):
+    source: Source
+    names: Sequence[str]  # the number columns, in the order that blocks hold them
+    jobs: int
+    task_rows: int | None = None  # for slow work: the most rows in one call, so Ctrl-C is heard
+
+    def map(
+        self, work: Callable[[Chunk], Result], stage: str, keep: Sequence[str] = ()
+    ) -> Iterator[Result]:
+        """Yield `work(chunk)` in input order, while other threads read and work ahead."""
+        pieces = self.source.pieces(Request(self.names, keep, self.jobs))
+        if size := self.task_rows:
+            pieces = ([part] for piece in pieces for chunk in piece for part in chunk.split(size))
+        running = threading.Lock()
+
+        def work_through(piece: Piece) -> list[tuple[int, Result]]:
+            results = []
+            for chunk in piece:
+                if not running.locked():
+                    break
+                results.append((chunk.block.rows, work(chunk)))
+            return results
+
+        done = 0
+        with running, closing(ordered_map(work_through, pieces, self.jobs)) as finished:
+            for results in finished:
+                for rows, result in results:
+                    yield result
+                    done += rows
+                    progress.report(stage, done, self.source.rows)
+
+    def collect(
+        self, fill: Callable[[Chunk, NDArray[np.float64]], object], stage: str, *shape: int
+    ) -> NDArray[np.float64]:
+        """One array with an entry of `shape` for each row, which `fill(chunk, out)` writes."""
+        whole = None if self.source.rows is None else np.empty((self.source.rows, *shape))
+
+        def work(chunk: Chunk) -> NDArray[np.float64]:
+            rows = chunk.block.rows
+            out = np.empty((rows, *shape)) if whole is None else whole[chunk.start :][:rows]
+            fill(chunk, out)
+            return out
+
+        parts = list(self.map(work, stage))
+        return np.concatenate([np.empty((0, *shape)), *parts]) if whole is None else whole
+
+
+def choose_columns(source: Source, columns: Columns, never: Iterable[str] = ()) -> list[str]:
+    """The columns given by name or by place, or else every numeric one but `never`."""
+    if columns is None:
+        left_out = set(never)
+        names = [name for name in source.numeric_names() if name not in left_out]
+        if not names:
+            found = f"The columns are {listing(source.names)}." if source.names else "It has none."
+            raise FastanomError(f"The input has no numeric column to score. {found}")
+    else:
+        names = [_name(source, c) for c in ([columns] if isinstance(columns, str) else columns)]
+        if not names:
+            raise FastanomError("The list of columns is empty. Name at least one.")
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise FastanomError(f"Name each column once: {listing(twice)} is repeated.")
+    source.require_numeric(names)
+    return names
+
+
+def bind_columns(source: Source, names: Sequence[str], array_width: int) -> Sequence[str]:
+    """This source's names for the columns of a fit. Without names, columns bind by place.
+
+    `array_width` is the width of the NumPy array that was fitted, or 0 for named data.
+    """
+    if source.named and (not array_width or set(names) <= set(source.names)):
+        source.require_numeric(names)
+        return names
+    found = source.numeric_names()
+    expected = array_width or len(names)
+    if len(found) != expected:
+        raise FastanomError(
+            f"The input has {len(found)} numeric columns, but the fit had {expected}. "
+            "Columns without names bind by place, so give the same ones in the same order."
+        )
+    if not array_width:
+        return found
+    return [found[int(name.removeprefix("x"))] for name in names] if source.named else names
+
+
+def _name(source: Source, column: str | int) -> str:
+    if not isinstance(column, int | np.integer):
+        return str(column)
+    if str(column) in source.names:  # pandas numbers its columns by default
+        return str(column)
+    if not 0 <= column < len(source.names):
+        raise FastanomError(f"There is no column {column}: the input has {len(source.names)}.")
+    return source.names[column]

@@ -1,0 +1,88 @@
+"""What every kind of input offers: column names, and its rows in chunks."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from fastanom.errors import FastanomError, unknown
+from fastanom.io.arrow import is_numeric
+from fastanom.io.blocks import arrow_block, slice_block
+from fastanom.kernels.tiles import Block
+from fastanom.threads import spans
+
+
+class Chunk(NamedTuple):
+    start: int  # position of its first row in the input
+    block: Block  # the number columns
+    kept: dict[str, pa.Array]  # the kept columns, as they came
+
+    def split(self, size: int) -> Iterator["Chunk"]:
+        for start, stop in spans(self.block.rows, size):
+            kept = {name: array[start:stop] for name, array in self.kept.items()}
+            yield Chunk(self.start + start, slice_block(self.block, start, stop), kept)
+
+
+class Request(NamedTuple):
+    """The columns that one pass needs. A column may be both a number and kept."""
+
+    numbers: Sequence[str]
+    keep: Sequence[str]
+    jobs: int
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.numbers, *self.keep]))
+
+    @property
+    def chunk_rows(self) -> int:
+        """Enough to hide Python's overhead, and few enough to stay in the last-level cache."""
+        return min(max(2**20 // max(len(self.numbers) + len(self.keep), 1), 2**10), 2**17)
+
+    def chunk(self, start: int, batch: pa.RecordBatch) -> Chunk:
+        block = arrow_block([batch.column(name) for name in self.numbers], batch.num_rows)
+        return Chunk(start, block, {name: batch.column(name) for name in self.keep})
+
+
+# A run of chunks that one thread reads, lazily. A list holds chunks that are already read.
+Piece = Iterable[Chunk]
+
+
+class Source(ABC):
+    """An input that can be read any number of times, always in the same chunks."""
+
+    schema: pa.Schema
+    rows: int | None = None  # None where only reading can tell
+    named = True  # false for a NumPy array, whose columns are called x0, x1 and so on
+    incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
+    files: Sequence[str] = ()  # the local files behind it, which no output may replace
+
+    @abstractmethod
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        """The rows in order. Where chunks begin must not depend on `request.jobs`."""
+
+    @property
+    def names(self) -> list[str]:
+        return self.schema.names
+
+    def numeric_names(self) -> list[str]:
+        """The columns that are used when none are named."""
+        numeric = (field.name for field in self.schema if is_numeric(field.type))
+        return [name for name in numeric if name not in self.incidental]
+
+    def require(self, names: Iterable[str]) -> None:
+        present = Counter(self.names)
+        for name in names:
+            if name not in present:
+                raise unknown("column", name, present)
+            if present[name] > 1:
+                raise FastanomError(f"Several columns are called {name!r}. Rename them.")
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        self.require(names)
+        for name in names:
+            kind = self.schema.field(name).type
+            if not is_numeric(kind):
+                raise FastanomError(f"Column {name!r} holds {kind}, not numbers. Leave it out.")

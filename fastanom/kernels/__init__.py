@@ -1,0 +1,1 @@
+"""Numba only: arrays in, `out` filled. No Arrow, no policy, no messages."""

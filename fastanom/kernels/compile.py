@@ -1,0 +1,78 @@
+"""The one place where Python becomes machine code."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any, TypeVar, cast, get_type_hints
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+
+from fastanom.kernels.arrays import array_spec
+from fastanom.kernels.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath: it drops NaN checks, and lets a sum depend on a row's place in its batch.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
+_compilers: dict[str, Callable[[], Any]] = {}
+
+
+def kernel(function: Function) -> Function:
+    """An entry point from Python, compiled on first use and cached on disk.
+
+    Its annotations are its one signature: other argument types raise TypeError.
+    """
+    name = f"{function.__module__.removeprefix('fastanom.kernels.')}.{function.__name__}"
+
+    @functools.cache
+    def compiled() -> Any:
+        with global_compiler_lock:
+            dispatcher = numba.njit(**_OPTIONS)(function)
+            dispatcher._cache = KernelCache(name)
+            dispatcher.compile(_argument_types(function))
+            dispatcher.disable_compile()
+            return dispatcher
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled()(*arguments)
+
+    _compilers[name] = compiled
+    return cast(Function, call)
+
+
+def helper(function: Function) -> Function:
+    """A function that only kernels and other helpers call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inline(function: Function) -> Function:
+    """A helper that is always inlined, for inner loops."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def compilers() -> dict[str, Callable[[], Any]]:
+    """For every kernel in the package, a function that compiles or loads it."""
+    package = importlib.import_module("fastanom.kernels")
+    for module in pkgutil.walk_packages(package.__path__, "fastanom.kernels."):
+        importlib.import_module(module.name)
+    return dict(_compilers)
+
+
+def _argument_types(annotated: Any) -> tuple[Any, ...]:
+    hints = get_type_hints(annotated, include_extras=True)
+    return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+
+
+def _numba_type(annotation: Any) -> Any:
+    if spec := array_spec(annotation):
+        dtype, form = spec
+        return types.Array(numba.from_dtype(dtype), form.ndim, "C", readonly=not form.writable)
+    if hasattr(annotation, "_fields"):
+        return types.BaseTuple.from_types(_argument_types(annotation), annotation)
+    return _SCALARS.get(annotation) or numba.from_dtype(np.dtype(annotation))

@@ -1,0 +1,1 @@
+"""Mergeable summaries, thresholds and metrics."""

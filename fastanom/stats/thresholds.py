@@ -1,0 +1,161 @@
+"""From scores and a rate `alpha` to a limit, and from a score back to its tail probability."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastanom.errors import TooFewRowsError
+from fastanom.io.model_file import expect
+from fastanom.kernels.arrays import Floats
+
+DEFAULT_ALPHA = 0.01
+
+
+class EmpiricalTail(NamedTuple):
+    """Scores in rising order. A score above the first i of them has the probability shares[i]."""
+
+    scores: Floats
+    shares: Floats
+
+    def probability(self, scores: Floats) -> Floats:
+        return np.where(np.isnan(scores), np.nan, self.shares[np.searchsorted(self.scores, scores)])
+
+
+class Chi2Tail(NamedTuple):
+    dimension: float
+    scale: float
+
+    def probability(self, scores: Floats) -> Floats:
+        return _special().chdtrc(self.dimension, scores / self.scale)
+
+    def limit(self, alpha: float) -> float:
+        return float(self.scale * _special().chdtri(self.dimension, alpha))
+
+
+class HotellingTail(NamedTuple):
+    """T² of a new Gaussian row, which is a scaled F (Tracy, Young and Mason, 1992)."""
+
+    rows: int
+    rank: int
+
+    def probability(self, scores: Floats) -> Floats:
+        n, p = self
+        return _special().fdtrc(p, n - p, scores * n * (n - p) / (p * (n + 1) * (n - 1)))
+
+    def limit(self, alpha: float) -> float:
+        n, p = self
+        rest = _special().betaincinv((n - p) / 2, p / 2, alpha)
+        return float((n + 1) * (n - 1) / n * (1 - rest) / rest)
+
+    def own_limit(self, alpha: float) -> float:
+        """The limit for the training rows themselves, whose T² is a scaled Beta."""
+        n, p = self
+        if n == p + 1:  # Every row then has the same score, the highest possible.
+            return float(n)
+        return float((n - 1) ** 2 / n * _special().betainccinv(p / 2, (n - p - 1) / 2, alpha))
+
+
+class Threshold(NamedTuple):
+    rule: str
+    alpha: float  # the rate that the limit stands for; NaN for a fixed limit
+    limit: float  # for new rows
+    own_limit: float  # for the training rows, which score lower
+    tail: EmpiricalTail | Chi2Tail | HotellingTail
+
+    def check(self) -> None:
+        expect(not math.isnan(self.limit), "its threshold is not a number")
+        if isinstance(self.tail, EmpiricalTail):
+            expect(self.tail.shares.size == self.tail.scores.size + 1, "its tail is misshapen")
+
+
+def sample_size(alpha: float | None, width: int) -> int:
+    """Rows enough for 500 above the limit, which sets the rate to about 4.5%.
+
+    Past 128 MiB of rows, as few as 100 above the limit will do.
+    """
+    rate = alpha or DEFAULT_ALPHA
+    return math.ceil(max(min(500 / rate, 2**24 / width), 100 / rate, 4096))
+
+
+def can_resolve(alpha: float, rows: int) -> bool:
+    return _rank(alpha, rows) >= 1
+
+
+def fixed(limit: float, held_out: Floats, rule: str = "fixed") -> Threshold:
+    return Threshold(rule, math.nan, limit, limit, _tail(_descending(held_out), 1))
+
+
+def empirical(held_out: Floats, own: Floats, alpha: float | None) -> Threshold:
+    """The limit that a new row exceeds with probability at most `alpha`.
+
+    Only scores above a limit are flagged, so ties at the limit lower the rate. Without an `alpha`,
+    rows too few for the default get the most extreme limit that they support.
+    """
+    held_out, own = _descending(held_out), _descending(own)
+    count = len(held_out)
+    if not count or not len(own):
+        raise TooFewRowsError("There is no complete row to set a threshold from.")
+    rate = alpha or max(DEFAULT_ALPHA, 1 / (count + 1))
+    if not can_resolve(rate, count):
+        raise TooFewRowsError(
+            f"alpha {rate:g} needs at least {math.ceil(1 / rate) - 1:,} rows to set its limit, "
+            f"and there are {count:,}. The smallest alpha that they can resolve is "
+            f"{_round_up(1 / (count + 1)):g}."
+        )
+    rank = min(_rank(rate, count), count)
+    own_flagged = min(max(round(rate * len(own)), 1), len(own) - 1)
+    limit, own_limit = float(held_out[rank - 1]), float(own[own_flagged])
+    return Threshold("empirical", rate, limit, own_limit, _tail(held_out, rank))
+
+
+def chi2(dimension: int, alpha: float | None) -> Threshold:
+    tail, rate = Chi2Tail(float(dimension), 1.0), alpha or DEFAULT_ALPHA
+    return Threshold("chi2", rate, tail.limit(rate), tail.limit(rate), tail)
+
+
+def exact(rows: int, rank: int, alpha: float | None) -> Threshold:
+    tail, rate = HotellingTail(rows, rank), alpha or DEFAULT_ALPHA
+    return Threshold("exact", rate, tail.limit(rate), tail.own_limit(rate), tail)
+
+
+def moment(held_out: Floats, own: Floats, alpha: float | None) -> Threshold:
+    tail, rate = match_moments(held_out), alpha or DEFAULT_ALPHA
+    return Threshold("moment", rate, tail.limit(rate), match_moments(own).limit(rate), tail)
+
+
+def match_moments(scores: Floats) -> Chi2Tail:
+    """The scaled χ² with the mean and variance of the scores (Ide and Sugiyama, 2015)."""
+    mean, variance = float(scores.mean()), float(scores.var())
+    if not 0 < variance < math.inf:
+        raise TooFewRowsError("The scores do not vary, so no χ² matches them. Use another rule.")
+    return Chi2Tail(2 * mean**2 / variance, variance / (2 * mean))
+
+
+def _rank(alpha: float, rows: int) -> int:
+    """A new row beats the k-th highest of n others with probability k / (n + 1)."""
+    return math.floor(alpha * (rows + 1) + 1e-9)
+
+
+def _descending(scores: Floats) -> Floats:
+    return np.sort(scores[np.isfinite(scores)])[::-1]
+
+
+def _tail(descending: Floats, limit_rank: int) -> EmpiricalTail:
+    """Keep ranks 0.5% apart, and the limit's: a model stays small, and p <= alpha means flagged."""
+    count = len(descending)
+    steps = np.exp(np.arange(0, math.log(count + 1), 0.005)).astype(np.int64)
+    ranks = np.unique(np.append(steps, [limit_rank, count]))[::-1]
+    ranks = ranks[(ranks >= 1) & (ranks <= count)]
+    return EmpiricalTail(descending[ranks - 1], np.append(1.0, ranks / (count + 1)))
+
+
+def _round_up(value: float) -> float:
+    step = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return math.ceil(value / step - 1e-9) * step
+
+
+def _special() -> Any:
+    import scipy.special  # Slow to import, and the default rule does without it.
+
+    return scipy.special
