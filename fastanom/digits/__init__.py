@@ -1,0 +1,1 @@
+"""Digit features, Benford tests, and telling made-up numbers from random ones."""
