@@ -16,12 +16,13 @@ Data = Any
 def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
     if isinstance(data, Source):
         return data
-    if isinstance(data, list) and isinstance(data[0], str):
-        data = data[0]
-    if isinstance(data, str | os.PathLike):
-        import pyarrow.parquet as pq
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    if isinstance(paths, list | tuple) and paths and isinstance(paths[0], str | os.PathLike):
+        from fastanom.io.files import find_files
+        from fastanom.io.parquet import ParquetPart
+        from fastanom.io.parts import FileSource
 
-        return TableSource(pq.ParquetFile(data).read())
+        return FileSource([ParquetPart(file) for path in paths for file in find_files(path)])
     if hasattr(data, "__arrow_c_stream__"):
         return TableSource(pa.table(data))
     return ArraySource(data)
