@@ -113,6 +113,22 @@ def settle_scores(tile: Matrix, width: int, scores: Floats) -> None:
                     scores[row] = np.inf
 
 
+@helper
+def settle_parts(tile: Matrix, parts: Matrix) -> None:
+    """Likewise for `parts[row, column]`: a missing value blanks its row; an infinite one takes all."""
+    rows, width = parts.shape
+    for first in range(0, rows, 8):
+        if nonfinite_rows(tile, width, first):
+            for row in range(first, min(first + 8, rows)):
+                missing = infinite = False
+                for column in range(width):
+                    missing |= np.isnan(tile[column, row])
+                    infinite |= np.isinf(tile[column, row])
+                for column in range(width if missing or infinite else 0):
+                    blame = np.inf if np.isinf(tile[column, row]) else 0.0
+                    parts[row, column] = np.nan if missing else blame
+
+
 @kernel
 def take_rows(block: Block, rows: Integers, out: Matrix) -> None:
     """Copy the given rows into `out[i, column]`."""

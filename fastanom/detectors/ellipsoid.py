@@ -1,0 +1,117 @@
+"""The model that both Hotellings fit: a mean and a factored covariance."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.errors import listing
+from fastanom.io.blocks import matrix_block
+from fastanom.io.model_file import expect
+from fastanom.kernels import mahalanobis
+from fastanom.kernels.arrays import Array1D, Floats, Integers, Matrix, Scalar
+from fastanom.kernels.cholesky import DEPENDENT, factorise
+from fastanom.kernels.mahalanobis import PANEL, Factor
+from fastanom.kernels.tiles import Block
+
+_SHAPLEY = np.empty(0)
+_STEPS_PER_CALL = 128  # so that Ctrl-C is heard at thousands of columns
+
+
+class Cholesky(NamedTuple):
+    """covariance = lower @ lower.T, where lower[free] is triangular."""
+
+    lower: Matrix
+    free: Integers
+    bound: Integers  # constant, or dependent on the free columns
+
+    @classmethod
+    def of(cls, covariance: Matrix) -> "Cholesky":
+        width = len(covariance)
+        order, left = np.empty(width, np.int64), np.empty(width)
+        lower = np.empty((width, -(-width // 8) * 8))
+        rank = 0
+        for asked in range(_STEPS_PER_CALL, width + _STEPS_PER_CALL, _STEPS_PER_CALL):
+            rank = factorise(covariance, order, lower, left, rank, _STEPS_PER_CALL)
+            if rank < asked:
+                break
+        return cls(lower[:, :rank], order[:rank], order[rank:])
+
+
+class Ellipsoid(NamedTuple):
+    factor: Factor
+    covariance: Matrix  # a single row of variances, if it is diagonal
+
+    @classmethod
+    def full(cls, mean: Floats, covariance: Matrix) -> "Ellipsoid":
+        lower, free, bound = Cholesky.of(covariance)
+        triangle = lower[free]
+        roots = triangle.diagonal()
+        weights = np.zeros((len(_padded(free)),) * 2)
+        weights[: len(free), : len(free)] = triangle / roots[:, None]
+        # Ten times the spread that a dependent column may have. A constant gets none.
+        tolerance = 10 * np.sqrt(DEPENDENT * covariance.diagonal()[bound].clip(0))
+        factor = Factor(
+            mean, _padded(free), _padded(1 / roots), weights, bound, lower[bound], tolerance
+        )
+        return cls(factor, covariance)
+
+    @classmethod
+    def diagonal(cls, mean: Floats, variances: Floats) -> "Ellipsoid":
+        free, bound = np.flatnonzero(variances > 0), np.flatnonzero(variances <= 0)
+        scale = _padded(1 / np.sqrt(variances[free]))
+        no_relation, exactly = np.empty((len(bound), 0)), np.zeros(len(bound))
+        factor = Factor(mean, _padded(free), scale, np.empty((0, 0)), bound, no_relation, exactly)
+        return cls(factor, variances[None].copy())
+
+    @property
+    def rank(self) -> int:
+        return self.factor.mean.size - self.factor.bound.size
+
+    def score(self, block: Block, out: Floats) -> None:
+        mahalanobis.score(block, self.factor, out)
+
+    def explain(self, block: Block, out: Matrix, precision: Floats = _SHAPLEY) -> None:
+        mahalanobis.explain(block, self.factor, precision, out)
+
+    def precision(self) -> Floats:
+        """The diagonal of the inverse covariance, which is the T² of each unit vector."""
+        width = self.factor.mean.size
+        centred = self.factor._replace(mean=np.zeros(width), bound=np.empty(0, np.int64))
+        out = np.empty(width)
+        mahalanobis.score(matrix_block(np.eye(width)), centred, out)
+        return out
+
+    def notes(self, names: Sequence[str]) -> list[str]:
+        bound, tolerance = self.factor.bound, self.factor.tolerance
+        kinds = (
+            (
+                bound[tolerance == 0],
+                "Constant in training: {}. A row with another value is flagged.",
+            ),
+            (
+                bound[tolerance > 0],
+                f"Linearly dependent on the other columns: {{}}. The degrees of freedom fall to "
+                f"{self.rank}, and a row that breaks the relation is flagged.",
+            ),
+        )
+        return [
+            text.format(listing([names[c] for c in found])) for found, text in kinds if found.size
+        ]
+
+    def check(self, width: int) -> None:
+        mean, free, scale, lower, bound, relation, tolerance = self.factor
+        size, rank = free.size, self.rank
+        expect(mean.size == width and self.covariance.shape[1] == width, "its mean is misshapen")
+        expect(rank >= 0 and size == -(-rank // PANEL) * PANEL == scale.size, "its rank is wrong")
+        expect(lower.shape in ((0, 0), (size, size)), "its factor is misshapen")
+        expect(len(relation) == bound.size == tolerance.size, "its relations are misshapen")
+        expect(relation.shape[1] <= rank, "its relations are too long")
+        columns = np.sort(np.append(free[:rank], bound))
+        expect((columns == np.arange(width)).all() and not free[rank:].any(), "its order is wrong")
+        numbers = (mean, scale, lower, relation, tolerance)
+        expect(all(np.isfinite(array).all() for array in numbers), "its numbers are not finite")
+
+
+def _padded(values: Array1D[Scalar]) -> Array1D[Scalar]:
+    return np.concatenate([values, np.zeros(-len(values) % PANEL, values.dtype)])

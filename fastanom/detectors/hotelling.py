@@ -1,0 +1,94 @@
+"""Hotelling's T²: the squared Mahalanobis distance from the mean (Hotelling, 1931)."""
+
+from typing import Literal
+
+import numpy as np
+
+from fastanom.detectors.contract import Fit
+from fastanom.detectors.ellipsoid import Ellipsoid
+from fastanom.detectors.incremental import IncrementalDetector
+from fastanom.detectors.t_squared import TSquared, checked_covariance, leave_one_out
+from fastanom.detectors.training import Training
+from fastanom.errors import FastanomError, check_choice
+from fastanom.io.rows import Columns, Rows
+from fastanom.io.source import Chunk
+from fastanom.kernels.arrays import Floats
+from fastanom.kernels.mahalanobis import BROKEN
+from fastanom.stats import thresholds
+from fastanom.stats.thresholds import DEFAULT_ALPHA, Threshold
+
+
+class Hotelling(TSquared, IncrementalDetector[Ellipsoid]):
+    """The textbook T², with the divisor n - 1.
+
+    `covariance="diagonal"` ignores correlations. The rules for `threshold` are "empirical",
+    "exact", "chi2" and "moment". `Detector` describes the shared parameters.
+    """
+
+    method = "hotelling"
+    _rules = ("empirical", "exact", "chi2", "moment")
+
+    def __init__(
+        self,
+        covariance: Literal["full", "diagonal"] = "full",
+        *,
+        columns: Columns = None,
+        alpha: float | None = None,
+        threshold: float | str | None = None,
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(
+            columns=columns,
+            alpha=alpha,
+            threshold=threshold,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.covariance = covariance
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_choice("covariance", self.covariance, ("full", "diagonal"))
+        if self.covariance == "diagonal" and self.threshold == "exact":
+            raise FastanomError("The exact rule holds for the full covariance only. Use another.")
+
+    def _sample_size(self, width: int, rows: int | None) -> int:
+        return 1 if self.threshold in ("exact", "chi2") else super()._sample_size(width, rows)
+
+    def _learn(self, training: Training, rows: Rows) -> Fit[Ellipsoid]:
+        count, sample = training.summary.count, training.sample.values
+        if self.covariance == "full":
+            covariance = checked_covariance(training, len(training.names) + 1)
+            model = Ellipsoid.full(training.summary.mean, covariance)
+            own = self._score_values(model, sample)
+            held_out = leave_one_out(own, count)
+        else:
+            variances = checked_covariance(training, 3).diagonal()
+            model = Ellipsoid.diagonal(training.summary.mean, variances)
+            own = self._score_values(model, sample)
+
+            def leave_out_by_column(chunk: Chunk, out: Floats) -> None:
+                parts = np.empty((len(out), len(variances)))
+                model.explain(chunk.block, parts)
+                out[:] = leave_one_out(parts, count).sum(axis=1).clip(max=BROKEN)
+
+            held_out = self._rows_of(sample).collect(leave_out_by_column, "Setting the limit")
+        notes = model.notes(training.names)
+        if self._too_small_for_default(model, count):
+            notes.append(
+                f"{count} rows are too few for an empirical limit at alpha {DEFAULT_ALPHA}, so the "
+                "limit is the exact one for Gaussian rows."
+            )
+        return Fit(model, held_out, own, notes)
+
+    def _threshold(self, fit: Fit[Ellipsoid], training: Training) -> Threshold:
+        count, rank = training.summary.count, fit.model.rank
+        if (self.threshold == "exact" and rank) or self._too_small_for_default(fit.model, count):
+            return thresholds.exact(count, rank, self.alpha)
+        return super()._threshold(fit, training)
+
+    def _too_small_for_default(self, model: Ellipsoid, count: int) -> bool:
+        defaults = self.alpha is None and self.threshold in (None, "empirical")
+        has_exact = self.covariance == "full" and model.rank > 0
+        return defaults and has_exact and not thresholds.can_resolve(DEFAULT_ALPHA, count)
