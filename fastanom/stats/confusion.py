@@ -1,0 +1,110 @@
+"""Flags against labels: the four counts, and the rates and costs that follow from them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanom.errors import check_number
+from fastanom.kernels.arrays import Floats, Integers
+
+
+class Confusion(NamedTuple):
+    """A rate with nothing to divide by is NaN, such as the precision of no flags."""
+
+    true_positives: int
+    false_positives: int
+    false_negatives: int
+    true_negatives: int
+    left_out: int = 0  # rows without a score or a label
+
+    @property
+    def matrix(self) -> NDArray[np.int64]:
+        """Labels down and flags across, as in scikit-learn."""
+        normal = [self.true_negatives, self.false_positives]
+        return np.array([normal, [self.false_negatives, self.true_positives]])
+
+    @property
+    def rows(self) -> int:
+        return self.flagged + self.false_negatives + self.true_negatives
+
+    @property
+    def flagged(self) -> int:
+        return self.true_positives + self.false_positives
+
+    @property
+    def accuracy(self) -> float:
+        return _share(self.true_positives + self.true_negatives, self.rows)
+
+    @property
+    def precision(self) -> float:
+        return _share(self.true_positives, self.flagged)
+
+    @property
+    def recall(self) -> float:
+        return _share(self.true_positives, self.true_positives + self.false_negatives)
+
+    @property
+    def f1(self) -> float:
+        anomalies = self.true_positives + self.false_negatives
+        return _share(2 * self.true_positives, self.flagged + anomalies)
+
+    def as_dict(self) -> dict[str, float]:
+        names = (*self._fields[:4], "flagged", "accuracy", "precision", "recall", "f1")
+        return {name: getattr(self, name) for name in names}
+
+
+class Curve(NamedTuple):
+    """What `score > threshold` flags, for falling thresholds. The last point is every row."""
+
+    thresholds: Floats
+    true_positives: Integers
+    false_positives: Integers
+
+    @property
+    def flagged(self) -> Integers:
+        return self.true_positives + self.false_positives
+
+    @property
+    def recall(self) -> Floats:
+        return self.true_positives / self.true_positives[-1]
+
+    @property
+    def false_positive_rate(self) -> Floats:
+        return self.false_positives / self.false_positives[-1]
+
+    @property
+    def precision(self) -> Floats:
+        """1 where nothing is flagged, as is usual for the end of the curve."""
+        flagged = self.flagged
+        return np.divide(self.true_positives, flagged, np.ones(len(flagged)), where=flagged > 0)
+
+    def cost(self, costs: "Costs") -> Floats:
+        flagged, missed = self.flagged, self.true_positives[-1] - self.true_positives
+        return costs.per_row(flagged, missed, flagged[-1])
+
+
+class Costs(NamedTuple):
+    review: float  # of looking at one flagged row
+    miss: float  # of one anomaly that is not flagged
+
+    @classmethod
+    def checked(cls, review: float, miss: float) -> "Costs":
+        return cls(
+            check_number("The review cost", review, 0, 1e100, closed=True),
+            check_number("The miss cost", miss, 0, 1e100, closed=True),
+        )
+
+    def per_row(self, flagged: Any, missed: Any, rows: int) -> Any:
+        return (flagged * self.review + missed * self.miss) / rows
+
+
+class BestThreshold(NamedTuple):
+    threshold: float  # the highest score that is not flagged; inf to flag nothing
+    cost: float  # per row
+    confusion: Confusion
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else math.nan
