@@ -1,0 +1,28 @@
+"""Users' text and our figures, as the terminal, the plots and the report show them."""
+
+import math
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut the middle out, since names often differ only at the end."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """A figure that is short enough for a table."""
+    if value is None or math.isnan(value):
+        return "-"
+    if isinstance(value, int) or 10 ** (digits - 1) <= abs(value) < 1e7:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    """Three digits, and more where they would round to 100%."""
+    if math.isnan(share):
+        return "-"
+    return f"{100 * share:.{6 if 0.999 < share < 1 else 3}g}%"
