@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fastanom.detectors.robust_hotelling import RobustHotelling
     from fastanom.detectors.univariate import ModifiedZScore, Tukey, ZScore
     from fastanom.digits.random_forest import RandomForestClassifier
-    from fastanom.job import score
+    from fastanom.job import fit, score
     from fastanom.stats.columns import column_stats
     from fastanom.stats.moments import Moments
 
@@ -39,6 +39,7 @@ __all__ = [
     "ZScore",
     "column_stats",
     "digits",
+    "fit",
     "load",
     "metrics",
     "on_progress",
@@ -62,6 +63,7 @@ _HOMES = {
     "Tukey": "detectors.univariate",
     "ZScore": "detectors.univariate",
     "column_stats": "stats.columns",
+    "fit": "job",
     "load": "catalog",
     "score": "job",
 }

@@ -1,6 +1,191 @@
-def score() -> None:
-    raise NotImplementedError
+"""`fastanom score` and `fastanom fit`."""
+
+import ast
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import fastanom
+from fastanom.catalog import DEFAULT_METHOD, METHODS, detector_class
+from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
+from fastanom.cli.summary import show_summary
+from fastanom.cli.terminal import show_json
+from fastanom.errors import FastanomError
+
+Method = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help=f"{', '.join(METHODS)}. By default the first."),
+]
+Params = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=VALUE", help="A parameter of the method, such as trim=0.1. Repeatable."
+    ),
+]
+Columns = Annotated[
+    list[str] | None, names_option("Columns to score. By default, every numeric one.")
+]
+Exclude = Annotated[list[str] | None, names_option("Columns to leave out.")]
+Label = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="A column of known anomalies: 1 for those, else 0."),
+]
+NormalOnly = Annotated[bool, typer.Option("--normal-only", help="Fit on the rows labelled 0 only.")]
+Alpha = Annotated[
+    float | None, typer.Option(metavar="A", help="The share of new rows to flag. By default 0.01.")
+]
+Rule = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RULE",
+        help="A number, or a rule: empirical (the default); for the Hotellings also chi2, moment "
+        "and, for the plain one, exact.",
+    ),
+]
 
 
-def fit() -> None:
-    raise NotImplementedError
+@command
+def score(
+    source: Any,
+    output: Output = None,
+    method: Method = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Score with a saved model, without fitting.")
+    ] = None,
+    param: Params = None,
+    columns: Columns = None,
+    exclude: Exclude = None,
+    keep: Annotated[list[str] | None, names_option("Columns to copy to the output.")] = None,
+    label: Label = None,
+    normal_only: NormalOnly = False,
+    alpha: Alpha = None,
+    threshold: Rule = None,
+    explain: Annotated[
+        int, typer.Option(metavar="K", help="Name the K columns most to blame for each flag.")
+    ] = 0,
+    only_anomalies: Annotated[
+        bool, typer.Option("--only-anomalies", help="Write the flagged rows only.")
+    ] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a report to pass on.")
+    ] = None,
+    stream: Annotated[
+        bool, typer.Option("--stream", help="random-cut-forest: score each row, then learn it.")
+    ] = False,
+    save_model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also save the model, as it is at the end.")
+    ] = None,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score and flag every row. Fits on the input first, unless there is a --model."""
+    from fastanom.io.atomic import check_target
+
+    if model is None:
+        detector = _new_detector(source, method, param, columns, alpha, threshold, jobs)
+    else:
+        fitting = {"method": method, "param": param, "columns": columns, "alpha": alpha}
+        detector = _saved_detector(model, fitting, threshold, jobs)
+    written = {path.resolve() for path in (output, report) if path}
+    if clash := next((m for m in (model, save_model) if m and m.resolve() in written), None):
+        raise FastanomError(f"{clash} is the model, and would be lost. Name another output.")
+    if save_model:
+        check_target(save_model, source.files)
+    summary = fastanom.score(
+        source,
+        output,
+        detector,
+        keep=split_names(keep, source.names),
+        label=label,
+        explain=explain,
+        exclude=split_names(exclude, source.names),
+        normal_only=normal_only,
+        only_anomalies=only_anomalies,
+        report=report,
+        stream=stream,
+    )
+    if save_model:
+        detector.save(save_model)
+    (show_json if as_json else show_summary)(summary)
+
+
+@command
+def fit(
+    source: Any,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+    ],
+    method: Method = None,
+    param: Params = None,
+    columns: Columns = None,
+    exclude: Exclude = None,
+    label: Label = None,
+    normal_only: NormalOnly = False,
+    alpha: Alpha = None,
+    threshold: Rule = None,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a detector and save it, for `score --model`."""
+    from fastanom.io.atomic import check_target
+    from fastanom.job.summary import describe, roles
+
+    check_target(output, source.files)
+    detector = _new_detector(source, method, param, columns, alpha, threshold, jobs)
+    excluded = split_names(exclude, source.names)
+    fastanom.fit(source, detector, label=label, exclude=excluded, normal_only=normal_only)
+    detector.save(output)
+    summary = describe(detector, source, detector.fitted_.names, roles(label, excluded))
+    summary.update(rows=detector.fitted_.rows, output=str(output))
+    (show_json if as_json else show_summary)(summary)
+
+
+def _new_detector(
+    source: Any,
+    method: str | None,
+    params: list[str] | None,
+    columns: list[str] | None,
+    alpha: float | None,
+    threshold: str | None,
+    jobs: int | None,
+) -> Any:
+    settings = {}
+    for param in params or ():
+        name, equals, text = param.partition("=")
+        if not equals:
+            raise FastanomError(f"--param takes NAME=VALUE, not {param!r}.")
+        settings[name.strip().replace("-", "_")] = _value(text)
+    shared = {
+        "columns": None if columns is None else split_names(columns, source.names),
+        "alpha": alpha,
+        "threshold": None if threshold is None else _value(threshold),
+        "n_jobs": jobs,
+    }
+    settings |= {name: value for name, value in shared.items() if value is not None}
+    return detector_class((method or DEFAULT_METHOD).lower())().set_params(**settings)
+
+
+def _saved_detector(
+    path: Path, fitting: dict[str, Any], threshold: str | None, jobs: int | None
+) -> Any:
+    from fastanom.job.fitting import or_default
+
+    limit = None if threshold is None else _value(threshold)
+    given = [name for name, value in fitting.items() if value is not None]
+    if given or isinstance(limit, str):
+        option = given[0] if given else f"threshold {limit}"
+        raise FastanomError(
+            f"--{option} belongs to fitting, and --model is fitted already. "
+            "Give it to `fastanom fit`. Here, only a number can replace the threshold."
+        )
+    detector = or_default(fastanom.load(path)).set_params(n_jobs=jobs)
+    return detector if limit is None else detector.with_limit(limit)
+
+
+def _value(text: str) -> Any:
+    """A number, true, false or none, and otherwise the text itself."""
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text.strip().capitalize())
+    return text.strip()

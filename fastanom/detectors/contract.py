@@ -1,5 +1,6 @@
 """What every detector does, written once. A detector adds `_learn` and a model."""
 
+import copy
 import logging
 import math
 from abc import ABC, abstractmethod
@@ -82,6 +83,7 @@ class Detector(Estimator, ABC, Generic[M]):
 
     method: ClassVar[str]  # its name on the command line and in model files
     max_columns: ClassVar[int] = 100_000
+    signed_parts: ClassVar[bool] = False  # a part's sign is a direction, and its size the blame
     _model_type: type[M]
     _rules: ClassVar[tuple[str, ...]] = ("empirical",)
     _conventional_limit: ClassVar[float | None] = None  # applies without `alpha` or `threshold`
@@ -241,11 +243,13 @@ class Detector(Estimator, ABC, Generic[M]):
         self.fitted_ = Fitted(training.names, training.array_width, training.rows, threshold, notes)
         return self
 
-    def bind(self, source: Source) -> Rows:
-        """The fitted columns of a source."""
+    def columns_in(self, source: Source) -> Sequence[str]:
+        """What this source calls the fitted columns."""
         fitted = self._fitted()
-        rows = self._rows(source, bind_columns(source, fitted.names, fitted.array_width))
-        return rows._replace(task_rows=self._task_rows())
+        return bind_columns(source, fitted.names, fitted.array_width)
+
+    def bind(self, source: Source) -> Rows:
+        return self._rows(source, self.columns_in(source))._replace(task_rows=self._task_rows())
 
     def score_chunk(self, chunk: Chunk, out: Floats, own: bool) -> dict[str, pa.Array]:
         """Fill in the scores, and return any further output columns.
@@ -254,6 +258,14 @@ class Detector(Estimator, ABC, Generic[M]):
         """
         self.model_.score(chunk.block, out)
         return {}
+
+    def with_limit(self, limit: float) -> Self:
+        """The same model with a fixed limit in place of its threshold."""
+        twin, fitted = copy.copy(self).set_params(threshold=limit), self._fitted()
+        twin._check_params()
+        threshold = Threshold("fixed", math.nan, limit, limit, fitted.threshold.tail)
+        twin.fitted_ = fitted._replace(threshold=threshold)
+        return twin
 
     def count_column_flags(self, block: Block) -> Integers | None:
         """For a detector that judges each column alone: how many rows each column flags."""

@@ -61,6 +61,13 @@ def slice_block(block: Block, start: int, stop: int) -> Block:
     return Block(stop - start, address, block.stride, block.kind, block.row_major)
 
 
+def slice_columns(block: Block, start: int, stop: int) -> Block:
+    address, stride, kind = (
+        array[start:stop] for array in (block.address, block.stride, block.kind)
+    )
+    return Block(block.rows, address, stride, kind, block.row_major)
+
+
 def take_rows(block: Block, rows: Integers | None = None) -> Matrix:
     """A float64 copy, in C order, of the given rows or of all."""
     rows = np.arange(block.rows) if rows is None else rows

@@ -7,10 +7,12 @@ from contextlib import closing
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastanom import progress
 from fastanom.errors import FastanomError, listing
+from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.threads import ordered_map
 
@@ -63,6 +65,10 @@ class Rows(NamedTuple):
 
         parts = list(self.map(work, stage))
         return np.concatenate([np.empty((0, *shape)), *parts]) if whole is None else whole
+
+    def empty_chunk(self, keep: Sequence[str]) -> Chunk:
+        kept = {name: pa.nulls(0, self.source.schema.field(name).type) for name in keep}
+        return Chunk(0, matrix_block(np.empty((0, len(self.names)))), kept)
 
 
 def choose_columns(source: Source, columns: Columns, never: Iterable[str] = ()) -> list[str]:

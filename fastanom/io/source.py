@@ -86,3 +86,21 @@ class Source(ABC):
             kind = self.schema.field(name).type
             if not is_numeric(kind):
                 raise FastanomError(f"Column {name!r} holds {kind}, not numbers. Leave it out.")
+
+
+class View(Source):
+    """A source that changes another's chunks on the way. Its columns and rows are the other's."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.schema, self.rows, self.named = source.schema, source.rows, source.named
+        self.incidental, self.files = source.incidental, source.files
+
+    def numeric_names(self) -> list[str]:
+        return self.source.numeric_names()
+
+    def require(self, names: Iterable[str]) -> None:
+        self.source.require(names)
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        self.source.require_numeric(names)

@@ -132,9 +132,19 @@ def settle_parts(tile: Matrix, parts: Matrix) -> None:
 @kernel
 def take_rows(block: Block, rows: Integers, out: Matrix) -> None:
     """Copy the given rows into `out[i, column]`."""
-    for i in range(rows.size):
-        for column in range(block.address.size):
-            out[i, column] = value_at(block, rows[i], column)
+    width = block.address.size
+    if block.row_major and block.kind[0] == 0 and width >= 4:
+        for i in range(rows.size):
+            address = block.address[0] + rows[i] * block.stride[0]
+            for first in range(0, width, 4):
+                column = min(first, width - 4)
+                simd.store(out, (i, column), simd.read(address + 8 * column, np.float64, 4))
+        return
+    for first in range(0, rows.size, 64):  # So few rows of `out` stay in the cache.
+        for column in range(width):
+            address, stride, kind = block.address[column], block.stride[column], block.kind[column]
+            for i in range(np.uint64(first), np.uint64(min(first + 64, rows.size))):
+                out[i, column] = _read_one(address + rows[i] * stride, kind)
 
 
 @kernel

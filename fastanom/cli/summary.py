@@ -1,0 +1,86 @@
+"""The summary of a job, for a person at a terminal."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from fastanom.cli.terminal import number, show, show_facts, show_table
+
+_ROWS_SHOWN = 10
+_KEPT_SHOWN = 3
+
+
+def show_summary(summary: Mapping[str, Any]) -> None:
+    show_facts(_facts(summary))
+    if top := summary.get("top", [])[:_ROWS_SHOWN]:
+        kept = list(top[0]["kept"])[-_KEPT_SHOWN:]  # The label comes last.
+        explained = any(row["reasons"] for row in top)
+        header = ["row", *kept, "score", "flag", *(["reasons"] if explained else [])]
+        show()
+        show("Highest scores", style="bold")
+        show_table(header, (_cells(row, kept)[: len(header)] for row in top), left=[len(kept) + 3])
+
+
+def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    details = (
+        f"{name.replace('_', ' ')} {_text(value)}"
+        for name, value in summary["details"].items()
+        if not isinstance(value, list | dict)
+    )
+    yield "Method", ", ".join([summary["method"], *details])
+    yield "Columns", f"{len(summary['columns']):,}: {_some(summary['columns'], 30)}"
+    if skipped := summary["skipped"]:
+        yield "Skipped", _some([f"{name} ({why})" for name, why in skipped.items()], 12)
+    yield "Rows", f"{summary['rows']:,}"
+    if summary.get("unscored"):
+        at_fault = _some([f"{name} ({n:,})" for name, n in summary["missing"].items()], 8)
+        yield (
+            "Unscored",
+            f"{summary['unscored']:,}" + (at_fault and f", for missing values in {at_fault}"),
+        )
+    rate = "" if summary["alpha"] is None else f", alpha {summary['alpha']:.3g}"
+    yield "Threshold", f"{number(summary['threshold'], 6)} ({summary['rule']}{rate})"
+    if "flagged" in summary:
+        yield (
+            "Flagged",
+            f"{summary['flagged']:,} ({_percent(summary['flagged_rate'])} of scored rows)",
+        )
+    if rates := summary.get("column_rates"):
+        ranked = sorted(rates, key=rates.get, reverse=True)
+        yield "By column", _some([f"{name} {_percent(rates[name])}" for name in ranked], 30)
+    if summary.get("roc_auc") is not None:
+        yield "Caught", f"{summary['caught']:,} of {summary['positives']:,} labelled anomalies"
+        yield (
+            "Quality",
+            f"ROC AUC {summary['roc_auc']:.4f}, average precision {summary['average_precision']:.4f}",
+        )
+    for note in summary["notes"]:
+        yield "Note", note
+    if summary["output"]:
+        yield "Written", summary["output"]
+
+
+def _cells(row: Mapping[str, Any], kept: list[str]) -> list[str]:
+    reasons = (
+        f"{reason['column']} ({number(reason['contribution'], 3)})" for reason in row["reasons"]
+    )
+    return [
+        str(row["row"]),
+        *(_text(row["kept"][name])[:40] for name in kept),
+        number(row["score"]),
+        "yes" if row["is_anomaly"] else "no",
+        ", ".join(reasons),
+    ]
+
+
+def _text(value: Any) -> str:
+    return number(value, 6) if value is None or isinstance(value, float) else str(value)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _some(items: Collection[str], most: int) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(islice(items, most)) + more

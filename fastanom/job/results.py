@@ -1,0 +1,84 @@
+"""One chunk's scores, and the output rows that they become."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.detectors.contract import Detector, verdicts
+from fastanom.io.arrow import arrow_array
+from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.source import Chunk
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+
+
+class Scored(NamedTuple):
+    chunk: Chunk
+    scores: Floats
+    limit: float
+    further: dict[str, pa.Array]  # the detector's own output columns
+    parts: Callable[[Integers], Matrix]  # explains the given rows
+
+    @classmethod
+    def by(cls, detector: Detector[Any], chunk: Chunk, own: bool) -> "Scored":
+        def parts(rows: Integers) -> Matrix:
+            out = np.empty((len(rows), detector.n_features_in_))
+            detector.model_.explain(matrix_block(take_rows(chunk.block, rows)), out)
+            return out
+
+        scores, threshold = np.empty(chunk.block.rows), detector.fitted_.threshold
+        further = detector.score_chunk(chunk, scores, own)
+        return cls(chunk, scores, threshold.own_limit if own else threshold.limit, further, parts)
+
+
+def top_reasons(parts: Matrix, count: int, signed: bool) -> tuple[Integers, Matrix]:
+    """For each row, the columns most to blame, and their parts."""
+    columns = np.argsort(-(np.abs(parts) if signed else parts), axis=1, kind="stable")[:, :count]
+    return columns, np.take_along_axis(parts, columns, axis=1)
+
+
+class Layout(NamedTuple):
+    """Which columns and rows the output has."""
+
+    names: Sequence[str]  # of the scored columns
+    reasons: int
+    signed: bool
+    only_anomalies: bool
+
+    def batch(self, scored: Scored) -> pa.RecordBatch:
+        start, rows = scored.chunk.start, len(scored.scores)
+        flagged = np.flatnonzero(scored.scores > scored.limit)
+        results = verdicts(scored.scores, scored.limit) | scored.further
+        results |= dict(self._reason_columns(scored, flagged))
+        kept = kept_names(list(scored.chunk.kept), ["row", *results])
+        columns = {"row": arrow_array(np.arange(start, start + rows))}
+        columns |= {kept[name]: array for name, array in scored.chunk.kept.items()} | results
+        if self.only_anomalies:
+            columns = {name: array.take(arrow_array(flagged)) for name, array in columns.items()}
+        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def _reason_columns(self, scored: Scored, flagged: Integers) -> Iterator[tuple[str, pa.Array]]:
+        if not self.reasons:
+            return
+        columns, parts = top_reasons(scored.parts(flagged), self.reasons, self.signed)
+        names, explained = pa.array(self.names), scored.scores > scored.limit
+        for place in range(columns.shape[1]):
+            column, part = np.zeros(len(explained), np.int32), np.zeros(len(explained))
+            column[flagged], part[flagged] = columns[:, place], parts[:, place]
+            yield f"reason_{place + 1}", names.take(arrow_array(column, explained))
+            yield f"contribution_{place + 1}", arrow_array(part, explained)
+
+
+def kept_names(kept: Sequence[str], results: Sequence[str]) -> dict[str, str]:
+    """A kept column named like a result gets the prefix `input_`. SQL readers ignore case."""
+    reserved = {name.casefold() for name in results}
+    taken = reserved | {name.casefold() for name in kept}
+    renamed = {}
+    for name in kept:
+        free = name
+        while name.casefold() in reserved and free.casefold() in taken:
+            free = f"input_{free}"
+        renamed[name] = free
+        taken.add(free.casefold())
+    return renamed

@@ -1,0 +1,174 @@
+"""What a file job found, counted chunk by chunk."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.detectors.contract import Detector
+from fastanom.io.arrow import is_numeric
+from fastanom.io.source import Source
+from fastanom.job.results import Scored, top_reasons
+from fastanom.kernels.arrays import Integers
+from fastanom.kernels.tiles import count_missing
+from fastanom.stats.ranking import Ranking
+
+TOP_ROWS = 25
+
+
+class Summary(dict[str, Any]):
+    """Plain JSON values, which can also be read as attributes. docs/batch-jobs.md lists them."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"The summary has no {name!r}") from None
+
+
+class Counts(NamedTuple):
+    rows: int
+    flagged: int
+    unscored: int
+    missing: Integers  # for each column
+    column_flags: Integers | None
+    top: list[dict[str, Any]]
+
+
+class Tally:
+    """`count` each chunk on any thread, then `add` the counts in input order."""
+
+    def __init__(self, detector: Detector[Any], names: Sequence[str], reasons: int) -> None:
+        self._detector, self._names, self.reasons = detector, names, reasons
+        self._total = Counts(0, 0, 0, np.zeros(len(names), np.int64), None, [])
+
+    def count(self, scored: Scored) -> Counts:
+        scores, block = scored.scores, scored.chunk.block
+        unscored = int(np.count_nonzero(np.isnan(scores)))
+        missing = np.zeros(block.address.size, np.int64)
+        if unscored:
+            count_missing(block, missing)
+        return Counts(
+            len(scores),
+            int(np.count_nonzero(scores > scored.limit)),
+            unscored,
+            missing[-len(self._names) :],  # A shingle ends with the row itself.
+            self._detector.count_column_flags(block),
+            self._top_rows(scored),
+        )
+
+    def add(self, counts: Counts) -> None:
+        total, flags = self._total, counts.column_flags
+        self._total = Counts(
+            total.rows + counts.rows,
+            total.flagged + counts.flagged,
+            total.unscored + counts.unscored,
+            total.missing + counts.missing,
+            flags if total.column_flags is None else total.column_flags + flags,
+            sorted(total.top + counts.top, key=lambda row: -row["score"])[:TOP_ROWS],
+        )
+
+    def figures(self) -> dict[str, Any]:
+        rows, flagged, unscored, missing, column_flags, top = self._total
+        scored = max(rows - unscored, 1)
+        figures = {
+            "rows": rows,
+            "unscored": unscored,
+            "missing": {name: int(n) for name, n in zip(self._names, missing, strict=True) if n},
+            "flagged": flagged,
+            "flagged_rate": flagged / scored,
+            "top": top,
+        }
+        if column_flags is not None:
+            rates = column_flags / np.maximum(rows - missing, 1)
+            figures["column_rates"] = dict(zip(self._names, rates.tolist(), strict=True))
+        return figures
+
+    def _top_rows(self, scored: Scored) -> list[dict[str, Any]]:
+        """The chunk's rows that may be among the top. Of equal scores, the earlier row wins."""
+        so_far, scores = self._total.top, scored.scores
+        rows = np.flatnonzero(
+            scores > (so_far[-1]["score"] if len(so_far) == TOP_ROWS else -math.inf)
+        )
+        if len(rows) > TOP_ROWS:
+            rows = rows[scores[rows] >= np.partition(scores[rows], -TOP_ROWS)[-TOP_ROWS]]
+        rows = rows[np.argsort(-scores[rows], kind="stable")[:TOP_ROWS]]
+        top = [
+            {
+                "row": scored.chunk.start + row,
+                "score": float(scores[row]),
+                "is_anomaly": bool(scores[row] > scored.limit),
+                "kept": {name: _plain(array[row]) for name, array in scored.chunk.kept.items()},
+                "reasons": [],
+            }
+            for row in rows.tolist()
+        ]
+        if self.reasons and top:
+            reasons = top_reasons(scored.parts(rows), self.reasons, self._detector.signed_parts)
+            for entry, columns, parts in zip(top, *reasons, strict=True):
+                entry["reasons"] = [
+                    {"column": self._names[column], "contribution": float(part)}
+                    for column, part in zip(columns, parts, strict=True)
+                ]
+        return top
+
+
+def _plain(value: pa.Scalar) -> Any:
+    """A JSON value. What has no text form is shown as its type."""
+    if isinstance(value, pa.DictionaryScalar):
+        value = value.value
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    if not value.is_valid or any(test(value.type) for test in tests):
+        return value.as_py()
+    with suppress(pa.ArrowException):
+        return value.cast(pa.string()).as_py()
+    return f"<{value.type}>"
+
+
+def describe(
+    detector: Detector[Any], source: Source, names: Sequence[str], reasons: dict[str, str]
+) -> Summary:
+    """What was fitted, on which columns. `reasons` says why some columns were left out."""
+    threshold, used = detector.fitted_.threshold, set(names)
+
+    def why_skipped(field: pa.Field) -> str:
+        if field.name in source.incidental:
+            return "index or partition key"
+        return "not chosen" if is_numeric(field.type) else "not numeric"
+
+    return Summary(
+        method=detector.method,
+        columns=list(names),
+        skipped={
+            field.name: reasons.get(field.name) or why_skipped(field)
+            for field in source.schema
+            if field.name not in used
+        },
+        threshold=threshold.limit,
+        rule=threshold.rule,
+        alpha=None if math.isnan(threshold.alpha) else threshold.alpha,
+        details=detector.details(),
+        notes=list(detector.notes_),
+    )
+
+
+def roles(label: str | None, exclude: Sequence[str], keep: Sequence[str] = ()) -> dict[str, str]:
+    named = dict.fromkeys(exclude, "excluded") | dict.fromkeys(keep, "kept")
+    return named if label is None else named | {label: "label"}
+
+
+def rate_against_labels(summary: Summary, ranking: Ranking) -> bool:
+    """Add the metrics, if there are both classes. A batch without anomalies is still scored."""
+    both = bool(ranking.positives and ranking.negatives)
+    summary.update(
+        positives=ranking.positives,
+        caught=ranking.confusion(summary.threshold).true_positives,
+        roc_auc=ranking.roc_auc() if both else None,
+        average_precision=ranking.average_precision() if both else None,
+    )
+    if not both:
+        summary.notes.append("The labels are of one class only, so the scores cannot be rated.")
+    return both
