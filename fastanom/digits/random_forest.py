@@ -1,0 +1,222 @@
+"""A random forest classifier (Breiman, "Random forests", 2001)."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanom.digits.growing import Forest, grow_forest, rank_examples
+from fastanom.digits.labels import number_classes, read_labels
+from fastanom.errors import (
+    FastanomError,
+    NotFittedError,
+    TooFewRowsError,
+    check_choice,
+    check_integer,
+    check_number,
+)
+from fastanom.estimator import Estimator, check_seed
+from fastanom.io.atomic import PathLike
+from fastanom.io.blocks import take_rows
+from fastanom.io.inputs import Data, open_source
+from fastanom.io.model_file import ModelFile, expect, write_model
+from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
+from fastanom.io.source import Chunk
+from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.forests.classifier import Rules, vote
+from fastanom.stats.trees import MAX_TREES, check_trees
+from fastanom.threads import spans, thread_count
+
+MAX_ROWS = 2**30
+_VOTES_PER_CALL = 2**22  # rows times trees, so that Ctrl-C is heard
+_TASK_ROWS = 2**15
+
+
+class Vocabulary(NamedTuple):
+    """What the forest's column and class numbers stand for."""
+
+    names: list[str]
+    array_width: int  # of the NumPy array that was fitted; 0 for named data
+    classes: list[Any]
+    class_dtype: str
+
+
+class RandomForestClassifier(Estimator):
+    """Trees grown on bootstrap samples, each node cut where Gini impurity falls most.
+
+    Parameters:
+        n_estimators: Trees.
+        max_depth: The most cuts from root to leaf. By default, there is no limit.
+        max_features: Columns tried in each node: "sqrt", "log2", a count, a share, or None for all.
+        min_samples_leaf: The fewest rows in a leaf.
+        columns: The columns to use, by name or place. By default, every numeric one but `y`.
+        metadata: JSON values of your own, which are saved and loaded with the model.
+        n_jobs: Threads. By default, the cores that this process may use.
+        random_state: The seed. It alone decides the trees, whatever the threads.
+    """
+
+    forest_: Forest
+    vocabulary_: Vocabulary
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        max_depth: int | None = None,
+        max_features: str | float | None = "sqrt",
+        min_samples_leaf: int = 1,
+        columns: Columns = None,
+        metadata: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.max_depth = max_depth
+        self.max_features = max_features
+        self.min_samples_leaf = min_samples_leaf
+        self.columns = columns
+        self.metadata = metadata
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, data: Data, y: Any) -> Self:
+        """`y` is a label for each row, or the name of the column that holds them."""
+        source, jobs = open_source(data), thread_count(self.n_jobs)
+        names = choose_columns(source, self.columns, never=[y] if isinstance(y, str) else [])
+        if isinstance(y, str) and y in names:
+            raise FastanomError(f"Column {y!r} holds the labels. Take it out of columns.")
+        trees = check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
+        rules = self._rules(len(names))
+        classes, labels = number_classes(read_labels(source, y))
+        if len(labels) > MAX_ROWS:
+            raise FastanomError(f"The classifier fits up to {MAX_ROWS:,} rows. Give it a sample.")
+
+        def copy(chunk: Chunk, out: Matrix) -> None:
+            out[:] = take_rows(chunk.block)
+            _require_finite(out, chunk.start, names)
+
+        values = Rows(source, names, jobs).collect(copy, "Reading", len(names))
+        _require_a_label_each(len(values), len(labels))
+        examples = rank_examples(values, labels, jobs)
+        del values
+        self.forest_ = grow_forest(examples, len(classes), rules, trees, jobs)
+        array_width = 0 if source.named else len(source.names)
+        self.vocabulary_ = Vocabulary(names, array_width, classes.tolist(), classes.dtype.str)
+        return self
+
+    def predict_proba(self, data: Data) -> Matrix:
+        """Rows × classes: each class's share of the row's leaf, averaged over the trees."""
+        source, known = open_source(data), self._vocabulary()
+        names = bind_columns(source, known.names, known.array_width)
+        trees, shares, _ = self.forest_
+        count, jobs = len(trees.roots) - 1, thread_count(self.n_jobs)
+
+        def fill(chunk: Chunk, out: Matrix) -> None:
+            out.fill(0)
+            for first, end in spans(count, max(_VOTES_PER_CALL // max(len(out), 1), 1)):
+                some = trees._replace(roots=trees.roots[first : end + 1])
+                if not vote(some, shares, chunk.block, out):
+                    _require_finite(take_rows(chunk.block), chunk.start, names)
+            out /= count
+
+        task_rows = min(max(-(-(source.rows or MAX_ROWS) // jobs), 256), _TASK_ROWS)
+        return Rows(source, names, jobs, task_rows).collect(fill, "Classifying", shares.shape[1])
+
+    def predict(self, data: Data) -> NDArray[Any]:
+        """The likeliest class of each row. In a tie, the first in `classes_`."""
+        return self.classes_[self.predict_proba(data).argmax(axis=1)]
+
+    def score(self, data: Data, y: Any) -> float:
+        """The share of rows whose label is predicted."""
+        source = open_source(data)
+        predicted, labels = self.predict(source), read_labels(source, y)
+        _require_a_label_each(len(predicted), len(labels))
+        return float(np.mean(predicted == labels))
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.array(self._vocabulary().classes, self._vocabulary().class_dtype)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the impurity that a tree removes, averaged over the trees."""
+        self._vocabulary()
+        return self.forest_.importances.copy()
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        return np.array(self._vocabulary().names, dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._vocabulary().names)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "vocabulary_")
+
+    def save(self, path: PathLike) -> None:
+        """Write a versioned, data-only file that `fastanom.load` opens."""
+        try:
+            json.dumps([self._vocabulary().classes, self.metadata])
+        except TypeError as error:
+            raise FastanomError(
+                f"Only text, numbers and booleans can be saved as labels or metadata: {error}."
+            ) from error
+        params = self.get_params() | {"n_jobs": None}
+        records = {"vocabulary": self.vocabulary_, "forest": self.forest_}
+        write_model(path, "random-forest-classifier", params, **records)
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> Self:
+        loaded = cls(**file.params)
+        known, forest = file.record("vocabulary", Vocabulary), file.record("forest", Forest)
+        loaded.vocabulary_, loaded.forest_ = known, forest
+        expect(loaded.classes_.shape == forest.shares.shape[1:] != (0,), "its classes do not match")
+        expect(((forest.shares >= 0) & (forest.shares <= 1)).all(), "a leaf's share is not valid")
+        expect(forest.importances.size == len(known.names), "its importances are misshapen")
+        check_trees(forest.trees, len(known.names), len(forest.shares))
+        return loaded
+
+    def _vocabulary(self) -> Vocabulary:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This RandomForestClassifier is not fitted. Call fit first.")
+        return self.vocabulary_
+
+    def _rules(self, width: int) -> Rules:
+        depth = MAX_ROWS if self.max_depth is None else self.max_depth
+        return Rules(
+            check_seed(self.random_state),
+            check_integer("max_depth", depth, 1, MAX_ROWS),
+            _columns_to_try(self.max_features, width),
+            check_integer("min_samples_leaf", self.min_samples_leaf, 1, MAX_ROWS),
+        )
+
+
+def _columns_to_try(max_features: str | float | None, width: int) -> int:
+    if max_features is None:
+        return width
+    if isinstance(max_features, str):
+        rule = check_choice("max_features rule", max_features, ("sqrt", "log2"))
+        return max(int(getattr(math, rule)(width)), 1)
+    if isinstance(max_features, float):
+        return max(int(check_number("max_features", max_features, 0, 1, closed=True) * width), 1)
+    return check_integer("max_features", max_features, 1, width)
+
+
+def _require_finite(values: Matrix, start: int, names: Sequence[str]) -> None:
+    if not (finite := np.isfinite(values)).all():
+        row, column = np.argwhere(~finite)[0]
+        raise FastanomError(
+            f"Row {start + row:,} has a missing (NaN) or infinite value in column "
+            f"{names[column]!r}. The classifier needs finite values: fill or leave out such rows."
+        )
+
+
+def _require_a_label_each(rows: int, labels: int) -> None:
+    if rows != labels:
+        raise FastanomError(f"There are {rows:,} rows and {labels:,} labels. Give one for each.")
+    if not rows:
+        raise TooFewRowsError("The input has no rows.")
