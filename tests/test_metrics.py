@@ -13,7 +13,6 @@ from sklearn import metrics as reference
 
 import fastanom as fa
 from fastanom.stats import ranking as ranking_module
-from fastanom.stats import runs
 from fastanom.stats.confusion import Costs
 from fastanom.stats.ranking import Ranking
 
@@ -40,7 +39,6 @@ def cheapest_by_trial(labels, scores, review, miss):
 @pytest.fixture
 def small_runs(monkeypatch):
     """Makes a few thousand rows take the path of many millions."""
-    monkeypatch.setattr(runs, "RUN_ROWS", 2**13)
     monkeypatch.setattr(ranking_module, "RUN_ROWS", 2**13)
     monkeypatch.setattr(ranking_module, "BAND_ROWS", 2**9)
 

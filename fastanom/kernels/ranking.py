@@ -1,13 +1,17 @@
-"""Ranking metrics from sorted runs of the two classes' scores."""
+"""Ranking metrics without sorting the rows: scores are counted between the rungs of a ladder."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels.arrays import Floats, Input1D, Integers
-from fastanom.kernels.compile import inline, kernel
+from fastanom.kernels import simd, simd_report
+from fastanom.kernels.arrays import Array1D, Floats, Input1D, Integers
+from fastanom.kernels.compile import helper, inline, kernel
 
 Values = Input1D[np.float64]
+
+WINDOW = 8  # rungs that are compared at once
+_TILE = 256
 
 
 @kernel
@@ -18,81 +22,141 @@ def split_classes(labels: Values, scores: Values, out: Floats) -> tuple[int, int
     `out` must have room for every row.
     """
     front, back, unscored = 0, out.size - 1, 0
-    for row in range(scores.size):
-        label, score = labels[row], scores[row]
-        scored = score == score
-        out[np.uint64(front)] = out[np.uint64(back)] = score
-        front += scored & (label == 0)
-        back -= scored & (label == 1)
-        unscored += not scored
+    for first in range(0, scores.size, 16):
+        if first + 16 <= scores.size:
+            values = simd.load(scores, first, 16)
+            negative = simd.load(labels, first, 16) == simd.splat(0.0, 16)
+            if simd.bits(negative & (values == values)) == 2**16 - 1:
+                simd.store(out, front, values)
+                front += 16
+                continue
+        for row in range(first, min(first + 16, scores.size)):
+            label, score = labels[np.uint64(row)], scores[np.uint64(row)]
+            scored = score == score
+            out[np.uint64(front)] = out[np.uint64(back)] = score
+            front += scored & (label == 0)
+            back -= scored & (label == 1)
+            unscored += not scored
     return front, out.size - 1 - back, unscored
 
 
+class Ladder(NamedTuple):
+    """Distinct scores, rising. Slot 2i lies just below rung i, and slot 2i + 1 is on it.
+
+    A grid leads to the right rungs. It is logarithmic in `score - origin`, as float bits are.
+    """
+
+    rungs: Floats  # then WINDOW NaNs
+    first_rung: Array1D[np.uint32]  # for each cell of the grid, and one past the last
+    origin: float
+    lowest_bits: int
+    shift: int
+
+
 @kernel
-def count_below(levels: Values, run: Values, below: Integers, at_most: Integers) -> None:
-    """For each level, add how many of the run lie below it, and how many at or below. Both rise."""
-    lower = upper = 0
-    for i in range(levels.size):
-        level = levels[i]
-        if i == 0 or level != levels[i - 1]:
-            lower = upper = _first_from(run, upper, level)
-            if lower < run.size and run[lower] == level:
-                upper = run.size
-                if level < np.inf:
-                    upper = _first_from(run, lower, np.nextafter(level, np.inf))
-        below[i] += lower
-        at_most[i] += upper
+def index_rungs(ladder: Ladder) -> None:
+    rungs, first_rung = ladder.rungs[:-WINDOW], ladder.first_rung
+    first_rung[:] = 0
+    for rung in range(rungs.size):
+        first_rung[_cell(ladder, rungs[rung]) + np.uint32(1)] += 1
+    total = 0
+    for cell in range(first_rung.size):
+        total += first_rung[cell]
+        first_rung[cell] = total
+
+
+@kernel
+def count_slots(ladder: Ladder, scores: Values, counts: Integers) -> None:
+    """Add each score to the count of its slot."""
+    slots = np.empty(_TILE, np.uint32)
+    for first in range(0, scores.size, _TILE):
+        tile = scores[first : first + _TILE]
+        _find_slots(ladder, tile, slots)
+        for i in range(tile.size):
+            counts[slots[i]] += 1
+
+
+@kernel
+def group_by_slot(ladder: Ladder, scores: Values, out: Floats, starts: Integers) -> None:
+    """Copy the scores slot by slot. `starts` gets where each slot begins, and then the end."""
+    slots = np.empty(scores.size, np.uint32)
+    ends = np.zeros(starts.size, np.int64)
+    for first in range(0, scores.size, _TILE):
+        _find_slots(ladder, scores[first : first + _TILE], slots[first:])
+    for i in range(scores.size):
+        ends[slots[i]] += 1
+    total = 0
+    for slot in range(starts.size):
+        starts[slot], ends[slot], total = total, total, total + ends[slot]
+    for i in range(scores.size):
+        out[np.uint64(ends[slots[i]])] = scores[i]
+        ends[slots[i]] += 1
+
+
+@helper
+def _find_slots(ladder: Ladder, scores: Values, slots: Array1D[np.uint32]) -> None:
+    rungs, first_rung = ladder.rungs, ladder.first_rung
+    for i in range(scores.size):  # On its own, this loop is vectorised.
+        slots[i] = _cell(ladder, scores[i])
+    for i in range(scores.size):
+        rung = np.uint64(first_rung[slots[i]])
+        left = np.uint64(first_rung[slots[i] + np.uint32(1)]) - rung
+        while left > np.uint64(WINDOW):
+            half = left >> np.uint64(1)
+            rung += half * np.uint64(rungs[rung + half] < scores[i])
+            left -= half
+        lower = simd.load(rungs, rung, WINDOW) < simd.splat(scores[i], WINDOW)
+        rung += np.uint64(simd_report.count(lower))
+        slots[i] = rung + rung + np.uint64(rungs[rung] == scores[i])
 
 
 @inline
-def _first_from(run: Values, place: int, level: float) -> int:
-    """The first place from this one on whose value is not below the level."""
-    while place + 8 <= run.size:
-        if run[np.uint64(place + 7)] >= level:
-            passed = 0  # Counted, because a branch for each value would be mispredicted.
-            for step in range(7):
-                passed += run[np.uint64(place + step)] < level
-            return place + passed
-        place += 8
-    while place < run.size and run[place] < level:
-        place += 1
+def _cell(ladder: Ladder, score: float) -> np.uint32:
+    bits = max(np.float64(score - ladder.origin).view(np.int64), ladder.lowest_bits)
+    return np.uint32(min((bits - ladder.lowest_bits) >> ladder.shift, ladder.first_rung.size - 2))
+
+
+@kernel
+def tally_sorted(values: Floats, counts: Integers) -> int:
+    """Move the distinct values to the front, count each, and return how many there are."""
+    place = count = 0
+    for i in range(values.size):
+        value = values[i]
+        last = i + 1 == values.size or values[i + 1] != value
+        count += 1
+        values[np.uint64(place)], counts[np.uint64(place)] = value, count
+        place += last
+        count *= not last
     return place
 
 
 class Band(NamedTuple):
-    """The positives in a range of scores. The last level stands for all that are not listed."""
+    """The rows in a range of scores."""
 
-    levels: Floats  # their scores, rising
-    below: Integers  # for each level, the band's negatives below it
-    at_most: Integers  # and those at or below it
-    positives: int
+    rungs: Floats  # the positives' distinct scores, rising
+    positives: Integers  # on each rung
+    negatives: Integers  # in each slot
     positives_from: int  # in this band or a higher one
     negatives_from: int
 
 
 @kernel
 def sweep(band: Band, review_cost: float, miss_cost: float) -> tuple[int, float, float, float]:
-    """Flag from each level up, in turn.
+    """Flag from each rung up, in turn.
 
     Returns twice the number of pairs in which a negative outranks one of these positives (a tie
     counts half), the sum of their precisions, the lowest cost relative to flagging nothing,
-    and the highest level that has it.
+    and the highest rung that has it.
     """
-    levels = band.levels
     inversions, precisions, lowest, cheapest = 0, 0.0, np.inf, np.nan
-    first = 0
-    for i in range(levels.size):
-        last = i + 1 == levels.size
-        if not last and levels[i + 1] == levels[i]:
-            continue
-        tied = (band.positives if last else i + 1) - first
-        caught = band.positives_from - first
-        false_alarms = band.negatives_from - band.below[i]
-        first = i + 1
-        if tied:
-            inversions += tied * (false_alarms + band.negatives_from - band.at_most[i])
-            precisions += tied * (caught / (caught + false_alarms))
-            cost = (caught + false_alarms) * review_cost - caught * miss_cost
-            if cost <= lowest and levels[i] > -np.inf:  # No threshold lies below -inf.
-                lowest, cheapest = cost, levels[i]
+    caught, false_alarms = band.positives_from, band.negatives_from
+    for i in range(band.rungs.size):
+        found, tied = band.positives[i], band.negatives[2 * i + 1]
+        false_alarms -= band.negatives[2 * i]
+        inversions += found * (2 * false_alarms - tied)
+        precisions += found * (caught / (caught + false_alarms))
+        cost = (caught + false_alarms) * review_cost - caught * miss_cost
+        if cost <= lowest and band.rungs[i] > -np.inf:  # No threshold lies below -inf.
+            lowest, cheapest = cost, band.rungs[i]
+        caught, false_alarms = caught - found, false_alarms - tied
     return inversions, precisions, lowest, cheapest

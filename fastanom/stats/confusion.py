@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.errors import check_number
+from fastanom.errors import FastanomError, check_number
 from fastanom.kernels.arrays import Floats, Integers
 
 
@@ -104,6 +104,14 @@ class BestThreshold(NamedTuple):
     threshold: float  # the highest score that is not flagged; inf to flag nothing
     cost: float  # per row
     confusion: Confusion
+
+
+def check_labels(labels: NDArray[Any]) -> None:
+    if (others := labels[(labels != 0) & (labels != 1) & ~np.isnan(labels)]).size:
+        raise FastanomError(
+            f"The labels hold the value {others[0]:.15g}. "
+            "Give 1 or true for an anomaly, 0 or false for a normal row, and nothing if unknown."
+        )
 
 
 def _share(part: int, whole: int) -> float:

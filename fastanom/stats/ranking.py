@@ -1,24 +1,30 @@
 """Exact metrics of scores against labels, in memory that does not grow with the rows.
 
-The rows are sorted in runs. The range of scores is then cut into bands that hold few enough
-positives, and each band's negatives are counted against them.
+Only the positives' scores are sorted, and the negatives are counted between them. Where the
+positives are many, the range of scores is first cut into bands, which are taken one at a time.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastanom import progress
 from fastanom.errors import FastanomError
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.ranking import Band, count_below, sweep
+from fastanom.kernels.ranking import Band, Ladder, group_by_slot, sweep
 from fastanom.stats.confusion import BestThreshold, Confusion, Costs, Curve
-from fastanom.stats.runs import NEGATIVE, POSITIVE, RUN_ROWS, Runs
-from fastanom.threads import run_all, thread_count
+from fastanom.stats.ladder import count_by_slot, distinct, ladder_of, slot_count
+from fastanom.stats.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spool, Spooled, total
+from fastanom.threads import ordered_map, run_all, spans, thread_count
 
-BAND_ROWS = 2**17
+Result = TypeVar("Result")
+
+RUN_ROWS = 2**19
+BAND_ROWS = 2**15  # positives whose ladder and counts fit the L2 cache
+_CLASSES = (POSITIVE, NEGATIVE)
 
 
 class _Sweep(NamedTuple):
@@ -36,42 +42,60 @@ class Ranking:
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self._jobs = thread_count(n_jobs)
-        self._runs = Runs()
+        self._runs: list[Run] = []
+        self._spool: Spool | None = None
         self._swept: _Sweep | None = None
+        self._bands: _Bands | None = None
 
     @classmethod
     def of(cls, labels: NDArray[Any], scores: NDArray[Any], n_jobs: int | None = None) -> Self:
-        """Rank whole arrays, on all threads and without a file to close."""
+        """Rank whole arrays, without a file to close. They must not change meanwhile."""
+        _check_lengths(labels, scores)
         ranking = cls(n_jobs)
-        ranking._runs.hold(*_paired(labels, scores), ranking._jobs)
+        count = max(-(-len(scores) * 4 // RUN_ROWS), 1)
+        size = max(-(-len(scores) // (count + count % 2)), 2**15)
+        parts = (slice(*span) for span in spans(len(scores), size))
+        ranking._runs += run_all(lambda p: Borrowed(labels[p], scores[p]), parts, ranking._jobs)
         return ranking
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._runs.close()
+        if self._spool:
+            self._spool.close()
 
     def add(self, labels: Floats, scores: Floats) -> None:
-        self._swept = None
-        self._runs.add(*_paired(labels, scores))
+        _check_lengths(labels, scores)
+        self._swept = self._bands = None
+        while len(scores):
+            buffer = self._runs[-1] if self._runs else None
+            if not isinstance(buffer, Buffer):
+                self._runs.append(buffer := Buffer(RUN_ROWS))
+            room = buffer.room
+            buffer.fill(labels[:room], scores[:room])
+            labels, scores = labels[room:], scores[room:]
+            if not buffer.room:
+                self._spool = self._spool or Spool()
+                self._runs[-1] = Spooled(buffer, self._spool)
 
     @property
     def positives(self) -> int:
-        return self._runs.size(POSITIVE)
+        return sum(run.sizes.positives for run in self._runs)
 
     @property
     def negatives(self) -> int:
-        return self._runs.size(NEGATIVE)
+        return sum(run.sizes.negatives for run in self._runs)
 
     @property
     def unscored(self) -> int:
-        return self._runs.unscored
+        return sum(run.sizes.unscored for run in self._runs)
 
     @property
     def unlabelled(self) -> int:
         """Rows with a score but no label."""
-        return self._runs.rows - self.unscored - self.positives - self.negatives
+        negatives, positives, unscored, rows = total(*(run.sizes for run in self._runs))
+        return rows - unscored - negatives - positives
 
     def require_both_classes(self) -> None:
         if not (self.positives and self.negatives):
@@ -82,27 +106,25 @@ class Ranking:
 
     def roc_auc(self) -> float:
         """The chance that an anomaly outscores a normal row. A tie counts half."""
-        return (self._swept or self._sweep()).roc_auc
+        return (self._swept or self._sweep(Costs(1.0, 0.0))).roc_auc
 
     def average_precision(self) -> float:
         """The mean, over the anomalies, of the precision among rows that score at least as high."""
-        return (self._swept or self._sweep()).average_precision
+        return (self._swept or self._sweep(Costs(1.0, 0.0))).average_precision
 
     def confusion(self, threshold: float) -> Confusion:
         """The outcome of flagging `score > threshold`."""
-        missed, cleared = (
-            sum(int(run.searchsorted(threshold, "right")) for run in self._runs.of(label))
-            for label in (POSITIVE, NEGATIVE)
+        caught, false_alarms = (
+            sum(self._each(label, lambda scores: int(np.count_nonzero(scores > threshold))))
+            for label in _CLASSES
         )
-        caught, false_alarms = self.positives - missed, self.negatives - cleared
+        missed, cleared = self.positives - caught, self.negatives - false_alarms
         return Confusion(caught, false_alarms, missed, cleared, self.unscored + self.unlabelled)
 
     def best_threshold(self, costs: Costs) -> BestThreshold:
         """The threshold of least cost. Of equally cheap ones, that which flags fewest rows."""
-        threshold, cheapest = math.inf, self._sweep(costs).cheapest
-        if cheapest is not None:
-            lower = (run[: run.searchsorted(cheapest)] for run in self._all_runs())
-            threshold = max((float(run[-1]) for run in lower if run.size), default=-math.inf)
+        cheapest = self._sweep(costs).cheapest
+        threshold = math.inf if cheapest is None else self._highest_below(cheapest)
         outcome = self.confusion(threshold)
         cost = costs.per_row(outcome.flagged, outcome.false_negatives, outcome.rows)
         return BestThreshold(threshold, cost, outcome)
@@ -111,121 +133,117 @@ class Ranking:
         """Exact counts at every distinct score, or at a few times `points` that show the shape."""
         self.require_both_classes()
         if points is None:
-            ordered = [self._sorted(label) for label in (POSITIVE, NEGATIVE)]
-            levels = np.unique(np.concatenate(ordered))
-            caught, false_alarms = (len(run) - _count([run], levels)[1] for run in ordered)
+            rungs, rows = distinct(run.scores(label) for run in self._runs for label in _CLASSES)
+            found, counts = distinct(run.scores(POSITIVE) for run in self._runs)
+            positives = np.zeros_like(rows)
+            positives[rungs.searchsorted(found)] = counts
+            negatives = np.subtract(rows, positives, out=rows)
         else:
-            corners = self._marks(POSITIVE, self.positives // points)
+            corners = np.concatenate(self._marks(POSITIVE, self.positives // points))
             spread = self._marks(NEGATIVE, self.negatives // points)
-            levels = np.unique(np.concatenate([corners, np.nextafter(corners, -np.inf), spread]))
-            caught = self.positives - _count(self._runs.of(POSITIVE), levels)[1]
-            false_alarms = self.negatives - _count(self._runs.of(NEGATIVE), levels)[1]
-        return Curve(
-            np.append(levels[::-1], -np.inf),
-            np.append(caught[::-1], self.positives),
-            np.append(false_alarms[::-1], self.negatives),
+            rungs, _ = distinct([corners, np.nextafter(corners, -np.inf), *spread])
+            slots = (self._count(label, ladder_of(rungs)) for label in _CLASSES)
+            positives, negatives = (counts[:-1:2] + counts[1::2] for counts in slots)
+        return Curve(np.append(rungs[::-1], -np.inf), _from_top(positives), _from_top(negatives))
+
+    def _each(self, label: int, task: Callable[[Floats], Result]) -> list[Result]:
+        return run_all(lambda run: task(run.scores(label)), self._runs, self._jobs)
+
+    def _marks(self, label: int, step: int) -> list[Floats]:
+        """Every `step`-th score of a class, and each run's highest."""
+        return self._each(
+            label, lambda run: np.append(run[:: max(step, 1)], run.max() if run.size else [])
         )
 
-    def _all_runs(self) -> Iterator[Floats]:
-        yield from self._runs.of(NEGATIVE)
-        yield from self._runs.of(POSITIVE)
+    def _highest_below(self, limit: float) -> float:
+        def highest(scores: Floats) -> float:
+            return float(np.where(scores < limit, scores, -np.inf).max(initial=-np.inf))
 
-    def _sorted(self, label: int) -> Floats:
-        return np.sort(np.concatenate(list(self._runs.of(label))))
+        return max(max(self._each(label, highest)) for label in _CLASSES)
 
-    def _marks(self, label: int, step: int) -> Floats:
-        """Every `step`-th score of each run from its highest down, all in rising order."""
-        marks = [run[:: -max(step, 1)].copy() for run in self._runs.of(label)]
-        return np.sort(np.concatenate(marks))
+    def _count(self, label: int, ladder: Ladder) -> Integers:
+        def count(span: tuple[int, int]) -> Integers:
+            return count_by_slot(ladder, (run.scores(label) for run in self._runs[slice(*span)]))
 
-    def _sweep(self, costs: Costs = Costs(1.0, 0.0)) -> _Sweep:  # noqa: B008
+        share = min(-(-len(self._runs) // self._jobs), 8)
+        return sum(ordered_map(count, spans(len(self._runs), share), self._jobs), np.array(0))
+
+    def _sweep(self, costs: Costs) -> _Sweep:
         self.require_both_classes()
-        # Bands widen with the number of runs, so that each run's share stays worth a read.
-        marks_per_band = min(max(BAND_ROWS, 4096 * len(self._runs)), 8 * BAND_ROWS) // 256 or 1
-        marks = self._marks(POSITIVE, min(256, BAND_ROWS))[marks_per_band::marks_per_band]
-        cuts = np.unique(np.append(marks, np.inf))
-        positives, negatives = (_Bands(self._runs, label, cuts) for label in (POSITIVE, NEGATIVE))
-
-        def sweep_band(band: int) -> tuple[int, float, float, float]:
-            levels = np.concatenate([*map(np.copy, positives.inside(band)), cuts[band : band + 1]])
-            levels.sort()
-            below, at_most = _count(negatives.inside(band), levels)
-            at_most[-1] = negatives.size(band)
-            totals = positives.size(band), positives.size_from(band), negatives.size_from(band)
-            return sweep(Band(levels, below, at_most, *totals), *costs)
-
-        inversions, precisions, lowest, levels = zip(
-            *run_all(sweep_band, range(len(cuts)), self._jobs), strict=True
-        )
-        pairs = 2 * self.positives * self.negatives
-        cost, level = min(zip(lowest[::-1], levels[::-1], strict=True), key=lambda pair: pair[0])
+        if self.positives <= 4 * BAND_ROWS:
+            rungs, positives = distinct(run.scores(POSITIVE) for run in self._runs)
+            negatives = self._count(NEGATIVE, ladder_of(rungs))
+            band = Band(rungs, positives, negatives, self.positives, self.negatives)
+            results = [sweep(band, *costs)]
+        else:
+            bands = self._bands = self._bands or _Bands(self._runs, self._cuts(), self._jobs)
+            results = []
+            for result in ordered_map(
+                lambda place: sweep(bands.band(place), *costs), range(bands.count), self._jobs
+            ):
+                results.append(result)
+                progress.report("Ranking", len(results), bands.count)
+        inversions, precisions, lowest, rungs_of_lowest = zip(*results[::-1], strict=True)
+        pairs, best = 2 * self.positives * self.negatives, int(np.argmin(lowest))
         self._swept = _Sweep(
             (pairs - sum(inversions)) / pairs,
             math.fsum(precisions) / self.positives,
-            level if cost < 0 else None,
+            rungs_of_lowest[best] if lowest[best] < 0 else None,
         )
         return self._swept
 
+    def _cuts(self) -> Floats:
+        """Bands widen with the number of runs, so that each run's share stays worth a read."""
+        widening = min(max(len(self._runs) // 16, 1), 32)
+        step = BAND_ROWS * widening // 32 - 1  # Odd, so that it keeps no step with periodic rows.
+        marks = np.concatenate(self._each(POSITIVE, lambda run: run[step // 2 :: step].copy()))
+        return distinct([np.sort(marks)[16::32]])[0]
+
 
 class _Bands:
-    """One class's runs, cut into bands. Each ends with the scores equal to its cut, however many."""
+    """Runs grouped by cuts. A band ends with the scores that equal its cut, however many."""
 
-    def __init__(self, runs: Runs, label: int, cuts: Floats) -> None:
-        self._runs, self._label = runs, label
-        places = [
-            (run.searchsorted(cuts), run.searchsorted(cuts, "right")) for run in runs.of(label)
-        ]
-        self._ties, ends = np.array(places).transpose(1, 2, 0)  # band × run
-        self._starts = np.vstack([np.zeros_like(ends[0]), ends])
-        self._before = self._starts.sum(axis=1).tolist()
+    def __init__(self, runs: list[Run], cuts: Floats, jobs: int) -> None:
+        ladder = ladder_of(cuts)
 
-    def inside(self, band: int) -> Iterator[Floats]:
-        """The band's scores below its cut, run by run."""
-        parts = zip(self._runs.of(self._label), self._starts[band], self._ties[band], strict=True)
-        return (run[start:stop] for run, start, stop in parts)
+        def group(run: Run, label: int) -> Integers:
+            scores, starts = run.scores(label), np.empty(slot_count(ladder) + 1, np.int64)
+            grouped = np.empty(len(scores))
+            group_by_slot(ladder, scores, grouped, starts)
+            run.reorder(label, grouped)
+            return starts
 
-    def size(self, band: int) -> int:
-        return self._before[band + 1] - self._before[band]
+        self._runs, self._cuts, self.count = runs, cuts, len(cuts) + 1
+        starts = run_all(lambda run: [group(run, NEGATIVE), group(run, POSITIVE)], runs, jobs)
+        self._starts = np.array(starts).transpose(1, 2, 0)  # class × slot × run
+        self._before = self._starts.sum(axis=2)
 
-    def size_from(self, band: int) -> int:
-        return self._before[-1] - self._before[band]
+    def band(self, place: int) -> Band:
+        slot = 2 * place
+        rungs, positives = distinct(self._in_slot(POSITIVE, slot))
+        cut = self._cuts[place : place + 1]
+        ties = np.diff(self._before[:, slot + 1 : slot + 3])
+        rungs, positives = np.append(rungs, cut), np.append(positives, ties[POSITIVE])
+        negatives = count_by_slot(ladder_of(rungs), self._in_slot(NEGATIVE, slot))
+        if cut.size:
+            negatives[-2] = ties[NEGATIVE, 0]
+        negatives_from, positives_from = (self._before[:, -1] - self._before[:, slot]).tolist()
+        return Band(rungs, positives, negatives, positives_from, negatives_from)
 
-
-def _count(runs: Iterator[Floats] | list[Floats], levels: Floats) -> tuple[Integers, Integers]:
-    """How many values of the runs lie below each level, and how many at or below it."""
-    below, at_most = np.zeros((2, len(levels)), np.int64)
-    for run in _joined(iter(runs), len(levels)):
-        count_below(levels, run, below, at_most)
-    return below, at_most
-
-
-def _joined(runs: Iterator[Floats], least: int) -> Iterator[Floats]:
-    """The same values in sorted runs, with the short ones merged: each costs a pass over levels."""
-    short: list[Floats] = []
-    held = 0
-    for run in runs:
-        if len(run) >= least:
-            yield run
-            continue
-        short.append(run.copy())
-        held += len(run)
-        if held >= max(least, RUN_ROWS):
-            yield _merged(short)
-            short, held = [], 0
-    if held:
-        yield _merged(short)
+    def _in_slot(self, label: int, slot: int) -> Iterator[Floats]:
+        parts = zip(self._runs, *self._starts[label, slot : slot + 2].tolist(), strict=True)
+        return (run.scores(label)[start:stop] for run, start, stop in parts if stop > start)
 
 
-def _merged(runs: list[Floats]) -> Floats:
-    merged = np.concatenate(runs)
-    if len(runs) > 1:
-        merged.sort()
-    return merged
+def _from_top(counts: Integers) -> Integers:
+    """How many lie above each rung from the highest down, and then how many in all."""
+    above = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts[::-1], out=above[1:])
+    return above
 
 
-def _paired(labels: NDArray[Any], scores: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _check_lengths(labels: NDArray[Any], scores: NDArray[Any]) -> None:
     if len(labels) != len(scores):
         raise FastanomError(
             f"There are {len(labels):,} labels and {len(scores):,} scores. Give one of each a row."
         )
-    return labels, scores

@@ -1,10 +1,11 @@
-"""Labelled scores as sorted runs, which a temporary file holds when they come in chunks."""
+"""Labelled scores, split by class, in runs that are each small enough to work on at once."""
 
 import mmap
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,134 +13,133 @@ from numpy.typing import NDArray
 from fastanom.errors import FastanomError
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.ranking import split_classes
-from fastanom.threads import ordered_map, spans
+from fastanom.stats.confusion import check_labels
+from fastanom.threads import spans
 
-RUN_ROWS = 2**19
 NEGATIVE, POSITIVE = 0, 1
 
 
-class _Run:
-    """Negatives' scores fill it from the front, and positives' from the back."""
+class Sizes(NamedTuple):
+    negatives: int = 0
+    positives: int = 0
+    unscored: int = 0
+    rows: int = 0
+
+
+class Run(Protocol):
+    sizes: Sizes
+
+    def scores(self, label: int) -> Floats: ...
+
+    def reorder(self, label: int, scores: Floats) -> None:
+        """Keep this new order of one class's scores."""
+
+
+class Buffer:
+    """A run that negatives' scores fill from the front, and positives' from the back."""
 
     def __init__(self, room: int) -> None:
         self.values = np.empty(room)
-        self.sizes = [0, 0]
-        self.rows = self.unscored = 0
+        self.sizes = Sizes()
 
     @property
     def room(self) -> int:
-        return len(self.values) - sum(self.sizes)
+        return len(self.values) - self.sizes.negatives - self.sizes.positives
 
-    def fill(self, labels: NDArray[Any], scores: NDArray[Any]) -> None:
-        for start, stop in spans(len(scores), 2**15):  # Conversions then stay in the cache.
+    def fill(self, labels: NDArray[Any], scores: NDArray[Any]) -> "Buffer":
+        for start, stop in spans(len(scores), 2**16):  # Conversions then stay in the cache.
             labels_now, scores_now = (
                 np.ascontiguousarray(column[start:stop], np.float64) for column in (labels, scores)
             )
-            free = self.values[self.sizes[NEGATIVE] :][: self.room]
-            negatives, positives, unscored = split_classes(labels_now, scores_now, free)
-            if negatives + positives < stop - start:
-                _check_labels(labels_now)
-            self.sizes = [self.sizes[NEGATIVE] + negatives, self.sizes[POSITIVE] + positives]
-            self.rows += stop - start
-            self.unscored += unscored
-
-    def scores(self, label: int) -> Floats:
-        start = len(self.values) - self.sizes[POSITIVE] if label == POSITIVE else 0
-        return self.values[start : start + self.sizes[label]]
-
-    def sort(self) -> "_Run":
-        self.scores(NEGATIVE).sort()
-        self.scores(POSITIVE).sort()
+            free = self.values[self.sizes.negatives :][: self.room]
+            added = Sizes(*split_classes(labels_now, scores_now, free), stop - start)
+            if added.negatives + added.positives < added.rows:
+                check_labels(labels_now)
+            self.sizes = total(self.sizes, added)
         return self
 
+    def scores(self, label: int) -> Floats:
+        start = len(self.values) - self.sizes.positives if label == POSITIVE else 0
+        return self.values[start : start + self.sizes[label]]
 
-class _Spooled(NamedTuple):
-    """A full run in the file. It is mapped only while in use, so that memory stays bounded."""
+    def reorder(self, label: int, scores: Floats) -> None:
+        self.scores(label)[:] = scores
 
-    file: IO[bytes]
-    offset: int
-    sizes: list[int]
-    rows: int
-    unscored: int
+
+class Borrowed:
+    """A run of the caller's arrays. To split them again costs less than to keep a copy."""
+
+    def __init__(self, labels: NDArray[Any], scores: NDArray[Any]) -> None:
+        self._rows = labels, scores
+        split = self._split()
+        self.sizes = split.sizes
+        self._kept = {POSITIVE: split.scores(POSITIVE).copy()}
 
     def scores(self, label: int) -> Floats:
-        size = 8 * sum(self.sizes)
-        mapped = mmap.mmap(self.file.fileno(), size, access=mmap.ACCESS_READ, offset=self.offset)
-        return np.split(np.frombuffer(mapped), [self.sizes[NEGATIVE]])[label]
+        return self._kept[label] if label in self._kept else self._split().scores(label)
+
+    def reorder(self, label: int, scores: Floats) -> None:
+        self._kept[label] = scores
+
+    def _split(self) -> Buffer:
+        return Buffer(len(self._rows[0])).fill(*self._rows)
 
 
-class Runs:
+class Spool:
+    """A temporary file that has no name, so nothing is left if the process is killed."""
+
     def __init__(self) -> None:
-        self._runs: list[_Run | _Spooled] = []
-        self._open: _Run | None = None  # the last of the runs, while it has room
-        self._unsorted = False
-        self._file: IO[bytes] | None = None
+        with _naming_the_folder():
+            self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self._writing = threading.Lock()
+        self.length = 0
 
-    def hold(self, labels: NDArray[Any], scores: NDArray[Any], jobs: int) -> None:
-        """Take rows that are in memory anyway."""
+    def write(self, start: int, values: Floats) -> None:
+        with self._writing, _naming_the_folder():
+            self._file.seek(8 * start)
+            self._file.write(values.data)
+            self._file.flush()
+            self.length = max(self.length, start + len(values))
 
-        def sort(span: tuple[int, int]) -> _Run:
-            run = _Run(span[1] - span[0])
-            run.fill(labels[slice(*span)], scores[slice(*span)])
-            return run.sort()
-
-        size = min(RUN_ROWS, max(-(-len(scores) // jobs), 2**15))
-        self._runs[:0] = ordered_map(sort, spans(len(scores), size), jobs)
-
-    def add(self, labels: NDArray[Any], scores: NDArray[Any]) -> None:
-        while len(scores):
-            if self._open is None:
-                self._open = _Run(RUN_ROWS)
-                self._runs.append(self._open)
-            room, self._unsorted = self._open.room, True
-            self._open.fill(labels[:room], scores[:room])
-            labels, scores = labels[room:], scores[room:]
-            if not self._open.room:
-                self._runs[-1], self._open = self._spool(self._open.sort()), None
-
-    def of(self, label: int) -> Iterator[Floats]:
-        """One class's scores in each run, rising."""
-        if self._open and self._unsorted:
-            self._open.sort()
-            self._unsorted = False
-        return (run.scores(label) for run in self._runs)
-
-    def __len__(self) -> int:
-        return len(self._runs)
-
-    def size(self, label: int) -> int:
-        return sum(run.sizes[label] for run in self._runs)
-
-    @property
-    def rows(self) -> int:
-        return sum(run.rows for run in self._runs)
-
-    @property
-    def unscored(self) -> int:
-        return sum(run.unscored for run in self._runs)
+    def read(self, start: int, count: int) -> Floats:
+        """The part is mapped only as long as the result lives, so memory stays bounded."""
+        if not count:
+            return np.empty(0)
+        skip = 8 * start % mmap.ALLOCATIONGRANULARITY
+        size, offset = skip + 8 * count, 8 * start - skip
+        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
+        return np.frombuffer(mapped, offset=skip)
 
     def close(self) -> None:
-        if self._file:
-            with suppress(OSError):  # Only a write that has already failed can be pending.
-                self._file.close()
-
-    def _spool(self, run: _Run) -> _Spooled:
-        try:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            offset = self._file.tell()
-            self._file.write(run.values.data)
-            self._file.flush()
-        except OSError as error:
-            raise FastanomError(
-                f"Cannot keep the scores in a temporary file: {error.strerror or error}. "
-                "Set TMPDIR to a folder with room for 8 bytes a row."
-            ) from error
-        return _Spooled(self._file, offset, run.sizes, run.rows, run.unscored)
+        with suppress(OSError):  # Only a write that has already failed can be pending.
+            self._file.close()
 
 
-def _check_labels(labels: Floats) -> None:
-    if (others := labels[(labels != 0) & (labels != 1) & ~np.isnan(labels)]).size:
+class Spooled:
+    """A run that was a full buffer, and is now in a file."""
+
+    def __init__(self, full: Buffer, spool: Spool) -> None:
+        self.sizes, self._spool = full.sizes, spool
+        self._starts = spool.length, spool.length + full.sizes.negatives
+        spool.write(spool.length, full.values)
+
+    def scores(self, label: int) -> Floats:
+        return self._spool.read(self._starts[label], self.sizes[label])
+
+    def reorder(self, label: int, scores: Floats) -> None:
+        self._spool.write(self._starts[label], scores)
+
+
+def total(*sizes: Sizes) -> Sizes:
+    return Sizes(*map(sum, zip(*sizes, strict=True)))
+
+
+@contextmanager
+def _naming_the_folder() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
         raise FastanomError(
-            f"The labels hold the value {others[0]:.15g}. "
-            "Give 1 or true for an anomaly, 0 or false for a normal row, and nothing if unknown."
-        )
+            f"Cannot keep the scores in a temporary file: {error.strerror or error}. "
+            "Set TMPDIR to a folder with room for 8 bytes a row."
+        ) from error

@@ -1,0 +1,114 @@
+"""Ranking metrics, in memory and over a scores file."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+import fastanom as fa
+from benchmarks import data
+from benchmarks.table import FASTEST, OURS, SKLEARN, THREADS, Job, Rival, Work, run_python
+
+Labelled = tuple[NDArray[np.int8], NDArray[np.float64]]
+
+
+def card_scores() -> Labelled:
+    values, labels = data.labelled_cards()
+    return labels, fa.Hotelling().fit_score(values)
+
+
+def generated(rows: int, anomalous: float, decimals: int | None = None) -> Labelled:
+    rng = np.random.default_rng(0)
+    labels = (rng.random(rows) < anomalous).astype(np.int8)
+    scores = np.exp(3 + rng.standard_normal(rows) + 2 * labels)
+    return labels, scores if decimals is None else scores.round(decimals)
+
+
+def scores_file(rows: int, anomalous: float) -> Path:
+    path = data.scratch() / f"scores-{rows}-{anomalous}.parquet"
+    if not path.exists():
+        labels, scores = generated(rows, anomalous)
+        table = pa.table({"Class": labels, "score": scores, "is_anomaly": scores > 200})
+        pq.write_table(table, path.with_suffix(".tmp"), use_dictionary=False)
+        path.with_suffix(".tmp").rename(path)
+    return path
+
+
+def ours(name: str) -> Rival:
+    return lambda rows: partial(getattr(fa.metrics, name), *rows, n_jobs=THREADS)
+
+
+def scikit_learn(name: str) -> Rival:
+    def rival(rows: Labelled) -> Callable[[], object]:
+        from sklearn import metrics
+
+        return partial(getattr(metrics, name), *rows)
+
+    return rival
+
+
+def polars_ds(query: str) -> Rival:
+    def rival(rows: Labelled) -> Callable[[], object]:
+        import polars as pl
+        import polars_ds as pds
+
+        frame = pl.DataFrame({"label": rows[0].astype(np.uint32), "score": rows[1]})
+        return partial(frame.select, getattr(pds, query)("label", "score"))
+
+    return rival
+
+
+def in_memory(metric: str, shape: str, rows: Callable[[], Labelled], **options: Any) -> Job:
+    reference, query = {
+        "roc_auc": ("roc_auc_score", "query_roc_auc"),
+        "average_precision": ("average_precision_score", "query_binary_metrics"),
+        "precision_recall_curve": ("precision_recall_curve", "query_tpr_fpr"),
+    }[metric]
+    return Job(
+        f"{metric}, {shape}",
+        rows,
+        {OURS: ours(metric), SKLEARN: scikit_learn(reference), "polars-ds": polars_ds(query)},
+        {FASTEST: 2} | ({SKLEARN: 10} if metric == "roc_auc" else {}),
+        work=lambda rows: Work(rows[0].nbytes + rows[1].nbytes),
+        **options,
+    )
+
+
+EVALUATE = "from fastanom.cli import main; main()"
+EVALUATE_IN_POLARS = """
+import polars as pl, polars_ds as pds
+print(pl.scan_parquet(sys.argv[1]).select(pds.query_binary_metrics("Class", "score", 200)).collect())
+"""
+
+
+def evaluate(rows: int, anomalous: float, shape: str) -> Job:
+    options = ("--label", "Class", "--json", "--jobs", THREADS)
+    return Job(
+        f"fastanom evaluate, {shape}",
+        partial(scores_file, rows, anomalous),
+        {
+            OURS: lambda path: partial(run_python, EVALUATE, "evaluate", path, *options),
+            "polars-ds": lambda path: partial(run_python, EVALUATE_IN_POLARS, path),
+        },
+        slow=["polars-ds"],
+    )
+
+
+RARE, BALANCED = partial(generated, 10**7, 0.0017), partial(generated, 10**7, 0.5)
+JOBS = [
+    in_memory("roc_auc", "1,000 rows", partial(generated, 1000, 0.05)),
+    in_memory("roc_auc", "284,807 card scores", card_scores),
+    in_memory("roc_auc", "284,807 rows, balanced", partial(generated, data.CARD_ROWS, 0.5)),
+    in_memory("average_precision", "284,807 card scores", card_scores),
+    in_memory("precision_recall_curve", "284,807 card scores", card_scores),
+    in_memory("roc_auc", "10 million rows, rare anomalies", RARE, slow=[SKLEARN]),
+    in_memory("roc_auc", "10 million rows, balanced", BALANCED, slow=[SKLEARN]),
+    in_memory("roc_auc", "10 million rows, ties", partial(BALANCED, 0), slow=[SKLEARN]),
+    evaluate(10**7, 0.0017, "10 million rows"),
+    evaluate(5 * 10**7, 0.5, "50 million rows, balanced"),
+]
