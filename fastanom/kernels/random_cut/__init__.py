@@ -1,0 +1,1 @@
+"""Robust random cut trees (Guha, Mishra, Roy and Schrijvers, 2016)."""

@@ -1,0 +1,271 @@
+"""The trees, and the paper's operations on one of them: insert, forget and displacement.
+
+A tree has one slot for each row that it may hold. Slot k has room for the inner node 2k and the
+leaf 2k + 1, and a node without mass is free. A tree goes by its first node, the top: the root is
+its left child, so that the root has a parent like any other node.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd
+from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
+from fastanom.kernels.chance import random_fraction
+from fastanom.kernels.compile import helper, inline
+from fastanom.kernels.simd import Vector
+
+PAD = 8  # Rows are padded with zeros to a multiple of this, on every machine, so sums agree.
+
+
+class Forest(NamedTuple):
+    parent: Array1D[np.uint32]
+    children: Array2D[np.uint32]
+    column: Array1D[np.uint32]
+    cut: Floats  # values up to and including it go left
+    mass: Array1D[np.int32]  # rows below the node; equal rows share a leaf
+    span: Floats  # the sum of the sides of the node's bounding box
+    corners: Array3D[np.float64]  # for each slot: its inner node's two corners, and its leaf's row
+    lots: Matrix  # for each tree, a heap of its rows' lots, with the highest first
+    leaves: Array2D[np.uint32]  # the leaf of each of those rows
+    seen: Integers  # the rows that each tree has been offered
+    seeds: Array1D[np.uint64]
+
+
+@inline
+def top_of(forest: Forest, tree: int) -> int:
+    return 2 * tree * forest.lots.shape[1]
+
+
+@inline
+def is_leaf(node: int) -> bool:
+    return node & 1 == 1
+
+
+@inline
+def low_corner(node: int, column: int) -> tuple[int, int, int]:
+    return node >> 1, 2 * (node & 1), column
+
+
+@inline
+def high_corner(node: int, column: int) -> tuple[int, int, int]:
+    return node >> 1, 1 + (node & 1), column
+
+
+@inline
+def larger(a: Vector, b: Vector) -> Vector:
+    return simd.select(a > b, a, b)
+
+
+@inline
+def smaller(a: Vector, b: Vector) -> Vector:
+    return simd.select(a < b, a, b)
+
+
+@inline
+def gap(values: Vector, low: Vector, high: Vector) -> Vector:
+    """How far each value lies outside its interval."""
+    return larger(low, values) - smaller(high, values)
+
+
+@inline
+def collusion(forest: Forest, node: int, child: int) -> float:
+    """Rows displaced for each row removed, if a new row leaves with all those below `child`."""
+    return (forest.mass[node] - forest.mass[child]) / (forest.mass[child] + 1)
+
+
+@helper
+def displacement(forest: Forest, top: int, row: Floats, parts: Floats) -> float:
+    """The row's collusive displacement if it were inserted, averaged over all cuts it could get.
+
+    Unless `parts` is empty, each outcome is also added there, under the column of the cut that
+    decides it.
+    """
+    if not forest.mass[top]:
+        return 0.0
+    node = np.int64(forest.children[top, 0])
+    score = colluding = 0.0
+    reaching, blamed = 1.0, 0
+    while True:
+        distance = _distance(forest, node, row)
+        if distance > 0 or not is_leaf(node):
+            parting = reaching * (distance / (forest.span[node] + distance))
+            reaching -= parting
+            outcome = parting * max(forest.mass[node], colluding)
+            score += outcome
+            if parts.size and distance > 0:
+                if forest.mass[node] < colluding:
+                    parts[blamed] += outcome
+                else:
+                    _share_by_gaps(forest, node, row, distance, outcome, parts)
+        if is_leaf(node):
+            if parts.size:
+                parts[blamed] += reaching * colluding
+            return score + reaching * colluding
+        child = _child_towards(forest, node, row)
+        ratio = collusion(forest, node, child)
+        blamed = forest.column[node] if ratio > colluding else blamed
+        colluding, node = max(ratio, colluding), child
+
+
+@helper
+def find_leaf(forest: Forest, top: int, row: Floats) -> int:
+    node = np.int64(forest.children[top, 0])
+    while not is_leaf(node):
+        node = _child_towards(forest, node, row)
+    return node
+
+
+@helper
+def insert(forest: Forest, top: int, row: Floats, seed: np.uint64, near: int) -> int:
+    """Algorithm 2. Return the row's leaf. The search for free nodes begins at the node `near`."""
+    if not forest.mass[top]:
+        forest.children[top, 0], forest.parent[top + 1] = top + 1, top
+        return _plant(forest, top, top + 1, row)
+    node, draw = np.int64(forest.children[top, 0]), 2
+    while True:
+        distance = _distance(forest, node, row)
+        if random_fraction(seed, draw) < distance / (forest.span[node] + distance):
+            break
+        if is_leaf(node):
+            add_mass(forest, top, node, 1)
+            return node
+        node, draw = _child_towards(forest, node, row), draw + 1
+    leaf = _free_node(forest, top, near | 1)
+    fork = _free_node(forest, top, np.int64(forest.parent[leaf]))
+    column, cut = _draw_cut(forest, node, row, random_fraction(seed, 1) * distance)
+    forest.column[fork], forest.cut[fork] = column, cut
+    return attach(forest, top, node, fork, leaf, row)
+
+
+@helper
+def attach(forest: Forest, top: int, node: int, fork: int, leaf: int, row: Floats) -> int:
+    """Put `fork`, which has its cut, in the place of `node`, with it and the row's leaf below."""
+    _replace(forest, node, fork)
+    side = int(row[forest.column[fork]] > forest.cut[fork])
+    forest.children[fork, side], forest.children[fork, 1 - side] = leaf, node
+    forest.parent[leaf] = forest.parent[node] = fork
+    forest.mass[fork] = forest.mass[node]
+    _plant(forest, top, leaf, row)
+    fit_box(forest, fork)
+    _fit_boxes_above(forest, top, fork)
+    return leaf
+
+
+@helper
+def forget(forest: Forest, top: int, leaf: int) -> int:
+    """Algorithm 1. Return the sibling that took its parent's place, or `top` if none did."""
+    add_mass(forest, top, leaf, -1)
+    fork = np.int64(forest.parent[leaf])
+    if forest.mass[leaf] or fork == top:
+        return top
+    sibling = np.int64(forest.children[fork, int(forest.children[fork, 0] == leaf)])
+    _replace(forest, fork, sibling)
+    forest.mass[fork] = 0
+    _fit_boxes_above(forest, top, sibling)
+    return sibling
+
+
+@inline
+def add_mass(forest: Forest, top: int, node: int, mass: int) -> None:
+    while node != top:
+        forest.mass[node] += mass
+        node = np.int64(forest.parent[node])
+    forest.mass[top] += mass
+
+
+@helper
+def fit_box(forest: Forest, node: int) -> bool:
+    """Make an inner node's box the smallest around its children's. Say whether that changed it."""
+    corners = forest.corners
+    left, right = np.int64(forest.children[node, 0]), np.int64(forest.children[node, 1])
+    sides = moved = simd.splat(0.0, PAD)
+    for first in range(0, corners.shape[2], PAD):
+        low, high = _box(corners, left, first)
+        other_low, other_high = _box(corners, right, first)
+        low, high = smaller(low, other_low), larger(high, other_high)
+        old_low, old_high = _box(corners, node, first)
+        simd.store(corners, low_corner(node, first), low)
+        simd.store(corners, high_corner(node, first), high)
+        sides += high - low
+        moved += simd.absolute(low - old_low) + simd.absolute(high - old_high)
+    forest.span[node] = simd.total(sides)
+    return simd.bits(moved != simd.splat(0.0, PAD)) != 0
+
+
+@inline
+def _fit_boxes_above(forest: Forest, top: int, node: int) -> None:
+    node = np.int64(forest.parent[node])
+    while node != top and fit_box(forest, node):
+        node = np.int64(forest.parent[node])
+
+
+@inline
+def _box(corners: Array3D[np.float64], node: int, first: int) -> tuple[Vector, Vector]:
+    low = simd.load(corners, low_corner(node, first), PAD)
+    return low, simd.load(corners, high_corner(node, first), PAD)
+
+
+@inline
+def _distance(forest: Forest, node: int, row: Floats) -> float:
+    """From the row to the node's box, in the Manhattan metric."""
+    gaps = simd.splat(0.0, PAD)
+    for first in range(0, row.size, PAD):
+        low, high = _box(forest.corners, node, first)
+        gaps += gap(simd.load(row, first, PAD), low, high)
+    return simd.total(gaps)
+
+
+@inline
+def _share_by_gaps(
+    forest: Forest, node: int, row: Floats, distance: float, outcome: float, parts: Floats
+) -> None:
+    for first in range(0, row.size, PAD):
+        low, high = _box(forest.corners, node, first)
+        shares = gap(simd.load(row, first, PAD), low, high) / simd.splat(distance, PAD)
+        simd.store(parts, first, simd.load(parts, first, PAD) + shares * simd.splat(outcome, PAD))
+
+
+@inline
+def _child_towards(forest: Forest, node: int, row: Floats) -> int:
+    return np.int64(forest.children[node, int(row[forest.column[node]] > forest.cut[node])])
+
+
+@inline
+def _draw_cut(forest: Forest, node: int, row: Floats, place: float) -> tuple[int, float]:
+    """The column and value at `place` along the gaps between row and box, laid end to end."""
+    chosen, cut = 0, 0.0
+    for column in range(row.size):
+        start = min(row[column], forest.corners[high_corner(node, column)])
+        end = max(row[column], forest.corners[low_corner(node, column)])
+        if start < end:
+            # Rounding must not put the cut on the gap's end, which belongs to the right side.
+            chosen, cut = column, start + place if start + place < end else start
+            place -= end - start
+            if place < 0:
+                break
+    return chosen, cut
+
+
+@inline
+def _replace(forest: Forest, old: int, new: int) -> None:
+    above = forest.parent[old]
+    forest.children[above, int(forest.children[above, 0] != old)] = new
+    forest.parent[new] = above
+
+
+@inline
+def _plant(forest: Forest, top: int, leaf: int, row: Floats) -> int:
+    for first in range(0, row.size, PAD):
+        simd.store(forest.corners, low_corner(leaf, first), simd.load(row, first, PAD))
+    add_mass(forest, top, leaf, 1)
+    return leaf
+
+
+@inline
+def _free_node(forest: Forest, top: int, start: int) -> int:
+    """The first free node of the same kind from `start` on, round the tree's slots."""
+    node, end = start, top + 2 * forest.lots.shape[1]
+    while forest.mass[node]:
+        node = node + 2 if node + 2 < end else top + (node & 1)
+    return node
