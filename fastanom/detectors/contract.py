@@ -23,7 +23,6 @@ from fastanom.estimator import Estimator, check_seed
 from fastanom.io.arrow import arrow_array
 from fastanom.io.atomic import PathLike
 from fastanom.io.inputs import Data, open_source
-from fastanom.io.memory import ArraySource
 from fastanom.io.model_file import ModelFile, expect, write_model
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
 from fastanom.io.source import Chunk, Source
@@ -317,8 +316,7 @@ class Detector(Estimator, ABC, Generic[M]):
         return self.fitted_
 
     def _rows_of(self, values: Matrix) -> Rows:
-        source = ArraySource(values)
-        return Rows(source, source.names, thread_count(self.n_jobs))
+        return Rows.of(values, thread_count(self.n_jobs))
 
     def _score_values(self, model: Model, values: Matrix) -> Floats:
         """Score sampled rows on all threads."""

@@ -64,6 +64,15 @@ class Ellipsoid(NamedTuple):
         factor = Factor(mean, _padded(free), scale, np.empty((0, 0)), bound, no_relation, exactly)
         return cls(factor, variances[None].copy())
 
+    @classmethod
+    def blank(cls, mean: Floats) -> "Ellipsoid":
+        """Room for a factor of full rank, which a kernel fills in."""
+        size = -(-len(mean) // PANEL) * PANEL
+        free, bound = np.zeros(size, np.int64), np.empty(0, np.int64)
+        nothing = np.empty((0, 0))
+        lower = np.zeros((size, size))
+        return cls(Factor(mean, free, np.zeros(size), lower, bound, nothing, np.empty(0)), nothing)
+
     @property
     def rank(self) -> int:
         return self.factor.mean.size - self.factor.bound.size

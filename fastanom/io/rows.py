@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastanom import progress
 from fastanom.errors import FastanomError, listing
 from fastanom.io.blocks import matrix_block
+from fastanom.io.memory import ArraySource
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.threads import ordered_map
 
@@ -25,6 +26,11 @@ class Rows(NamedTuple):
     names: Sequence[str]  # the number columns, in the order that blocks hold them
     jobs: int
     task_rows: int | None = None  # for slow work: the most rows in one call, so Ctrl-C is heard
+
+    @classmethod
+    def of(cls, values: NDArray[np.float64], jobs: int) -> "Rows":
+        source = ArraySource(values)
+        return cls(source, source.names, jobs)
 
     def map(
         self, work: Callable[[Chunk], Result], stage: str, keep: Sequence[str] = ()

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     def lowest(self, count: int) -> "Sample":
         if count >= len(self.lots):
             return self
-        return self.subset(np.flatnonzero(_among_lowest(self.lots, count)))
+        return self.subset(np.flatnonzero(among_lowest(self.lots, count)))
 
     def subset(self, rows: Integers) -> "Sample":
         return Sample(self.values.take(rows, axis=0), self.positions[rows], self.lots[rows])
@@ -73,7 +73,7 @@ class Reservoir:
     def sample(self) -> Sample:
         if len(self._parts) > 1:
             lots = np.concatenate([part.lots for part in self._parts])
-            kept = _among_lowest(lots, self.capacity)
+            kept = among_lowest(lots, self.capacity)
             positions = np.concatenate([part.positions for part in self._parts])[kept]
             values = np.empty((len(positions), self._parts[0].values.shape[1]))
             seen = filled = 0
@@ -89,8 +89,8 @@ class Reservoir:
         return self._parts[0]
 
 
-def _among_lowest(lots: Floats, count: int) -> Flags:
-    """Merged fits that share a seed draw equal lots. The earlier row wins such a tie."""
+def among_lowest(lots: Floats, count: int) -> Flags:
+    """Mark the `count` lowest values. Of equal ones, the earlier wins."""
     if count >= len(lots):
         return np.ones(len(lots), np.bool_)
     first_out = np.partition(lots, count)[count]

@@ -1,0 +1,106 @@
+"""Concentration steps (Rousseeuw and Van Driessen, 1999): refit on the rows that fit best."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels.arrays import Array2D, Flags, Floats, Matrix
+from fastanom.kernels.cholesky import eliminate
+from fastanom.kernels.compile import helper, kernel
+from fastanom.kernels.mahalanobis import Factor, distances_of
+from fastanom.kernels.moments import moments_of
+from fastanom.kernels.tiles import Block
+
+
+class Guard(NamedTuple):
+    """What keeps a trimmed covariance from collapsing where all the rows do vary."""
+
+    inflation: float  # the consistency factor
+    floor: Floats  # the least variance of each column
+    spare: Floats  # the variance that a column gets back if trimming made it dependent
+
+
+@kernel
+def factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
+    return _factor_guarded(covariance, guard, factor)
+
+
+@helper
+def _factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
+    """Guard the covariance in place, fill in its factor, and return its log-determinant."""
+    width = guard.floor.size
+    order, left = np.empty(width, np.int64), np.empty(width)
+    lower = np.empty((width, (width + 7) // 8 * 8))
+    for i in range(width):
+        for j in range(width):
+            covariance[i, j] *= guard.inflation
+        covariance[i, i] = max(covariance[i, i], guard.floor[i])
+    for _ in range(width + 1):
+        rank = eliminate(covariance, order, lower, left, 0, width)
+        if rank == width:
+            break
+        for place in range(rank, width):
+            column = order[place]
+            covariance[column, column] += max(
+                guard.spare[column], 1e-9 * covariance[column, column]
+            )
+    log_determinant = 0.0
+    for j in range(width):
+        root = lower[order[j], j]
+        factor.free[j], factor.scale[j] = order[j], 1 / root
+        for k in range(j):
+            factor.lower[j, k] = lower[order[j], k] / root
+        log_determinant += 2 * np.log(root)
+    return log_determinant
+
+
+@kernel
+def refine(
+    block: Block,
+    count: int,
+    steps: int,
+    guard: Guard,
+    factor: Factor,
+    keep: Array2D[np.bool_],
+    out: Floats,
+) -> None:
+    """Take each subset `keep[i]` through up to `steps` steps, and fill in its log-determinant."""
+    width = guard.floor.size
+    offset, covariance, distances = np.empty(width), np.empty((width, width)), np.empty(block.rows)
+    for subset in range(keep.shape[0]):
+        for step in range(steps + 1):
+            rows = moments_of(block, keep[subset], factor.mean, offset, covariance)
+            for i in range(width):
+                factor.mean[i] += offset[i]
+                for j in range(width):
+                    covariance[i, j] /= rows - 1
+            out[subset] = _factor_guarded(covariance, guard, factor)
+            if step == steps:
+                break
+            distances_of(block, factor, distances)
+            if not _keep_nearest(distances, count, keep[subset]):
+                break
+
+
+@helper
+def _keep_nearest(distances: Floats, count: int, keep: Flags) -> bool:
+    """Mark the `count` nearest rows, the earlier of equal ones. True if that changes the marks."""
+    # Distances are not negative, so their bits order as they do. Counting has no branches.
+    bits = distances.view(np.int64)
+    limit, below = 0, 0
+    for bit in range(62, -1, -1):
+        trial, under = limit | (1 << bit), 0
+        for row in range(bits.size):
+            under += bits[row] < trial
+        if under <= count:
+            limit, below = trial, under
+        if under == count:
+            break
+    changed = False
+    for row in range(bits.size):
+        tied = (bits[row] == limit) & (below < count)
+        below += tied
+        near = (bits[row] < limit) | tied
+        changed |= near != keep[row]
+        keep[row] = near
+    return changed
