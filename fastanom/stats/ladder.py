@@ -20,8 +20,9 @@ def distinct(parts: Iterable[Floats]) -> tuple[Floats, Integers]:
 
 def ladder_of(rungs: Floats) -> Ladder:
     """The grid spans all but the outermost rungs. It affects the speed only."""
-    edge = len(rungs) // 256
-    spanned = rungs[[edge, len(rungs) // 2, -1 - edge]] if len(rungs) else np.zeros(3)
+    edge = len(rungs) // 256  # Fewer at the low end, where most normal rows lie.
+    places = [min(edge, WINDOW // 2), len(rungs) // 2, -1 - edge]
+    spanned = rungs[places] if len(rungs) else np.zeros(3)
     low, middle, high = spanned.clip(-1e300, 1e300).tolist()
     origin = low - (middle - low) / 8
     lowest, highest = np.abs([low - origin, high - origin]).view(np.int64).tolist()
