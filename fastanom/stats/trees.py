@@ -1,6 +1,7 @@
 """Making, joining and checking the trees that both forests store."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def check_trees(trees: Trees, width: int, leaf_numbers: int) -> None:
     expect(((column >= 0) & (column < width)).all(), "a node cuts a column that is not there")
     expect(np.where(left < 0, cut == np.inf, np.isfinite(cut)).all(), "a cut is not valid")
     expect(~left.min() < leaf_numbers, "a leaf's number is out of range")
-    for root, end in zip(roots[:-1], roots[1:], strict=True):
+    for root, end in pairwise(roots):
         parents = np.flatnonzero(left[root:end] >= 0)
         children = left[root:end][parents]
         paired = np.array_equal(np.sort(children), np.arange(1, end - root, 2))

@@ -1,0 +1,160 @@
+"""Isolation Forest (Liu, Ting and Zhou, "Isolation Forest", 2008)."""
+
+from typing import Any
+
+import numpy as np
+
+from fastanom import progress
+from fastanom.detectors.contract import Detector, Fit
+from fastanom.detectors.isolation_model import IsolationModel
+from fastanom.detectors.training import Training
+from fastanom.errors import FastanomError, TooFewRowsError, check_integer, listing
+from fastanom.estimator import check_seed
+from fastanom.io.rows import Columns, Rows
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.forests import isolation
+from fastanom.kernels.forests.fences import Fences, find_extremes
+from fastanom.kernels.forests.isolation import Recipe
+from fastanom.kernels.forests.trees import Trees
+from fastanom.kernels.tiles import LARGEST
+from fastanom.stats.trees import MAX_TREES, empty_trees, join_trees, trim_trees
+from fastanom.threads import ordered_map, spans, thread_count
+
+MAX_SAMPLES = 2**20
+MAX_ROWS_IN_ALL_TREES = 2**27
+
+_DILUTION = 16  # A row that is in one tree of so many scores like a new row.
+_FOLDS = 8
+_FEWEST_TO_TRIM = 32
+_ROWS_PER_CALL = 2**15
+
+
+class IsolationForest(Detector[IsolationModel]):
+    """Scores a row by how few random cuts set it apart: 2^(-mean path length / c(n)).
+
+    Parameters:
+        n_estimators: Trees.
+        max_samples: The rows that each tree is grown on, or all where there are fewer.
+    """
+
+    method = "isolation-forest"
+    _model_type = IsolationModel
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        max_samples: int = 256,
+        *,
+        columns: Columns = None,
+        alpha: float | None = None,
+        threshold: float | str | None = None,
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(
+            columns=columns,
+            alpha=alpha,
+            threshold=threshold,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.n_estimators = n_estimators
+        self.max_samples = max_samples
+
+    def details(self) -> dict[str, Any]:
+        return {"trees": self.model_.trees.roots.size - 1, "nodes": self.model_.lengths.size}
+
+    def grow_trees(self, values: Matrix, rows: Integers, columns: Integers) -> tuple[Trees, Floats]:
+        """Trees on the given rows and columns of finite values, and each node's path length."""
+        size = min(self.max_samples, len(rows))
+        recipe = Recipe(check_seed(self.random_state), rows, columns, average_lengths(size))
+
+        def grow(span: tuple[int, int]) -> tuple[Trees, Floats]:
+            first, end = span
+            room = (end - first) * 2 * size
+            trees, lengths = empty_trees(end - first, room), np.empty(room)
+            isolation.grow(values, recipe, first, trees, lengths)
+            return trim_trees(trees), lengths[: trees.roots[-1]].copy()
+
+        grown, step = [], max(_ROWS_PER_CALL // size, 1)
+        for group in ordered_map(grow, spans(self.n_estimators, step), thread_count(self.n_jobs)):
+            grown.append(group)
+            done = min(len(grown) * step, self.n_estimators)
+            progress.report("Growing trees", done, self.n_estimators)
+        trees, lengths = zip(*grown, strict=True)
+        return join_trees(trees), np.concatenate(lengths)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        trees = check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
+        size = check_integer("max_samples", self.max_samples, 2, MAX_SAMPLES)
+        if trees * size > MAX_ROWS_IN_ALL_TREES:
+            raise FastanomError(
+                f"n_estimators × max_samples is {trees * size:,}, and the limit is "
+                f"{MAX_ROWS_IN_ALL_TREES:,}. Lower one of them."
+            )
+
+    def _sample_size(self, width: int, rows: int | None) -> int:
+        return max(super()._sample_size(width, rows), _DILUTION * self.max_samples)
+
+    def _task_rows(self) -> int | None:
+        return None if self.n_estimators <= 200 else max(2**23 // self.n_estimators, 512)
+
+    def _learn(self, training: Training, rows: Rows) -> Fit[IsolationModel]:
+        values = training.sample.values
+        if len(values) < 3:
+            raise TooFewRowsError(
+                f"An Isolation Forest needs 3 complete rows, and the input has {len(values)}."
+            )
+        model, extremes = self._grow(values, np.arange(len(values)))
+        own = self._score_values(model, values)
+        if len(values) < _DILUTION * self.max_samples:
+            held_out = self._cross_scores(values, training.sample.lots)
+        else:  # The trees hardly know any one row, but each fence rests on a few.
+            held_out, outermost = own.copy(), np.unique(extremes[:, :2])
+            fences = _fences(values, extremes[:, 1:], len(values))
+            held_out[outermost] = self._score_values(
+                model._replace(fences=fences), values[outermost]
+            )
+        constant = [training.names[i] for i in np.flatnonzero(model.fences.unit == 0)]
+        note = (
+            f"Constant in the fitted rows, so a row that differs is flagged: {listing(constant)}."
+        )
+        return Fit(model, held_out, own, [note] if constant else [])
+
+    def _grow(self, values: Matrix, rows: Integers) -> tuple[IsolationModel, Integers]:
+        """A forest, and the rows with each column's three lowest and three highest values."""
+        extremes = np.full((2, 3, values.shape[1]), rows[0])
+        for side, sign in zip(extremes, (-1.0, 1.0), strict=True):
+            find_extremes(values, rows, sign, side)
+        fences = _fences(values, extremes, len(rows))
+        trees, lengths = self.grow_trees(values, rows, np.flatnonzero(fences.unit))
+        return IsolationModel(trees, lengths, fences), extremes
+
+    def _cross_scores(self, values: Matrix, lots: Floats) -> Floats:
+        """Each row's score from a forest that was grown without it."""
+        folds, scores = np.argsort(lots) % _FOLDS, np.empty(len(values))
+        for fold in range(min(_FOLDS, len(values))):
+            model, _ = self._grow(values, np.flatnonzero(folds != fold))
+            scores[folds == fold] = self._score_values(model, values[folds == fold])
+        return scores
+
+
+def average_lengths(most: int) -> Floats:
+    """c(n) = 2H(n-1) - 2(n-1)/n = 2H(n) - 2, the mean path in a tree of n rows, for n up to `most`."""
+    return np.append([0.0, 0.0], np.cumsum(2 / np.arange(2, most + 1)))
+
+
+def _fences(values: Matrix, extremes: Integers, rows: int) -> Fences:
+    """Around each column's range, less one value at each end, which may be the outlier itself.
+
+    On Gaussian rows they stand 6 to 8 standard deviations out, whatever the number of rows.
+    """
+    (lowest, low), (highest, high) = values[extremes[:, :2], np.arange(values.shape[1])]
+    trimmed = (low < high) & (rows >= _FEWEST_TO_TRIM)
+    low, high = np.where(trimmed, low, lowest), np.where(trimmed, high, highest)
+    with np.errstate(over="ignore"):
+        span = np.minimum(high - low, LARGEST)
+        margin = span * (0.5 + _FEWEST_TO_TRIM / rows)
+        low, high = np.maximum(low - margin, -LARGEST), np.minimum(high + margin, LARGEST)
+    return Fences(low, high, np.where(span / 8 > 0, span / 8, span))

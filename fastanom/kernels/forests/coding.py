@@ -1,0 +1,123 @@
+"""Code each value by the number of its column's cuts that lie below it.
+
+That rank decides every comparison with a cut exactly, and it fits lanes of one byte: a column has
+one plane of bytes for each 255 of its cuts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from fastanom.kernels import simd
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
+from fastanom.kernels.compile import helper, inline, kernel
+
+CUTS_PER_PLANE = 255
+LOWEST_CODE = -128  # AVX2 compares signed bytes only.
+WINDOW = 4  # cuts that a value meets at once
+BUCKETS_PER_CUT = 8
+
+
+class Codebook(NamedTuple):
+    cuts: Floats  # each column's in rising order, and then WINDOW infinities
+    first_cut: Integers  # where each column's begin, and then where the last one's end
+    first_plane: Integers  # likewise
+    below: Array1D[np.int32]  # BUCKETS_PER_CUT for each of `cuts`: the cuts in lower buckets
+
+
+class _Buckets(NamedTuple):
+    """A map from values to buckets that never falls. It is logarithmic far from the centre."""
+
+    centre: float
+    spread: float
+    shift: int
+    first: int
+    last: int
+
+
+@kernel
+def fill_buckets(book: Codebook) -> None:
+    for column in range(book.first_cut.size - 1):
+        cuts, below = _pages(book, column)
+        buckets, rank = _buckets(cuts), 0
+        for bucket in range(below.size):
+            while rank < cuts.size - WINDOW and _bucket(buckets, cuts[rank]) < bucket:
+                rank += 1
+            below[bucket] = rank
+
+
+@helper
+def encode(
+    book: Codebook,
+    column: int,
+    values: Floats,
+    ranks: Array1D[np.int32],
+    codes: Array2D[np.int8],
+    at: int,
+) -> None:
+    """Write one column's planes of `codes[plane, at + row]`. `ranks` is room to work in."""
+    cuts, below = _pages(book, column)
+    if cuts.size == WINDOW:
+        return
+    buckets = _buckets(cuts)
+    for row in range(values.size):
+        ranks[row] = _bucket(buckets, values[row])
+    for row in range(values.size):
+        value, bucket = values[row], np.uint32(ranks[row])
+        rank = np.uint32(below[bucket])
+        passed = trailing_zeros(
+            ~simd.bits(simd.load(cuts, rank, WINDOW) < simd.splat(value, WINDOW))
+        )
+        ranks[row] = rank + passed
+        if passed == WINDOW:
+            ranks[row] = _search(cuts, rank + WINDOW, below[bucket + 1], value)
+    for plane in range(book.first_plane[column], book.first_plane[column + 1]):
+        skipped = np.int32((plane - book.first_plane[column]) * CUTS_PER_PLANE)
+        out = codes[plane, at:]
+        for row in range(values.size):
+            rank_here = min(
+                max(np.int32(ranks[row] - skipped), np.int32(0)), np.int32(CUTS_PER_PLANE)
+            )
+            out[row] = rank_here + LOWEST_CODE
+
+
+@inline
+def _pages(book: Codebook, column: int) -> tuple[Floats, Array1D[np.int32]]:
+    start, stop = book.first_cut[column], book.first_cut[column + 1]
+    return book.cuts[start:stop], book.below[start * BUCKETS_PER_CUT : stop * BUCKETS_PER_CUT]
+
+
+@inline
+def _buckets(cuts: Floats) -> _Buckets:
+    last = max(cuts.size - WINDOW - 1, 0)
+    centre, spread = cuts[last // 2], cuts[last - last // 4] - cuts[last // 4]
+    lowest, highest = _key(centre, spread, cuts[0]), _key(centre, spread, cuts[last])
+    count = cuts.size * BUCKETS_PER_CUT - 2
+    shift = 65 - leading_zeros(((highest >> 1) - (lowest >> 1)) // (count - 1) | 1)
+    return _Buckets(centre, spread, shift, lowest >> shift, count)
+
+
+@inline
+def _key(centre: float, spread: float, value: float) -> int:
+    """The bits of a positive float rise with it, by the same amount for each doubling."""
+    distance = np.float64(abs(value - centre) + spread).view(np.int64)
+    size = distance - np.float64(spread).view(np.int64)
+    return -size if value < centre else size
+
+
+@inline
+def _bucket(buckets: _Buckets, value: float) -> int:
+    key = _key(buckets.centre, buckets.spread, value)
+    return min(max((key >> buckets.shift) - buckets.first, 0), buckets.last)
+
+
+@inline
+def _search(cuts: Floats, start: int, stop: int, value: float) -> int:
+    """The place of the first cut from `start` that is not below the value: `stop` at the latest."""
+    size = stop - start + 1
+    while size > 1:
+        half = size >> 1
+        start += half * (cuts[np.uint64(start + half - 1)] < value)
+        size -= half
+    return start
