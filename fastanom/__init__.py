@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fastanom.detectors.robust_hotelling import RobustHotelling
     from fastanom.detectors.univariate import ModifiedZScore, Tukey, ZScore
     from fastanom.digits.random_forest import RandomForestClassifier
+    from fastanom.io.inputs import open_csv
     from fastanom.job import fit, score
     from fastanom.stats.columns import column_stats
     from fastanom.stats.moments import Moments
@@ -43,6 +44,7 @@ __all__ = [
     "load",
     "metrics",
     "on_progress",
+    "open_csv",
     "plot",
     "score",
     "spark",
@@ -65,6 +67,7 @@ _HOMES = {
     "column_stats": "stats.columns",
     "fit": "job",
     "load": "catalog",
+    "open_csv": "io.inputs",
     "score": "job",
 }
 

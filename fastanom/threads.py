@@ -34,16 +34,21 @@ def usable_cores() -> int:
     return min(cores or 1, cpu_quota())
 
 
+def control_groups(membership: str = "/proc/self/cgroup") -> set[Path]:
+    """This process's control groups and all above them, as paths below their mount point."""
+    own = [Path(line.split(":/", 1)[-1]) for line in read_setting(Path(membership)).splitlines()]
+    return {Path(), *own, *(parent for group in own for parent in group.parents)}
+
+
 @cache
 def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
     """The tightest CPU quota, in cores, of this process's control groups (version 1 or 2)."""
-    groups = [Path(line.split(":/", 1)[-1]) for line in _read(Path(membership)).splitlines()]
     cores = MAX_THREADS
-    for group in {Path(), *groups, *(parent for own in groups for parent in own.parents)}:
+    for group in control_groups(membership):
         legacy = Path(root, "cpu", group)
         for limit in (
-            _read(Path(root, group, "cpu.max")),
-            f"{_read(legacy / 'cpu.cfs_quota_us')} {_read(legacy / 'cpu.cfs_period_us')}",
+            read_setting(Path(root, group, "cpu.max")),
+            f"{read_setting(legacy / 'cpu.cfs_quota_us')} {read_setting(legacy / 'cpu.cfs_period_us')}",
         ):
             match limit.split():
                 case [quota, period] if quota.isdigit():
@@ -51,7 +56,7 @@ def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup
     return cores
 
 
-def _read(path: Path) -> str:
+def read_setting(path: Path) -> str:
     try:
         return path.read_text()
     except OSError:

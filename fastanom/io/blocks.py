@@ -30,7 +30,7 @@ def matrix_block(matrix: NDArray[Any], columns: Integers | None = None) -> Block
     side_by_side = columns is None or bool((np.diff(columns) == 1).all())
     row_stride, column_stride = matrix.strides
     places = np.arange(matrix.shape[1]) if columns is None else columns
-    address, stride, kind = _new_layout(len(places), matrix)
+    address, stride, kind = new_layout(len(places), matrix)
     address[:] = places * column_stride + matrix.ctypes.data
     stride.fill(row_stride)
     kind.fill(_KIND_OF_DTYPE[matrix.dtype])
@@ -41,7 +41,7 @@ def matrix_block(matrix: NDArray[Any], columns: Integers | None = None) -> Block
 def arrow_block(arrays: Sequence[pa.Array], rows: int) -> Block:
     """Numeric Arrow arrays of `rows` values each. Nulls become NaN."""
     owners: list[object] = []
-    address, stride, kind = _new_layout(len(arrays), owners)
+    address, stride, kind = new_layout(len(arrays), owners)
     for column, array in enumerate(arrays):
         native = _KIND_OF_ARROW_ID.get(array.type.id)
         if native is None or array.null_count or not rows:
@@ -56,7 +56,7 @@ def arrow_block(arrays: Sequence[pa.Array], rows: int) -> Block:
 
 
 def slice_block(block: Block, start: int, stop: int) -> Block:
-    address, _, _ = _new_layout(block.address.size, block)
+    address, _, _ = new_layout(block.address.size, block)
     np.add(block.address, start * block.stride, out=address)
     return Block(stop - start, address, block.stride, block.kind, block.row_major)
 
@@ -76,7 +76,7 @@ def take_rows(block: Block, rows: Integers | None = None) -> Matrix:
     return out
 
 
-def _new_layout(width: int, owner: object) -> tuple[Integers, Integers, Integers]:
+def new_layout(width: int, owner: object) -> tuple[Integers, Integers, Integers]:
     layout = _Layout((3, width), np.int64)
     layout.owner = owner
     plain = layout.view(np.ndarray)

@@ -58,6 +58,8 @@ class Source(ABC):
     named = True  # false for a NumPy array, whose columns are called x0, x1 and so on
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
+    decimal_mark = "."  # of numbers that are kept as text
+    missing_words: Sequence[str] = ()  # what kept text writes for a missing number
 
     @abstractmethod
     def pieces(self, request: Request) -> Iterator[Piece]:
@@ -84,7 +86,7 @@ class Source(ABC):
         self.require(names)
         for name in names:
             kind = self.schema.field(name).type
-            if not is_numeric(kind):
+            if not is_numeric(kind) and kind != pa.null():
                 raise FastanomError(f"Column {name!r} holds {kind}, not numbers. Leave it out.")
 
 
@@ -95,6 +97,7 @@ class View(Source):
         self.source = source
         self.schema, self.rows, self.named = source.schema, source.rows, source.named
         self.incidental, self.files = source.incidental, source.files
+        self.decimal_mark, self.missing_words = source.decimal_mark, source.missing_words
 
     def numeric_names(self) -> list[str]:
         return self.source.numeric_names()

@@ -9,6 +9,7 @@ import pyarrow as pa
 from fastanom.detectors.contract import Detector, verdicts
 from fastanom.io.arrow import arrow_array
 from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.names import kept_names
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 
@@ -68,17 +69,3 @@ class Layout(NamedTuple):
             column[flagged], part[flagged] = columns[:, place], parts[:, place]
             yield f"reason_{place + 1}", names.take(arrow_array(column, explained))
             yield f"contribution_{place + 1}", arrow_array(part, explained)
-
-
-def kept_names(kept: Sequence[str], results: Sequence[str]) -> dict[str, str]:
-    """A kept column named like a result gets the prefix `input_`. SQL readers ignore case."""
-    reserved = {name.casefold() for name in results}
-    taken = reserved | {name.casefold() for name in kept}
-    renamed = {}
-    for name in kept:
-        free = name
-        while name.casefold() in reserved and free.casefold() in taken:
-            free = f"input_{free}"
-        renamed[name] = free
-        taken.add(free.casefold())
-    return renamed

@@ -27,12 +27,24 @@ def kernel(function: Function) -> Function:
 
     Its annotations are its one signature: other argument types raise TypeError.
     """
+    return _kernel(function, _OPTIONS)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that makes no array, and so counts no references, in itself or in its helpers.
+
+    That halves the time of code that passes tuples of arrays around in its inner loops.
+    """
+    return _kernel(function, _OPTIONS | {"_nrt": False})
+
+
+def _kernel(function: Function, options: dict[str, Any]) -> Function:
     name = f"{function.__module__.removeprefix('fastanom.kernels.')}.{function.__name__}"
 
     @functools.cache
     def compiled() -> Any:
         with global_compiler_lock:
-            dispatcher = numba.njit(**_OPTIONS)(function)
+            dispatcher = numba.njit(**options)(function)
             dispatcher._cache = KernelCache(name)
             dispatcher.compile(_argument_types(function))
             dispatcher.disable_compile()
