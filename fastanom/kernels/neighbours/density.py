@@ -1,0 +1,134 @@
+"""The two radius searches of DBSCAN. Neither stores a neighbourhood."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd_neighbours as more
+from fastanom.kernels.arrays import Array1D, Flags, Integers
+from fastanom.kernels.compile import inline, kernel
+from fastanom.kernels.neighbours import walk
+from fastanom.kernels.neighbours.distances import distance
+from fastanom.kernels.neighbours.tree import LEAF, Branch, Tree, children
+from fastanom.kernels.neighbours.walk import HOME, Packet, Queries, first_bits, pop_bit
+
+
+class Sets(NamedTuple):
+    """Disjoint sets of rows, which all threads join at once (Anderson and Woll, 1991).
+
+    A parent is never above its child. So whatever the threads' order, a set's root is its first row.
+    """
+
+    parent: Array1D[np.int32]
+    united: Flags  # for each node: all its rows are known to be in one set
+
+
+@kernel
+def count_within(
+    tree: Tree, packet: Packet, queries: Queries, bound: float, enough: int, out: Integers
+) -> None:
+    """How many rows, with their copies, lie within the bound of each query: `enough` at most."""
+    for start in range(0, queries.rows.shape[0], LEAF):
+        count = walk.begin(tree, packet, queries, start, bound, enough)
+        for lane in range(count):
+            out[start + lane] = 0
+        wanting = first_bits(count)
+        branch, lanes = walk.next_branch(packet)
+        while lanes and wanting:
+            lanes = walk.enter(tree, packet, queries.rows, branch, lanes & wanting)
+            while lanes:
+                lane, lanes = pop_bit(lanes)
+                hits, found = packet.hits[lane], out[start + lane]
+                while hits and found < enough:
+                    row, hits = pop_bit(hits)
+                    row += branch.first * LEAF
+                    reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
+                    found += tree.copies[np.uint64(row)] * (reduced <= bound)
+                out[start + lane] = min(found, enough)
+                wanting &= ~(np.int64(found >= enough) << lane)
+            branch, lanes = walk.next_branch(packet)
+
+
+@kernel
+def link_within(tree: Tree, packet: Packet, queries: Queries, bound: float, sets: Sets) -> None:
+    """Join each query's set with those of the earlier rows within the bound.
+
+    The queries are whole leaves of the tree. A branch that is already in a query's set is passed
+    over, so the time does not grow with the bound.
+    """
+    parent = sets.parent
+    for start in range(0, queries.rows.shape[0], LEAF):
+        walk.begin(tree, packet, queries, start, bound, 4 * LEAF)
+        home = queries.homes[start]
+        branch, lanes = walk.next_branch(packet)
+        while lanes:
+            if branch.first > home:
+                lanes = 0
+            elif branch.node != HOME and _is_united(sets, branch):
+                lanes = _outside(parent, home * LEAF, lanes, _root(parent, branch.first * LEAF))
+            lanes = walk.enter(tree, packet, queries.rows, branch, lanes)
+            while lanes:
+                lane, lanes = pop_bit(lanes)
+                query = home * LEAF + lane
+                hits = packet.hits[lane] & first_bits(query - branch.first * LEAF)
+                root = _root(parent, query)
+                while hits:
+                    row, hits = pop_bit(hits)
+                    row += branch.first * LEAF
+                    if _root(parent, row) == root:
+                        continue
+                    if distance(tree.rows, query, tree.rows, row, tree.manhattan) <= bound:
+                        root = _join(parent, root, row)
+            branch, lanes = walk.next_branch(packet)
+
+
+@kernel
+def flatten(parent: Array1D[np.int32]) -> None:
+    """Make each row's parent its root."""
+    for row in range(parent.size):
+        parent[row] = parent[parent[row]]
+
+
+@inline
+def _root(parent: Array1D[np.int32], row: int) -> int:
+    above = np.int64(parent[np.uint64(row)])
+    while parent[np.uint64(above)] != above:
+        above = np.int64(parent[np.uint64(above)])
+        parent[np.uint64(row)] = above  # Any ancestor will do, so a race here is harmless.
+    return above
+
+
+@inline
+def _join(parent: Array1D[np.int32], one: int, two: int) -> int:
+    while True:
+        one, two = _root(parent, one), _root(parent, two)
+        low, high = min(one, two), max(one, two)
+        if low == high or more.swap_if(parent, high, high, low):
+            return low
+
+
+@inline
+def _outside(parent: Array1D[np.int32], start: int, lanes: int, root: int) -> int:
+    """Those of the rows from `start` on, with a bit in `lanes`, that are not in the root's set."""
+    others = 0
+    while lanes:
+        lane, lanes = pop_bit(lanes)
+        others |= np.int64(_root(parent, start + lane) != root) << lane
+    return others
+
+
+@inline
+def _is_united(sets: Sets, branch: Branch) -> bool:
+    if sets.united[branch.node]:
+        return True
+    start = branch.first * LEAF
+    root = _root(sets.parent, start)
+    if branch.stop - branch.first > 1:
+        left, right = children(branch)
+        both = sets.united[left.node] and sets.united[right.node]
+        united = both and _root(sets.parent, right.first * LEAF) == root
+    else:
+        united = not _outside(sets.parent, start, first_bits(sets.parent.size - start), root)
+    if united:
+        sets.united[branch.node] = True
+    return united

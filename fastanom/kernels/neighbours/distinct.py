@@ -1,0 +1,37 @@
+"""Which rows are copies of each other."""
+
+import numpy as np
+
+from fastanom.kernels.arrays import Array1D, Array2D, Integers
+from fastanom.kernels.compile import kernel
+
+_MIX = 0x2545_F491_4F6C_DD1D
+
+
+@kernel
+def find_originals(
+    rows: Array2D[np.int64], start: int, stop: int, table: Array1D[np.int32], out: Integers
+) -> None:
+    """For each row from `start` to `stop`, the first row with the same bits.
+
+    `table` is a hash table of rows, shared by the calls in turn: -1s, a power of two of them.
+    """
+    last_slot = table.size - 1
+    for row in range(start, stop):  # Hashing comes first, so that the probes' cache misses overlap.
+        code = 0
+        for column in range(rows.shape[1]):
+            code = (code ^ rows[row, column]) * _MIX
+            code ^= code >> 32 & 0xFFFF_FFFF
+        out[row] = code * _MIX >> 31 & last_slot
+    for row in range(start, stop):
+        slot = out[row]
+        while table[slot] >= 0:
+            column = 0
+            while column < rows.shape[1] and rows[table[slot], column] == rows[row, column]:
+                column += 1
+            if column == rows.shape[1]:
+                break
+            slot = (slot + 1) & last_slot
+        else:
+            table[slot] = row
+        out[row] = table[slot]

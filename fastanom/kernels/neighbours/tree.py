@@ -1,0 +1,191 @@
+"""A balanced k-d tree over wide leaves (Friedman, Bentley and Finkel, 1977).
+
+Leaf i holds the rows from i * LEAF on. A node covers a run of leaves and halves it, so the
+shape follows from the row count and no link is stored. Nodes are numbered in preorder.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
+from fastanom.kernels.compile import helper, inline, kernel
+
+LEAF = 64  # rows in a leaf: one bit for each in an int64
+_PROBES = 48  # rows that are looked at to choose a node's column
+ROW_BITS = 0xFFFF_FFFF  # the low half of a key names a row; the high half orders it
+
+
+class Nodes(NamedTuple):
+    column: Integers  # that a node splits
+    split: Floats  # rows below it lie mostly on the left; only a hint for where to look first
+    low: Matrix  # [node, column]: the box around its rows
+    high: Matrix
+
+
+class Grid(NamedTuple):
+    """Maps a row to its sketch: 16-bit integers, two to an int32, widest column first.
+
+    A value is clamped to [low, high], then cut to a whole number of steps. Clamping never
+    lengthens a distance, and cutting adds less than one step a column. So rows within d of each
+    other have sketches within d / step + slack, where slack is the length of (1, ..., 1).
+    """
+
+    column: Integers  # behind each place in the sketch
+    low: Floats
+    high: Floats
+    per_unit: float  # 1 / step
+
+
+class Sketches(NamedTuple):
+    leaves: Array3D[np.int32]  # [leaf, pair, row]
+    low: Array2D[np.int32]  # [node, pair]
+    high: Array2D[np.int32]
+
+
+class Tree(NamedTuple):
+    rows: Matrix  # all distinct
+    copies: Integers  # how many input rows each stands for
+    rank: Array1D[np.int32]  # the lower wins a tie in distance
+    nodes: Nodes
+    grid: Grid
+    sketches: Sketches
+    manhattan: bool
+
+
+class Branch(NamedTuple):
+    """A node, and the leaves under it."""
+
+    node: int
+    first: int
+    stop: int
+
+
+@inline
+def leaf_count(rows: Matrix) -> int:
+    return (rows.shape[0] + LEAF - 1) // LEAF
+
+
+@inline
+def children(branch: Branch) -> tuple[Branch, Branch]:
+    node, first, stop = branch
+    middle = (first + stop) >> 1
+    return Branch(node + 1, first, middle), Branch(node + 2 * (middle - first), middle, stop)
+
+
+@inline
+def sketch_pair(grid: Grid, rows: Matrix, row: int, pair: int) -> int:
+    packed = 0
+    for place in range(2 * pair, min(2 * pair + 2, grid.column.size)):
+        low, high = grid.low[place], grid.high[place]
+        value = min(max(rows[row, np.uint64(grid.column[place])], low), high)
+        packed |= np.int64((value - low) * grid.per_unit) << 16 * (place & 1)
+    return packed
+
+
+@kernel
+def split_nodes(rows: Matrix, keys: Integers, nodes: Nodes, branches: Array2D[np.int64]) -> None:
+    """Order the keys of each branch so that its left child's rows come first."""
+    for i in range(branches.shape[0]):
+        branch = Branch(branches[i, 0], branches[i, 1], branches[i, 2])
+        start, stop = branch.first * LEAF, min(branch.stop * LEAF, keys.size)
+        column, centre = _widest_column(rows, keys, start, stop)
+        for place in range(np.uint64(start), np.uint64(stop)):
+            row = keys[place] & ROW_BITS
+            raw = np.int64(np.float32(rows[row, column] - centre).view(np.int32))
+            keys[place] = (raw ^ (raw >> 31 & 0x7FFF_FFFF)) << 32 | row  # sorts as the float does
+        middle = children(branch)[1].first * LEAF
+        _select(keys, start, stop, middle)
+        nodes.column[branch.node] = column
+        nodes.split[branch.node] = rows[keys[middle] & ROW_BITS, column]
+
+
+@kernel
+def enclose_nodes(tree: Tree, branches: Array2D[np.int64]) -> None:
+    """Fill in the boxes and sketches of the branches, whose children must be done."""
+    rows, low, high, sketches = tree.rows, tree.nodes.low, tree.nodes.high, tree.sketches
+    for i in range(branches.shape[0]):
+        node, first, stop = branches[i, 0], branches[i, 1], branches[i, 2]
+        low[node], high[node] = np.inf, -np.inf
+        if stop - first > 1:
+            for child in children(Branch(node, first, stop)):
+                _widen(low, high, node, low, child.node)
+                _widen(low, high, node, high, child.node)
+        else:
+            for row in range(first * LEAF, min(stop * LEAF, rows.shape[0])):
+                _widen(low, high, node, rows, row)
+                for pair in range(sketches.low.shape[1]):
+                    sketches.leaves[first, pair, row % LEAF] = sketch_pair(
+                        tree.grid, rows, row, pair
+                    )
+        for pair in range(sketches.low.shape[1]):
+            sketches.low[node, pair] = sketch_pair(tree.grid, low, node, pair)
+            sketches.high[node, pair] = sketch_pair(tree.grid, high, node, pair)
+
+
+@kernel
+def find_homes(tree: Tree, queries: Matrix, out: Integers) -> None:
+    """The leaf that each query falls into."""
+    for query in range(queries.shape[0]):
+        branch = Branch(0, 0, leaf_count(tree.rows))
+        while branch.stop - branch.first > 1:
+            left, right = children(branch)
+            branch = left if goes_left(tree.nodes, branch.node, queries, query) else right
+        out[query] = branch.first
+
+
+@inline
+def goes_left(nodes: Nodes, node: int, queries: Matrix, query: int) -> bool:
+    return queries[query, nodes.column[node]] < nodes.split[node]
+
+
+@inline
+def _widen(low: Matrix, high: Matrix, node: int, rows: Matrix, row: int) -> None:
+    for column in range(rows.shape[1]):
+        low[node, column] = min(low[node, column], rows[row, column])
+        high[node, column] = max(high[node, column], rows[row, column])
+
+
+@helper
+def _widest_column(rows: Matrix, keys: Integers, start: int, stop: int) -> tuple[int, float]:
+    """The column in which some evenly spaced rows lie farthest from their mean, and that mean."""
+    step = max((stop - start) // _PROBES, 1)
+    probes = (stop - start + step - 1) // step
+    widest, best, centre = 0, -1.0, 0.0
+    for column in range(rows.shape[1]):
+        mean = spread = 0.0
+        for place in range(start, stop, step):
+            mean += rows[keys[place] & ROW_BITS, column]
+        mean /= probes
+        for place in range(start, stop, step):
+            spread += abs(rows[keys[place] & ROW_BITS, column] - mean)
+        if spread > best:
+            widest, best, centre = column, spread, mean
+    return widest, centre
+
+
+@helper
+def _select(keys: Integers, start: int, stop: int, middle: int) -> None:
+    """Quickselect on distinct keys, with a partition that has no branch to mispredict."""
+    state = start + stop
+    while stop - start > 1:
+        state = state * 6364136223846793005 + 1442695040888963407
+        a = start + ((state >> 1 & ROW_BITS) * (stop - start) >> 32)
+        b = start + ((state >> 32 & ROW_BITS) * (stop - start) >> 32)
+        c = (start + stop) >> 1
+        if (keys[a] < keys[b]) == (keys[b] < keys[c]):
+            a = b
+        elif (keys[a] < keys[c]) == (keys[c] < keys[b]):
+            a = c
+        pivot, keys[a] = keys[a], keys[stop - 1]
+        below = np.uint64(start)
+        for place in range(np.uint64(start), np.uint64(stop - 1)):
+            key = keys[place]
+            keys[place], keys[below] = keys[below], key
+            below += np.uint64(key < pivot)
+        settled = np.int64(below)
+        keys[stop - 1], keys[settled] = keys[settled], pivot
+        if settled >= middle:
+            stop = settled
+        if settled <= middle:
+            start = settled + 1

@@ -1,0 +1,212 @@
+"""A packet of up to LEAF queries walks the tree together, each in a lane of its own.
+
+So a node's box is tested against all of them at once, and a leaf is read once for all. A search
+calls `begin`, then takes branches from `next_branch` and passes them to `enter`, and measures the
+rows that `enter` lets through. `set_bound` narrows a lane's reach as the search learns more.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd
+from fastanom.kernels import simd_neighbours as more
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
+from fastanom.kernels.compile import helper, inline
+from fastanom.kernels.neighbours import distances
+from fastanom.kernels.neighbours.tree import (
+    LEAF,
+    Branch,
+    Tree,
+    children,
+    goes_left,
+    leaf_count,
+    sketch_pair,
+)
+
+HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
+_ROUNDING = 1 + 1e-10  # covers the rounding of a sum over 100,000 columns, in any order
+_UNDERFLOW = 1e-300
+_FEWEST_SKETCHED_COLUMNS = 5
+_HITS_PER_SCAN = 4  # Measuring this many rows costs as much as the fine filter on a whole leaf.
+_DEPTH, _CREDIT, _GUIDE = range(3)
+
+
+class Queries(NamedTuple):
+    """Rows to search around, in the order of their homes."""
+
+    rows: Matrix
+    homes: Integers  # the leaf that each falls into
+
+
+class Packet(NamedTuple):
+    """One thread's workspace."""
+
+    tile: Matrix  # [column, lane]
+    sketch: Array2D[np.int32]  # [pair, lane]
+    leaf: Matrix  # [column, row]: the leaf in hand, for the fine filter
+    fine_limits: Floats
+    coarse_limits: Array1D[np.int32]
+    homes: Integers
+    hits: Integers  # for each lane, a bit for each row of the leaf in hand that may be within reach
+    stack: Array2D[np.int64]  # branches to visit, each with its lanes
+    state: Integers
+
+
+@helper
+def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float, k: int) -> int:
+    """Load the queries from `start` on, and return how many. Each expects to find about k rows."""
+    count, width = min(LEAF, queries.rows.shape[0] - start), tree.rows.shape[1]
+    # The coarse filter serves until it has let too many rows through, as it does where the
+    # sketches cannot tell near rows apart.
+    packet.state[_CREDIT] = LEAF * (LEAF + 8 * k) if width >= _FEWEST_SKETCHED_COLUMNS else -1
+    packet.state[_DEPTH], packet.state[_GUIDE] = 0, start + count // 2
+    _transpose(queries.rows, start, count, packet.tile)
+    for lane in range(count):
+        packet.homes[lane] = queries.homes[start + lane]
+        set_bound(tree, packet, lane, bound)
+        for pair in range(packet.sketch.shape[0] if _is_coarse(packet) else 0):
+            packet.sketch[pair, lane] = sketch_pair(tree.grid, queries.rows, start + lane, pair)
+    if tree.rows.shape[0]:
+        lanes = first_bits(count)
+        _push(packet, Branch(0, 0, leaf_count(tree.rows)), lanes)
+        while lanes:
+            home = packet.homes[more.lowest_bit(lanes)]
+            _push(packet, Branch(HOME, home, home + 1), lanes & _at_home(packet, home))
+            lanes &= ~_at_home(packet, home)
+    return count
+
+
+@inline
+def set_bound(tree: Tree, packet: Packet, lane: int, bound: float) -> None:
+    """Rows beyond this reduced distance are of no more interest to the lane."""
+    limit = bound * _ROUNDING + _UNDERFLOW
+    packet.fine_limits[np.uint64(lane)] = limit
+    if _is_coarse(packet):
+        slack = 1.001 * tree.rows.shape[1]
+        if tree.manhattan:
+            steps = limit * tree.grid.per_unit + slack
+        else:
+            steps = (math.sqrt(limit) * tree.grid.per_unit + math.sqrt(slack)) ** 2
+        packet.coarse_limits[np.uint64(lane)] = np.int32(min(steps + 1, 2.0**31 - 1))
+
+
+@inline
+def next_branch(packet: Packet) -> tuple[Branch, int]:
+    """The branch to visit, and the lanes that reached its parent. No lanes: the walk is over."""
+    depth = packet.state[_DEPTH] - 1
+    if depth < 0:
+        return Branch(0, 0, 0), 0
+    packet.state[_DEPTH] = depth
+    top, stack = np.uint64(depth), packet.stack
+    return Branch(stack[top, 0], stack[top, 1], stack[top, 2]), stack[top, 3]
+
+
+@helper
+def enter(tree: Tree, packet: Packet, queries: Matrix, branch: Branch, lanes: int) -> int:
+    """Queue a node's children, or scan a leaf and return the lanes that have `hits` in it."""
+    if tree.manhattan:  # Each metric gets its own inner loops.
+        return _enter(tree, packet, queries, branch, lanes, True)
+    return _enter(tree, packet, queries, branch, lanes, False)
+
+
+@inline
+def first_bits(count: int) -> int:
+    return -1 if count >= LEAF else (1 << count) - 1
+
+
+@inline
+def pop_bit(mask: int) -> tuple[int, int]:
+    """The place of the lowest bit, and the mask without it."""
+    return more.lowest_bit(mask), mask & mask - 1
+
+
+@inline
+def _enter(
+    tree: Tree, packet: Packet, queries: Matrix, branch: Branch, lanes: int, manhattan: bool
+) -> int:
+    is_leaf = branch.stop - branch.first == 1
+    if branch.node != HOME:
+        if is_leaf:
+            lanes &= ~_at_home(packet, branch.first)
+        if _is_coarse(packet):
+            lanes = distances.coarse_box(
+                tree.sketches, branch.node, packet.sketch, packet.coarse_limits, lanes, manhattan
+            )
+        else:
+            lanes = distances.fine_box(
+                tree.nodes, branch.node, packet.tile, packet.fine_limits, lanes, manhattan
+            )
+    if not lanes:
+        return 0
+    if is_leaf and _is_coarse(packet):
+        return _scan_coarse(tree, packet, branch.first, lanes, manhattan)
+    if is_leaf:
+        return _scan_fine(tree, packet, branch.first, lanes, manhattan)
+    near, far = children(branch)
+    if not goes_left(tree.nodes, branch.node, queries, packet.state[_GUIDE]):
+        near, far = far, near
+    _push(packet, far, lanes)
+    _push(packet, near, lanes)
+    return 0
+
+
+@inline
+def _scan_fine(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: bool) -> int:
+    count = min(LEAF, tree.rows.shape[0] - leaf * LEAF)
+    _transpose(tree.rows, leaf * LEAF, count, packet.leaf)
+    found = 0
+    while lanes:
+        lane, lanes = pop_bit(lanes)
+        limit = packet.fine_limits[np.uint64(lane)]
+        hits = distances.fine_rows(packet.leaf, packet.tile, lane, limit, manhattan)
+        found |= _keep(packet, lane, hits & first_bits(count))
+    return found
+
+
+@inline
+def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: bool) -> int:
+    present = first_bits(tree.rows.shape[0] - leaf * LEAF)
+    found, credit = 0, _HITS_PER_SCAN * more.count_bits(lanes)
+    while lanes:
+        one, lanes = pop_bit(lanes)
+        two, lanes = pop_bit(lanes or 1 << one)
+        hits_one, hits_two = distances.coarse_rows(
+            tree.sketches.leaves, leaf, packet.sketch, packet.coarse_limits, (one, two), manhattan
+        )
+        found |= _keep(packet, one, hits_one & present) | _keep(packet, two, hits_two & present)
+        credit -= more.count_bits(hits_one) + more.count_bits(hits_two)
+    packet.state[_CREDIT] += credit
+    return found
+
+
+@inline
+def _keep(packet: Packet, lane: int, hits: int) -> int:
+    packet.hits[np.uint64(lane)] = hits
+    return np.int64(hits != 0) << lane
+
+
+@inline
+def _is_coarse(packet: Packet) -> bool:
+    return packet.state[_CREDIT] >= 0
+
+
+@inline
+def _at_home(packet: Packet, leaf: int) -> int:
+    return np.int64(simd.bits(simd.load(packet.homes, 0, LEAF) == simd.splat(leaf, LEAF)))
+
+
+@inline
+def _push(packet: Packet, branch: Branch, lanes: int) -> None:
+    top, stack = np.uint64(packet.state[_DEPTH]), packet.stack
+    stack[top, 0], stack[top, 1], stack[top, 2] = branch
+    stack[top, 3] = lanes
+    packet.state[_DEPTH] += 1
+
+
+@inline
+def _transpose(rows: Matrix, start: int, count: int, tile: Matrix) -> None:
+    for column in range(rows.shape[1]):
+        for row in range(count):
+            tile[column, row] = rows[np.uint64(start + row), column]

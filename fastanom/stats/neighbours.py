@@ -1,0 +1,223 @@
+"""The exact neighbour search: building its tree, and running its kernels on all threads."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastanom import progress
+from fastanom.io.model_file import expect
+from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.kernels.neighbours import density, distinct, nearest
+from fastanom.kernels.neighbours import tree as trees
+from fastanom.kernels.neighbours.nearest import Neighbours, Shortlists
+from fastanom.kernels.neighbours.tree import LEAF, ROW_BITS, Grid, Nodes, Sketches, Tree
+from fastanom.kernels.neighbours.walk import Packet, Queries
+from fastanom.kernels.simd import LANES
+from fastanom.threads import ordered_map, run_all, spans
+
+Result = TypeVar("Result")
+
+MAX_ROWS = 2**31 - 1
+_CYCLES_PER_TASK = 5e8
+_VALUES_PER_TASK = 2**18
+
+
+class Distinct(NamedTuple):
+    originals: Integers  # the rows that are no copy of an earlier one
+    copies: Integers  # how often each of those occurs
+    places: Integers  # for every row, its original's place among them
+
+
+def find_distinct(rows: Matrix) -> Distinct:
+    """The rows must hold no -0.0, because their bits are compared."""
+    table = np.full(4 << len(rows).bit_length(), -1, np.int32)
+    first = np.empty(len(rows), np.int64)
+    for span in spans(len(rows), _VALUES_PER_TASK // rows.shape[1] + 1):
+        distinct.find_originals(rows.view(np.int64), *span, table, first)
+    copies = np.bincount(first)
+    originals = np.flatnonzero(copies)
+    place_of = np.empty_like(first)
+    place_of[originals] = np.arange(len(originals))
+    return Distinct(originals, copies[originals], place_of[first])
+
+
+def build_tree(
+    rows: Matrix, chosen: Integers, copies: Integers, manhattan: bool, jobs: int
+) -> tuple[Tree, Integers]:
+    """A tree of the chosen rows, which are distinct, and which row stands at each of its places."""
+    count, width = len(chosen), rows.shape[1]
+    levels = list(_levels(-(-count // LEAF)))
+    size = sum(map(len, levels))
+    nodes = Nodes(np.zeros(size, np.int64), np.zeros(size), *np.empty((2, size, width)))
+    keys = chosen.copy()
+
+    def share(step: Callable[[NDArray[np.int64]], None], branches: NDArray[np.int64]) -> None:
+        parts = min(len(branches), count * width // _VALUES_PER_TASK + 1)
+        run_all(step, np.array_split(branches, max(parts, 1)), jobs)
+
+    for depth, level in enumerate(levels):
+        progress.report("Indexing", depth, len(levels))
+        inner = level[level[:, 2] - level[:, 1] > 1]
+        share(lambda branches: trees.split_nodes(rows, keys, nodes, branches), inner)
+    order = keys & ROW_BITS
+    held, pairs = rows.take(order, axis=0), (width + 1) // 2
+    leaves = _aligned(((size + 1) // 2, pairs, LEAF), np.int32)
+    sketches = Sketches(leaves, *np.empty((2, size, pairs), np.int32))
+    tree = Tree(
+        held, copies[order], order.astype(np.int32), nodes, _grid(held), sketches, manhattan
+    )
+    for level in reversed(levels):
+        share(lambda branches: trees.enclose_nodes(tree, branches), level)
+    return tree, order
+
+
+def own_queries(tree: Tree, rows: Integers | None = None) -> Queries:
+    """The tree's own rows as queries: all, or those at these rising places."""
+    if rows is None:
+        return Queries(tree.rows, np.arange(len(tree.rows)) // LEAF)
+    return Queries(tree.rows.take(rows, axis=0), rows // LEAF)
+
+
+def new_queries(tree: Tree, rows: Matrix) -> tuple[Queries, Integers]:
+    """Any rows as queries, and which row each query is."""
+    homes = np.empty(len(rows), np.int64)
+    trees.find_homes(tree, rows, homes)
+    order = np.argsort(homes)
+    return Queries(rows.take(order, axis=0), homes[order]), order
+
+
+def new_neighbours(queries: int, k: int) -> Neighbours:
+    return Neighbours(np.empty((queries, k)), np.empty((queries, k), np.int32))
+
+
+def find_nearest(
+    tree: Tree, queries: Queries, k: int, bound: float = math.inf, out: Neighbours | None = None
+) -> Neighbours:
+    """The k nearest rows within a reduced distance, on this thread."""
+    out = out or new_neighbours(len(queries.rows), k)
+    shape = (LEAF, -(-k // LANES) * LANES)
+    best = Shortlists(_aligned(shape, np.float64), _aligned(shape, np.int64))
+    nearest.find_nearest(tree, _packet(tree), queries, bound, best, out)
+    return out
+
+
+def count_within(tree: Tree, bound: float, enough: int, jobs: int) -> Integers:
+    """How many rows lie within a reduced distance of each of the tree's, up to `enough`."""
+    counts = np.empty(len(tree.rows), np.int64)
+
+    def count(part: slice, queries: Queries) -> None:
+        density.count_within(tree, _packet(tree), queries, bound, enough, counts[part])
+
+    search(count, tree, own_queries(tree), 1, jobs, "Finding core rows")
+    return counts
+
+
+def connect_within(tree: Tree, bound: float, jobs: int) -> NDArray[np.int32]:
+    """For each of the tree's rows, the first that it reaches in steps within a reduced distance."""
+    parent = np.arange(len(tree.rows), dtype=np.int32)
+    sets = density.Sets(parent, np.zeros(len(tree.nodes.split), np.bool_))
+
+    def link(_: slice, queries: Queries) -> None:
+        density.link_within(tree, _packet(tree), queries, bound, sets)
+
+    search(link, tree, own_queries(tree), 1, jobs, "Joining clusters")
+    density.flatten(parent)
+    return parent
+
+
+def search(
+    task: Callable[[slice, Queries], None], tree: Tree, queries: Queries, k: int, jobs: int, stage: str
+) -> None:
+    """Run `task(part, its queries)` for short runs of the queries, on all threads."""
+
+    def run(span: tuple[int, int]) -> int:
+        part = slice(*span)
+        task(part, Queries(queries.rows[part], queries.homes[part]))
+        return part.stop
+
+    total = len(queries.rows)
+    size = min(task_rows(tree, k), LEAF * (total // (8 * jobs * LEAF) + 4))
+    for done in ordered_map(run, spans(total, size), jobs):
+        progress.report(stage, done, total)
+
+
+def task_rows(tree: Tree, k: int) -> int:
+    """Whole packets of queries that take a small part of a second, even where pruning is poor."""
+    count, width = tree.rows.shape
+    scanned = min(count, 16 * (LEAF + k) << width)
+    cycles = scanned * width / 16 + (LEAF + 8 * k) * (width + k + 20)
+    return LEAF * max(int(_CYCLES_PER_TASK / cycles) // LEAF, 1)
+
+
+def check_tree(tree: Tree, width: int) -> None:
+    count, pairs = len(tree.rows), (width + 1) // 2
+    leaves = -(-count // LEAF)
+    size = max(2 * leaves - 1, 0)
+    nodes, grid, sketches = tree.nodes, tree.grid, tree.sketches
+    shapes: list[tuple[tuple[int, ...], list[NDArray[Any]]]] = [
+        ((count, width), [tree.rows]),
+        ((count,), [tree.copies, tree.rank]),
+        ((size,), [nodes.column, nodes.split]),
+        ((size, width), [nodes.low, nodes.high]),
+        ((width,), [grid.column, grid.low, grid.high]),
+        ((size, pairs), [sketches.low, sketches.high]),
+        ((leaves, pairs, LEAF), [sketches.leaves]),
+    ]
+    expect(all(a.shape == shape for shape, arrays in shapes for a in arrays), "its tree is misshapen")
+    columns = np.append(nodes.column, grid.column)
+    expect(((columns >= 0) & (columns < width)).all(), "its tree names a column that it lacks")
+    expect(np.isfinite(tree.rows).all() and (tree.copies > 0).all(), "its rows are not valid")
+
+
+def _levels(leaves: int) -> Iterator[NDArray[np.int64]]:
+    """The branches at each depth, as `trees.children` numbers them: rows of node, first and stop."""
+    level = np.array([[0, 0, leaves]] if leaves else [], np.int64)
+    while len(level):
+        yield level
+        node, first, stop = level[level[:, 2] - level[:, 1] > 1].T
+        middle = (first + stop) >> 1
+        both = [node + 1, first, middle, node + 2 * (middle - first), middle, stop]
+        level = np.stack(both, axis=1).reshape(-1, 3)
+
+
+def _grid(rows: Matrix) -> Grid:
+    """The finest grid that covers all but far outliers, and on which no sum overflows int32."""
+    width = rows.shape[1]
+    probes = np.sort(rows[:: len(rows) // 2048 + 1].T if len(rows) else np.zeros((width, 1)))
+    trim = probes.shape[1] // 200
+    low, high = probes[:, trim], probes[:, -1 - trim]
+    column = np.argsort(-probes[:, trim : probes.shape[1] - trim].std(axis=1), kind="stable")
+    margin = 3 * (high - low)
+    low, high = (low - margin)[column], (high + margin)[column]
+    spread = high - low
+    step = max(np.linalg.norm(spread) / 46_000, spread.max() / 32_000, 1e-150)
+    return Grid(column, low, high, float(1 / step))
+
+
+def _packet(tree: Tree) -> Packet:
+    width = tree.rows.shape[1]
+    floats = _aligned((2 * width + 1, LEAF), np.float64)
+    narrow = _aligned(((width + 1) // 2 + 1, LEAF), np.int32)
+    integers = _aligned((11, LEAF), np.int64)
+    return Packet(
+        tile=floats[:width],
+        sketch=narrow[:-1],
+        leaf=floats[width:-1],
+        fine_limits=floats[-1],
+        coarse_limits=narrow[-1],
+        homes=integers[0],
+        hits=integers[1],
+        stack=integers[3:].reshape(2 * LEAF, 4),  # for a home in each lane, or the tree's depth
+        state=integers[2],
+    )
+
+
+def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros that begin on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    skip = -memory.ctypes.data % 64
+    return memory[skip : skip + size].view(dtype).reshape(shape)
