@@ -48,11 +48,11 @@ class Ellipsoid(NamedTuple):
         triangle = lower[free]
         roots = triangle.diagonal()
         weights = np.zeros((len(_padded(free)),) * 2)
-        weights[: len(free), : len(free)] = triangle / roots[:, None]
+        weights[: len(free), : len(free)] = -triangle / roots[:, None]
         # Ten times the spread that a dependent column may have. A constant gets none.
         tolerance = 10 * np.sqrt(DEPENDENT * covariance.diagonal()[bound].clip(0))
         factor = Factor(
-            mean, _padded(free), _padded(1 / roots), weights, bound, lower[bound], tolerance
+            mean, _padded(free), _padded(1 / roots), weights, bound, -lower[bound], tolerance
         )
         return cls(factor, covariance)
 

@@ -49,7 +49,7 @@ def _factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
         root = lower[order[j], j]
         factor.free[j], factor.scale[j] = order[j], 1 / root
         for k in range(j):
-            factor.lower[j, k] = lower[order[j], k] / root
+            factor.lower[j, k] = -lower[order[j], k] / root
         log_determinant += 2 * np.log(root)
     return log_determinant
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels.arrays import Flags, Floats, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, kernel
 from fastanom.kernels.simd import LANES, Vector
-from fastanom.kernels.tiles import Block, gather, new_tile, prefetch, value_at
+from fastanom.kernels.tiles import Block, locate, new_tile, prefetch, value_at
 
 _TILE_ROWS = 264  # Not a power of two, so that the columns fall in different cache sets.
 
@@ -26,21 +26,16 @@ def moments_of(block: Block, keep: Flags, origin: Floats, mean: Floats, scatter:
     _choose_origin(block, keep, origin)
     tile = new_tile(width + 3, _TILE_ROWS)
     products = np.zeros((width + 3, width + 3))
-    sums = np.empty(width)
+    sums, places = np.empty(width), np.empty(width, np.int64)
     for column in range(width):
         mean[column] = 0.0
     count = 0
     for start in range(0, block.rows, _TILE_ROWS):
-        rows = gather(block, start, tile)
+        rows = locate(block, start, tile, places)
         padded = (rows + 7) // 8 * 8
         count += rows
-        for row in range(0 if keep.size else rows, padded):
-            if row >= rows or not keep[start + row]:
-                count -= row < rows
-                for column in range(width):
-                    tile[column, row] = origin[column]
-        if not _centre(tile, padded, origin, sums):
-            count -= _drop_nonfinite_rows(tile, rows, sums)
+        if not _centre(places, padded, origin, tile, sums) or keep.size or rows < padded:
+            count -= _drop_rows(tile, rows, keep[start : start + rows], sums)
         for column in range(width):
             mean[column] += sums[column]
         _add_products(tile, padded, products, block, start + _TILE_ROWS)
@@ -71,13 +66,13 @@ def _choose_origin(block: Block, keep: Flags, origin: Floats) -> None:
 
 
 @inline
-def _centre(tile: Matrix, rows: int, origin: Floats, sums: Floats) -> bool:
+def _centre(places: Integers, rows: int, origin: Floats, tile: Matrix, sums: Floats) -> bool:
     """Subtract the origin and sum each column. True if every value was finite."""
     finite = True
     for column in range(origin.size):
         shift, total = simd.splat(origin[column], 8), simd.splat(0.0, 8)
         for row in range(0, rows, 8):
-            centred = simd.load(tile, (column, row), 8) - shift
+            centred = simd.read(places[column] + 8 * row, np.float64, 8) - shift
             simd.store(tile, (column, row), centred)
             total += centred
         sums[column] = simd.total(total)
@@ -86,19 +81,26 @@ def _centre(tile: Matrix, rows: int, origin: Floats, sums: Floats) -> bool:
 
 
 @helper
-def _drop_nonfinite_rows(tile: Matrix, rows: int, sums: Floats) -> int:
-    dropped = 0
-    for faulty in range(sums.size):
-        for row in range(0 if np.isfinite(sums[faulty]) else rows):
-            if not np.isfinite(tile[faulty, row]):
-                dropped += 1
-                for column in range(sums.size):
-                    tile[column, row] = 0.0
+def _drop_rows(tile: Matrix, rows: int, keep: Flags, sums: Floats) -> int:
+    """Zero and count the rows that are not kept or not finite. Then sum the columns again."""
+    weights = np.zeros(_TILE_ROWS)
+    for row in range(rows):
+        weights[row] = keep[row] if keep.size else 1.0
     for column in range(sums.size):
-        total = simd.splat(0.0, 8)
+        for row in range(0 if np.isfinite(sums[column]) else rows):
+            weights[row] *= np.isfinite(tile[column, row])
+    zero = simd.splat(0.0, 8)
+    for column in range(sums.size):
+        total = zero
         for row in range(0, rows, 8):
-            total += simd.load(tile, (column, row), 8)
+            kept = simd.load(weights, row, 8) > zero
+            values = simd.select(kept, simd.load(tile, (column, row), 8), zero)
+            simd.store(tile, (column, row), values)
+            total += values
         sums[column] = simd.total(total)
+    dropped = 0
+    for row in range(rows):
+        dropped += weights[row] == 0
     return dropped
 
 

@@ -49,10 +49,10 @@ def gather(block: Block, start: int, tile: Matrix) -> int:
     if transposed:
         stride, kind = block.stride[0], block.kind[0]
         for row in range(0, whole, 8):
+            address = block.address[0] + (start + row) * stride
             for first in range(0, width, 4):
                 column = min(first, width - 4)
-                address = block.address[column] + (start + row) * stride
-                _transpose(address, stride, kind, tile, column, row)
+                _transpose(address + column * _item_size(kind), stride, kind, tile, column, row)
         if whole == count:
             return count
     for column in range(width):
@@ -68,6 +68,21 @@ def gather(block: Block, start: int, tile: Matrix) -> int:
         for row in range(done, count):
             tile[column, np.uint64(row)] = _read_one(address + row * stride, kind)
     return count
+
+
+@inline
+def locate(block: Block, start: int, tile: Matrix, places: Integers) -> int:
+    """Like `gather`, but float64 columns stay where they are. `places` says where each one is."""
+    width, rows = block.address.size, tile.shape[1]
+    in_place = start + rows <= block.rows
+    for column in range(width):
+        in_place &= (block.kind[column] == 0) & (block.stride[column] == 8)
+        places[column] = block.address[column] + 8 * start
+    if in_place:
+        return rows
+    for column in range(width):
+        places[column] = np.int64(tile.ctypes.data) + 8 * rows * column
+    return gather(block, start, tile)
 
 
 @inline
