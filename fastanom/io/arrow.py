@@ -6,37 +6,44 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastanom.kernels.arrays import Flags, Floats
+from fastanom.kernels.arrays import Flags, Floats, Integers
+
+_PLAIN = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+_DTYPE_OF_ID = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in _PLAIN}
+_EXACT_INTEGER, _EXACT_POWER_OF_TEN = 2**53, 22  # the largest that float64 holds
 
 
 def is_numeric(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
+    if kind.id in _DTYPE_OF_ID:
+        return True
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return is_numeric(kind.value_type)
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(kind) for test in tests)
+    return pa.types.is_boolean(kind) or pa.types.is_decimal(kind)
 
 
 def numbers_of(array: pa.Array) -> Floats:
     """A numeric array as float64, with NaN for null. The result may be read-only."""
-    if not len(array):
-        return np.empty(0)
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_decimal(array.type):
-        array = array.cast(pa.string())  # The direct cast is not correctly rounded.
-    if array.type != pa.float64():
-        array = array.cast(pa.float64(), safe=False)
-    values = np.frombuffer(array.buffers()[1], np.float64, len(array), array.offset * 8)
-    return np.where(validity_of(array), values, np.nan) if array.null_count else values
+    kind = array.type
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan)
+    if kind.id in _DTYPE_OF_ID:
+        values = _values(array, _DTYPE_OF_ID[kind.id])
+    elif pa.types.is_boolean(kind):
+        values = _unpack(array, buffer=1)
+    elif pa.types.is_decimal(kind):
+        values = _decimals(array)
+    else:
+        return numbers_of(decoded(array))
+    numbers = values.astype(np.float64, copy=bool(array.null_count))
+    if array.null_count:
+        np.copyto(numbers, np.nan, where=~validity_of(array))
+    return numbers
 
 
 def validity_of(array: pa.Array) -> Flags:
-    if not array.null_count:
-        return np.ones(len(array), np.bool_)
-    skipped_bytes, skipped_bits = divmod(array.offset, 8)
-    packed = np.frombuffer(array.buffers()[0], np.uint8, offset=skipped_bytes)
-    bits = np.unpackbits(packed, count=skipped_bits + len(array), bitorder="little")
-    return bits[skipped_bits:].view(np.bool_)
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return _unpack(array, buffer=0)
 
 
 def arrow_array(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
@@ -44,6 +51,73 @@ def arrow_array(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
     data = _pack(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
     nulls = None if valid is None or valid.all() else _pack(valid)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [nulls, data])
+
+
+def take(data: pa.Array | pa.RecordBatch, rows: Integers) -> Any:
+    """A copy of the given rows of an array or a batch, also of the types that Arrow cannot take."""
+    if isinstance(data, pa.RecordBatch):
+        return pa.record_batch([take(column, rows) for column in data.columns], schema=data.schema)
+    if pa.types.is_run_end_encoded(data.type):
+        import pyarrow.compute as pc
+
+        return pc.run_end_encode(take(decoded(data), rows), run_end_type=data.type.run_end_type)
+    return data.cast(without_views(data.type)).take(arrow_array(rows)).cast(data.type)
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """The values themselves, for a dictionary, run-end or extension array."""
+    if pa.types.is_dictionary(array.type):
+        return array.cast(without_views(array.type)).dictionary_decode()
+    if pa.types.is_run_end_encoded(array.type):
+        import pyarrow.compute as pc
+
+        return pc.run_end_decode(array)
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """The type with ordinary text in place of the views that polars uses, which few kernels take."""
+
+    def plain(field: pa.Field) -> pa.Field:
+        return field.with_type(without_views(field.type))
+
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([plain(field) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(plain(kind.key_field), plain(kind.item_field), kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(plain(kind.value_field))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(plain(kind.value_field), getattr(kind, "list_size", -1))
+    return kind
+
+
+def _values(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def _decimals(array: pa.Array) -> Floats:
+    """Correctly rounded, which Arrow's own cast is not."""
+    size, scale = array.type.byte_width, array.type.scale
+    words = _values(array, np.dtype((f"i{min(size, 8)}", (max(size // 8, 1),))))
+    low = np.ascontiguousarray(words[:, 0], np.int64)
+    small = int(low.min()) >= -_EXACT_INTEGER and int(low.max()) <= _EXACT_INTEGER
+    if small and 0 <= scale <= _EXACT_POWER_OF_TEN and (low >> 63 == words[:, 1:].T).all():
+        return low / float(10**scale)  # Both are exact, so the quotient is rounded once.
+    return numbers_of(array.cast(pa.string()).cast(pa.float64()))
+
+
+def _unpack(array: pa.Array, buffer: int) -> Flags:
+    skipped_bytes, skipped_bits = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=skipped_bytes)
+    bits = np.unpackbits(packed, count=skipped_bits + len(array), bitorder="little")
+    return bits[skipped_bits:].view(np.bool_)
 
 
 def _pack(flags: NDArray[Any]) -> pa.Buffer:

@@ -9,4 +9,4 @@ class CsvOptions(NamedTuple):
     encoding: str = "utf-8"
     separator: str | None = None
     decimal: str | None = None
-    header_row: int | None = None  # the line that holds the column names, from 1
+    header_row: int | None = None  # the line that holds the column names, from 1; 0 for none

@@ -1,28 +1,124 @@
 """The one door for data: whatever the user passes becomes a `Source`."""
 
 import os
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from fastanom.errors import FastanomError
+from fastanom.io.atomic import PathLike
 from fastanom.io.csv_options import CsvOptions
+from fastanom.io.files import File, find_files, reading
+from fastanom.io.formats import format_of
+from fastanom.io.frames import frame_source, mapping_source, record_source
+from fastanom.io.ipc import MAGIC, ArrowPart
 from fastanom.io.memory import ArraySource, TableSource
+from fastanom.io.parts import FileSource, Part
 from fastanom.io.source import Source
+from fastanom.io.streams import StreamSource
+from fastanom.threads import run_all
 
-# A path, a list of paths, a NumPy array, or anything with the Arrow stream interface.
+# Paths, a NumPy array, a data frame, or anything with the Arrow stream interface.
 Data = Any
 
+_REMOTE_REQUESTS = 16  # at a time, for the files' schemas
 
-def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
+
+def open_source(data: Data, csv: CsvOptions | None = None, *, once: bool = False) -> Source:
+    """`once` promises a single pass, which saves a stream from being copied to a temporary file."""
+    if type(data) is np.ndarray and not data.dtype.names:
+        return ArraySource(data)
     if isinstance(data, Source):
         return data
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(paths, list | tuple) and paths and isinstance(paths[0], str | os.PathLike):
-        from fastanom.io.files import find_files
-        from fastanom.io.parquet import ParquetPart
-        from fastanom.io.parts import FileSource
-
-        return FileSource([ParquetPart(file) for path in paths for file in find_files(path)])
+    paths = data if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        options = csv or CsvOptions()
+        return _open_files(paths, options, assume_csv=options != CsvOptions())
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return record_source(data)
+    if isinstance(data, Mapping):
+        return mapping_source(data)
+    if _is_from("pandas", data, "DataFrame", "Series"):
+        return frame_source(data if data.ndim == 2 else data.to_frame())
+    if _is_from("polars", data, "LazyFrame"):
+        return StreamSource(data.collect_batches(), once=once)
+    if _is_from("polars", data, "DataFrame", "Series") or hasattr(data, "__arrow_c_array__"):
+        return TableSource(_table(data))
+    if isinstance(data, pa.Table | pa.ChunkedArray):
+        return TableSource(_table(data))
     if hasattr(data, "__arrow_c_stream__"):
-        return TableSource(pa.table(data))
+        return StreamSource(data, once=once)
     return ArraySource(data)
+
+
+def open_csv(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    decimal: str | None = None,
+    header_row: int | None = None,
+) -> Source:
+    """CSV files as data for any function, with the options that the files themselves cannot tell.
+
+    `header_row` is the line that holds the column names, from 1, or 0 if there is none.
+    """
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    options = CsvOptions(encoding, separator, decimal, header_row)
+    return _open_files(listed, options, assume_csv=True)
+
+
+def _is_from(library: str, data: Data, *classes: str) -> bool:
+    """Without importing the library: its objects can only exist if the caller has."""
+    module = sys.modules.get(library)
+    return isinstance(data, tuple(getattr(module, name, ()) for name in classes))
+
+
+def _table(data: Data) -> pa.Table:
+    if isinstance(data, pa.Table):
+        return data
+    with reading(f"the {type(data).__name__}"):
+        whole = pa.array(data) if hasattr(data, "__arrow_c_array__") else data
+        column = pa.chunked_array([whole] if isinstance(whole, pa.Array) else whole)
+    if pa.types.is_struct(column.type):
+        return pa.Table.from_struct_array(column)
+    return pa.table([column], [getattr(data, "name", "") or "x0"])
+
+
+def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool) -> Source:
+    files = [file for path in paths for file in find_files(path)]
+    if not files:
+        raise FastanomError("The list of files is empty. Name at least one.")
+    # Spark leaves an empty CSV file for a partition without rows.
+    files = [f for f in files if f.info.size or format_of(f.info.path).kind != "csv"] or files
+    jobs = 1 if all(file.is_local for file in files) else _REMOTE_REQUESTS
+    return FileSource(run_all(lambda file: _open_part(file, csv, assume_csv), files, jobs))
+
+
+def _open_part(file: File, csv: CsvOptions, assume_csv: bool) -> Part:
+    """The readers are imported here, as each takes a noticeable share of the start-up."""
+    kind = format_of(file.info.path).kind or _kind_by_content(file)
+    if kind == "parquet":
+        from fastanom.io.parquet import ParquetPart
+
+        return ParquetPart(file)
+    if kind == "arrow":
+        return ArrowPart(file)
+    if kind == "csv" or assume_csv:
+        from fastanom.io.csv.reader import CsvPart
+
+        return CsvPart(file, csv)
+    raise FastanomError(
+        f"Cannot tell the format of {file.name}. Name files that end in .parquet, .arrow or .csv; "
+        "in a folder, a glob such as '*.parquet' leaves out the others."
+    )
+
+
+def _kind_by_content(file: File) -> str | None:
+    """Hive and Athena give their files no ending."""
+    with file.open() as handle:
+        start = handle.read(len(MAGIC))
+    return "parquet" if start.startswith(b"PAR1") else "arrow" if start == MAGIC else None

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array
+from fastanom.io.batches import arranged, pieces_of, runs_of
 from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.threads import spans
@@ -20,9 +21,9 @@ class ArraySource(Source):
     named = False
 
     def __init__(self, data: Any) -> None:
-        array = data.astype(np.float64).filled(np.nan) if hasattr(data, "filled") else data
         try:
-            array = np.asarray(array)
+            masked = hasattr(data, "filled")
+            array = data.astype(np.float64).filled(np.nan) if masked else np.asarray(data)
             if array.dtype == object:
                 array = array.astype(np.float64)
         except (TypeError, ValueError) as error:
@@ -31,6 +32,8 @@ class ArraySource(Source):
             raise FastanomError(f"The array holds {array.dtype}, not real numbers.")
         if array.ndim not in (1, 2):
             raise FastanomError(f"The array has {array.ndim} dimensions. Give rows × columns.")
+        if not array.dtype.isnative or array.dtype.itemsize > 8:  # Arrow has no such types.
+            array = array.astype(np.float64)
         self._matrix = array if array.ndim == 2 else array[:, None]
         self.rows = len(array)
 
@@ -47,7 +50,8 @@ class ArraySource(Source):
         return self.names
 
     def require_numeric(self, names: Sequence[str]) -> None:
-        self.require(names)
+        if names is not self.names:
+            self.require(names)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         everything = request.numbers == self.names
@@ -68,18 +72,17 @@ class TableSource(Source):
         self._table = table
         self.schema = table.schema
         self.rows = table.num_rows
-        index = (table.schema.pandas_metadata or {}).get("index_columns", ())
-        self.incidental = frozenset(name for name in index if isinstance(name, str))
+        self.incidental = index_columns(table.schema)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        table = self._table.select(request.columns)
+        batches = arranged(self._table, request).to_batches()
+        return pieces_of(runs_of(batches, request), request)
 
-        def read(start: int, stop: int) -> Piece:
-            for batch in table.slice(start, stop - start).combine_chunks().to_batches():
-                yield request.chunk(start, batch)
-                start += batch.num_rows
 
-        return (read(*span) for span in spans(table.num_rows, request.chunk_rows))
+def index_columns(schema: pa.Schema) -> frozenset[str]:
+    """The columns that were the index of a pandas frame."""
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    return frozenset(name for name in index if isinstance(name, str))
 
 
 @lru_cache(maxsize=8)

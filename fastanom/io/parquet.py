@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastanom.errors import FastanomError
-from fastanom.io.batches import Run, arranged, evenly
+from fastanom.io.batches import Run, arranged, bundles
 from fastanom.io.files import File
+from fastanom.io.parts import Part
 from fastanom.io.source import Request
 from fastanom.threads import run_all
 
@@ -19,7 +20,7 @@ _KEPT_BYTES = 2**25
 _LOCAL_BUFFER, _REMOTE_BUFFER = 2**12, 2**21
 
 
-class ParquetPart:
+class ParquetPart(Part):
     def __init__(self, file: File) -> None:
         self.file = file
         with file.open() as handle:
@@ -30,12 +31,13 @@ class ParquetPart:
         self._row_bytes = max((g.total_byte_size // (g.num_rows or 1) for g in groups), default=0)
         # A long footer is slow to parse again. Short ones, of many files, would add up.
         self._footer = footer if len(groups) > 1 else None
-        self.rows: int | None = sum(self._group_rows)
+        self.rows = sum(self._group_rows)
 
     def runs(self, request: Request, alone: bool) -> Iterator[Run]:
         size, most = self._limits(request)
-        plan = list(self._plan(size))
-        for groups, rows in plan:
+        plan = self._plan(request, size)
+        for groups in plan:
+            rows = sum(self._group_rows[group] for group in groups)
             if rows > most or (alone and len(plan) < request.jobs):
                 for batch in self._decode_by_column(groups, request, size):
                     yield Run(batch.num_rows, [arranged(batch, request)])
@@ -53,19 +55,12 @@ class ParquetPart:
         size = min(request.chunk_rows, _KEPT_BYTES // (self._row_bytes or 1) or 1)
         return size, 4 * size
 
-    def _plan(self, size: int) -> Iterator[tuple[list[int], int]]:
-        """Row groups and their rows: small ones together, up to one batch."""
-        groups: list[int] = []
-        total = 0
-        for group, rows in enumerate(self._group_rows):
-            if total and total + rows > size:
-                yield groups, total
-                groups, total = [], 0
-            if rows:
-                groups.append(group)
-                total += rows
-        if total:
-            yield groups, total
+    def _plan(self, request: Request, size: int) -> list[list[int]]:
+        """Small row groups are read together, unless each brings a dictionary of its own."""
+        filled = [group for group, rows in enumerate(self._group_rows) if rows]
+        if any("dictionary<" in str(self.schema.field(name).type) for name in request.keep):
+            return [[group] for group in filled]
+        return list(bundles(filled, lambda group: self._group_rows[group] / size))
 
     def _decode(
         self, groups: list[int], columns: Sequence[str], size: int
@@ -80,9 +75,9 @@ class ParquetPart:
                 buffer_size=buffer,
                 page_checksum_verification=True,
             )
-            for batch in evenly(reader.iter_batches(size, groups, columns, False), size):
+            for batch in reader.iter_batches(size, groups, columns, use_threads=False):
                 missing -= batch.num_rows
-                if missing < 0 or (missing and batch.num_rows < size):
+                if missing < 0:
                     break
                 yield batch
             if missing:
@@ -98,6 +93,8 @@ class ParquetPart:
         shares = max(min(request.jobs, len(columns)), 1)
         readers = [self._decode(groups, columns[first::shares], size) for first in range(shares)]
         while batches := [b for b in run_all(_next, readers, request.jobs) if b is not None]:
+            if len({batch.num_rows for batch in batches}) > 1:
+                raise FastanomError(f"{self.file.name} is damaged: its columns differ in length.")
             yield reduce(_beside, batches)
 
 

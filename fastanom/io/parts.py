@@ -1,24 +1,227 @@
 """One input made of files, whose columns may differ in order and in type."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 
-from fastanom.io.batches import Part, Run, chunks, evenly
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import (
+    arrow_array,
+    decoded,
+    is_numeric,
+    numbers_of,
+    validity_of,
+    without_views,
+)
+from fastanom.io.batches import Run, bundles, pieces_of, runs_of
+from fastanom.io.files import File
+from fastanom.io.memory import index_columns
 from fastanom.io.source import Piece, Request, Source
+from fastanom.threads import ordered_map
+
+_BUNDLE_BYTES = 2**21  # Smaller files are read whole, several at a time.
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+class Part(ABC):
+    """One file of an input."""
+
+    file: File
+    schema: pa.Schema
+    rows: int | None = None  # None where only reading can tell
+    keeps_text = False  # kept columns come as text, whatever the schema says
+
+    @abstractmethod
+    def runs(self, request: Request, alone: bool) -> Iterator[Run]:
+        """`alone` says that there are too few other files to keep the threads busy."""
+
+    @property
+    def incidental(self) -> Iterable[str]:
+        return index_columns(self.schema)
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return None
 
 
 class FileSource(Source):
     def __init__(self, parts: Sequence[Part]) -> None:
         self._parts = parts
-        self.schema = parts[0].schema
-        self.rows = sum(part.rows or 0 for part in parts)
+        self._layouts = _one_of_each_layout(parts)
+        self._keys = _partition_types(parts)
+        self.schema = _common_schema(self._layouts, self._keys, several=len(parts) > 1)
+        counts = [part.rows for part in parts if part.rows is not None]
+        self.rows = sum(counts) if len(counts) == len(parts) else None
+        self.incidental = frozenset(self._keys).union(*(p.incidental for p in self._layouts))
         self.files = [part.file.info.path for part in parts if part.file.is_local]
 
+    @property
+    def decimal_mark(self) -> str:  # type: ignore[override]
+        marks = {mark: part.file.name for part in self._parts if (mark := part.decimal_mark)}
+        if len(marks) > 1:
+            raise FastanomError(
+                f"{marks['.']} has decimal points, but {marks[',']} has decimal commas. "
+                "Read them one at a time."
+            )
+        return next(iter(marks), ".")
+
+    def require(self, names: Iterable[str]) -> None:
+        names = list(names)
+        super().require(names)
+        for part in self._layouts:
+            present = {*part.schema.names, *part.file.partition}
+            if missing := [name for name in names if name not in present]:
+                raise FastanomError(
+                    f"{part.file.name} has no column {missing[0]!r}, which other files of the "
+                    "input have. Leave out that column or that file."
+                )
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        self.require(names)
+        for part in self._layouts:
+            types = self._keys | dict(zip(part.schema.names, part.schema.types, strict=True))
+            for name in names:
+                if not is_numeric(types[name]) and types[name] != pa.null():
+                    raise FastanomError(
+                        f"Column {name!r} of {part.file.name} holds {types[name]}, not numbers. "
+                        "Leave it out."
+                    )
+
     def pieces(self, request: Request) -> Iterator[Piece]:
-        start = 0
-        for part in self._parts:
-            for run in part.runs(request, len(self._parts) < request.jobs):
-                yield chunks(start, run.batches, request)
-                start += run.rows
+        self.require(request.columns)
+        return pieces_of(self._runs(request), request)
+
+    def _runs(self, request: Request) -> Iterator[Run]:
+        several, size = len(self._parts) > 1, request.chunk_rows
+
+        def share(part: Part) -> float:
+            return max(part.file.info.size / _BUNDLE_BYTES, (part.rows or 0) / size)
+
+        def read_whole(parts: list[Part]) -> list[pa.RecordBatch]:
+            runs = (run for part in parts for run in self._read(part, request._replace(jobs=1)))
+            return [batch for run in runs for batch in run.batches]
+
+        for small, parts in groupby(self._parts, lambda part: several and share(part) < 1):
+            if small:
+                for batches in ordered_map(read_whole, bundles(parts, share), request.jobs):
+                    yield from runs_of(batches, request)
+            else:
+                for part in parts:
+                    yield from self._read(part, request)
+
+    def _read(self, part: Part, request: Request) -> Iterator[Run]:
+        alone = len(self._parts) < request.jobs
+        if not self._keys and len(self._layouts) == 1 and not self._widened(part, request):
+            return part.runs(request, alone)
+        stored = set(part.schema.names)
+        own = request._replace(
+            numbers=[name for name in request.numbers if name in stored],
+            keep=[name for name in request.keep if name in stored],
+        )
+
+        def conformed(batch: pa.RecordBatch) -> pa.RecordBatch:
+            found = iter(batch.columns)
+            names = [*request.numbers, *request.keep]
+            columns = [next(found) if n in stored else self._key(part, n, batch) for n in names]
+            for place in range(len(request.numbers), len(names)):
+                columns[place] = self._kept(part, names[place], columns[place])
+            return pa.record_batch(columns, names) if names else batch
+
+        def run(rows: int, batches: Iterable[pa.RecordBatch]) -> Run:
+            changed = map(conformed, batches)
+            return Run(rows, list(changed) if isinstance(batches, list) else changed)
+
+        return (run(*found) for found in part.runs(own, alone))
+
+    def _widened(self, part: Part, request: Request) -> bool:
+        return any(part.schema.field(n).type != self.schema.field(n).type for n in request.keep)
+
+    def _key(self, part: Part, name: str, batch: pa.RecordBatch) -> pa.Array:
+        """A partition key's column."""
+        value, kind, rows = part.file.partition[name], self._keys[name], batch.num_rows
+        if value is None:
+            return pa.nulls(rows, kind)
+        if kind == pa.int64():
+            return arrow_array(np.full(rows, int(value)))
+        text = value.encode()
+        offsets = np.arange(rows + 1, dtype=np.int32) * np.int32(len(text))
+        return pa.StringArray.from_buffers(rows, pa.py_buffer(offsets), pa.py_buffer(text * rows))
+
+    def _kept(self, part: Part, name: str, column: pa.Array) -> pa.Array:
+        """The column in the one type that it has in the output."""
+        kind = self.schema.field(name).type
+        holders = [other for other in self._layouts if name in other.schema.names]
+        types = [other.schema.field(name).type for other in holders]
+        if any(other.keeps_text for other in holders) or (types and _common_type(types) is None):
+            kind = pa.string()
+        if column.type == kind:
+            return column
+        if pa.types.is_decimal(column.type) and kind == pa.float64():
+            return arrow_array(numbers_of(column), validity_of(column))
+        try:
+            return (column if pa.types.is_dictionary(kind) else decoded(column)).cast(kind)
+        except pa.ArrowException as error:
+            raise FastanomError(
+                f"Column {name!r} of {part.file.name} holds {column.type}, which does not fit the "
+                f"{kind} that the other files need ({error}). Leave out that column or that file."
+            ) from error
+
+
+def _one_of_each_layout(parts: Sequence[Part]) -> list[Part]:
+    """Thousands of files mostly have one schema, which they then share and is checked once."""
+    layouts: dict[object, Part] = {}
+    for part in parts:
+        likeness = (part.schema.serialize().to_pybytes(), part.keeps_text, *part.file.partition)
+        part.schema = layouts.setdefault(likeness, part).schema
+    return list(layouts.values())
+
+
+def _partition_types(parts: Sequence[Part]) -> dict[str, pa.DataType]:
+    """Integers only where that loses nothing: 007 stays text."""
+    types: dict[str, pa.DataType] = {}
+    for part in parts:
+        for key, value in part.file.partition.items():
+            types.setdefault(key, pa.int64())
+            if value is not None and not _PLAIN_INTEGER.fullmatch(value):
+                types[key] = pa.string()
+    return types
+
+
+def _common_schema(
+    layouts: Sequence[Part], keys: dict[str, pa.DataType], *, several: bool
+) -> pa.Schema:
+    """Every column of any file. One that is numeric anywhere is numeric, so it is never skipped."""
+    found: dict[tuple[str, int], list[pa.DataType]] = {}
+    for part in layouts:
+        repeats: Counter[str] = Counter()
+        for field in part.schema:
+            repeats[field.name] += 1
+            found.setdefault((field.name, repeats[field.name]), []).append(field.type)
+    for key, kind in keys.items():
+        found.setdefault((key, 1), [kind])
+    fields = []
+    for (name, _), types in found.items():
+        kind = _common_type(types)
+        if kind is None:
+            kind = pa.float64() if any(map(is_numeric, types)) else pa.string()
+        elif several and pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+            # Together, the files may have more values than one file's indices can count.
+            kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+        fields.append((name, kind))
+    return pa.schema(fields)
+
+
+def _common_type(types: Sequence[pa.DataType]) -> pa.DataType | None:
+    if all(kind == types[0] for kind in types):
+        return types[0]
+    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types]
+    schemas = [pa.schema([("", without_views(kind))]) for kind in plain]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None

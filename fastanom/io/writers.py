@@ -1,24 +1,155 @@
 """Result files, written batch by batch in the format that their ending names."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import decoded, is_numeric, without_views
 from fastanom.io.atomic import PathLike, check_target, replacing
+from fastanom.io.formats import Format, format_of
 from fastanom.io.source import Source
+
+# Batches are written together, as one Parquet row group, when they reach either size.
+_GROUP_ROWS, _GROUP_BYTES = 2**18, 2**25
+
+
+class _Writer(Protocol):
+    def write(self, table: pa.Table) -> None: ...
+
+    def close(self) -> None: ...
 
 
 def check_output(path: PathLike, source: Source) -> None:
     """Refuse, before any work, an output that cannot be written or would replace the input."""
+    _output_format(path)
     check_target(path, source.files)
 
 
 @contextmanager
-def open_writer(path: PathLike) -> Iterator[Callable[[pa.RecordBatch], None]]:
+def open_writer(path: PathLike, jobs: int = 1) -> Iterator[Callable[[pa.RecordBatch], None]]:
     """Yield `write(batch)`. The first batch sets the schema, so write one even for no rows."""
-    batches: list[pa.RecordBatch] = []
-    with replacing(path) as draft:
-        yield batches.append
-        pq.write_table(pa.Table.from_batches(batches), draft, use_dictionary=False)
+    form = _output_format(path)
+    held: list[pa.RecordBatch] = []
+    writer: _Writer | None = None
+    rows = size = 0
+
+    def write(batch: pa.RecordBatch) -> None:
+        nonlocal writer, rows, size
+        if writer is None:
+            with _writing(path):
+                writer = _start(form, sink, batch.schema, jobs)
+            stack.callback(writer.close)
+        if batch.num_rows:
+            held.append(batch)
+            rows, size = rows + batch.num_rows, size + batch.nbytes
+        if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
+            flush()
+
+    def flush() -> None:
+        nonlocal rows, size
+        if writer and held:
+            with _writing(path):
+                writer.write(pa.Table.from_batches(held))
+        held.clear()
+        rows = size = 0
+
+    with replacing(path) as draft, ExitStack() as stack:
+        sink = stack.enter_context(pa.output_stream(draft, form.compression, buffer_size=2**16))
+        yield write
+        flush()
+
+
+def _output_format(path: PathLike) -> Format:
+    if "://" in str(path):
+        raise FastanomError("The output must be a local file, not a URI. Copy it there afterwards.")
+    form = format_of(path)
+    if form.kind is None:
+        raise FastanomError(
+            f"Cannot tell in which format to write {path}. End it in .parquet, .arrow or .csv."
+        )
+    return form
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise FastanomError(
+            f"Cannot write these columns to {path}: {error}. Keep fewer, or choose another format."
+        ) from error
+
+
+def _start(form: Format, sink: pa.NativeFile, schema: pa.Schema, jobs: int) -> _Writer:
+    if form.kind == "csv":
+        from fastanom.io.csv.writer import CsvWriter
+
+        return CsvWriter(sink, schema, "\t" if form.ending == ".tsv" else ",", jobs)
+    if form.kind == "parquet":
+        return _ParquetWriter(sink, schema)
+    return _ArrowWriter(sink, schema, stream=form.ending == ".arrows")
+
+
+class _ParquetWriter:
+    def __init__(self, sink: pa.NativeFile, schema: pa.Schema) -> None:
+        import pyarrow.parquet as pq
+
+        self._schema = pa.schema([field.with_type(_storable(field.type)) for field in schema])
+        # Scores neither repeat nor compress, and row numbers are a few bytes as differences.
+        counters = [f.name for f in schema if f.name == "row" and f.type == pa.int64()]
+        floats = [field.name for field in schema if field.type == pa.float64()]
+        self._writer = pq.ParquetWriter(
+            sink,
+            self._schema,
+            use_dictionary=[field.name for field in schema if not is_numeric(field.type)],
+            column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+            compression={name: "none" if name in floats else "snappy" for name in schema.names},
+            write_batch_size=2**13,
+        )
+
+    def write(self, table: pa.Table) -> None:
+        columns = [
+            pa.chunked_array(map(decoded, column.chunks))
+            if pa.types.is_run_end_encoded(column.type)
+            else column
+            for column in table.columns
+        ]
+        self._writer.write_table(pa.table(columns, schema=self._schema))
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+def _storable(kind: pa.DataType) -> pa.DataType:
+    """Parquet has no run-end encoding, and takes text views at the top level only."""
+    if pa.types.is_run_end_encoded(kind):
+        return kind.value_type
+    return without_views(kind) if kind.num_fields or pa.types.is_dictionary(kind) else kind
+
+
+class _ArrowWriter:
+    def __init__(self, sink: pa.NativeFile, schema: pa.Schema, *, stream: bool) -> None:
+        options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
+        start = pa.ipc.new_stream if stream else pa.ipc.new_file
+        self._writer = start(sink, schema, options=options)
+        self._dictionaries: dict[int, pa.Array] = {}
+
+    def write(self, table: pa.Table) -> None:
+        columns = [self._column(place, column) for place, column in enumerate(table.columns)]
+        self._writer.write_table(pa.table(columns, schema=table.schema))
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _column(self, place: int, column: pa.ChunkedArray) -> Any:
+        # A slice of views would take all the text of its parent into the file.
+        kind, column = column.type, column.cast(without_views(column.type))
+        if pa.types.is_dictionary(kind):
+            # A file has one dictionary for a column, which may only grow at its end.
+            earlier = [self._dictionaries[place]] if place in self._dictionaries else []
+            column = pa.chunked_array(earlier + column.chunks).unify_dictionaries()
+            self._dictionaries[place] = column.chunk(0).slice(0, 0)
+        return column if column.type == kind else column.cast(kind)

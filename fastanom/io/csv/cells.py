@@ -1,0 +1,124 @@
+"""What a cell's text means: a number, a missing value or a word."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastanom.io.arrow import arrow_array, numbers_of
+from fastanom.kernels.arrays import Flags, Floats
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N")
+_FOLDED_MISSING = frozenset(word.lower() for word in MISSING)
+_TRUTHS = ("true", "false")
+_GROUP_MARKS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
+
+
+def _number_pattern(mark: str) -> str:
+    """For both Python and Arrow. Digits may be grouped: 1,234,567, or 12,34,567 as in India."""
+    grouped = f"[1-9][0-9]{{0,2}}({_GROUP_MARKS[mark]}[0-9]{{3}})+"
+    indian = "|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}" if mark == "." else ""
+    whole = f"([0-9]+|{grouped}{indian})"
+    return f"(?i)^[-+−]?(({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
+
+
+_NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in ".,"}
+# Money, percentages and accountants' negatives. They are refused, never skipped as text.
+_DRESSING = re.compile(r"^[-(]?\s*[$€£¥₹]\s*|^\(|\s*[$€£¥₹%]?\)?$|(?<=[0-9])-$")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _FOLDED_MISSING
+
+
+def looks_numeric(cell: str) -> bool:
+    return _is_number(cell) or _is_number(_DRESSING.sub("", cell))
+
+
+def type_of(cells: Iterable[str]) -> pa.DataType:
+    """A column's type from some of its trimmed cells. A few words do not make numbers text."""
+    present = [cell for cell in cells if not is_missing(cell)]
+    if not present:
+        return pa.null()
+    if 2 * sum(cell.lower() in _TRUTHS for cell in present) > len(present):
+        return pa.bool_()
+    distinct = set(present)
+    words = {cell for cell in distinct if not looks_numeric(cell)}
+    mostly = 2 * sum(cell in words for cell in present) <= len(present)
+    return pa.float64() if mostly or 2 * len(words) <= len(distinct) else pa.string()
+
+
+class Marks(NamedTuple):
+    """What some cells say about the decimal mark."""
+
+    decimal: str | None
+    ambiguous: str | None  # a cell such as 1,234, which either mark can read
+
+
+def marks_in(cells: Sequence[str], separator: str) -> Marks:
+    votes, ambiguous = {".": 0, ",": 0}, None
+    for cell in cells:
+        if "." in cell or "," in cell:
+            readers = [mark for mark in ".," if _NUMBER[mark].match(cell)]
+            # Where commas separate the cells, nobody groups digits with points.
+            if len(readers) == 1 or (readers and separator == "," and "," not in cell):
+                votes[readers[0]] += 1
+            elif readers:
+                ambiguous = ambiguous or cell
+    return Marks(max(votes, key=votes.__getitem__) if any(votes.values()) else None, ambiguous)
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(text)
+
+
+def matches(text: pa.Array, pattern: str) -> Flags:
+    return numbers_of(pc.match_substring_regex(text, pattern)) == 1
+
+
+def blanks(text: pa.Array) -> Flags:
+    return numbers_of(pc.binary_length(text)) == 0
+
+
+def nulled(text: pa.Array, where: Flags) -> pa.Array:
+    if not where.any():
+        return text
+    return pc.if_else(arrow_array(where), pa.nulls(len(text), text.type), text)
+
+
+def parse_numbers(text: pa.Array, mark: str) -> tuple[Floats, int | None]:
+    """The cells as numbers, and the place of the first that is neither a number nor missing."""
+    text = trimmed(text)
+    text = nulled(text, blanks(text))
+    plain = text if mark == "." else pc.replace_substring(text, mark, ".")
+    if mark == "." or not pc.match_substring(text, ".").true_count:
+        try:
+            return numbers_of(plain.cast(pa.float64())), None
+        except pa.ArrowInvalid:
+            pass
+    return _parse_distinct(text, mark)
+
+
+def _parse_distinct(text: pa.Array, mark: str) -> tuple[Floats, int | None]:
+    """The general way, for grouped digits, truth values and words for a missing value."""
+    encoded = text.dictionary_encode(null_encoding="encode")
+    cells, places = encoded.dictionary, numbers_of(encoded.indices).astype(np.int64)
+    number = matches(cells, _NUMBER[mark].pattern)
+    digits = pc.replace_substring_regex(nulled(cells, ~number), _GROUP_MARKS[mark], "")
+    digits = pc.replace_substring(pc.replace_substring(digits, "−", "-"), mark, ".")
+    values = numbers_of(digits.cast(pa.float64())).copy()
+    stray = np.zeros(len(cells), np.bool_)
+    others = np.flatnonzero(~number)
+    for place, word in zip(others, cells.take(arrow_array(others)).to_pylist(), strict=True):
+        if word is not None and word.lower() in _TRUTHS:
+            values[place] = word.lower() == "true"
+        else:
+            stray[place] = word is not None and not is_missing(word)
+    return values[places], int(stray[places].argmax()) if stray.any() else None
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER["."].match(cell) or _NUMBER[","].match(cell))

@@ -1,0 +1,209 @@
+"""A CSV file as a part of an input. Clean blocks take one call of Arrow's parser."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import arrow_array, validity_of
+from fastanom.io.batches import Run, runs_of
+from fastanom.io.csv import cells
+from fastanom.io.csv.layout import checked, find_layout
+from fastanom.io.csv.text import blocks, rows_of, wrong_encoding
+from fastanom.io.csv_options import CsvOptions
+from fastanom.io.files import File, reading
+from fastanom.io.parts import Part
+from fastanom.io.source import Request
+from fastanom.threads import ordered_map
+
+Block = tuple[int, bytes]  # its place among the file's blocks, and its text
+
+_NO_MARK = "\x01"  # Until the decimal mark is known, a number that has one must fail to parse.
+_PARSER_BYTES = 2**18  # Arrow is faster on pieces that stay in the cache.
+_TELLING_CELLS = 200
+
+
+class CsvPart(Part):
+    keeps_text = True
+
+    def __init__(self, file: File, options: CsvOptions) -> None:
+        self.file, self._options = file, checked(options)
+        with reading(file.name):
+            self._layout = find_layout(file, self._options)
+        self._mark = self._options.decimal or self._layout.marks.decimal
+        self._places = {name: place for place, name in enumerate(self._layout.names)}
+        self.schema = pa.schema(zip(self._layout.names, self._types(), strict=True))
+
+    @property
+    def incidental(self) -> Iterable[str]:
+        """pandas and R write their index as a first column without a name."""
+        return self._layout.names[:1] if 0 in self._layout.unnamed else ()
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return self._mark or self._late_mark
+
+    def runs(self, request: Request, alone: bool) -> Iterator[Run]:
+        numbers = [self._places[name] for name in request.numbers]
+        keep = [self._places[name] for name in request.keep]
+        as_text = {*keep, *(p for p in numbers if self.schema.field(p).type == pa.bool_())}
+        types = {p: pa.string() if p in as_text else pa.float64() for p in [*numbers, *keep]}
+
+        def read(block: Block) -> pa.RecordBatch:
+            columns = self._parse_clean(block, types) or self._parse_any(block)
+            arrays = [self._numbers(block, place, columns[place]) for place in numbers]
+            arrays += [self._kept(columns[place]) for place in keep]
+            if not arrays:
+                return pa.record_batch([columns[0]], [""]).select([])
+            return pa.record_batch(arrays, [*request.numbers, *request.keep])
+
+        return runs_of(ordered_map(read, self._blocks(), request.jobs), request)
+
+    def _blocks(self) -> Iterator[Block]:
+        separator, skip = self._layout.separator, self._layout.header_bytes
+        return enumerate(blocks(self.file, self._options.encoding, separator, skip))
+
+    def _types(self) -> list[pa.DataType]:
+        """A named column that starts empty is followed until its values tell its type."""
+        types = list(self._layout.types)
+        unknown = {p for p, kind in enumerate(types) if kind == pa.null()} - {*self._layout.unnamed}
+        for block in self._blocks() if unknown else ():
+            columns = self._parse_any(block)
+            for place in unknown:
+                values = cells.trimmed(columns[place]).unique()[:_TELLING_CELLS]
+                types[place] = cells.type_of(values.to_pylist())
+            if not (unknown := {place for place in unknown if types[place] == pa.null()}):
+                break
+        return types
+
+    @cached_property
+    def _late_mark(self) -> str | None:
+        """The decimal mark of a file whose first lines do not show it."""
+        numeric = [p for p, kind in enumerate(self.schema.types) if kind == pa.float64()]
+        ambiguous = None
+        for block in self._blocks():
+            columns = self._parse_any(block)
+            for place in numeric:
+                text = cells.trimmed(columns[place])
+                marked = text.filter(pc.match_substring_regex(text, "[.,]")).unique()
+                marks = cells.marks_in(marked[:_TELLING_CELLS].to_pylist(), self._layout.separator)
+                if marks.decimal:
+                    self._mark = marks.decimal
+                    return marks.decimal
+                if marks.ambiguous and not ambiguous:
+                    ambiguous = f"{marks.ambiguous!r} in column {self._layout.names[place]!r}"
+        if ambiguous:
+            raise FastanomError(
+                f"Cannot tell whether {ambiguous} of {self.file.name} has a decimal mark or "
+                "grouped digits. Give --decimal . or --decimal ,"
+            )
+        return None
+
+    def _parse_clean(self, block: Block, types: dict[int, pa.DataType]) -> dict[int, pa.Array]:
+        """The wanted columns, or none if the block needs a closer look."""
+        mark = self._mark or ("." if self._layout.separator == "," else _NO_MARK)
+        convert = pyarrow.csv.ConvertOptions(
+            column_types={str(place): kind for place, kind in types.items()},
+            include_columns=[str(place) for place in types],
+            null_values=cells.MISSING,
+            decimal_point=mark,
+        )
+        with suppress(pa.ArrowInvalid):
+            columns = self._parse(block[1], convert, _PARSER_BYTES) if types else {}
+            if columns and not _empty_rows(columns.values()).any():
+                return columns
+        return {}
+
+    def _parse_any(self, block: Block) -> dict[int, pa.Array]:
+        """Every column as text, without the rows whose cells are all empty."""
+        text, separator = block[1], self._layout.separator
+
+        def on_uneven(row: Any) -> str:
+            return "error" if row.text.strip(f'{separator} \t"') else "skip"
+
+        convert = pyarrow.csv.ConvertOptions(default_column_type=pa.string())
+        try:
+            text.decode()
+            columns = self._parse(text, convert, len(text) + 1, on_uneven)
+        except UnicodeError as error:
+            raise wrong_encoding(self.file, self._options.encoding) from error
+        except pa.ArrowInvalid as error:
+            raise self._uneven(block, error) from error
+        empty = _empty_rows(columns.values())
+        filled = arrow_array(~empty)
+        return {p: c.filter(filled) for p, c in columns.items()} if empty.any() else columns
+
+    def _parse(
+        self, text: bytes, convert: Any, piece_bytes: int, on_uneven: Any = None
+    ) -> dict[int, pa.Array]:
+        names = [str(place) for place in range(len(self._layout.names))]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=piece_bytes, column_names=names),
+            pyarrow.csv.ParseOptions(
+                self._layout.separator,
+                newlines_in_values=b'"' in text,
+                invalid_row_handler=on_uneven,
+            ),
+            convert,
+        )
+        return {int(name): table[name].combine_chunks() for name in table.column_names}
+
+    def _numbers(self, block: Block, place: int, column: pa.Array) -> pa.Array:
+        if column.type == pa.float64():
+            return column
+        marked = not self._mark and cells.matches(column, "[.,]").any()
+        mark = (self.decimal_mark if marked else self._mark) or "."
+        values, stray = cells.parse_numbers(column, mark)
+        if stray is None:
+            return arrow_array(values)
+        line, _ = next(islice(self._numbered_rows(block), stray, None))
+        value = column[stray].as_py().strip()
+        remedy = "Mend that cell, or leave the column out."
+        if cells.marks_in([value], self._layout.separator).decimal:
+            remedy = f"The decimal mark was taken to be {mark!r}. Mend it, or give --decimal."
+        elif not block[0] and not stray:
+            remedy += f" If that line holds the column names, give --header-row {line}."
+        raise FastanomError(
+            f"Column {self._layout.names[place]!r} holds {value[:80]!r} on line {line:,} of "
+            f"{self.file.name}, which is not a number. {remedy}"
+        )
+
+    def _kept(self, column: pa.Array) -> pa.Array:
+        text = cells.trimmed(column) if self._layout.padded else column
+        return cells.nulled(text, cells.blanks(text))
+
+    def _uneven(self, block: Block, error: Exception) -> FastanomError:
+        width, separator = len(self._layout.names), self._layout.separator
+        for line, row in self._numbered_rows(block):
+            if len(row) != width:
+                return FastanomError(
+                    f"Line {line:,} of {self.file.name} has {len(row)} cells, but the header has "
+                    f"{width}. Mend that line, or give --separator (taken to be {separator!r}) "
+                    f"or --header-row (taken to be {self._layout.header_lines})."
+                )
+        return FastanomError(f"Cannot read {self.file.name}: {error}.")
+
+    def _numbered_rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+        """For a message. Lines are counted only now, so that a clean file does not pay for it."""
+        earlier = (len(text.splitlines()) for _, text in islice(self._blocks(), block[0]))
+        before = self._layout.header_lines + sum(earlier)
+        rows = rows_of(block[1].decode(errors="replace"), self._layout.separator)
+        return ((before + line, row) for line, row in rows)
+
+
+def _empty_rows(columns: Iterable[pa.Array]) -> Any:
+    empty: Any = np.True_
+    for column in columns:
+        is_text = column.type == pa.string()
+        empty = empty & (cells.blanks(cells.trimmed(column)) if is_text else ~validity_of(column))
+        if not empty.any():
+            break
+    return empty

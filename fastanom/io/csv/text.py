@@ -1,0 +1,89 @@
+"""A CSV file's bytes as UTF-8, in blocks of whole rows that threads can parse side by side."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from fastanom.errors import FastanomError
+from fastanom.io.files import File
+from fastanom.io.formats import format_of
+
+MAX_ROW_BYTES = 2**26
+_BLOCK_BYTES = 2**22
+_LONG_CELL = re.compile(r'([^"\r\n,;\t|]{200})[^"\r\n,;\t|]+')
+
+
+@contextmanager
+def open_text(file: File, encoding: str) -> Iterator[pa.NativeFile]:
+    with file.open() as handle:
+        stream = pa.input_stream(handle, format_of(file.info.path).compression)
+        try:
+            yield pa.transcoding_input_stream(stream, encoding, "utf-8")
+        except UnicodeError as error:
+            raise wrong_encoding(file, encoding) from error
+
+
+def wrong_encoding(file: File, encoding: str) -> FastanomError:
+    return FastanomError(
+        f"{file.name} is not {encoding} text. Give its encoding, such as --encoding cp1252 "
+        "or --encoding utf-16."
+    )
+
+
+def blocks(file: File, encoding: str, separator: str, skip: int) -> Iterator[bytes]:
+    """The text after the first `skip` bytes."""
+    with open_text(file, encoding) as stream:
+        stream.read(skip)
+        rest = b""
+        while more := stream.read(min(_BLOCK_BYTES, 64 * file.info.size)):
+            text = rest + more
+            end = _last_row_end(text, separator)
+            if end:
+                yield text[:end]
+            rest = text[end:]
+            if len(rest) > MAX_ROW_BYTES:
+                break
+        if len(rest) > MAX_ROW_BYTES or _open_quote(rest, len(rest), separator) >= 0:
+            raise FastanomError(
+                f"{file.name} has a quote that is never closed, or a row of over "
+                f"{MAX_ROW_BYTES >> 20} MB. Mend the row that starts with "
+                f"{rest[:60].decode(errors='replace')!r}."
+            )
+        if rest:
+            yield rest + b"\n"
+
+
+def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The trimmed cells of each row that holds any, after the number of its last line."""
+    # Python's reader refuses long cells, and its limit is global.
+    reader = csv.reader(io.StringIO(_LONG_CELL.sub(r"\1", text), newline=""), delimiter=separator)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            yield reader.line_num, cells
+
+
+def _last_row_end(text: bytes, separator: str) -> int:
+    """Where the last line ends that is not inside quotes."""
+    end = len(text)
+    while True:
+        newline = text.rfind(b"\n", 0, end)
+        end = 1 + (newline if newline >= 0 else text.rfind(b"\r", 0, end - 1))
+        quote = _open_quote(text, end, separator)
+        if quote < 0:
+            return end
+        end = quote
+
+
+def _open_quote(text: bytes, end: int, separator: str) -> int:
+    """The place of a quote that is still open at `end`, or -1. One inside a cell is just text."""
+    if text.find(b'"', 0, end) < 0:
+        return -1
+    inside = rb"[^\r\n" + re.escape(separator.encode()) + rb"]"
+    closed = rb'(?:[^"]*+(?:(?<=' + inside + rb')"|"[^"]*+(?:""[^"]*+)*+"))*+'
+    match = re.compile(closed).match(text, 0, end)
+    return text.find(b'"', match.end() if match else 0, end)

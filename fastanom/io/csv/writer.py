@@ -1,0 +1,77 @@
+"""CSV output in which text stays text when a spreadsheet opens it."""
+
+import csv
+import io
+import json
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fastanom.io.arrow import decoded, is_numeric, without_views
+from fastanom.threads import ordered_map
+
+# Both Python and Arrow read these patterns. A signed number is no formula, so it stays as it is.
+_FORMULA = r"^([\t\r]|\s*[-+=@])"
+_SIGNED_NUMBER = r"^ *[-+][0-9.,]*([0-9][eE][-+]?[0-9]+)? *$"
+_TASK_ROWS = 2**15
+
+
+class CsvWriter:
+    def __init__(self, sink: pa.NativeFile, schema: pa.Schema, separator: str, jobs: int) -> None:
+        self._sink, self._jobs = sink, jobs
+        self._options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
+        header = io.StringIO()
+        csv.writer(header, delimiter=separator).writerow(map(_inert_name, schema.names))
+        sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+
+    def write(self, table: pa.Table) -> None:
+        for text in ordered_map(self._format, table.to_batches(_TASK_ROWS), self._jobs):
+            self._sink.write(text)
+
+    def close(self) -> None:
+        """Nothing follows the last row."""
+
+    def _format(self, batch: pa.RecordBatch) -> pa.Buffer:
+        text = pa.BufferOutputStream()
+        cells = pa.record_batch([_cells(column) for column in batch.columns], batch.schema.names)
+        pyarrow.csv.write_csv(cells, text, self._options)
+        return text.getvalue()
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if not isinstance(column, pa.UuidArray):
+        column = decoded(column)
+    kind = without_views(column.type)
+    if is_numeric(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind)):
+        return column
+    try:
+        text = None if isinstance(column, pa.UuidArray) else column.cast(pa.string())
+    except pa.ArrowException:
+        text = None
+    if text is None:
+        text = pa.array([_spelled(value) for value in column.to_pylist()], pa.string())
+    return _inert(text)
+
+
+def _spelled(value: Any) -> str | None:
+    """A text form for what Arrow has none for: JSON for nested values, escapes for bytes."""
+    if isinstance(value, list | dict | tuple):
+        return json.dumps(value, ensure_ascii=False, default=_spelled)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return None if value is None else str(value)
+
+
+def _inert(text: pa.Array) -> pa.Array:
+    formula = pc.match_substring_regex(text, _FORMULA)
+    if not formula.true_count:
+        return text
+    formula = pc.and_not(formula, pc.match_substring_regex(text, _SIGNED_NUMBER))
+    return pc.if_else(formula, pc.binary_replace_slice(text, 0, 0, "'"), text)
+
+
+def _inert_name(name: str) -> str:
+    return f"'{name}" if re.match(_FORMULA, name) and not re.match(_SIGNED_NUMBER, name) else name

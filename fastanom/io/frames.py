@@ -1,0 +1,190 @@
+"""Named columns that NumPy mostly holds: pandas frames, structured arrays and dictionaries.
+
+Converting a frame to Arrow takes longer than scoring it, so numbers are read where they lie.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import is_numeric, numbers_of
+from fastanom.io.blocks import _new_layout as new_layout
+from fastanom.io.blocks import slice_block
+from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.kernels.tiles import KINDS, Block
+from fastanom.threads import spans
+
+_KIND_OF_DTYPE = {dtype: kind for kind, dtype in enumerate(KINDS)}
+_PEEK = 1000  # Python objects that tell whether a column is text
+
+
+class ColumnSource(Source):
+    def __init__(self, names: Sequence[Any], columns: Sequence[Any], rows: int) -> None:
+        self._names, self._columns = [str(name) for name in names], columns
+        self._by_name = dict(zip(self._names, columns, strict=True))
+        self._converted: dict[str, pa.ChunkedArray] = {}
+        self.rows: int = rows
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(name, self._type(name)) for name in self._names])
+
+    @property
+    def names(self) -> list[str]:
+        return self._names
+
+    def numeric_names(self) -> list[str]:
+        chosen = (name for name in self._names if name not in self.incidental)
+        return [n for n in chosen if _is_plain(self._by_name[n]) or self._holds_numbers(n)]
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        distinct = len(self._by_name) == len(self._names)
+        if doubtful := [n for n in names if not (distinct and _is_plain(self._by_name.get(n)))]:
+            self.require(doubtful)
+            for name in doubtful:
+                if not is_numeric(self._type(name)) and self._holds_numbers(name):
+                    raise FastanomError(
+                        f"Column {name!r} holds numbers, but also "
+                        f"{_words(self._by_name[name])[0]!r}. Mend that value, or leave it out."
+                    )
+            super().require_numeric([n for n in doubtful if self._type(n) != pa.null()])
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        given = [self._by_name[name] for name in request.numbers]
+        in_place = all(type(c) is np.ndarray and c.dtype in _KIND_OF_DTYPE for c in given)
+        whole = _block(given, self.rows) if in_place else None
+        pairs = zip(request.numbers, given, strict=True)
+        numbers = [] if whole else [c if _is_plain(c) else self._arrow(name) for name, c in pairs]
+        kept = {name: self._arrow(name) for name in request.keep}
+
+        def read(start: int, stop: int) -> Piece:
+            if whole is None:
+                block = _block([_readable(column[start:stop]) for column in numbers], stop - start)
+            else:
+                block = whole if stop - start == whole.rows else slice_block(whole, start, stop)
+            yield Chunk(start, block, {n: _single(c[start:stop]) for n, c in kept.items()})
+
+        return (read(*span) for span in spans(self.rows, request.chunk_rows))
+
+    def _holds_numbers(self, name: str) -> bool:
+        """Also with a stray word among them, so that the column is refused and not skipped."""
+        column = self._by_name[name]
+        if is_numeric(self._type(name)):
+            return True
+        if not _holds_objects(column):
+            return False
+        present = [value for value in column[:_PEEK] if not _is_missing(value)]
+        return bool(present) and 2 * len(_words(present)) <= len(present)
+
+    def _type(self, name: str) -> pa.DataType:
+        column = self._by_name[name]
+        if _is_plain(column):
+            return pa.float64() if column.itemsize > 8 else pa.from_numpy_dtype(column.dtype)
+        if _holds_objects(column) and {type(value) for value in column[:_PEEK]} == {str}:
+            return pa.string()
+        return self._arrow(name).type
+
+    def _arrow(self, name: str) -> pa.ChunkedArray:
+        if name not in self._converted:
+            array = _to_arrow(self._by_name[name])
+            self._converted[name] = (
+                pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+            )
+        return self._converted[name]
+
+
+def frame_source(frame: Any) -> ColumnSource:
+    """A pandas frame. Its index is never a feature, but its named levels can be kept."""
+    names = frame.columns.tolist()
+    # Making a Series of each column takes ten times as long.
+    quick = getattr(frame, "_iter_column_arrays", None)
+    columns = list(quick()) if quick else [column.array for _, column in frame.items()]
+    levels = [name for name in frame.index.names if name is not None and name not in names]
+    columns += [frame.index.get_level_values(name).array for name in levels]
+    source = ColumnSource(names + levels, columns, len(frame))
+    source.incidental = frozenset(map(str, levels))
+    return source
+
+
+def record_source(array: NDArray[Any]) -> ColumnSource:
+    """A structured array."""
+    return mapping_source({name: array[name] for name in array.dtype.names or ()})
+
+
+def mapping_source(columns: Mapping[Any, Any]) -> ColumnSource:
+    try:
+        lengths = {len(column) for column in columns.values() if not isinstance(column, str)}
+    except TypeError:
+        lengths = set()
+    if len(lengths) != 1 or any(isinstance(column, str) for column in columns.values()):
+        raise FastanomError("Give each column as a list or an array, and all of one length.")
+    return ColumnSource(list(columns), list(columns.values()), lengths.pop())
+
+
+def _is_plain(column: Any) -> bool:
+    """Whether it is a NumPy array of numbers."""
+    return type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuf"
+
+
+def _holds_objects(column: Any) -> bool:
+    return type(column) is list or (type(column) is np.ndarray and column.dtype.kind == "O")
+
+
+def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    if hasattr(column, "to_dense"):  # pandas' sparse arrays
+        column = column.to_dense()
+    if isinstance(column, np.ndarray) and not column.dtype.isnative:
+        column = column.astype(column.dtype.newbyteorder("="))
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return _mixed(list(column))
+
+
+def _mixed(values: list[Any]) -> pa.Array:
+    """Objects of no one type: numbers if all are, else text."""
+    spell: Any = str if _words(values) else float
+    return pa.array([None if _is_missing(value) else spell(value) for value in values])
+
+
+def _words(values: Any) -> list[Any]:
+    return [v for v in values if not isinstance(v, Real | Decimal) and not _is_missing(v)]
+
+
+def _is_missing(value: Any) -> bool:
+    return (
+        value is None
+        or type(value).__name__ == "NAType"  # pandas.NA
+        or (isinstance(value, float) and value != value)
+    )
+
+
+def _single(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _readable(column: Any) -> NDArray[Any]:
+    if not isinstance(column, np.ndarray):
+        return numbers_of(_single(column))
+    return column if column.dtype in _KIND_OF_DTYPE else column.astype(np.float64)
+
+
+def _block(columns: list[NDArray[Any]], rows: int) -> Block:
+    address, stride, kind = new_layout(len(columns), columns)
+    address[:] = starts = [column.ctypes.data for column in columns]
+    stride[:] = strides = [column.strides[0] for column in columns]
+    kind[:] = kinds = [_KIND_OF_DTYPE[column.dtype] for column in columns]
+    alike = len(set(strides)) == len(set(kinds)) == 1
+    side_by_side = alike and starts == [
+        starts[0] + place * columns[0].itemsize for place in range(len(columns))
+    ]
+    return Block(rows, address, stride, kind, side_by_side)
