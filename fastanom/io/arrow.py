@@ -1,5 +1,6 @@
 """Between Arrow and NumPy arrays. Arrow's own conversions import pandas, which costs start-up."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,14 @@ def arrow_array(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [nulls, data])
 
 
+def text_array(texts: Sequence[str | None]) -> pa.Array:
+    encoded = [(text or "").encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    valid = _pack(np.array([text is not None for text in texts], np.bool_))
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
 def take(data: pa.Array | pa.RecordBatch, rows: Integers) -> Any:
     """A copy of the given rows of an array or a batch, also of the types that Arrow cannot take."""
     if isinstance(data, pa.RecordBatch):
@@ -76,7 +85,7 @@ def decoded(array: pa.Array) -> pa.Array:
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
-    """The type with ordinary text in place of the views that polars uses, which few kernels take."""
+    """The type with ordinary text in place of polars' text views, which few kernels take."""
 
     def plain(field: pa.Field) -> pa.Field:
         return field.with_type(without_views(field.type))

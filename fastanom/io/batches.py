@@ -1,6 +1,7 @@
 """What all readers of Arrow data share: runs of record batches, and their way into chunks."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -71,15 +72,13 @@ def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[l
 
 def joined(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """One batch, unless dictionaries differ in a way that their type cannot unite."""
-    try:
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         batches = [pa.concat_batches(batches)] if len(batches) > 1 else batches
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        pass
     yield from batches
 
 
 def _split(start: int, batch: pa.RecordBatch, request: Request) -> Iterator[Piece]:
-    """Cut one large batch. Addresses are looked up once, but conversions are left to the threads."""
+    """Cut one large batch. Addresses are looked up once; conversions are left to the threads."""
     numbers = batch.columns[: len(request.numbers)]
     if all(column.type.id in _READ_IN_PLACE and not column.null_count for column in numbers):
         return ([part] for part in _chunk(start, batch, request).split(request.chunk_rows))

@@ -12,6 +12,7 @@ from fastanom.io.source import Request
 from fastanom.threads import ordered_map, spans
 
 MAGIC = b"ARROW1"
+_ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)  # Choosing some would copy them.
 _TASK_BYTES = 2**22
 _LARGE_BATCH_BYTES = 2**25  # Several of these must not be in memory at once.
 
@@ -69,7 +70,9 @@ class ArrowPart(Part):
             # The map only tells where each buffer lies. Its data is never touched.
             with pa.memory_map(self.file.info.path) as mapped:
                 whole = mapped.read_buffer()
-            batch = arranged(pa.ipc.open_file(whole, options=options).get_batch(index), request)
+            batch = arranged(
+                pa.ipc.open_file(whole, options=_ALL_COLUMNS).get_batch(index), request
+            )
             columns = batch.columns
             places = [[b and b.address - whole.address for b in c.buffers()] for c in columns]
             if not columns or not all(0 < (at[1] or 0) < whole.size for at in places):

@@ -30,7 +30,9 @@ class ArraySource(Source):
             raise FastanomError(f"This {type(data).__name__} is not a table: {error}") from error
         if array.dtype.kind not in "biuf":
             raise FastanomError(f"The array holds {array.dtype}, not real numbers.")
-        if array.ndim not in (1, 2):
+        if array.ndim == 0:
+            raise FastanomError(f"A {type(data).__name__} is not a table. Give rows × columns.")
+        if array.ndim > 2:
             raise FastanomError(f"The array has {array.ndim} dimensions. Give rows × columns.")
         if not array.dtype.isnative or array.dtype.itemsize > 8:  # Arrow has no such types.
             array = array.astype(np.float64)

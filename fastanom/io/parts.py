@@ -15,6 +15,7 @@ from fastanom.io.arrow import (
     decoded,
     is_numeric,
     numbers_of,
+    text_array,
     validity_of,
     without_views,
 )
@@ -55,6 +56,7 @@ class FileSource(Source):
         self._layouts = _one_of_each_layout(parts)
         self._keys = _partition_types(parts)
         self.schema = _common_schema(self._layouts, self._keys, several=len(parts) > 1)
+        self._kept_types: dict[str, pa.DataType] = {}
         counts = [part.rows for part in parts if part.rows is not None]
         self.rows = sum(counts) if len(counts) == len(parts) else None
         self.incidental = frozenset(self._keys).union(*(p.incidental for p in self._layouts))
@@ -148,17 +150,21 @@ class FileSource(Source):
             return pa.nulls(rows, kind)
         if kind == pa.int64():
             return arrow_array(np.full(rows, int(value)))
-        text = value.encode()
-        offsets = np.arange(rows + 1, dtype=np.int32) * np.int32(len(text))
-        return pa.StringArray.from_buffers(rows, pa.py_buffer(offsets), pa.py_buffer(text * rows))
+        return text_array([value]).take(arrow_array(np.zeros(rows, np.int8)))
+
+    def _kept_type(self, name: str) -> pa.DataType:
+        """The one type that a column has in the output."""
+        holders = [part for part in self._layouts if name in part.schema.names]
+        types = [part.schema.field(name).type for part in holders]
+        as_text = any(part.keeps_text for part in holders) or (
+            types and _common_type(types) is None
+        )
+        return pa.string() if as_text else self.schema.field(name).type
 
     def _kept(self, part: Part, name: str, column: pa.Array) -> pa.Array:
-        """The column in the one type that it has in the output."""
-        kind = self.schema.field(name).type
-        holders = [other for other in self._layouts if name in other.schema.names]
-        types = [other.schema.field(name).type for other in holders]
-        if any(other.keeps_text for other in holders) or (types and _common_type(types) is None):
-            kind = pa.string()
+        if name not in self._kept_types:
+            self._kept_types[name] = self._kept_type(name)
+        kind = self._kept_types[name]
         if column.type == kind:
             return column
         if pa.types.is_decimal(column.type) and kind == pa.float64():

@@ -39,7 +39,7 @@ class StreamSource(Source):
     def _read(self) -> Iterator[pa.RecordBatch]:
         if self._reader in _begun:  # It would seem to have no rows.
             raise FastanomError(
-                f"Cannot read {self._name} a second time. Make a new one, or pass a table or a file."
+                f"Cannot read {self._name} a second time. Make a new one, or pass a table."
             )
         _begun.add(self._reader)
         with reading(self._name):

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import decoded, is_numeric, without_views
+from fastanom.io.arrow import arrow_array, decoded, is_numeric, without_views
 from fastanom.io.atomic import PathLike, check_target, replacing
 from fastanom.io.formats import Format, format_of
 from fastanom.io.source import Source
@@ -38,6 +39,7 @@ def open_writer(path: PathLike, jobs: int = 1) -> Iterator[Callable[[pa.RecordBa
 
     def write(batch: pa.RecordBatch) -> None:
         nonlocal writer, rows, size
+        batch = _without_run_ends(batch)
         if writer is None:
             with _writing(path):
                 writer = _start(form, sink, batch.schema, jobs)
@@ -83,6 +85,14 @@ def _writing(path: PathLike) -> Iterator[None]:
         ) from error
 
 
+def _without_run_ends(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Parquet has no such encoding, and Arrow's own writer garbles a slice of it."""
+    for place, field in enumerate(batch.schema):
+        if pa.types.is_run_end_encoded(field.type):
+            batch = batch.set_column(place, field.name, decoded(batch.column(place)))
+    return batch
+
+
 def _start(form: Format, sink: pa.NativeFile, schema: pa.Schema, jobs: int) -> _Writer:
     if form.kind == "csv":
         from fastanom.io.csv.writer import CsvWriter
@@ -111,22 +121,14 @@ class _ParquetWriter:
         )
 
     def write(self, table: pa.Table) -> None:
-        columns = [
-            pa.chunked_array(map(decoded, column.chunks))
-            if pa.types.is_run_end_encoded(column.type)
-            else column
-            for column in table.columns
-        ]
-        self._writer.write_table(pa.table(columns, schema=self._schema))
+        self._writer.write_table(pa.table(table.columns, schema=self._schema))
 
     def close(self) -> None:
         self._writer.close()
 
 
 def _storable(kind: pa.DataType) -> pa.DataType:
-    """Parquet has no run-end encoding, and takes text views at the top level only."""
-    if pa.types.is_run_end_encoded(kind):
-        return kind.value_type
+    """Parquet takes text views at the top level only."""
     return without_views(kind) if kind.num_fields or pa.types.is_dictionary(kind) else kind
 
 
@@ -151,5 +153,9 @@ class _ArrowWriter:
             # A file has one dictionary for a column, which may only grow at its end.
             earlier = [self._dictionaries[place]] if place in self._dictionaries else []
             column = pa.chunked_array(earlier + column.chunks).unify_dictionaries()
+            if not len(column.chunk(0).dictionary):  # An empty one cannot grow.
+                filler = arrow_array(np.zeros(1, np.int64)).cast(column.type.value_type)
+                chunks = [pa.DictionaryArray.from_arrays(c.indices, filler) for c in column.chunks]
+                column = pa.chunked_array(chunks).cast(column.type)
             self._dictionaries[place] = column.chunk(0).slice(0, 0)
         return column if column.type == kind else column.cast(kind)

@@ -148,7 +148,7 @@ class CsvPart(Part):
             pa.BufferReader(text),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=piece_bytes, column_names=names),
             pyarrow.csv.ParseOptions(
-                self._layout.separator,
+                delimiter=self._layout.separator,
                 newlines_in_values=b'"' in text,
                 invalid_row_handler=on_uneven,
             ),

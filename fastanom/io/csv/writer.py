@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastanom.io.arrow import decoded, is_numeric, without_views
+from fastanom.io.arrow import decoded, is_numeric, text_array, without_views
 from fastanom.threads import ordered_map
 
 # Both Python and Arrow read these patterns. A signed number is no formula, so it stays as it is.
@@ -52,7 +52,7 @@ def _cells(column: pa.Array) -> pa.Array:
     except pa.ArrowException:
         text = None
     if text is None:
-        text = pa.array([_spelled(value) for value in column.to_pylist()], pa.string())
+        text = text_array([_spelled(value) for value in column.to_pylist()])
     return _inert(text)
 
 
