@@ -21,8 +21,17 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:.{digits}g}"
 
 
+def compact(value: float) -> str:
+    """Three digits, with k, M or G where that is shorter: for ticks and legends."""
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if 0.9995 <= abs(value) / size < 999.5:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
 def percent(share: float) -> str:
     """Three digits, and more where they would round to 100%."""
     if math.isnan(share):
         return "-"
-    return f"{100 * share:.{6 if 0.999 < share < 1 else 3}g}%"
+    digits = 1 - math.floor(math.log10(1 - share)) if 0.99 < share < 1 else 3
+    return f"{100 * share:.{digits}g}%"

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
-from fastanom.io.blocks import take_rows
+from fastanom.io.blocks import slice_columns, take_rows
 from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Rows
+from fastanom.kernels.arrays import Floats
+from fastanom.kernels.tiles import Block
 
 
 def one_column(data: Data, what: str) -> NDArray[Any]:
@@ -23,5 +25,9 @@ def one_column(data: Data, what: str) -> NDArray[Any]:
         kind = source.schema.field(names[0]).type
         raise FastanomError(f"The {what} hold {kind}. Give numbers or booleans.")
     return Rows(source, names, 1).collect(
-        lambda chunk, out: np.copyto(out, take_rows(chunk.block)[:, 0]), "Reading"
+        lambda chunk, out: np.copyto(out, column_values(chunk.block, 0)), "Reading"
     )
+
+
+def column_values(block: Block, column: int) -> Floats:
+    return take_rows(slice_columns(block, column, column + 1))[:, 0]

@@ -3,6 +3,20 @@
 from fastanom.errors import needs_extra
 
 with needs_extra("plot"):
-    from fastanom.plot import style
+    from fastanom.plot.columns import box_plots, correlation, histograms
+    from fastanom.plot.evaluation import cost, cumulative_scores, precision_recall, roc
+    from fastanom.plot.plane import boundary
+    from fastanom.plot.scores import score_histogram, score_sequence
 
-__all__ = ["style"]
+__all__ = [
+    "boundary",
+    "box_plots",
+    "correlation",
+    "cost",
+    "cumulative_scores",
+    "histograms",
+    "precision_recall",
+    "roc",
+    "score_histogram",
+    "score_sequence",
+]

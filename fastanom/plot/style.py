@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastanom.kernels.arrays import Floats
-from fastanom.text import number, printable, shortened
+from fastanom.text import compact, number, printable, shortened
 
 MAIN = "#2f6690"
 ALERT = "#d1392f"  # anomalies and thresholds
@@ -52,13 +52,43 @@ def drawable(values: Any) -> Floats:
     return np.clip(values, -DRAWABLE, DRAWABLE)
 
 
-def scale_scores(ax: Axes, which: Literal["x", "y"], low: float, high: float) -> None:
-    """Make room for scores from `low` to `high`. A long upper tail gets a logarithmic axis."""
-    if high > 30 * low > 0:
+def scale_to_fit(ax: Axes, which: Literal["x", "y"], values: Floats, typical: float = 0) -> None:
+    """Values with a long tail get a logarithmic axis, which is linear near 0 if they come close.
+
+    The tail is measured against a `typical` size, by default their median.
+    """
+    if not (sizes := np.abs(values[np.abs(values) > 1 / DRAWABLE])).size:
+        return
+    typical = abs(typical) if sizes.min() <= abs(typical) <= DRAWABLE else float(np.median(sizes))
+    if sizes.max() <= 12 * typical:
+        return
+    if np.nanmin(values) > typical / 100:
         logarithmic(ax, which)
-    elif high > 30 and -1 <= low <= 0:
-        ax.set(**{f"{which}scale": "symlog"})
-        getattr(ax, f"{which}axis").set_major_formatter(_plain)
+        return
+    linear = 10.0 ** np.floor(np.log10(typical))
+    getattr(ax, f"set_{which}scale")("asinh", linear_width=linear / 2)
+    axis = getattr(ax, f"{which}axis")
+    locator = ticker.SymmetricalLogLocator(base=10, linthresh=linear)
+    locator.set_params(numticks=9)
+    axis.set(major_locator=locator, minor_locator=ticker.NullLocator())
+    axis.set_major_formatter(_plain)
+
+
+def even_edges(ax: Axes, low: float, high: float, bins: int) -> Floats:
+    """Edges of bins that look equally wide on the x axis."""
+    margin = 0 if high - low > 1e-12 * max(abs(low), 1 / DRAWABLE) else max(abs(low) / 100, 0.5)
+    transform = ax.xaxis.get_transform()
+    start, stop = transform.transform(np.array([low - margin, high + margin]))
+    edges = transform.inverted().transform(np.linspace(start, stop, bins + 1))
+    edges[[0, -1]] = low - margin, high + margin
+    return np.sort(edges)
+
+
+def count_bars(ax: Axes, counts: Any, edges: Floats) -> None:
+    """Bars on a logarithmic axis, where a single stray row still shows."""
+    logarithmic(ax, "y")
+    ax.stairs(np.maximum(counts, 0.5), edges, baseline=0.5, fill=True, color=PALE)
+    ax.set_ylim(0.6, max(3 * counts.max(), 12))
 
 
 def logarithmic(ax: Axes, which: Literal["x", "y"]) -> None:
@@ -80,4 +110,4 @@ def mark_threshold(ax: Axes, threshold: float | None, across: bool = False) -> N
 
 
 def _plain(value: float, _: object) -> str:
-    return number(float(value))
+    return compact(value)

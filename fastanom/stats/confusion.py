@@ -50,6 +50,10 @@ class Confusion(NamedTuple):
         anomalies = self.true_positives + self.false_negatives
         return _share(2 * self.true_positives, self.flagged + anomalies)
 
+    def cost(self, costs: "Costs") -> float:
+        """Per row."""
+        return costs.per_row(self.flagged, self.false_negatives, self.rows)
+
     def as_dict(self) -> dict[str, float]:
         names = (*self._fields[:4], "flagged", "accuracy", "precision", "recall", "f1")
         return {name: getattr(self, name) for name in names}
@@ -81,6 +85,7 @@ class Curve(NamedTuple):
         return np.divide(self.true_positives, flagged, np.ones(len(flagged)), where=flagged > 0)
 
     def cost(self, costs: "Costs") -> Floats:
+        """Per row, at each threshold."""
         flagged, missed = self.flagged, self.true_positives[-1] - self.true_positives
         return costs.per_row(flagged, missed, flagged[-1])
 

@@ -17,7 +17,7 @@ from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranking import Band, Ladder, group_by_slot, sweep
 from fastanom.stats.confusion import BestThreshold, Confusion, Costs, Curve
 from fastanom.stats.ladder import count_by_slot, distinct, ladder_of, slot_count
-from fastanom.stats.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spool, Spooled, total
+from fastanom.stats.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spool, Spooled
 from fastanom.threads import ordered_map, run_all, spans, thread_count
 
 Result = TypeVar("Result")
@@ -80,6 +80,10 @@ class Ranking:
                 self._runs[-1] = Spooled(buffer, self._spool)
 
     @property
+    def rows(self) -> int:
+        return sum(run.sizes.rows for run in self._runs)
+
+    @property
     def positives(self) -> int:
         return sum(run.sizes.positives for run in self._runs)
 
@@ -94,8 +98,7 @@ class Ranking:
     @property
     def unlabelled(self) -> int:
         """Rows with a score but no label."""
-        negatives, positives, unscored, rows = total(*(run.sizes for run in self._runs))
-        return rows - unscored - negatives - positives
+        return self.rows - self.unscored - self.negatives - self.positives
 
     def require_both_classes(self) -> None:
         if not (self.positives and self.negatives):
@@ -126,8 +129,7 @@ class Ranking:
         cheapest = self._sweep(costs).cheapest
         threshold = math.inf if cheapest is None else self._highest_below(cheapest)
         outcome = self.confusion(threshold)
-        cost = costs.per_row(outcome.flagged, outcome.false_negatives, outcome.rows)
-        return BestThreshold(threshold, cost, outcome)
+        return BestThreshold(threshold, outcome.cost(costs), outcome)
 
     def curve(self, points: int | None = None) -> Curve:
         """Exact counts at every distinct score, or at a few times `points` that show the shape."""

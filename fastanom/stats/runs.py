@@ -1,6 +1,7 @@
 """Labelled scores, split by class, in runs that are each small enough to work on at once."""
 
 import mmap
+import operator
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -55,7 +56,7 @@ class Buffer:
             added = Sizes(*split_classes(labels_now, scores_now, free), stop - start)
             if added.negatives + added.positives < added.rows:
                 check_labels(labels_now)
-            self.sizes = total(self.sizes, added)
+            self.sizes = Sizes(*map(operator.add, self.sizes, added))
         return self
 
     def scores(self, label: int) -> Floats:
@@ -128,10 +129,6 @@ class Spooled:
 
     def reorder(self, label: int, scores: Floats) -> None:
         self._spool.write(self._starts[label], scores)
-
-
-def total(*sizes: Sizes) -> Sizes:
-    return Sizes(*map(sum, zip(*sizes, strict=True)))
 
 
 @contextmanager

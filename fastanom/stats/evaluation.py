@@ -1,0 +1,83 @@
+"""The metrics of a scores file, in one pass and in bounded memory."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastanom.errors import FastanomError, check_number, listing
+from fastanom.io.column import column_values
+from fastanom.io.rows import Rows
+from fastanom.io.source import Chunk, Source
+from fastanom.kernels.arrays import Floats
+from fastanom.stats.confusion import Confusion, Costs
+from fastanom.stats.ranking import Ranking
+from fastanom.threads import thread_count
+
+
+def evaluate_scores(
+    source: Source, label: str, costs: Costs | None, threshold: float | None, n_jobs: int | None
+) -> dict[str, Any]:
+    """Rate the column `score`, and the flags: `score > threshold`, or else `is_anomaly`."""
+    if "score" not in source.names:
+        raise FastanomError(
+            f"The input has no column 'score', only {listing(source.names)}. "
+            "Give the output of `fastanom score`."
+        )
+    if label in ("score", "is_anomaly"):
+        raise FastanomError(
+            f"{label!r} is a result, not a label. Name the column of known anomalies."
+        )
+    if threshold is not None:
+        check_number("The threshold", threshold, -math.inf, math.inf, closed=True)
+    has_flags = threshold is None and "is_anomaly" in source.names
+    names = [label, "score", *(["is_anomaly"] if has_flags else [])]
+    source.require_numeric(names)
+
+    def read(chunk: Chunk) -> tuple[Floats, Floats, tuple[int, ...]]:
+        labels, scores, *flags = (column_values(chunk.block, c) for c in range(len(names)))
+        return labels, scores, _count_outcomes(labels, scores, *flags) if flags else (0, 0, 0, 0)
+
+    counts = np.zeros(4, np.int64)
+    with Ranking(n_jobs) as ranking:
+        for labels, scores, more in Rows(source, names, thread_count(n_jobs)).map(read, "Reading"):
+            ranking.add(labels, scores)
+            counts += more
+        outcome = Confusion(*counts.tolist()) if has_flags else None
+        return _figures(
+            ranking, outcome if threshold is None else ranking.confusion(threshold), costs
+        )
+
+
+def _count_outcomes(labels: Floats, scores: Floats, flags: Floats) -> tuple[int, ...]:
+    scored = ~np.isnan(scores)
+    classes = (labels == 1) & scored, (labels == 0) & scored
+    return tuple(
+        np.count_nonzero(said & is_) for said in (flags > 0, flags == 0) for is_ in classes
+    )
+
+
+def _figures(ranking: Ranking, outcome: Confusion | None, costs: Costs | None) -> dict[str, Any]:
+    best = costs and ranking.best_threshold(costs)  # First, as its sweep also yields the areas.
+    names = ("rows", "unscored", "unlabelled", "positives", "negatives")
+    figures = {name: getattr(ranking, name) for name in names}
+    figures.update(
+        roc_auc=ranking.roc_auc(), average_precision=ranking.average_precision(), notes=[]
+    )
+    if outcome:
+        figures["confusion"] = _described(outcome, costs)
+        if outcome.flagged == outcome.rows:
+            figures["notes"].append(
+                "Every row is flagged. If the file was written with --only-anomalies, these "
+                "figures leave out all the other rows: score again without it."
+            )
+    if best:
+        # JSON has no infinity, and the largest floats flag the same finite scores.
+        limit = float(np.clip(best.threshold, -sys.float_info.max, sys.float_info.max))
+        figures["best_threshold"] = {"threshold": limit} | _described(best.confusion, costs)
+    return figures
+
+
+def _described(outcome: Confusion, costs: Costs | None) -> dict[str, float]:
+    return outcome.as_dict() | ({"cost": outcome.cost(costs)} if costs else {})
