@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import is_numeric, numbers_of
-from fastanom.io.blocks import _new_layout as new_layout
-from fastanom.io.blocks import slice_block
+from fastanom.io.blocks import new_layout, slice_block
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.kernels.tiles import KINDS, Block
 from fastanom.threads import spans
