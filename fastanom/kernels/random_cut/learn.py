@@ -6,7 +6,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Array3D, Floats, Integers, Matrix
 from fastanom.kernels.chance import random_bits, random_fraction
-from fastanom.kernels.compile import helper, inline, kernel
+from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.random_cut.tree import (
     Forest,
     add_mass,
@@ -21,7 +21,7 @@ from fastanom.kernels.random_cut.tree import (
 )
 
 
-@kernel
+@lean_kernel
 def grow(forest: Forest, tree: int, rows: Matrix, members: Integers) -> None:
     """Fill an empty tree. Insertion draws from the same distribution as cutting from the top."""
     top = top_of(forest, tree)
@@ -30,10 +30,10 @@ def grow(forest: Forest, tree: int, rows: Matrix, members: Integers) -> None:
         forest.leaves[tree, place] = insert(forest, top, rows[member], seed, top + 2 * place)
 
 
-@kernel
+@lean_kernel
 def leave_out(forest: Forest, tree: int, rows: Matrix, members: Integers, rise: Floats) -> None:
     """How much higher each of the tree's own rows would score if it were new. Changes nothing."""
-    top, no_parts = top_of(forest, tree), np.empty(0)
+    top, no_parts = top_of(forest, tree), rise[:0]
     # Displacements grow with the rows in the tree, and a new row meets one more of them.
     growth = members.size / max(members.size - 1, 1)
     for place, member in enumerate(members):
@@ -48,7 +48,7 @@ def leave_out(forest: Forest, tree: int, rows: Matrix, members: Integers, rise: 
             attach(forest, top, sibling, np.int64(forest.parent[leaf]), leaf, row)
 
 
-@kernel
+@lean_kernel
 def stream(
     forest: Forest,
     decay: float,
@@ -76,7 +76,7 @@ def stream(
                     _admit(forest, tree, row, lot, seed)
 
 
-@kernel
+@lean_kernel
 def fit_boxes(forest: Forest, nodes: Integers) -> None:
     """Compute boxes from the leaves' rows. Children must come before their parents."""
     for node in nodes:

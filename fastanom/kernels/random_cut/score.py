@@ -6,18 +6,23 @@ on the way, so a column in which they hold every lane is dropped for the rest of
 """
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
-from fastanom.kernels.compile import inline, kernel
+from fastanom.kernels.compile import inline, kernel, lean_kernel
 from fastanom.kernels.random_cut.tree import (
+    PAD,
     Forest,
+    box,
     collusion,
     displacement,
     gap,
     high_corner,
     is_leaf,
+    larger,
     low_corner,
+    smaller,
     top_of,
 )
 from fastanom.kernels.simd import Vector
@@ -40,7 +45,7 @@ def add_scores(forest: Forest, rows: Matrix, width: int, scores: Floats) -> None
     orders = np.empty((2, count), np.uint32)
     waiting = np.empty((nodes, 4), np.int64)
     colluding = np.empty(nodes)  # the most that each node's ancestors give
-    lanes, live = new_tile(rows.shape[1], _LANES), np.empty(width, np.uint32)
+    lanes = new_tile(rows.shape[1], _LANES)
     for tree in range(len(forest.lots)):
         top = top_of(forest, tree)
         root = np.int64(forest.children[top, 0])
@@ -55,10 +60,11 @@ def add_scores(forest: Forest, rows: Matrix, width: int, scores: Floats) -> None
             members = orders[side, start:stop]
             if is_leaf(node):
                 for first in range(0, members.size, _LANES):
-                    _fill_lanes(rows, members, first, width, lanes)
-                    climbed = _climb(forest, top, node, colluding, lanes, live)
-                    for lane in range(min(_LANES, members.size - first)):
-                        scores[members[first + lane]] += simd.lane(climbed, lane)
+                    group = members[first : first + _LANES]
+                    _fill_lanes(rows, group, width, lanes)
+                    simd.store(lanes, (0, 0), _climb(forest, top, node, colluding, lanes, width))
+                    for lane in range(group.size):
+                        scores[group[lane]] += lanes[0, lane]
                 continue
             values = columns[forest.column[node]]
             middle = start + _split(values, forest.cut[node], members, orders[1 - side, start:stop])
@@ -69,7 +75,7 @@ def add_scores(forest: Forest, rows: Matrix, width: int, scores: Floats) -> None
                 depth = _push(waiting, depth, child, 1 - side, begin, end)
 
 
-@kernel
+@lean_kernel
 def add_parts(forest: Forest, rows: Matrix, parts: Matrix) -> None:
     for tree in range(len(forest.lots)):
         for i in range(len(rows)):
@@ -98,20 +104,21 @@ def _split(values: Floats, cut: float, members: Places, out: Places) -> int:
 
 
 @inline
-def _fill_lanes(rows: Matrix, members: Places, first: int, width: int, lanes: Matrix) -> None:
-    """Transpose the next members' rows, four by four. The last member fills any spare lanes."""
+def _fill_lanes(rows: Matrix, members: Places, width: int, lanes: Matrix) -> None:
+    """Transpose the members' rows, four by four. The last member fills any spare lanes."""
     last = members.size - 1
     for lane in range(0, _LANES, 4):
-        a, b = members[min(first + lane, last)], members[min(first + lane + 1, last)]
-        c, d = members[min(first + lane + 2, last)], members[min(first + lane + 3, last)]
+        a, b = members[np.uint64(min(lane, last))], members[np.uint64(min(lane + 1, last))]
+        c, d = members[np.uint64(min(lane + 2, last))], members[np.uint64(min(lane + 3, last))]
         for column in range(0, width, 4):
             even_ab, odd_ab = simd.unzip(_four(rows, a, column), _four(rows, b, column))
             even_cd, odd_cd = simd.unzip(_four(rows, c, column), _four(rows, d, column))
-            for offset, pair in enumerate(
-                (simd.unzip(even_ab, even_cd), simd.unzip(odd_ab, odd_cd))
-            ):
-                simd.store(lanes, (column + offset, lane), pair[0])
-                simd.store(lanes, (column + offset + 2, lane), pair[1])
+            first, third = simd.unzip(even_ab, even_cd)
+            second, fourth = simd.unzip(odd_ab, odd_cd)
+            simd.store(lanes, (column, lane), first)
+            simd.store(lanes, (column + 1, lane), second)
+            simd.store(lanes, (column + 2, lane), third)
+            simd.store(lanes, (column + 3, lane), fourth)
 
 
 @inline
@@ -121,26 +128,32 @@ def _four(rows: Matrix, row: int, column: int) -> Vector:
 
 @inline
 def _climb(
-    forest: Forest, top: int, node: int, colluding: Floats, lanes: Matrix, live: Places
+    forest: Forest, top: int, node: int, colluding: Floats, lanes: Matrix, width: int
 ) -> Vector:
-    """The lanes' expected displacements. A box that holds a row leaves its score exactly as it is."""
+    """The lanes' expected displacements. A box that holds a row leaves its score just as it is."""
     zero = simd.splat(0.0, _LANES)
     scores = simd.splat(colluding[node - top], _LANES)
-    remaining = live.size
-    for column in range(remaining):
-        live[column] = column
-    while remaining and node != top:
-        distance, kept = zero, 0
-        for place in range(remaining):
-            column = live[place]
-            low = simd.splat(forest.corners[low_corner(node, column)], _LANES)
-            high = simd.splat(forest.corners[high_corner(node, column)], _LANES)
-            gaps = gap(simd.load(lanes, (column, 0), _LANES), low, high)
-            distance += gaps
-            live[np.uint64(kept)] = column
-            kept += simd.bits(gaps > zero) != 0
+    while node != top:
+        distance = _distances(forest, node, lanes, width)
+        if not simd.bits(distance > zero):
+            break
         parting = distance / (distance + simd.splat(forest.span[node], _LANES))
         outcome = simd.splat(max(forest.mass[node], colluding[node - top]), _LANES)
         scores += simd.select(distance > zero, parting, zero) * (outcome - scores)
-        node, remaining = np.int64(forest.parent[node]), kept
+        node = np.int64(forest.parent[node])
     return scores
+
+
+@inline
+def _distances(forest: Forest, node: int, lanes: Matrix, width: int) -> Vector:
+    """The sum of `gap`s. Multiplying by one moves half of the work off the busy adders."""
+    one = simd.splat(float(np.sign(forest.mass[node])), _LANES)  # The compiler must not know it.
+    distance = simd.splat(0.0, _LANES)
+    minus_one = distance - one
+    for column in range(width):
+        values = simd.load(lanes, (column, 0), _LANES)
+        low = simd.splat(forest.corners[low_corner(node, column)], _LANES)
+        high = simd.splat(forest.corners[high_corner(node, column)], _LANES)
+        gaps = simd.fma(smaller(high, values), minus_one, larger(low, values))
+        distance = simd.fma(gaps, one, distance)
+    return distance

@@ -181,10 +181,10 @@ def fit_box(forest: Forest, node: int) -> bool:
     left, right = np.int64(forest.children[node, 0]), np.int64(forest.children[node, 1])
     sides = moved = simd.splat(0.0, PAD)
     for first in range(0, corners.shape[2], PAD):
-        low, high = _box(corners, left, first)
-        other_low, other_high = _box(corners, right, first)
+        low, high = box(corners, left, first)
+        other_low, other_high = box(corners, right, first)
         low, high = smaller(low, other_low), larger(high, other_high)
-        old_low, old_high = _box(corners, node, first)
+        old_low, old_high = box(corners, node, first)
         simd.store(corners, low_corner(node, first), low)
         simd.store(corners, high_corner(node, first), high)
         sides += high - low
@@ -201,7 +201,7 @@ def _fit_boxes_above(forest: Forest, top: int, node: int) -> None:
 
 
 @inline
-def _box(corners: Array3D[np.float64], node: int, first: int) -> tuple[Vector, Vector]:
+def box(corners: Array3D[np.float64], node: int, first: int) -> tuple[Vector, Vector]:
     low = simd.load(corners, low_corner(node, first), PAD)
     return low, simd.load(corners, high_corner(node, first), PAD)
 
@@ -211,7 +211,7 @@ def _distance(forest: Forest, node: int, row: Floats) -> float:
     """From the row to the node's box, in the Manhattan metric."""
     gaps = simd.splat(0.0, PAD)
     for first in range(0, row.size, PAD):
-        low, high = _box(forest.corners, node, first)
+        low, high = box(forest.corners, node, first)
         gaps += gap(simd.load(row, first, PAD), low, high)
     return simd.total(gaps)
 
@@ -221,7 +221,7 @@ def _share_by_gaps(
     forest: Forest, node: int, row: Floats, distance: float, outcome: float, parts: Floats
 ) -> None:
     for first in range(0, row.size, PAD):
-        low, high = _box(forest.corners, node, first)
+        low, high = box(forest.corners, node, first)
         shares = gap(simd.load(row, first, PAD), low, high) / simd.splat(distance, PAD)
         simd.store(parts, first, simd.load(parts, first, PAD) + shares * simd.splat(outcome, PAD))
 
