@@ -1,0 +1,134 @@
+"""Median, MAD and quantiles of a column whose values are known in part, as ranges with counts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels.arrays import Flags, Floats, Input2D, Integers, Matrix
+from fastanom.kernels.compile import helper, inline, kernel
+
+MEDIAN, MAD, QUANTILES = range(3)  # the places of the answers; the quantiles take the rest
+
+
+class Cells(NamedTuple):
+    """In rising order, `count` values from `low` to `high`. A cell with low == high is exact."""
+
+    low: Floats
+    high: Floats
+    count: Integers
+
+
+class Question(NamedTuple):
+    levels: Floats  # of the quantiles
+    weibull: bool  # NumPy's rule of that name, rather than its default
+    mad: bool
+
+
+@kernel
+def answer(
+    cells: Cells, question: Question, spans: Input2D[np.int64], out: Matrix, wanted: Flags
+) -> bool:
+    """Answer for the values in each span of ranks, and tell whether the answers are exact.
+
+    If not, they will be once the cells that this sets in `wanted` are exact.
+    """
+    ends = np.empty(cells.count.size, np.int64)
+    total = 0
+    for cell in range(ends.size):
+        total += cells.count[cell]
+        ends[cell] = total
+    for span in range(len(spans)):
+        first, count = spans[span, 0], spans[span, 1] - spans[span, 0]
+        if count > 0:
+            _answer_span(cells, ends, first, count, question, out[span], wanted)
+    exact = True
+    for cell in range(ends.size):
+        wanted[cell] &= cells.low[cell] < cells.high[cell]
+        exact &= not wanted[cell]
+    return exact
+
+
+@inline
+def _answer_span(
+    cells: Cells,
+    ends: Integers,
+    first: int,
+    count: int,
+    question: Question,
+    out: Floats,
+    wanted: Flags,
+) -> None:
+    for place, level in enumerate(question.levels):
+        position = count * level + level - 1 if question.weibull else (count - 1) * level
+        position = min(max(position, 0.0), count - 1.0)
+        below = _cell_at(ends, first + int(position))
+        above = _cell_at(ends, first + int(np.ceil(position)))
+        wanted[below] = wanted[above] = True
+        out[QUANTILES + place] = _between(cells.low[below], cells.low[above], position % 1)
+    middle = ((count - 1) // 2, count // 2)
+    below, above = _cell_at(ends, first + middle[0]), _cell_at(ends, first + middle[1])
+    wanted[below] = wanted[above] = True
+    least = out[MEDIAN] = _halfway(cells.low[below], cells.low[above])
+    most = _halfway(cells.high[below], cells.high[above])
+    if not question.mad or not np.isfinite(least):
+        return
+    deviation = 0.0
+    for rank in middle:
+        lower = _deviation_at(cells.high, least, cells.low, most, ends, first, count, rank)
+        upper = _deviation_at(cells.low, most, cells.high, least, ends, first, count, rank)
+        out[MAD], deviation = _halfway(deviation, upper), upper
+        for cell in range(ends.size if lower < upper else 0):
+            nearest = max(least - cells.high[cell], cells.low[cell] - most)
+            farthest = max(most - cells.low[cell], cells.high[cell] - least)
+            wanted[cell] |= (nearest < farthest) & (nearest <= upper) & (farthest >= lower)
+
+
+@helper
+def _deviation_at(
+    left: Floats,
+    left_centre: float,
+    right: Floats,
+    right_centre: float,
+    ends: Integers,
+    first: int,
+    count: int,
+    rank: int,
+) -> float:
+    """The deviation of this rank: the least reach from the centre that covers rank + 1 values.
+
+    Those are neighbours, so bisect for the first of them. The cells' inner or outer ends, with
+    the centre moved to match, give a lower or an upper bound.
+    """
+    start, stop, least = first, first + count - rank, np.inf
+    while start < stop:
+        probe = (start + stop) // 2
+        leftward = left_centre - left[_cell_at(ends, probe)]
+        rightward = right[_cell_at(ends, probe + rank)] - right_centre
+        least = min(least, max(leftward, rightward))
+        start, stop = (probe + 1, stop) if leftward > rightward else (start, probe)
+    return least + 0.0
+
+
+@helper
+def _cell_at(ends: Integers, rank: int) -> int:
+    if ends[-1] == ends.size:
+        return rank
+    start, stop = 0, ends.size
+    while start < stop:
+        probe = (start + stop) // 2
+        start, stop = (probe + 1, stop) if ends[probe] <= rank else (start, probe)
+    return start
+
+
+@inline
+def _between(a: float, b: float, share: float) -> float:
+    """NumPy's interpolation to the bit, but without its NaN beside an infinity."""
+    gap = b - a
+    if not np.isfinite(gap):
+        return a * (1 - share) + b * share if share else a
+    return a + gap * share if share < 0.5 else b - gap * (1 - share)
+
+
+@inline
+def _halfway(a: float, b: float) -> float:
+    return (a + b) / 2 if np.isfinite(a + b) else a / 2 + b / 2

@@ -1,0 +1,179 @@
+"""How far each value lies outside its column's middle, in units of that column's scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd
+from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
+from fastanom.kernels.compile import inline, kernel
+from fastanom.kernels.simd import Vector
+from fastanom.kernels.tiles import (
+    LARGEST,
+    Block,
+    gather,
+    new_tile,
+    prefetch,
+    settle_parts,
+    settle_scores,
+)
+
+CHANGED = 1e12  # the score of any change in a constant column
+_ROWS = 4 * simd.LANES
+_ROUNDING = 1e-12  # Less than this share of a scale is what rounding leaves of nothing.
+
+
+class Ruler(NamedTuple):
+    """For each column, a middle from `low` to `high`, and a scale, which is 0 if it is constant."""
+
+    low: Floats
+    high: Floats
+    scale: Floats
+
+
+class LeftOut(NamedTuple):
+    """The rulers that a fit would give without one of its values: a low one, or a high one.
+
+    Where the value was itself part of the scale, its deviation d shrinks that scale by the
+    factor sqrt(1 - (d / root_squares)²), or 1 - d / total. Elsewhere these two are infinite.
+    """
+
+    below: Ruler
+    above: Ruler
+    root_squares: Floats
+    total: Floats
+
+
+@kernel
+def score(block: Block, ruler: Ruler, out: Floats) -> None:
+    width = ruler.scale.size
+    tile, zero = _tile_for(width), simd.splat(0.0, _ROWS)
+    for start in range(0, block.rows, tile.shape[1]):
+        count = gather(block, start, tile)
+        probe = zero
+        for row in range(0, count, _ROWS):
+            worst = zero
+            for column in range(width):
+                prefetch(block, start + tile.shape[1] + row, _ROWS, column)
+                values = simd.load(tile, (column, row), _ROWS)
+                probe = simd.fma(values, zero, probe)
+                worst = _larger(simd.absolute(_signed_scores(values, ruler, column)), worst)
+            probe = simd.fma(worst, zero, probe)
+            _store_some(out, start + row, worst)
+        if simd.bits(probe != zero):
+            settle_scores(tile, width, out[start : start + count])
+
+
+@kernel
+def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
+    width = ruler.scale.size
+    tile, parts = _tile_for(width), _tile_for(width)
+    least, most = simd.splat(-LARGEST, _ROWS), simd.splat(LARGEST, _ROWS)
+    for start in range(0, block.rows, tile.shape[1]):
+        count = gather(block, start, tile)
+        for column in range(width):
+            prefetch(block, start + tile.shape[1], tile.shape[1], column)
+            for row in range(0, count, _ROWS):
+                signed = _signed_scores(simd.load(tile, (column, row), _ROWS), ruler, column)
+                simd.store(parts, (column, row), _smaller(_larger(signed, least), most))
+        rows = out[start : start + count]
+        for row in range(count):
+            for column in range(width):
+                rows[row, column] = parts[column, row]
+        settle_parts(tile, rows)
+
+
+@kernel
+def tally(block: Block, ruler: Ruler, limit: float, flagged: Integers, totals: Floats) -> None:
+    """For each column, count the scores above `limit`, and add up those that are finite."""
+    tile = _tile_for(ruler.scale.size)
+    zero, infinite = simd.splat(0.0, _ROWS), simd.splat(np.inf, _ROWS)
+    for start in range(0, block.rows, tile.shape[1]):
+        count = gather(block, start, tile)
+        for column in range(len(tile)):
+            prefetch(block, start + tile.shape[1], tile.shape[1], column)
+            tile[column, count:] = np.nan
+            for row in range(0, count, _ROWS):
+                values = simd.load(tile, (column, row), _ROWS)
+                scores = simd.absolute(_signed_scores(values, ruler, column))
+                flagged[column] += _count(scores > simd.splat(limit, _ROWS))
+                finite = simd.absolute(values) < infinite
+                totals[column] += simd.total(simd.select(finite, scores, zero))
+
+
+@kernel
+def count_below(block: Block, edges: Matrix, out: Array2D[np.int64]) -> None:
+    """For each column, count the values below each of its `edges[column]`."""
+    tile = _tile_for(len(edges))
+    for start in range(0, block.rows, tile.shape[1]):
+        count = gather(block, start, tile)
+        for column in range(len(tile)):
+            tile[column, count:] = np.nan
+            for row in range(0, count, _ROWS):
+                values = simd.load(tile, (column, row), _ROWS)
+                for edge in range(edges.shape[1]):
+                    out[column, edge] += _count(values < simd.splat(edges[column, edge], _ROWS))
+
+
+@kernel
+def score_left_out(block: Block, fits: LeftOut, out: Floats) -> None:
+    """Score training rows as a fit without them would, by their finite values alone."""
+    width = fits.total.size
+    tile = _tile_for(width)
+    for start in range(0, block.rows, tile.shape[1]):
+        count = gather(block, start, tile)
+        worst = out[start : start + count]
+        worst[:] = 0.0
+        for column in range(width):
+            low, low_scale = fits.below.low[column], fits.below.scale[column]
+            high, high_scale = fits.above.high[column], fits.above.scale[column]
+            per_root, per_total = 1 / fits.root_squares[column], 1 / fits.total[column]
+            values = tile[column]
+            for row in range(count):
+                under, over = low - values[row], values[row] - high
+                gap, scale = (over, high_scale) if over > under else (under, low_scale)
+                squares, rest = 1 - (gap * per_root) ** 2, 1 - gap * per_total
+                alone = (min(squares, rest) < _ROUNDING) | (scale == 0)
+                size = CHANGED if alone else min(gap / (scale * np.sqrt(squares) * rest), LARGEST)
+                worst[row] = max(worst[row], size if 0 < gap < np.inf else 0.0)
+
+
+@inline
+def _signed_scores(values: Vector, ruler: Ruler, column: int) -> Vector:
+    """A true division keeps a whole number that lies on a bound from being flagged."""
+    low, high = simd.splat(ruler.low[column], _ROWS), simd.splat(ruler.high[column], _ROWS)
+    gaps, scale = values - _smaller(_larger(values, low), high), ruler.scale[column]
+    if scale:
+        return gaps / simd.splat(scale, _ROWS)
+    zero, changed = simd.splat(0.0, _ROWS), simd.splat(CHANGED, _ROWS)
+    return simd.select(gaps > zero, changed, simd.select(gaps < zero, zero - changed, gaps))
+
+
+@inline
+def _tile_for(width: int) -> Matrix:
+    return new_tile(width, max(32 // width, 1) * 32)
+
+
+@inline
+def _store_some(out: Floats, start: int, values: Vector) -> None:
+    """As many of the values as `out` has room for."""
+    if start + _ROWS <= out.size:
+        simd.store(out, start, values)
+    else:
+        for lane in range(out.size - start):
+            out[start + lane] = simd.lane(values, lane)
+
+
+@inline
+def _count(mask: Vector) -> int:
+    return simd.total(simd.convert(mask, np.int8))
+
+
+@inline
+def _larger(a: Vector, b: Vector) -> Vector:
+    return simd.select(a > b, a, b)
+
+
+@inline
+def _smaller(a: Vector, b: Vector) -> Vector:
+    return simd.select(a < b, a, b)

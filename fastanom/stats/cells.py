@@ -1,0 +1,128 @@
+"""Narrowing what is known of a column: one pass trades its wanted cells for finer ones."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.errors import FastanomError
+from fastanom.io.rows import Rows
+from fastanom.io.source import Chunk
+from fastanom.kernels import census
+from fastanom.kernels.arrays import Flags, Floats, Integers
+from fastanom.kernels.census import Windows
+from fastanom.kernels.ranks import Cells
+
+MOST_VALUES = 2**23  # held at once, over all columns. Beyond that, they are counted in parts.
+PARTS = 2**11  # that a column's wanted cells are then cut into
+
+
+class Outline(NamedTuple):
+    """A column's cells, and those that an answer is waiting for."""
+
+    cells: Cells
+    wanted: Flags
+
+
+class _Catch(NamedTuple):
+    """One chunk's values in the windows, as `census.mark` and `census.take_marked` give them."""
+
+    values: Floats
+    first: list[int]
+    tie: Floats
+    tied: Integers
+
+
+class Sieve:
+    """Reads the values in the wanted cells of every column of `rows`."""
+
+    def __init__(self, rows: Rows, outlines: Sequence[Outline]) -> None:
+        self._names, self._outlines = rows.names, outlines
+        self._windows = _windows(outlines)
+        self._catches: list[_Catch] = []
+        self._coarse: list[list[Cells]] = [[] for _ in outlines]
+        held = 0
+        for catch in rows.map(self._sift, "Ranking"):
+            self._catches.append(catch)
+            held += len(catch.values) + 2 * len(catch.tie) + 4 * len(catch.first)
+            if held > MOST_VALUES:
+                self._coarse = [[self._caught(c, coarsely=True)] for c in range(len(outlines))]
+                self._catches, held = [], 0
+
+    def cells(self, column: int) -> Cells:
+        """The column's cells, with finer ones in the place of those that were wanted."""
+        cells, wanted = self._outlines[column]
+        caught = self._caught(column, coarsely=bool(self._coarse[column]))
+        if caught.count.sum() != cells.count[wanted].sum():
+            raise FastanomError(
+                f"Column {self._names[column]!r} changed while it was read. "
+                "Run again when nothing is writing to the input."
+            )
+        return _in_order([_subset(cells, ~wanted), caught])
+
+    def _sift(self, chunk: Chunk) -> _Catch:
+        block, windows = chunk.block, self._windows
+        tie, tied = np.zeros(len(windows.low)), np.zeros(len(windows.low), np.int64)
+        marks = np.empty((len(self._names), -(-block.rows // census.WORD)), np.uint64)
+        values = np.empty(census.mark(block, windows, tie, tied, marks))
+        first = np.empty_like(windows.first)
+        census.take_marked(block, marks, first, values)
+        return _Catch(values, first.tolist(), tie, tied)
+
+    def _caught(self, column: int, coarsely: bool) -> Cells:
+        found = list(self._coarse[column])
+        if catches := self._catches:
+            own = slice(*self._windows.first[column : column + 2])
+            values = np.concatenate([c.values[c.first[column] : c.first[column + 1]] for c in catches])
+            values.sort()
+            tie = np.concatenate([catch.tie[own] for catch in catches])
+            tied = np.concatenate([catch.tied[own] for catch in catches])
+            found += [exact_cells(values), _subset(Cells(tie, tie, tied), tied > 0)]
+        cells = _in_order(found or [exact_cells(np.empty(0))])
+        return _coarsened(cells, _subset(*self._outlines[column])) if coarsely else cells
+
+
+def exact_cells(rising: Floats) -> Cells:
+    return Cells(rising, rising, np.ones(len(rising), np.int64))
+
+
+def _windows(outlines: Sequence[Outline]) -> Windows:
+    """A window for each run of wanted cells."""
+    lows, highs = [], []
+    for cells, wanted in outlines:
+        padded = np.concatenate([[False], wanted, [False]])
+        turns = np.flatnonzero(padded[1:] != padded[:-1])
+        lows.append(cells.low[turns[::2]])
+        highs.append(cells.high[turns[1::2] - 1])
+    return Windows(np.concatenate(lows), np.concatenate(highs), np.cumsum([0, *map(len, lows)]))
+
+
+def _coarsened(cells: Cells, parents: Cells) -> Cells:
+    """Join the cells that lie in one part of one parent.
+
+    A parent is cut evenly in the order of the floats, so 64 bits bound the number of passes.
+    """
+    if not len(cells.low):
+        return cells
+    parent = np.searchsorted(parents.low, cells.low, "right") - 1
+    start, stop = _float_rank(parents.low), _float_rank(parents.high)
+    size = (stop - start) // np.uint64(max(PARTS // len(start), 2)) + np.uint64(1)
+    part = (_float_rank(cells.low) - start[parent]) // size[parent]
+    first = np.flatnonzero(np.append(True, (np.diff(parent) != 0) | (np.diff(part) != 0)))
+    high, count = np.maximum.reduceat(cells.high, first), np.add.reduceat(cells.count, first)
+    return Cells(cells.low[first], high, count)
+
+
+def _float_rank(values: Floats) -> np.typing.NDArray[np.uint64]:
+    """Each value's place among all floats."""
+    bits, middle = np.abs(values).view(np.uint64), np.uint64(2**63)
+    return np.where(values < 0, middle - bits, middle + bits)
+
+
+def _in_order(several: Sequence[Cells]) -> Cells:
+    joined = Cells(*map(np.concatenate, zip(*several, strict=True)))
+    return _subset(joined, joined.low.argsort(kind="stable"))  # It merges sorted runs quickly.
+
+
+def _subset(cells: Cells, which: Flags | Integers) -> Cells:
+    return Cells(cells.low[which], cells.high[which], cells.count[which])

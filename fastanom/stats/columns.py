@@ -1,0 +1,78 @@
+"""`column_stats`: exact statistics of each column."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastanom.errors import FastanomError, check_choice, check_number
+from fastanom.io.arrow import arrow_array
+from fastanom.io.inputs import Data, open_source
+from fastanom.io.rows import Columns, Rows, choose_columns
+from fastanom.kernels.ranks import Question
+from fastanom.stats.quantiles import Survey, survey
+from fastanom.threads import thread_count
+
+QuantileMethod = Literal["linear", "weibull"]
+
+MAX_QUANTILES = 1001
+QUARTILES = (0.25, 0.75)
+
+
+def column_stats(
+    data: Data,
+    *,
+    columns: Columns = None,
+    quantiles: Sequence[float] = (),
+    quantile_method: QuantileMethod = "linear",
+    n_jobs: int | None = None,
+) -> pa.Table:
+    """One row for each column: count, missing, mean, std, min, q1, median, q3, max and mad.
+
+    The figures are NumPy's for the values that are not missing, so `std` has the divisor n.
+    Each of `quantiles` adds a column named as a percentile, such as p99.9 for 0.999.
+    `quantile_method` is NumPy's `method`.
+    """
+    source = open_source(data)
+    rows = Rows(source, choose_columns(source, columns), thread_count(n_jobs))
+    question = ask(quantiles, quantile_method)
+    return pa.table(stats_columns(rows.names, question, survey(rows, question)))
+
+
+def ask(quantiles: Sequence[float] = (), method: str = "linear", mad: bool = True) -> Question:
+    """The quartiles, then the other quantiles."""
+    given = np.ravel(np.asarray(quantiles, object)).tolist()
+    levels = dict.fromkeys(check_number("A quantile", q, 0, 1, closed=True) for q in given)
+    if len(levels) > MAX_QUANTILES:
+        raise FastanomError(f"Ask for up to {MAX_QUANTILES:,} quantiles, not {len(levels):,}.")
+    weibull = check_choice("quantile method", method, ("linear", "weibull")) == "weibull"
+    return Question(np.array([*QUARTILES, *levels]), weibull, mad)
+
+
+def stats_columns(names: Sequence[str], question: Question, found: Survey) -> dict[str, pa.Array]:
+    """The table's columns, from a survey whose first answers leave nothing out."""
+    moments, answers = found.moments, found.answers[0]
+    minus, plus = moments.infinite
+    count = moments.count + minus + plus
+    mean = np.where(minus, np.where(plus, np.nan, -np.inf), np.where(plus, np.inf, moments.mean))
+    figures: dict[str, NDArray[Any]] = {
+        "mean": mean,
+        "std": np.where(minus + plus, np.nan, moments.std),
+        "min": np.where(minus, -np.inf, np.fmin(moments.low, np.inf)),
+        "q1": answers.quantiles[0],
+        "median": answers.median,
+        "q3": answers.quantiles[1],
+        "max": np.where(plus, np.inf, np.fmax(moments.high, -np.inf)),
+        "mad": answers.mad,
+    }
+    for level, values in zip(question.levels[2:], answers.quantiles[2:], strict=True):
+        figures[f"p{100 * level:.15g}"] = values
+    present = count > 0
+    return {
+        "column": text_array(names),
+        "count": arrow_array(count),
+        "missing": arrow_array(found.rows - count),
+        **{name: arrow_array(values, present) for name, values in figures.items()},
+    }
