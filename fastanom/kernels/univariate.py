@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels import simd
+from fastanom.kernels import simd, simd_report
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.simd import Vector
@@ -31,17 +31,16 @@ class Ruler(NamedTuple):
     scale: Floats
 
 
-class LeftOut(NamedTuple):
-    """The rulers that a fit would give without one of its values: a low one, or a high one.
+class Side(NamedTuple):
+    """The edge of each column's middle, and its scale, in a fit without one value on that side.
 
-    Where the value was itself part of the scale, its deviation d shrinks that scale by the
-    factor sqrt(1 - (d / root_squares)²), or 1 - d / total. Elsewhere these two are infinite.
+    A scale that sums deviations d, or their squares, also loses that value's share of the `whole`:
+    it shrinks by the factor 1 - d / whole, or sqrt(1 - (d / whole)²). Elsewhere `whole` is inf.
     """
 
-    below: Ruler
-    above: Ruler
-    root_squares: Floats
-    total: Floats
+    edge: Floats
+    scale: Floats
+    whole: Floats
 
 
 @kernel
@@ -96,7 +95,7 @@ def tally(block: Block, ruler: Ruler, limit: float, flagged: Integers, totals: F
             for row in range(0, count, _ROWS):
                 values = simd.load(tile, (column, row), _ROWS)
                 scores = simd.absolute(_signed_scores(values, ruler, column))
-                flagged[column] += _count(scores > simd.splat(limit, _ROWS))
+                flagged[column] += simd_report.count(scores > simd.splat(limit, _ROWS))
                 finite = simd.absolute(values) < infinite
                 totals[column] += simd.total(simd.select(finite, scores, zero))
 
@@ -112,30 +111,29 @@ def count_below(block: Block, edges: Matrix, out: Array2D[np.int64]) -> None:
             for row in range(0, count, _ROWS):
                 values = simd.load(tile, (column, row), _ROWS)
                 for edge in range(edges.shape[1]):
-                    out[column, edge] += _count(values < simd.splat(edges[column, edge], _ROWS))
+                    out[column, edge] += simd_report.count(values < simd.splat(edges[column, edge], _ROWS))
 
 
 @kernel
-def score_left_out(block: Block, fits: LeftOut, out: Floats) -> None:
+def score_left_out(block: Block, below: Side, above: Side, squared: bool, out: Floats) -> None:
     """Score training rows as a fit without them would, by their finite values alone."""
-    width = fits.total.size
-    tile = _tile_for(width)
+    tile = new_tile(below.edge.size, 64)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
         worst = out[start : start + count]
         worst[:] = 0.0
-        for column in range(width):
-            low, low_scale = fits.below.low[column], fits.below.scale[column]
-            high, high_scale = fits.above.high[column], fits.above.scale[column]
-            per_root, per_total = 1 / fits.root_squares[column], 1 / fits.total[column]
-            values = tile[column]
+        for column in range(len(tile)):
+            prefetch(block, start + tile.shape[1], tile.shape[1], column)
+            low, high = below.edge[column], above.edge[column]
+            low_side = below.scale[column], 1 / below.whole[column]
+            high_side = above.scale[column], 1 / above.whole[column]
             for row in range(count):
-                under, over = low - values[row], values[row] - high
-                gap, scale = (over, high_scale) if over > under else (under, low_scale)
-                squares, rest = 1 - (gap * per_root) ** 2, 1 - gap * per_total
-                alone = (min(squares, rest) < _ROUNDING) | (scale == 0)
-                size = CHANGED if alone else min(gap / (scale * np.sqrt(squares) * rest), LARGEST)
-                worst[row] = max(worst[row], size if 0 < gap < np.inf else 0.0)
+                under, over = low - tile[column, row], tile[column, row] - high
+                gap, (scale, per_whole) = max(under, over), high_side if over > under else low_side
+                rest = 1 - (gap * per_whole) ** 2 if squared else 1 - gap * per_whole
+                size = min(gap / (scale * (np.sqrt(rest) if squared else rest)), LARGEST)
+                size = CHANGED if (rest < _ROUNDING) | (scale == 0) else size
+                worst[row] = max(worst[row], size if (gap > 0) & (gap < np.inf) else 0.0)
 
 
 @inline
@@ -162,11 +160,6 @@ def _store_some(out: Floats, start: int, values: Vector) -> None:
     else:
         for lane in range(out.size - start):
             out[start + lane] = simd.lane(values, lane)
-
-
-@inline
-def _count(mask: Vector) -> int:
-    return simd.total(simd.convert(mask, np.int8))
 
 
 @inline

@@ -12,6 +12,7 @@ from fastanom.kernels import census
 from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.kernels.census import Windows
 from fastanom.kernels.ranks import Cells
+from fastanom.kernels.sorting import sort
 
 MOST_VALUES = 2**23  # held at once, over all columns. Beyond that, they are counted in parts.
 PARTS = 2**11  # that a column's wanted cells are then cut into
@@ -74,7 +75,6 @@ class Sieve:
         if catches := self._catches:
             own = slice(*self._windows.first[column : column + 2])
             values = np.concatenate([c.values[c.first[column] : c.first[column + 1]] for c in catches])
-            values.sort()
             tie = np.concatenate([catch.tie[own] for catch in catches])
             tied = np.concatenate([catch.tied[own] for catch in catches])
             found += [exact_cells(values), _subset(Cells(tie, tie, tied), tied > 0)]
@@ -82,8 +82,10 @@ class Sieve:
         return _coarsened(cells, _subset(*self._outlines[column])) if coarsely else cells
 
 
-def exact_cells(rising: Floats) -> Cells:
-    return Cells(rising, rising, np.ones(len(rising), np.int64))
+def exact_cells(values: Floats) -> Cells:
+    """A cell for each value. They are sorted in place."""
+    sort(values)
+    return Cells(values, values, np.ones(len(values), np.int64))
 
 
 def _windows(outlines: Sequence[Outline]) -> Windows:

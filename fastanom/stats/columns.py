@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError, check_choice, check_number
-from fastanom.io.arrow import arrow_array
+from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Columns, Rows, choose_columns
 from fastanom.kernels.ranks import Question

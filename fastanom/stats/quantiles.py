@@ -26,7 +26,7 @@ from fastanom.stats.cells import Outline, Sieve, exact_cells
 from fastanom.stats.column_moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
-SORTED_ROWS = 2**14  # Up to here, sorting beats counting.
+SORTED_ROWS = 2**13  # Up to here, sorting beats counting.
 MOST_COLUMNS = 512  # in one pass
 _MOST_HISTOGRAMS = 4096  # over all threads: 128 MiB
 _PILOT_ROWS = 64
@@ -102,7 +102,7 @@ def _first_pass(rows: Rows) -> tuple[int, ColumnMoments, CellsOf]:
         count += block.rows
         if max(count, rows.source.rows or 0) > SORTED_ROWS and count:
             return _count(rows, _grid(max(head, key=lambda block: block.rows)))
-    return count, *_sort(head, len(rows.names), rows.jobs)
+    return count, *_sort(head, len(rows.names))
 
 
 def _blocks(rows: Rows) -> Iterator[Block]:
@@ -110,17 +110,11 @@ def _blocks(rows: Rows) -> Iterator[Block]:
     return (chunk.block for piece in pieces for chunk in piece)
 
 
-def _sort(blocks: list[Block], width: int, jobs: int) -> tuple[ColumnMoments, CellsOf]:
+def _sort(blocks: list[Block], width: int) -> tuple[ColumnMoments, CellsOf]:
     moments = reduce(ColumnMoments.merge, map(ColumnMoments.of, blocks), ColumnMoments(width))
-    values = np.empty((width, sum(block.rows for block in blocks)))
-    start = 0
-    for block in blocks:
-        values[:, start : start + block.rows] = take_rows(block).T
-        start += block.rows
-    bands = spans(width, 2**16 // max(start, 1))
-    run_all(lambda band: values[slice(*band)].sort(), bands, jobs)
-    present = (moments.count + sum(moments.infinite)).tolist()
-    return moments, lambda column: exact_cells(values[column, : present[column]])
+    values = np.concatenate([np.empty((0, width)), *map(take_rows, blocks)]).T.copy()
+    present = ~np.isnan(values)
+    return moments, lambda column: exact_cells(values[column][present[column]])
 
 
 def _count(rows: Rows, grid: Grid) -> tuple[int, ColumnMoments, CellsOf]:

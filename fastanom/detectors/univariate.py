@@ -1,0 +1,180 @@
+"""Detectors that judge each column alone. A row's score is that of its most extreme column."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastanom.detectors.contract import Detector, Fit
+from fastanom.detectors.incremental import IncrementalDetector
+from fastanom.detectors.training import Training
+from fastanom.errors import TooFewRowsError, listing
+from fastanom.io.rows import Columns, Rows
+from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.ranks import Question
+from fastanom.kernels.tiles import Block
+from fastanom.kernels.univariate import Ruler, Side, score_left_out
+from fastanom.stats import fences, thresholds
+from fastanom.stats.column_moments import ColumnMoments
+from fastanom.stats.columns import QuantileMethod, ask
+from fastanom.stats.fences import Fences, Robust
+from fastanom.stats.quantiles import Answers, Trim, survey
+
+# The finite values; those without their lowest; and without their highest. Leaving out any value
+# beyond the quartiles and the MAD moves them as far as leaving out the most extreme one does.
+_TRIMS = (Trim(infinite=True), Trim(infinite=True, lowest=1), Trim(infinite=True, highest=1))
+
+
+class Univariate(Detector[Fences]):
+    """What the three rules share. Their fits leave out missing cells, not whole rows."""
+
+    signed_parts = True
+    _model_type = Fences
+    _samples_incomplete_rows = True
+
+    @property
+    def lower_bounds_(self) -> Floats:
+        """For each column, the value below which a row is flagged."""
+        return self._bounds()[0]
+
+    @property
+    def upper_bounds_(self) -> Floats:
+        """For each column, the value above which a row is flagged."""
+        return self._bounds()[1]
+
+    @property
+    def scale_(self) -> Floats:
+        """For each column, the distance that scores 1. It is 0 for a constant column."""
+        self._fitted()
+        return self.model_.ruler.scale.copy()
+
+    def count_column_flags(self, block: Block) -> Integers:
+        return self.model_.count_flags(block, self.threshold_)
+
+    def details(self) -> dict[str, Any]:
+        bounds = np.column_stack(self._bounds()).tolist()
+        return {"bounds": dict(zip(self.fitted_.names, bounds, strict=True))}
+
+    def _bounds(self) -> tuple[Floats, Floats]:
+        limit = self.threshold_
+        return self.model_.bounds(limit)
+
+    def _finish(
+        self, training: Training, ruler: Ruler, below: Side, above: Side, squared: bool
+    ) -> Fit[Fences]:
+        """Score the training's sample, as it is and with each row left out of the fit."""
+        model, sample, notes = Fences(ruler), training.sample.values, []
+        if constant := [training.names[c] for c in np.flatnonzero(ruler.scale == 0)]:
+            notes.append(f"Constant in training, so any change is flagged: {listing(constant)}.")
+        own = self._score_values(model, sample)
+        held_out = self._rows_of(sample).collect(
+            lambda chunk, out: score_left_out(chunk.block, below, above, squared, out),
+            "Setting the limit",
+        )
+        complete = np.isfinite(own)
+        rate = self.alpha or thresholds.DEFAULT_ALPHA
+        if thresholds.can_resolve(rate, int(complete.sum())) or complete.mean() > 0.5:
+            return Fit(model, held_out[complete], own, notes)
+        notes.append("Few rows are complete, so alpha and p-values go by the cells that rows have.")
+        filled = np.where(np.isfinite(sample), sample, ruler.low)
+        return Fit(model, held_out, self._score_values(model, filled), notes)
+
+    def _learn_robustly(
+        self, training: Training, rows: Rows, rule: Callable[[Answers], Robust], question: Question
+    ) -> Fit[Fences]:
+        _, moments, answers = survey(rows, question, _TRIMS)
+        _require_values(training.names, moments)
+        full, below, above = map(rule, answers)
+        deviation = fences.mean_deviation(rows, moments, answers[0].median, full, below, above)
+        with np.errstate(over="ignore"):
+            whole = deviation * moments.count
+
+        def side(robust: Robust, edge: Floats) -> Side:
+            scale = robust.completed(whole / np.maximum(moments.count - 1, 1)).scale
+            return Side(edge, scale, np.where(robust.tied, whole, np.inf))
+
+        sides = side(below, below.ruler.low), side(above, above.ruler.high)
+        return self._finish(training, full.completed(deviation), *sides, squared=False)
+
+
+class ZScore(Univariate, IncrementalDetector[Fences]):
+    """|x - mean| / std, with the divisor n. Without `alpha` or `threshold`, the limit is 3.
+
+    `Detector` describes the parameters.
+    """
+
+    method = "zscore"
+    _conventional_limit = fences.Z_LIMIT
+
+    def _summarise(self, block: Block) -> ColumnMoments:
+        return ColumnMoments.of(block)
+
+    def _learn(self, training: Training, rows: Rows) -> Fit[Fences]:
+        moments: ColumnMoments = training.summary
+        _require_values(training.names, moments)
+        ruler, others = fences.z_score(moments), moments.count - 1
+        with np.errstate(over="ignore"):
+            whole = ruler.scale * np.sqrt(others)
+        side = Side(ruler.low, ruler.scale * np.sqrt(others / moments.count), whole)
+        return self._finish(training, ruler, side, side, squared=True)
+
+
+class ModifiedZScore(Univariate):
+    """0.6745 |x - median| / MAD (Iglewicz and Hoaglin, 1993). The conventional limit is 3.5.
+
+    `Detector` describes the parameters.
+    """
+
+    method = "modified-zscore"
+    _conventional_limit = fences.MODIFIED_Z_LIMIT
+
+    def _learn(self, training: Training, rows: Rows) -> Fit[Fences]:
+        question = Question(np.empty(0), weibull=False, mad=True)
+        return self._learn_robustly(training, rows, fences.modified_z_score, question)
+
+
+class Tukey(Univariate):
+    """The distance beyond the nearer quartile, in IQRs (Tukey, 1977). The usual limit is 1.5.
+
+    `quantile_method` is NumPy's "linear" or "weibull". `Detector` describes the other parameters.
+    """
+
+    method = "tukey"
+    _conventional_limit = fences.TUKEY_LIMIT
+
+    def __init__(
+        self,
+        *,
+        quantile_method: QuantileMethod = "linear",
+        columns: Columns = None,
+        alpha: float | None = None,
+        threshold: float | str | None = None,
+        n_jobs: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(
+            columns=columns,
+            alpha=alpha,
+            threshold=threshold,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.quantile_method = quantile_method
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        self._question()
+
+    def _learn(self, training: Training, rows: Rows) -> Fit[Fences]:
+        return self._learn_robustly(training, rows, fences.tukey, self._question())
+
+    def _question(self) -> Question:
+        return ask(method=self.quantile_method, mad=False)
+
+
+def _require_values(names: Sequence[str], moments: ColumnMoments) -> None:
+    if empty := [names[column] for column in np.flatnonzero(moments.count == 0)]:
+        raise TooFewRowsError(
+            f"Every value is missing or infinite in {listing(empty)}, so there is nothing to fit. "
+            "Leave out the columns that are empty."
+        )
