@@ -1,2 +1,126 @@
-def profile() -> None:
-    raise NotImplementedError
+"""`fastanom profile`."""
+
+import math
+import sys
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Annotated, Any
+
+import typer
+
+from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
+from fastanom.cli.terminal import number, show, show_facts, show_json, show_table
+from fastanom.errors import FastanomError
+
+Record = dict[str, Any]
+
+_FIGURES = ("mean", "std", "min", "q1", "median", "q3", "max")
+_OUTLIERS = {"zscore": "z>3", "modified_zscore": "mod.z>3.5", "tukey": "Tukey"}
+_BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
+
+
+@command
+def profile(
+    source: Any,
+    output: Output = None,
+    columns: Annotated[
+        list[str] | None, names_option("Columns to describe. By default, every numeric one.")
+    ] = None,
+    exclude: Annotated[list[str] | None, names_option("Columns to leave out.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="Describe each value of COL by itself.")
+    ] = None,
+    quantiles: Annotated[
+        list[str] | None,
+        typer.Option(metavar="Q,Q", help="Further quantiles, such as 0.01,0.99."),
+    ] = None,
+    quantile_method: Annotated[
+        str, typer.Option(metavar="NAME", help="NumPy's rule for quantiles: linear or weibull.")
+    ] = "linear",
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show exact statistics, outlier counts and a histogram for each column."""
+    from fastanom.io.rows import Rows, choose_columns
+    from fastanom.io.writers import check_output, open_writer
+    from fastanom.stats.columns import ask
+    from fastanom.stats.profile import profile, profile_groups
+    from fastanom.threads import thread_count
+
+    if output:
+        check_output(output, source)
+    question = ask(_levels(quantiles), quantile_method)
+    left_out = [*split_names(exclude, source.names), *([] if by is None else [by])]
+    source.require(left_out)
+    chosen = None if columns is None else split_names(columns, source.names)
+    names = choose_columns(source, chosen and [c for c in chosen if c not in left_out], left_out)
+    rows = Rows(source, names, thread_count(jobs))
+    table = profile(rows, question) if by is None else profile_groups(rows, question, by)
+    if output:
+        with open_writer(output) as write:
+            for batch in table.to_batches():
+                write(batch)
+    records = [_record(row) for row in table.to_pylist()]
+    summary = {
+        "rows": sum(r["count"] + r["missing"] for r in records if r["column"] == names[0]),
+        "by": by,
+        "skipped": [name for name in source.names if name not in {*names, by}],
+        "columns": records,
+    }
+    (show_json if as_json else _show)(summary)
+
+
+def _levels(quantiles: list[str] | None) -> list[float]:
+    try:
+        return [float(text) for text in split_names(quantiles, [])]
+    except ValueError as error:
+        raise FastanomError("--quantiles takes numbers from 0 to 1, such as 0.01,0.99.") from error
+
+
+def _record(row: Record) -> Record:
+    """A row of the table, with its bins as one list."""
+    bins = [name for name in row if name.removeprefix("histogram_").isdigit()]
+    return row | {"histogram": [row.pop(name) or 0 for name in bins]}
+
+
+def _show(summary: Record) -> None:
+    facts = {"Rows": number(summary["rows"]), "Skipped": ", ".join(summary["skipped"])}
+    show_facts((name, text) for name, text in facts.items() if text)
+    for label, group in groupby(summary["columns"], lambda record: record.get("group")):
+        records = list(group)
+        if summary["by"] is not None:
+            show()
+            which = "is missing" if label is None else f"= {label}"
+            rows = records[0]["count"] + records[0]["missing"]
+            show(f"{summary['by']} {which}: {rows:,} rows", style="bold")
+        _show_figures(records, _FIGURES)
+        percentiles = [name for name in records[0] if name.startswith("p")]
+        for start in range(0, len(percentiles), 6):
+            _show_figures(records, percentiles[start : start + 6])
+        _show_counts(records)
+    show()
+    show("z, mod.z and Tukey count the outliers under each rule. A histogram spans Tukey's")
+    show("fences, and its outer bars include the values beyond them.")
+
+
+def _show_figures(records: list[Record], names: Sequence[str]) -> None:
+    show()
+    cells = ([record["column"], *(number(record[name]) for name in names)] for record in records)
+    show_table(["column", *names], cells, left=[0])
+
+
+def _show_counts(records: list[Record]) -> None:
+    figures = {name: name for name in ("count", "missing", "mad")}
+    figures |= {f"outliers_{rule}": title for rule, title in _OUTLIERS.items()}
+    cells = (
+        [record["column"], *(number(record[name]) for name in figures), _bars(record["histogram"])]
+        for record in records
+    )
+    show()
+    show_table(["column", *figures.values(), "histogram"], cells, left=[0, len(figures) + 1])
+
+
+def _bars(counts: list[int]) -> str:
+    """Only an empty bin is blank."""
+    bars = _BARS if (sys.stdout.encoding or "").lower().startswith("utf") else _PLAIN_BARS
+    return "".join(bars[math.ceil((len(bars) - 1) * n / max(*counts, 1))] for n in counts)

@@ -72,12 +72,16 @@ class Univariate(Detector[Fences]):
             "Setting the limit",
         )
         complete = np.isfinite(own)
-        rate = self.alpha or thresholds.DEFAULT_ALPHA
-        if thresholds.can_resolve(rate, int(complete.sum())) or complete.mean() > 0.5:
+        count = int(complete.sum())
+        if thresholds.can_resolve(self.alpha or thresholds.DEFAULT_ALPHA, count):
+            return Fit(model, held_out[complete], own, notes)
+        finite = np.isfinite(sample)
+        begun = finite.any(axis=1)
+        if 2 * count > begun.sum():
             return Fit(model, held_out[complete], own, notes)
         notes.append("Few rows are complete, so alpha and p-values go by the cells that rows have.")
-        filled = np.where(np.isfinite(sample), sample, ruler.low)
-        return Fit(model, held_out, self._score_values(model, filled), notes)
+        filled = np.where(finite, sample, ruler.low)[begun]
+        return Fit(model, held_out[begun], self._score_values(model, filled), notes)
 
     def _learn_robustly(
         self, training: Training, rows: Rows, rule: Callable[[Answers], Robust], question: Question

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from fastanom.io.arrow import arrow_array
+from fastanom.io.arrow import arrow_array, text_array
+from fastanom.io.groups import split
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Integers, Matrix
@@ -18,6 +19,16 @@ from fastanom.stats.fences import Fences
 from fastanom.stats.quantiles import Trim, survey
 
 BINS = 10
+
+
+def profile_groups(rows: Rows, question: Question, by: str) -> pa.Table:
+    """A profile of each label's rows by themselves, with the label as text in `group`."""
+    with split(rows, by) as groups:
+        parts = [
+            profile(own, question).add_column(0, "group", text_array([label] * len(rows.names)))
+            for label, own in groups.items() or [(None, rows)]
+        ]
+    return pa.concat_tables(parts).combine_chunks()
 
 
 def profile(rows: Rows, question: Question) -> pa.Table:
