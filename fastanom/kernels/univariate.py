@@ -111,7 +111,9 @@ def count_below(block: Block, edges: Matrix, out: Array2D[np.int64]) -> None:
             for row in range(0, count, _ROWS):
                 values = simd.load(tile, (column, row), _ROWS)
                 for edge in range(edges.shape[1]):
-                    out[column, edge] += simd_report.count(values < simd.splat(edges[column, edge], _ROWS))
+                    out[column, edge] += simd_report.count(
+                        values < simd.splat(edges[column, edge], _ROWS)
+                    )
 
 
 @kernel

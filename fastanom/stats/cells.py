@@ -74,7 +74,9 @@ class Sieve:
         found = list(self._coarse[column])
         if catches := self._catches:
             own = slice(*self._windows.first[column : column + 2])
-            values = np.concatenate([c.values[c.first[column] : c.first[column + 1]] for c in catches])
+            values = np.concatenate(
+                [c.values[c.first[column] : c.first[column + 1]] for c in catches]
+            )
             tie = np.concatenate([catch.tie[own] for catch in catches])
             tied = np.concatenate([catch.tied[own] for catch in catches])
             found += [exact_cells(values), _subset(Cells(tie, tie, tied), tied > 0)]
@@ -89,13 +91,15 @@ def exact_cells(values: Floats) -> Cells:
 
 
 def _windows(outlines: Sequence[Outline]) -> Windows:
-    """A window for each run of wanted cells."""
+    """A window for each run of wanted cells. A crowded cell has its own, for it may hold a tie."""
     lows, highs = [], []
     for cells, wanted in outlines:
-        padded = np.concatenate([[False], wanted, [False]])
-        turns = np.flatnonzero(padded[1:] != padded[:-1])
-        lows.append(cells.low[turns[::2]])
-        highs.append(cells.high[turns[1::2] - 1])
+        places = wanted.nonzero()[0]
+        crowded = cells.count[places] > cells.count.sum() // census.WORD
+        apart = np.ones(len(places) + 1, np.bool_)
+        apart[1:-1] = (places[1:] > places[:-1] + 1) | crowded[1:] | crowded[:-1]
+        lows.append(cells.low[places[apart[:-1]]])
+        highs.append(cells.high[places[apart[1:]]])
     return Windows(np.concatenate(lows), np.concatenate(highs), np.cumsum([0, *map(len, lows)]))
 
 

@@ -79,9 +79,7 @@ def tukey(found: Answers) -> Robust:
         return Robust(Ruler(q1, q3, q3 - q1), 2 * _MAD_PER_STD * _STD_PER_MEAN_DEVIATION)
 
 
-def mean_deviation(
-    rows: Rows, moments: ColumnMoments, median: Floats, *rules: Robust
-) -> Floats:
+def mean_deviation(rows: Rows, moments: ColumnMoments, median: Floats, *rules: Robust) -> Floats:
     """The mean absolute deviation from the median, of the columns that a rule needs it for."""
     tied = np.any([rule.tied for rule in rules], axis=0)
     columns = np.flatnonzero(tied & (moments.low < moments.high))
