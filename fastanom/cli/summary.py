@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from fastanom.cli.terminal import number, show, show_facts, show_table
+from fastanom.cli.terminal import show, show_facts, show_table
+from fastanom.text import number
 
 _ROWS_SHOWN = 10
 _KEPT_SHOWN = 3

@@ -1,29 +1,16 @@
 """All that the command line prints. Users' text stays text: no markup, no control characters."""
 
 import json
-import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fastanom.progress import on_progress
+from fastanom.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    """A figure that is short enough for a table."""
-    if value is None or math.isnan(value):
-        return "-"
-    if isinstance(value, int) or 10 ** (digits - 1) <= abs(value) < 1e7:
-        return f"{value:,.0f}"
-    return f"{value:.{digits}g}"
 
 
 def show(text: str = "", style: str | None = None) -> None:

@@ -126,7 +126,7 @@ class Detector(Estimator, ABC, Generic[M]):
 
     def anomaly_score(self, data: Data) -> Floats:
         """One score for each row. Higher is stranger, and NaN means a missing value."""
-        return self._scores(open_source(data), own=False)
+        return self._scores(open_source(data, once=True), own=False)
 
     def detect(self, data: Data) -> pa.Table:
         """`score` and `is_anomaly` for each row. Both are null where a value is missing."""
@@ -138,7 +138,7 @@ class Detector(Estimator, ABC, Generic[M]):
 
     def explain(self, data: Data) -> Matrix:
         """Rows × columns: each column's part in the score."""
-        return self.bind(open_source(data)).collect(
+        return self.bind(open_source(data, once=True)).collect(
             lambda chunk, out: self.model_.explain(chunk.block, out),
             "Explaining",
             self.n_features_in_,
@@ -201,23 +201,28 @@ class Detector(Estimator, ABC, Generic[M]):
     # The steps of fitting and scoring, for the file job and for Spark
 
     def fit_columns(self, source: Source, names: Sequence[str]) -> Self:
-        training = self.read_training(source, names)
+        training = self.read_rows(self.new_training(source, names), source)
         return self.learn(training, self._rows(source, names))
 
-    def read_training(self, source: Source, names: Sequence[str], shard: int = 0) -> Training:
-        """Make the one pass that a fit needs. The trainings of several shards can be merged."""
+    def new_training(self, source: Source, names: Sequence[str], shard: int = 0) -> Training:
+        """A training with no rows yet. Those of several shards can be merged."""
         self._check_params()
         if len(names) > self.max_columns:
             raise FastanomError(
                 f"{type(self).__name__} takes up to {self.max_columns:,} columns, "
                 f"and the input has {len(names):,}. Choose fewer."
             )
-        rows = self._rows(source, names)
-        width, seed = len(rows.names), check_seed(self.random_state)
+        width, seed = len(self._rows(source, names).names), check_seed(self.random_state)
         capacity = self._sample_size(width, source.rows)
         reservoir = Reservoir(width, capacity, seed, shard, not self._samples_incomplete_rows)
-        training = Training(names, 0 if source.named else len(source.names), reservoir)
-        return training.read(rows, self._summarise)
+        return Training(names, 0 if source.named else len(source.names), reservoir)
+
+    def read_rows(
+        self, training: Training, source: Source, cutoff: float | None = None
+    ) -> Training:
+        """Make the one pass that a fit needs."""
+        rows = self._rows(source, bind_columns(source, training.names, training.array_width))
+        return training.read(rows, self._summarise, cutoff)
 
     def learn(self, training: Training, rows: Rows | None = None) -> Self:
         """Finish a fit. Without `rows` to read again, the training's sample stands for them."""
@@ -235,6 +240,12 @@ class Detector(Estimator, ABC, Generic[M]):
             notes.append(
                 f"The rows are too few for alpha {thresholds.DEFAULT_ALPHA}, so the limit is the "
                 f"most extreme that they support: alpha {threshold.alpha:.3g}."
+            )
+        tied = np.count_nonzero(fit.own == threshold.own_limit) / max(len(fit.own), 1)
+        if threshold.rule == "empirical" and tied > max(threshold.alpha / 2, 2 / len(fit.own)):
+            notes.append(
+                f"{tied:.1%} of the training rows tie at the limit. Only higher scores are "
+                "flagged, so the rate may be below alpha."
             )
         for note in notes:
             _log.info("%s", note)
@@ -257,6 +268,12 @@ class Detector(Estimator, ABC, Generic[M]):
         """
         self.model_.score(chunk.block, out)
         return {}
+
+    def model_only(self) -> Self:
+        """A twin that scores the same, without what was kept for further learning."""
+        twin = type(self)(**self.get_params())
+        twin.fitted_, twin.model_ = self._fitted(), self.model_
+        return twin
 
     def with_limit(self, limit: float) -> Self:
         """The same model with a fixed limit in place of its threshold."""

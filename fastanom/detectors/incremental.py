@@ -6,7 +6,7 @@ from fastanom.detectors.contract import Detector, Fitted, M
 from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, NotFittedError, TooFewRowsError
 from fastanom.io.inputs import Data, open_source
-from fastanom.io.rows import Rows, bind_columns, choose_columns
+from fastanom.io.rows import Rows, choose_columns
 
 
 class IncrementalDetector(Detector[M]):
@@ -17,11 +17,10 @@ class IncrementalDetector(Detector[M]):
 
     def partial_fit(self, data: Data, y: Any = None) -> Self:
         """Add rows to the fit. Early batches may be too small to fit on their own."""
-        source = open_source(data)
-        if (known := self._training_so_far()) is None:
-            return self._advance(self.read_training(source, choose_columns(source, self.columns)))
-        rows = self._rows(source, bind_columns(source, known.names, known.array_width))
-        return self._advance(known.read(rows, self._summarise))
+        source = open_source(data, once=True)
+        known = self._training_so_far()
+        known = known or self.new_training(source, choose_columns(source, self.columns))
+        return self._advance(self.read_rows(known, source))
 
     def merge(self, other: Self) -> Self:
         """Add the rows of another fit with the same parameters. `other` does not change."""

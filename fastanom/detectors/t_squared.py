@@ -46,7 +46,7 @@ class TSquared(Detector[Ellipsoid]):
         """
         if check_choice("kind of explanation", kind, ("shapley", "reconstruction")) == "shapley":
             return super().explain(data)
-        rows, precision = self.bind(open_source(data)), self.model_.precision()
+        rows, precision = self.bind(open_source(data, once=True)), self.model_.precision()
         return rows.collect(
             lambda chunk, out: self.model_.explain(chunk.block, out, precision),
             "Explaining",

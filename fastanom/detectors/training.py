@@ -9,11 +9,14 @@ from fastanom.errors import FastanomError, listing
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.tiles import Block
-from fastanom.stats.sample import Reservoir, Sample
+from fastanom.stats.sample import EVERY_ROW, Reservoir, Sample
 
 
 class Summary(Protocol):
     def merge(self, other: Any) -> Self: ...
+
+
+Summarise = Callable[[Block], Summary | None]
 
 
 class Training:
@@ -28,21 +31,39 @@ class Training:
     def sample(self) -> Sample:
         return self.reservoir.sample()
 
-    def read(self, rows: Rows, summarise: Callable[[Block], Summary | None]) -> Self:
-        """This training extended by more rows. It stays as it was if reading them fails."""
-        expected, capacity = self.rows + (rows.source.rows or 0), self.reservoir.capacity
-        # Lots far above capacity / rows will hardly enter the sample, so their rows are not copied.
-        likely = (1.05 * capacity + 6 * math.sqrt(capacity) + 30) / max(expected, 1)
-        if likely < self.reservoir.cutoff:
-            extended = self._read(rows, summarise, likely)
-            if len(extended.sample.lots) == capacity:
-                return extended
-            # Many rows were incomplete. Their share tells how far to raise the cutoff.
-            likely *= 1.5 * capacity / max(extended.reservoir.held, 1)
-            extended = self._read(rows, summarise, likely)
-            if likely >= 1 or len(extended.sample.lots) == capacity:
-                return extended
-        return self._read(rows, summarise, 1.0)
+    @property
+    def holds_every_row(self) -> bool:
+        return self.reservoir.capacity == EVERY_ROW
+
+    def read(self, rows: Rows, summarise: Summarise, cutoff: float | None = None) -> "Training":
+        """This training extended by more rows. It stays as it was if reading them fails.
+
+        Only rows whose lot is below `cutoff` are copied. By default it is set from the row count.
+        """
+        if cutoff is None and rows.source.rows is not None:
+            total = self.rows + rows.source.rows
+            return self.fill(lambda likely: self.read(rows, summarise, likely), total)
+        extended = self._copy()
+        reservoir = extended.reservoir
+        reservoir.cutoff = min(reservoir.cutoff, cutoff or 1.0)
+
+        def work(chunk: Chunk) -> tuple[int, Summary | None, Sample]:
+            return chunk.block.rows, summarise(chunk.block), reservoir.draw(chunk, self.rows)
+
+        for part in rows.map(work, "Fitting"):
+            extended._absorb(*part)
+        return extended
+
+    def fill(self, read: Callable[[float], "Training"], total_rows: int) -> "Training":
+        """Call `read(cutoff)` with a cutoff that fills the sample, and copies few rows more."""
+        capacity = self.reservoir.capacity
+        cutoff = (1.02 * capacity + 6 * math.sqrt(capacity) + 30) / max(total_rows, 1)
+        while True:
+            training = read(cutoff)
+            held = len(training.sample.lots)
+            if held == capacity or cutoff >= self.reservoir.cutoff:
+                return training
+            cutoff *= 1.5 * capacity / max(held, 1)  # Many rows were incomplete.
 
     def merge(self, other: "Training") -> Self:
         """A training over the rows of both. Neither changes."""
@@ -56,20 +77,6 @@ class Training:
         shifted = other.sample._replace(positions=other.sample.positions + self.rows)
         merged._absorb(other.rows, copy.deepcopy(other.summary), shifted)
         return merged
-
-    def _read(
-        self, rows: Rows, summarise: Callable[[Block], Summary | None], cutoff: float
-    ) -> Self:
-        extended = self._copy()
-        reservoir = extended.reservoir
-        reservoir.cutoff = min(reservoir.cutoff, cutoff)
-
-        def work(chunk: Chunk) -> tuple[int, Summary | None, Sample]:
-            return chunk.block.rows, summarise(chunk.block), reservoir.draw(chunk, self.rows)
-
-        for part in rows.map(work, "Fitting"):
-            extended._absorb(*part)
-        return extended
 
     def _absorb(self, rows: int, summary: Summary | None, drawn: Sample) -> None:
         self.rows += rows

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.detectors.contract import Detector, verdicts
-from fastanom.io.arrow import arrow_array
+from fastanom.io.arrow import arrow_array, take, text_array
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.names import kept_names
 from fastanom.io.source import Chunk
@@ -45,25 +45,26 @@ class Layout(NamedTuple):
     names: Sequence[str]  # of the scored columns
     reasons: int
     signed: bool
-    only_anomalies: bool
+    only_anomalies: bool = False
+    numbered: bool = True
 
     def batch(self, scored: Scored) -> pa.RecordBatch:
         start, rows = scored.chunk.start, len(scored.scores)
         flagged = np.flatnonzero(scored.scores > scored.limit)
+        columns = {"row": arrow_array(np.arange(start, start + rows))} if self.numbered else {}
         results = verdicts(scored.scores, scored.limit) | scored.further
         results |= dict(self._reason_columns(scored, flagged))
-        kept = kept_names(list(scored.chunk.kept), ["row", *results])
-        columns = {"row": arrow_array(np.arange(start, start + rows))}
+        kept = kept_names(list(scored.chunk.kept), [*columns, *results])
         columns |= {kept[name]: array for name, array in scored.chunk.kept.items()} | results
         if self.only_anomalies:
-            columns = {name: array.take(arrow_array(flagged)) for name, array in columns.items()}
+            columns = {name: take(array, flagged) for name, array in columns.items()}
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def _reason_columns(self, scored: Scored, flagged: Integers) -> Iterator[tuple[str, pa.Array]]:
         if not self.reasons:
             return
         columns, parts = top_reasons(scored.parts(flagged), self.reasons, self.signed)
-        names, explained = pa.array(self.names), scored.scores > scored.limit
+        names, explained = text_array(self.names), scored.scores > scored.limit
         for place in range(columns.shape[1]):
             column, part = np.zeros(len(explained), np.int32), np.zeros(len(explained))
             column[flagged], part[flagged] = columns[:, place], parts[:, place]

@@ -11,6 +11,7 @@ from fastanom.errors import FastanomError, check_integer
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_target
 from fastanom.io.inputs import Data, open_source
+from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.io.writers import check_output, open_writer
 from fastanom.job.fitting import as_names, feature_names, fit_on, or_default, refuse_left_out
@@ -18,6 +19,7 @@ from fastanom.job.labels import Labelled
 from fastanom.job.results import Layout, Scored
 from fastanom.job.summary import Summary, Tally, describe, rate_against_labels, roles
 from fastanom.stats.ranking import Ranking
+from fastanom.threads import thread_count
 
 Result = TypeVar("Result")
 
@@ -53,14 +55,15 @@ def score(
         stream: For `RandomCutForest`: score each row, then learn it.
     """
     started = time.perf_counter()
-    source, detector = open_source(data), or_default(detector)
+    detector = or_default(detector)
+    fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)
+    source = open_source(data, once=(stream or not fits) and report is None)
     explain = check_integer("explain", explain, 0, detector.max_columns)
     keep = list(dict.fromkeys([*as_names(keep), *([] if label is None else [label])]))
     source.require([*keep, *as_names(exclude)])
     _check_outputs(source, output, report)
     page = None if report is None else _open_report(report)
     labelled = source if label is None else Labelled(source, label)
-    fits = not detector.__sklearn_is_fitted__()
     if normal_only and (stream or not fits):
         raise FastanomError("Only a new batch fit can be limited to the normal rows.")
     if stream and not hasattr(detector, "stream_chunks"):
@@ -87,8 +90,8 @@ def score(
     else:
         results = _batched(detector, labelled, keep, fits, work)
     with ExitStack() as stack:
-        write = None if output is None else stack.enter_context(open_writer(output))
-        ranking = None if label is None else stack.enter_context(Ranking(detector.n_jobs))
+        write = None if output is None else stack.enter_context(open_writer(output, jobs))
+        ranking = None if label is None else stack.enter_context(Ranking(jobs))
         for counts, batch, labels, scores in results:
             tally.add(counts)
             if write:
@@ -105,7 +108,9 @@ def score(
             ranking = None
         summary["seconds"] = time.perf_counter() - started
         if page:
-            page.write(summary, detector, detector.bind(source), ranking)
+            page.write(
+                summary, detector, Rows(source, names, jobs), ranking
+            )
     return summary
 
 

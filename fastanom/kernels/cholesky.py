@@ -61,7 +61,7 @@ def _choose_pivot(order: Integers, left: Floats, step: int) -> bool:
         most = max(most, left[order[place]])
     for place in range(step, order.size):
         pivot = order[place]
-        if left[pivot] > max(DEPENDENT, 0.05 * most):
+        if left[pivot] > max(DEPENDENT, 0.5 * most):
             for later in range(place, step, -1):
                 order[later] = order[later - 1]
             order[step] = pivot

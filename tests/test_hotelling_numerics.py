@@ -1,0 +1,102 @@
+"""Units, constant and dependent columns, and other numerical trouble, for both Hotellings."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastanom as fa
+from fastanom.detectors.ellipsoid import Cholesky
+
+
+@pytest.fixture(
+    params=[("Hotelling", {}), ("RobustHotelling", {}), ("RobustHotelling", {"trim": 0.5})]
+)
+def make(request):
+    name, params = request.param
+    return lambda **more: getattr(fa, name)(**params, **more)
+
+
+@given(st.integers(1, 150), st.integers(0, 20))
+def test_the_factor_rebuilds_the_covariance_and_finds_its_rank(rank, dependent):
+    rng = np.random.default_rng(rank)
+    mixing = np.hstack([np.eye(rank), rng.normal(size=(rank, dependent))])
+    values = (rng.normal(size=(3 * rank + 5, rank)) @ mixing)[:, rng.permutation(rank + dependent)]
+    units = 10.0 ** rng.uniform(-6, 6, rank + dependent)
+    covariance = fa.Moments().update(values * units).covariance
+    lower, free, _ = Cholesky.of(covariance)
+    assert len(free) == rank
+    assert_array_equal(np.triu(lower[free], 1), 0)
+    assert_allclose(lower @ lower.T / np.outer(units, units), np.cov(values.T), atol=1e-10)
+
+
+def test_units_never_matter(make, rng):
+    values = rng.normal(size=(5000, 2))
+    detector = make().fit(values * [1e6, 1e-4])
+    assert detector.anomaly_score([[0, 100e-4]]) == pytest.approx(10_000, rel=0.08)
+    assert_allclose(
+        detector.anomaly_score(values * [1e6, 1e-4]), make().fit_score(values), rtol=1e-8
+    )
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("f8", 0), ("f4", 0), ("f8", 1e8)])
+def test_a_dependent_column_is_named_and_its_relation_enforced(make, rng, dtype, offset):
+    a, b = (rng.normal(size=(2, 3000)) + offset).astype(dtype)
+    detector = make(threshold="chi2").fit(pa.table({"a": a, "b": b, "c": a + b}))
+    assert detector.rank_ == 2
+    assert detector.threshold_ == pytest.approx(9.210340)
+    assert "dependent on the other columns: 'c'" in detector.notes_[0]
+    expected = make().fit_score(np.column_stack([a, b]))
+    assert_allclose(
+        detector.anomaly_score(np.column_stack([a, b, a + b])), expected, rtol=1e-4, atol=1e-6
+    )
+    rows = np.array([[100, 100, -100], [0, 0, 0.001], [0.5, 0.5, 1]]) + np.array([1, 1, 2]) * offset
+    assert_array_equal(detector.predict(rows), [-1, -1, 1])
+    assert detector.explain(rows)[1].argmax() == 2
+    assert_allclose(detector.explain(rows).sum(axis=1), detector.anomaly_score(rows), rtol=1e-9)
+
+
+def test_a_tight_relation_that_is_not_exact_stays_a_dimension(make, rng):
+    start = 1.7e9 + 1e7 * rng.random(4000)
+    detector = make().fit(np.column_stack([start, start + rng.normal(60, 10, 4000)]))
+    assert detector.rank_ == 2
+    assert detector.anomaly_score([[1.705e9, 1.705e9 + 160]]) == pytest.approx(100, rel=0.25)
+
+
+def test_a_constant_column_adds_nothing_until_it_changes(make, rng):
+    values = rng.normal(size=(500, 3))
+    widened = np.insert(values, 1, 0.1, axis=1)
+    detector = make().fit(widened)
+    assert_allclose(detector.anomaly_score(widened), make().fit_score(values), rtol=1e-9)
+    assert "Constant in training: 'x1'" in detector.notes_[0]
+    assert detector.predict([[0, np.nextafter(0.1, 1), 0, 0]]) == -1
+
+
+@pytest.mark.parametrize("threshold", [None, "chi2", "moment"])
+def test_all_columns_constant(make, threshold):
+    assert_array_equal(
+        make(threshold=threshold).fit(np.ones((30, 2))).predict([[1, 1], [1, 2]]), [1, -1]
+    )
+
+
+def test_fewer_rows_than_columns(make, rng):
+    with pytest.raises(fa.FastanomError, match="too few rows: 5 complete rows for 8 columns"):
+        make().fit(rng.normal(size=(5, 8)))
+
+
+@pytest.mark.parametrize("width", [1, 2, 7])
+def test_the_fewest_rows_that_can_be_fitted(make, rng, width):
+    scores = make().fit_score(rng.normal(size=(width + 1, width)))
+    assert_allclose(scores, scores[0], rtol=1e-6)
+
+
+def test_values_too_large_to_square_are_refused(make, rng):
+    with pytest.raises(fa.FastanomError, match="'x1' are too large"):
+        make().fit(rng.normal(size=(200, 2)) * [1, 1e200])
+
+
+def test_too_many_columns_are_refused(make):
+    with pytest.raises(fa.FastanomError, match="takes up to"):
+        make().fit(np.zeros((2, 5000)))
