@@ -1,7 +1,10 @@
 """Parquet files, decoded in bounded memory whatever the size of their row groups."""
 
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from contextlib import closing
+from itertools import cycle, islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,11 +14,13 @@ from fastanom.io.batches import Run, arranged, bundles
 from fastanom.io.files import File
 from fastanom.io.parts import Part
 from fastanom.io.source import Request
-from fastanom.threads import run_all
+from fastanom.threads import ordered_map
 
 # The results of a run wait in memory for their turn, and its kept columns with them.
-_RUN_ROWS = 2**20
-_KEPT_BYTES = 2**25
+_RUN_ROWS, _KEPT_BYTES = 2**20, 2**25
+# For each column, a reader holds up to three pages: as stored, unpacked, and the dictionary.
+_PAGE_BYTES, _READER_BYTES = 2**20, 2**26
+_SHARE_COLUMNS = 4  # With fewer, a thread spends its time in Python.
 # Pages larger than the buffer bypass it, which saves a copy. A remote read is a round trip.
 _LOCAL_BUFFER, _REMOTE_BUFFER = 2**12, 2**21
 
@@ -28,17 +33,23 @@ class ParquetPart(Part):
             self.schema, footer = reader.schema_arrow, reader.metadata
         groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
         self._group_rows = [group.num_rows for group in groups]
+        if min(self._group_rows, default=0) < 0:
+            raise self._damaged()
         self._row_bytes = max((g.total_byte_size // (g.num_rows or 1) for g in groups), default=0)
         # A long footer is slow to parse again. Short ones, of many files, would add up.
         self._footer = footer if len(groups) > 1 else None
         self.rows = sum(self._group_rows)
 
     def runs(self, request: Request, alone: bool) -> Iterator[Run]:
+        """A thread takes whole row groups. Too few or too large ones are shared by column."""
         size, most = self._limits(request)
-        plan = self._plan(request, size)
+        plan, width = self._plan(request, size), len(request.columns)
+        few = alone and len(plan) < request.jobs
+        wide = width >= _SHARE_COLUMNS * request.jobs > _SHARE_COLUMNS
         for groups in plan:
             rows = sum(self._group_rows[group] for group in groups)
-            if rows > most or (alone and len(plan) < request.jobs):
+            heavy = 3 * width * min(8 * rows, _PAGE_BYTES) > _READER_BYTES
+            if rows > most or (few and rows > size // 8) or (wide and heavy):
                 for batch in self._decode_by_column(groups, request, size):
                     yield Run(batch.num_rows, [arranged(batch, request)])
             else:
@@ -47,12 +58,14 @@ class ParquetPart(Part):
 
     def _limits(self, request: Request) -> tuple[int, int]:
         """The most rows in a batch, and in a run."""
+        # Arrow rounds its buffers up to a power of two.
+        size = 1 << (request.chunk_rows.bit_length() - 1)
         kinds = [self.schema.field(name).type for name in request.keep]
-        if all(pa.types.is_primitive(kind) for kind in kinds):
+        if all(pa.types.is_primitive(kind) and kind != pa.null() for kind in kinds):
             kept_bytes = sum(kind.bit_width for kind in kinds) // 8
-            return request.chunk_rows, min(_RUN_ROWS, _KEPT_BYTES // (kept_bytes or 1))
+            return size, min(_RUN_ROWS, _KEPT_BYTES // (kept_bytes or 1))
         # The footer cannot tell how far text will unpack, so a run holds little of it.
-        size = min(request.chunk_rows, _KEPT_BYTES // (self._row_bytes or 1) or 1)
+        size = min(size, _KEPT_BYTES // max(self._row_bytes, 1) or 1)
         return size, 4 * size
 
     def _plan(self, request: Request, size: int) -> list[list[int]]:
@@ -66,13 +79,12 @@ class ParquetPart(Part):
         self, groups: list[int], columns: Sequence[str], size: int
     ) -> Iterator[pa.RecordBatch]:
         missing = sum(self._group_rows[group] for group in groups)
-        buffer = _LOCAL_BUFFER if self.file.is_local else _REMOTE_BUFFER
         with self.file.open() as handle:
             reader = pq.ParquetFile(
                 handle,
                 metadata=self._footer,
                 pre_buffer=False,
-                buffer_size=buffer,
+                buffer_size=_LOCAL_BUFFER if self.file.is_local else _REMOTE_BUFFER,
                 page_checksum_verification=True,
             )
             for batch in reader.iter_batches(size, groups, columns, use_threads=False):
@@ -81,26 +93,44 @@ class ParquetPart(Part):
                     break
                 yield batch
             if missing:
-                raise FastanomError(
-                    f"{self.file.name} is damaged: it does not hold the rows that it declares."
-                )
+                raise self._damaged()
 
     def _decode_by_column(
         self, groups: list[int], request: Request, size: int
     ) -> Iterator[pa.RecordBatch]:
-        """The same batches as `_decode` gives, with a share of the columns for each thread."""
+        """The same batches as `_decode` gives, with all threads at work on each."""
         columns = request.columns
-        shares = max(min(request.jobs, len(columns)), 1)
-        readers = [self._decode(groups, columns[first::shares], size) for first in range(shares)]
-        while batches := [b for b in run_all(_next, readers, request.jobs) if b is not None]:
-            if len({batch.num_rows for batch in batches}) > 1:
-                raise FastanomError(f"{self.file.name} is damaged: its columns differ in length.")
-            yield reduce(_beside, batches)
+        count = min(2 * request.jobs, max(len(columns) // _SHARE_COLUMNS, 2), len(columns) or 1)
+        shares = [_Share(self._decode(groups, columns[k::count], size)) for k in range(count)]
+        with closing(ordered_map(_Share.advance, cycle(shares), request.jobs)) as advanced:
+            while batches := [batch for share in islice(advanced, count) for batch in share.pop()]:
+                if len(batches) < count or len({batch.num_rows for batch in batches}) > 1:
+                    raise self._damaged()
+                arrays = [array for batch in batches for array in batch.columns]
+                names = [name for batch in batches for name in batch.schema.names]
+                yield pa.RecordBatch.from_arrays(arrays, names) if count > 1 else batches[0]
+
+    def _damaged(self) -> FastanomError:
+        return FastanomError(f"{self.file.name} is damaged: it lacks the rows that it declares.")
 
 
-def _next(reader: Iterator[pa.RecordBatch]) -> pa.RecordBatch | None:
-    return next(reader, None)
+class _Share:
+    """The batches of some columns. Any thread may decode the next, and they come out in order."""
 
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches, self._turn = batches, threading.Lock()
+        self._ready: deque[list[pa.RecordBatch] | Exception] = deque()
 
-def _beside(left: pa.RecordBatch, right: pa.RecordBatch) -> pa.RecordBatch:
-    return pa.record_batch(left.columns + right.columns, left.schema.names + right.schema.names)
+    def advance(self) -> "_Share":
+        with self._turn:
+            try:
+                self._ready.append(list(islice(self._batches, 1)))
+            except Exception as error:  # Threads overtake each other, so it must keep its place.
+                self._ready.append(error)
+        return self
+
+    def pop(self) -> list[pa.RecordBatch]:
+        """The next batch, or none at the end."""
+        if isinstance(first := self._ready.popleft(), Exception):
+            raise first
+        return first
