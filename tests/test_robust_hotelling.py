@@ -45,7 +45,7 @@ def test_no_trim_is_plain_hotelling(rng):
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "share"), [(100, 3, 0.3), (450, 5, 0.35), (2000, 6, 0.2)]
+    ("rows", "width", "share"), [(100, 3, 0.3), (450, 5, 0.25), (2000, 6, 0.2)]
 )
 def test_it_finds_the_rows_that_min_cov_det_finds(rng, rows, width, share):
     values, planted = contaminated(rng, rows, width, share)
@@ -55,6 +55,11 @@ def test_it_finds_the_rows_that_min_cov_det_finds(rng, rows, width, share):
     assert np.mean((scores > limit) == (reference.dist_ > limit)) >= 0.97
     assert scores[planted].min() > limit
     assert fa.metrics.roc_auc(planted, fa.Hotelling().fit_score(values)) < 0.9  # Masked.
+
+
+def test_many_starts_find_the_majority_beside_a_large_cluster(rng):
+    values, planted = contaminated(rng, 450, 5, 0.35)
+    assert fa.metrics.roc_auc(planted, fa.RobustHotelling(0.5).fit_score(values)) == 1
 
 
 @pytest.mark.parametrize("trim", [0.05, 0.5])

@@ -1,5 +1,8 @@
 """The command line. Its modules import NumPy, Arrow and Numba only inside a command."""
 
+import gc
+import os
+
 import typer
 
 from fastanom.cli.digits import app as digits_app
@@ -20,4 +23,12 @@ app.add_typer(digits_app, name="digits")
 
 
 def main() -> None:
-    app(prog_name="fastanom")
+    # These settings suit a process that is ours alone, so the library leaves them be.
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # Its idle threads spin, and ours need the cores.
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+    try:
+        app(prog_name="fastanom")
+    finally:
+        gc.freeze()  # Spares the collection at exit.

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError, unknown
 from fastanom.io.arrow import is_numeric
-from fastanom.io.blocks import arrow_block, slice_block
+from fastanom.io.blocks import slice_block
 from fastanom.kernels.tiles import Block
 from fastanom.threads import spans
 
@@ -41,10 +41,6 @@ class Request(NamedTuple):
         """Enough to hide Python's overhead, and few enough to stay in the last-level cache."""
         return min(max(2**20 // max(len(self.numbers) + len(self.keep), 1), 2**10), 2**17)
 
-    def chunk(self, start: int, batch: pa.RecordBatch) -> Chunk:
-        block = arrow_block([batch.column(name) for name in self.numbers], batch.num_rows)
-        return Chunk(start, block, {name: batch.column(name) for name in self.keep})
-
 
 # A run of chunks that one thread reads, lazily. A list holds chunks that are already read.
 Piece = Iterable[Chunk]
@@ -59,7 +55,6 @@ class Source(ABC):
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
     decimal_mark = "."  # of numbers that are kept as text
-    missing_words: Sequence[str] = ()  # what kept text writes for a missing number
 
     @abstractmethod
     def pieces(self, request: Request) -> Iterator[Piece]:
@@ -97,7 +92,6 @@ class View(Source):
         self.source = source
         self.schema, self.rows, self.named = source.schema, source.rows, source.named
         self.incidental, self.files = source.incidental, source.files
-        self.decimal_mark, self.missing_words = source.decimal_mark, source.missing_words
 
     def numeric_names(self) -> list[str]:
         return self.source.numeric_names()

@@ -11,6 +11,7 @@ import pickle
 import stat
 import sys
 import uuid
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -32,15 +33,17 @@ class KernelCache(caching.NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if folder := folder_holding(self._name):
-            with suppress(OSError, EOFError, pickle.UnpicklingError):  # A file cut short is a miss.
-                payload = pickle.loads((folder / _file_name(self._name)).read_bytes())
+            with suppress(OSError, zlib.error):  # A damaged file fails its checksum, and is a miss.
+                payload = pickle.loads(
+                    zlib.decompress((folder / _file_name(self._name)).read_bytes())
+                )
                 rtsys.initialize(context)
                 return compiler.CompileResult._rebuild(context, *payload)
         _log.info("Compiling %s", self._name)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = serialize.dumps(compiled._reduce())
+        payload = zlib.compress(serialize.dumps(compiled._reduce()), level=0)
         for folder in folders():
             draft = folder / f"{uuid.uuid4().hex}.tmp"
             try:

@@ -1,0 +1,154 @@
+"""Threads, pools, cold starts and locked-down containers."""
+
+import multiprocessing
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastanom as fa
+from fastanom.catalog import METHODS, detector_class
+from tests.processes import ROOT, finish, run_code, start
+
+# Uses one small kernel, and logs "Compiling" unless a cache has it.
+COUNT_MISSING = """
+import logging, numpy as np
+logging.basicConfig(level=logging.INFO)
+from fastanom.io.blocks import matrix_block
+from fastanom.kernels.tiles import count_missing
+out = np.zeros(2, np.int64)
+count_missing(matrix_block(np.array([[np.nan, 1], [np.nan, np.nan], [0, 0]])), out)
+print(out)
+"""
+
+
+def compiles(**options):
+    output, log = run_code(COUNT_MISSING, **options)
+    assert output == "[2 1]\n"
+    return "Compiling" in log
+
+
+@pytest.fixture
+def install(tmp_path):
+    """A copy of the package, for a user with no home."""
+    shutil.copytree(
+        ROOT / "fastanom", tmp_path / "fastanom", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    env = {
+        "PYTHONPATH": tmp_path,
+        "HOME": "/dev/null",
+        "XDG_CACHE_HOME": None,
+        "FASTANOM_CACHE_DIR": None,
+    }
+    return {"cwd": tmp_path, "env": env}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_detector_serves_several_threads(rng, method):
+    values = rng.normal(size=(8, 2000, 3))
+    detector = detector_class(method)(n_jobs=2).fit(values[0])
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(detector.anomaly_score, values))
+    assert_array_equal(together, [detector.anomaly_score(part) for part in values])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    "way", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
+def test_pools_work_after_the_parent_has_scored(rng, tmp_path, way):
+    path = tmp_path / "in.parquet"
+    pq.write_table(pa.table(dict(zip("ab", rng.normal(size=(2, 400_000)), strict=True))), path)
+    detector = fa.RobustHotelling(n_jobs=2).fit(path)
+    expected = detector.anomaly_score(path)
+    with multiprocessing.get_context(way).Pool(2) as pool:
+        assert_array_equal(
+            pool.map_async(detector.anomaly_score, [path] * 2).get(120), [expected] * 2
+        )
+
+
+def test_eight_cold_processes_share_one_cache(tmp_path):
+    env = {"FASTANOM_CACHE_DIR": tmp_path / "cache"}
+    processes = [start("-c", COUNT_MISSING, env=env) for _ in range(8)]
+    assert {finish(process)[0] for process in processes} == {"[2 1]\n"}
+    assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".kernel"]
+    assert not compiles(env=env)
+
+
+def test_it_runs_where_nothing_can_be_written(install, tmp_path):
+    (tmp_path / "fastanom/kernels/__pycache__").touch()  # Blocks root too, as no file mode would.
+    assert compiles(**install)
+
+
+def test_a_read_only_cache_is_used_until_any_kernel_source_changes(install, tmp_path):
+    cache = tmp_path / "fastanom/kernels/__pycache__"
+    assert compiles(**install)
+    for path in (*cache.iterdir(), cache):
+        path.chmod(0o555)
+    assert not compiles(**install)
+    cache.chmod(0o755)
+    with (tmp_path / "fastanom/kernels/simd.py").open("a") as callee:
+        callee.write("# changed\n")
+    assert compiles(**install)
+
+
+def test_a_damaged_or_world_writable_cache_is_not_trusted(tmp_path):
+    env = {"FASTANOM_CACHE_DIR": tmp_path}
+    assert compiles(env=env)
+    (cached,) = tmp_path.iterdir()
+    damaged = bytearray(cached.read_bytes())
+    damaged[len(damaged) // 4] ^= 0xFF
+    cached.write_bytes(damaged)
+    assert compiles(env=env)
+    tmp_path.chmod(0o777)
+    assert compiles(env=env)
+
+
+def test_after_warmup_nothing_compiles(cli, rng, tmp_path):
+    assert "kernels are ready" in cli("warmup").stdout
+    np.save(tmp_path / "values.npy", rng.normal(size=(500, 3)))
+    code = """
+import logging, sys, numpy as np, fastanom as fa
+from fastanom.catalog import METHODS, detector_class
+logging.basicConfig(level=logging.INFO)
+for method in METHODS:
+    print(fa.score(np.load(sys.argv[1]), None, detector_class(method)(), explain=1).rows)
+"""
+    output, log = run_code(code, tmp_path / "values.npy")
+    assert output.split() == ["500"] * len(METHODS)
+    assert "Compiling" not in log
+
+
+def test_the_library_changes_no_global_state_and_prints_nothing(tmp_path):
+    code = """
+import gc, logging, os, signal, sys, warnings
+import numba, numpy as np, pyarrow as pa, pyarrow.parquet as pq, scipy.special
+
+def state():
+    return (
+        dict(os.environ), list(warnings.filters), np.geterr(), gc.get_threshold(), pa.cpu_count(),
+        list(logging.root.handlers), signal.getsignal(signal.SIGTERM), sys.excepthook,
+        {name: value for name, value in vars(numba.config).items() if name.isupper()},
+        np.random.get_state()[1].tolist(),
+    )
+
+before = state()
+import fastanom as fa
+fa.score(sys.argv[1], sys.argv[2], keep=["Time"], label="Class", explain=2)
+assert state() == before
+assert not {"pandas", "polars", "sklearn", "scipy.stats", "matplotlib"} & set(sys.modules)
+"""
+    assert run_code(code, ROOT / "data/creditcard-sample.parquet", tmp_path / "out.parquet") == (
+        "",
+        "",
+    )
+
+
+def test_help_imports_no_heavy_library():
+    _, imports = finish(start("-X", "importtime", "-m", "fastanom", "score", "--help"))
+    assert "typer" in imports
+    assert not [name for name in ("numba", "numpy", "pyarrow") if name in imports]
