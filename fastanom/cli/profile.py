@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
-from fastanom.cli.terminal import number, show, show_facts, show_json, show_table
+from fastanom.cli.terminal import show, show_facts, show_json, show_table
+from fastanom.text import number
 from fastanom.errors import FastanomError
 
 Record = dict[str, Any]
