@@ -4,21 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from fastanom import progress
 from fastanom.detectors.contract import Detector, Fit
-from fastanom.detectors.isolation_model import IsolationModel
+from fastanom.detectors.isolation_model import IsolationModel, average_lengths, grow_trees
 from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, TooFewRowsError, check_integer, listing
 from fastanom.estimator import check_seed
 from fastanom.io.rows import Columns, Rows
 from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.forests import isolation
 from fastanom.kernels.forests.fences import Fences, find_extremes
-from fastanom.kernels.forests.isolation import Recipe
-from fastanom.kernels.forests.trees import Trees
+from fastanom.kernels.forests.isolation_growth import Recipe
 from fastanom.kernels.tiles import LARGEST
-from fastanom.stats.trees import MAX_TREES, empty_trees, join_trees, trim_trees
-from fastanom.threads import ordered_map, spans, thread_count
+from fastanom.stats.trees import MAX_TREES
+from fastanom.threads import thread_count
 
 MAX_SAMPLES = 2**20
 MAX_ROWS_IN_ALL_TREES = 2**27
@@ -26,7 +23,6 @@ MAX_ROWS_IN_ALL_TREES = 2**27
 _DILUTION = 16  # A row that is in one tree of so many scores like a new row.
 _FOLDS = 8
 _FEWEST_TO_TRIM = 32
-_ROWS_PER_CALL = 2**15
 
 
 class IsolationForest(Detector[IsolationModel]):
@@ -63,26 +59,6 @@ class IsolationForest(Detector[IsolationModel]):
 
     def details(self) -> dict[str, Any]:
         return {"trees": self.model_.trees.roots.size - 1, "nodes": self.model_.lengths.size}
-
-    def grow_trees(self, values: Matrix, rows: Integers, columns: Integers) -> tuple[Trees, Floats]:
-        """Trees on the given rows and columns of finite values, and each node's path length."""
-        size = min(self.max_samples, len(rows))
-        recipe = Recipe(check_seed(self.random_state), rows, columns, average_lengths(size))
-
-        def grow(span: tuple[int, int]) -> tuple[Trees, Floats]:
-            first, end = span
-            room = (end - first) * 2 * size
-            trees, lengths = empty_trees(end - first, room), np.empty(room)
-            isolation.grow(values, recipe, first, trees, lengths)
-            return trim_trees(trees), lengths[: trees.roots[-1]].copy()
-
-        grown, step = [], max(_ROWS_PER_CALL // size, 1)
-        for group in ordered_map(grow, spans(self.n_estimators, step), thread_count(self.n_jobs)):
-            grown.append(group)
-            done = min(len(grown) * step, self.n_estimators)
-            progress.report("Growing trees", done, self.n_estimators)
-        trees, lengths = zip(*grown, strict=True)
-        return join_trees(trees), np.concatenate(lengths)
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -128,7 +104,9 @@ class IsolationForest(Detector[IsolationModel]):
         for side, sign in zip(extremes, (-1.0, 1.0), strict=True):
             find_extremes(values, rows, sign, side)
         fences = _fences(values, extremes, len(rows))
-        trees, lengths = self.grow_trees(values, rows, np.flatnonzero(fences.unit))
+        average = average_lengths(min(self.max_samples, len(rows)))
+        recipe = Recipe(check_seed(self.random_state), rows, np.flatnonzero(fences.unit), average)
+        trees, lengths = grow_trees(values, recipe, self.n_estimators, thread_count(self.n_jobs))
         return IsolationModel(trees, lengths, fences), extremes
 
     def _cross_scores(self, values: Matrix, lots: Floats) -> Floats:
@@ -138,11 +116,6 @@ class IsolationForest(Detector[IsolationModel]):
             model, _ = self._grow(values, np.flatnonzero(folds != fold))
             scores[folds == fold] = self._score_values(model, values[folds == fold])
         return scores
-
-
-def average_lengths(most: int) -> Floats:
-    """c(n) = 2H(n-1) - 2(n-1)/n = 2H(n) - 2, the mean path in a tree of n rows, for n up to `most`."""
-    return np.append([0.0, 0.0], np.cumsum(2 / np.arange(2, most + 1)))
 
 
 def _fences(values: Matrix, extremes: Integers, rows: int) -> Fences:

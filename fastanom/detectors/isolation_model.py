@@ -4,18 +4,23 @@ from functools import cached_property
 
 import numpy as np
 
+from fastanom import progress
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.forests import coding, isolation, sweep
+from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.forests import coding, isolation, isolation_growth, sweep
 from fastanom.kernels.forests.coding import Codebook
 from fastanom.kernels.forests.isolation import Isolation
+from fastanom.kernels.forests.isolation_growth import Grown, Recipe, Room
 from fastanom.kernels.forests.sweep import Sweep
+from fastanom.kernels.forests.trees import Trees, field_bits
 from fastanom.kernels.tiles import Block
-from fastanom.stats.trees import check_trees
+from fastanom.stats.trees import check_trees, offsets
+from fastanom.threads import ordered_map, spans
 
+_ROWS_PER_CALL = 2**17
 # A walk is quicker for fewer rows or for larger trees. Both ways give the same bits.
-_FEWEST_ROWS_TO_SWEEP = 16
-_MOST_NODES_TO_SWEEP = 4000
+_FEWEST_ROWS_TO_SWEEP = 24
+_MOST_NODES_TO_SWEEP = 3 * sweep.ROWS
 
 
 class IsolationModel(Isolation):
@@ -29,40 +34,68 @@ class IsolationModel(Isolation):
         isolation.explain(Isolation(*self), block, out)
 
     def check(self, width: int) -> None:
-        roots, _, _, left = self.trees
-        check_trees(self.trees, width, left.size)
-        places = np.arange(left.size) - np.repeat(roots[:-1], np.diff(roots))
-        expect(((left >= 0) | (~left == places)).all(), "a leaf has another's number")
-        expect(self.lengths.size == left.size, "its path lengths are misshapen")
+        highest = check_trees(self.trees, width)
+        expect((highest < np.diff(self.trees.roots)).all(), "a leaf's number is out of range")
+        expect(self.lengths.size == self.trees.nodes.size, "its path lengths are misshapen")
         expect(((self.lengths >= 1) & (self.lengths < 1e3)).all(), "a path length is not valid")
         expect(all(part.size == width for part in self.fences), "its fences are misshapen")
         expect(np.isfinite(self.fences).all() and self.fences.unit.min() >= 0, "a fence is amiss")
 
     @cached_property
     def _plan(self) -> tuple[Codebook, Sweep] | None:
-        trees, nodes = self.trees.roots.size - 1, self.lengths.size
-        if nodes > trees * _MOST_NODES_TO_SWEEP:
+        roots, nodes, cuts, first_cut = self.trees
+        if nodes.size > (roots.size - 1) * _MOST_NODES_TO_SWEEP:
             return None
-        book, ranks = self._rank_cuts()
-        room = nodes + 2 * sweep.SECTIONS_AT_ONCE
+        counts = np.diff(first_cut)
+        padded = np.insert(cuts, np.repeat(first_cut[1:], coding.WINDOW), np.inf)
+        planes = -(-counts // coding.CUTS_PER_PLANE)
+        below = np.empty(padded.size * coding.BUCKETS_PER_CUT, np.int32)
+        book = Codebook(padded, offsets(counts + coding.WINDOW), offsets(planes), below)
+        coding.fill_buckets(book)
         kinds = (np.int64, np.int32, np.int8, np.int8, np.float64)
+        room = nodes.size + roots.size + 2 * sweep.SECTIONS_AT_ONCE
         steps = Sweep(*(np.zeros(room, kind) for kind in kinds))
-        sections = sweep.plan(Isolation(*self), book, ranks, steps)
+        sections = sweep.plan(Isolation(*self), book, steps)
         return None if sections < 0 else (book, steps._replace(starts=steps.starts[: sections + 1]))
 
-    def _rank_cuts(self) -> tuple[Codebook, Integers]:
-        """The codebook, and the rank of each node's cut among its column's."""
-        _, column, cut, left = self.trees
-        nodes = np.flatnonzero(left >= 0)
-        nodes = nodes[np.argsort(cut[nodes])]
-        nodes = nodes[np.argsort(column[nodes], kind="stable")]
-        counts = np.bincount(column[nodes], minlength=self.fences.low.size)
-        first_cut = np.append(0, np.cumsum(counts + coding.WINDOW))
-        first_plane = np.append(0, np.cumsum(-(-counts // coding.CUTS_PER_PLANE)))
-        places = np.arange(nodes.size) + column[nodes] * coding.WINDOW
-        cuts, ranks = np.full(first_cut[-1], np.inf), np.zeros(cut.size, np.int64)
-        cuts[places], ranks[nodes] = cut[nodes], places - first_cut[column[nodes]]
-        below = np.empty(cuts.size * coding.BUCKETS_PER_CUT, np.int32)
-        book = Codebook(cuts, first_cut, first_plane, below)
-        coding.fill_buckets(book)
-        return book, ranks
+
+def average_lengths(most: int) -> Floats:
+    """c(0) to c(most), where c(n) = 2H(n - 1) - 2(n - 1)/n = 2H(n) - 2 is n rows' mean path."""
+    return np.append([0.0, 0.0], np.cumsum(2 / np.arange(2, most + 1)))
+
+
+def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int) -> tuple[Trees, Floats]:
+    """Trees on finite values, and each node's path length."""
+    size = recipe.average_lengths.size - 1
+    step = max(min(_ROWS_PER_CALL // size, -(-count // jobs)), 1)
+
+    def grow(span: tuple[int, int]) -> Grown:
+        first, end = span
+        taken, pending = np.zeros(recipe.rows.size, np.bool_), np.empty((64, 4), np.int64)
+        rows, spare = np.empty((2, size), np.int64)
+        room = Room(taken, recipe.columns.copy(), rows, spare, np.empty(size), pending)
+        most = (end - first) * 2 * size
+        out = Grown(
+            np.empty(end - first, np.int64), np.empty(most, np.uint64), *np.empty((2, most))
+        )
+        isolation_growth.grow(values, recipe, first, room, out)
+        used = out.sizes.sum()
+        return Grown(out.sizes, *(field[:used].copy() for field in out[1:]))
+
+    groups = []
+    for group in ordered_map(grow, spans(count, step), jobs):
+        groups.append(group)
+        progress.report("Growing trees", min(len(groups) * step, count), count)
+    grown = Grown(*map(np.concatenate, zip(*groups, strict=True)))
+    return _rank_cuts(grown, values.shape[1]), grown.lengths
+
+
+def _rank_cuts(grown: Grown, width: int) -> Trees:
+    column = (grown.nodes >> 2 * field_bits(width)).astype(np.min_scalar_type(width))
+    branches = np.flatnonzero(column < width)
+    branches = branches[np.argsort(grown.cuts[branches])]
+    branches = branches[np.argsort(column[branches], kind="stable")]
+    first_cut = offsets(np.bincount(column[branches], minlength=width))
+    ranks = np.arange(branches.size) - first_cut[column[branches]]
+    grown.nodes[branches] -= ranks.view(np.uint64)
+    return Trees(offsets(grown.sizes), grown.nodes, grown.cuts[branches], first_cut)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.digits.growing import Forest, grow_forest, rank_examples
+from fastanom.digits.growing import grow_forest, rank_examples
 from fastanom.digits.labels import number_classes, read_labels
 from fastanom.errors import (
     FastanomError,
@@ -26,7 +26,8 @@ from fastanom.io.model_file import ModelFile, expect, write_model
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.forests.classifier import Rules, vote
+from fastanom.kernels.forests.classifier import Forest, Rules, rank_block, vote
+from fastanom.kernels.forests.trees import field_bits
 from fastanom.stats.trees import MAX_TREES, check_trees
 from fastanom.threads import spans, thread_count
 
@@ -91,8 +92,10 @@ class RandomForestClassifier(Estimator):
         trees = check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
         rules = self._rules(len(names))
         classes, labels = number_classes(read_labels(source, y))
-        if len(labels) > MAX_ROWS:
-            raise FastanomError(f"The classifier fits up to {MAX_ROWS:,} rows. Give it a sample.")
+        if len(labels) > (most := 2 ** (field_bits(len(names)) - 1)):
+            raise FastanomError(
+                f"On {len(names):,} columns the classifier fits up to {most:,} rows. Give a sample."
+            )
 
         def copy(chunk: Chunk, out: Matrix) -> None:
             out[:] = take_rows(chunk.block)
@@ -111,19 +114,21 @@ class RandomForestClassifier(Estimator):
         """Rows × classes: each class's share of the row's leaf, averaged over the trees."""
         source, known = open_source(data), self._vocabulary()
         names = bind_columns(source, known.names, known.array_width)
-        trees, shares, _ = self.forest_
-        count, jobs = len(trees.roots) - 1, thread_count(self.n_jobs)
+        forest, jobs = self.forest_, thread_count(self.n_jobs)
+        trees = len(forest.trees.roots) - 1
 
         def fill(chunk: Chunk, out: Matrix) -> None:
+            ranks = np.empty((len(out), len(names) + 1), np.uint32)
+            if not rank_block(forest.trees, chunk.block, ranks):
+                _require_finite(take_rows(chunk.block), chunk.start, names)
             out.fill(0)
-            for first, end in spans(count, max(_VOTES_PER_CALL // max(len(out), 1), 1)):
-                some = trees._replace(roots=trees.roots[first : end + 1])
-                if not vote(some, shares, chunk.block, out):
-                    _require_finite(take_rows(chunk.block), chunk.start, names)
-            out /= count
+            for first, end in spans(trees, max(_VOTES_PER_CALL // max(len(out), 1), 1)):
+                vote(forest, first, end, ranks, out)
+            out /= trees
 
         task_rows = min(max(-(-(source.rows or MAX_ROWS) // jobs), 256), _TASK_ROWS)
-        return Rows(source, names, jobs, task_rows).collect(fill, "Classifying", shares.shape[1])
+        rows = Rows(source, names, jobs, task_rows)
+        return rows.collect(fill, "Classifying", len(known.classes))
 
     def predict(self, data: Data) -> NDArray[Any]:
         """The likeliest class of each row. In a tie, the first in `classes_`."""
@@ -177,7 +182,11 @@ class RandomForestClassifier(Estimator):
         expect(loaded.classes_.shape == forest.shares.shape[1:] != (0,), "its classes do not match")
         expect(((forest.shares >= 0) & (forest.shares <= 1)).all(), "a leaf's share is not valid")
         expect(forest.importances.size == len(known.names), "its importances are misshapen")
-        check_trees(forest.trees, len(known.names), len(forest.shares))
+        highest = check_trees(forest.trees, len(known.names))
+        expect(forest.first_mixed.size == highest.size + 1, "its leaves are misshapen")
+        expect(forest.first_mixed.min() >= 0, "its leaves are misshapen")
+        room = len(forest.shares) - forest.first_mixed[:-1]
+        expect(len(known.classes) <= room.min() and (highest < room).all(), "a leaf is not there")
         return loaded
 
     def _vocabulary(self) -> Vocabulary:

@@ -5,23 +5,32 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import tiles
-from fastanom.kernels.arrays import Array2D, Floats, Input1D, Integers, Matrix
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Input1D, Integers, Matrix
 from fastanom.kernels.chance import random_bits, random_fraction
-from fastanom.kernels.compile import inline, kernel
-from fastanom.kernels.forests import gini
-from fastanom.kernels.forests.gini import Cut, Draws, Node, Ranks, Scratch
-from fastanom.kernels.forests.trees import Indices, Trees, find_leaves, set_branch, set_leaf
+from fastanom.kernels.compile import inline, kernel, lean_kernel
+from fastanom.kernels.forests import gini, trees
+from fastanom.kernels.forests.gini import Cut, Draws, Node, Scratch
+from fastanom.kernels.forests.trees import WALK_ROWS, Ranks, Trees, Words
 from fastanom.kernels.tiles import Block
 
 _WORK_PER_CALL = 2**23  # rows times columns tried, so that Ctrl-C is heard
-_TILE_ROWS = 248
+_FEW_CLASSES = 4
+
+
+class Forest(NamedTuple):
+    """A leaf of one class has that class's number. Each tree numbers its mixed leaves from there."""
+
+    trees: Trees
+    shares: Matrix  # [leaf, class]: a row for each class, then one for each mixed leaf
+    first_mixed: Integers  # the mixed leaves before each tree, and then all of them
+    importances: Floats
 
 
 class Examples(NamedTuple):
     ranks: Ranks  # [row, column]: the value's place among its column's levels
     levels: Floats  # each column's distinct values, in rising order
     first_level: Integers  # where each column's begin, and then where the last one's end
-    labels: Indices
+    labels: Array1D[np.int32]
 
 
 class Rules(NamedTuple):
@@ -36,10 +45,10 @@ class Sapling(NamedTuple):
 
     tree: int
     draws: Draws
-    nodes: Trees  # `roots[1]` counts the nodes so far
+    nodes: Words  # cut number r of a column lies between its levels r and r + 1
     pending: Array2D[np.int64]  # a stack of (node, start, stop, depth)
     mixed: Array2D[np.int64]  # (start, stop) of each leaf that holds several classes
-    counts: Integers  # of `pending` and of `mixed`
+    counts: Integers  # of `pending`, `mixed` and `nodes`
     columns: Integers  # in the order that they were last tried
     gains: Floats  # the impurity that each column has removed
 
@@ -58,12 +67,10 @@ def bootstrap(labels: Input1D[np.int32], seed: int, tree: int, out: Draws) -> in
     return count
 
 
-@kernel
+@lean_kernel
 def grow(examples: Examples, rules: Rules, sapling: Sapling, scratch: Scratch) -> None:
-    """Cut pending nodes, depth first, for a short while. Call again until none is left.
-
-    A leaf of one class has that class's number. Mixed leaves are numbered on from the classes.
-    """
+    """Cut pending nodes, depth first, for a short while. Call again until none is left."""
+    layout = trees.layout_for(examples.ranks.shape[1])
     nodes, pending, counts = sapling.nodes, sapling.pending, sapling.counts
     stream = random_bits(np.uint64(rules.seed), sapling.tree)
     work = 0
@@ -74,7 +81,7 @@ def grow(examples: Examples, rules: Rules, sapling: Sapling, scratch: Scratch) -
         draws = sapling.draws[start:stop]
         node = _weigh(draws, rules.min_samples_leaf, scratch.totals)
         if node.squares == node.weight * node.weight:
-            set_leaf(nodes, at, np.int64(gini.class_of(draws[0])))
+            nodes[at] = trees.leaf(layout, at, np.int64(gini.class_of(draws[0])))
             continue
         column, cut = 0, Cut(0.0, 0, 0)
         if depth < rules.max_depth and node.rows >= 2 * node.least_rows:
@@ -82,15 +89,15 @@ def grow(examples: Examples, rules: Rules, sapling: Sapling, scratch: Scratch) -
             column, cut = _best_cut(examples, rules, chance, sapling.columns, draws, node, scratch)
             work += node.rows * rules.max_features
         if not cut.purity:
-            set_leaf(nodes, at, scratch.totals.size + counts[1])
+            nodes[at] = trees.leaf(layout, at, scratch.totals.size + counts[1])
             sapling.mixed[counts[1], 0], sapling.mixed[counts[1], 1] = start, stop
             counts[1] += 1
             continue
         sapling.gains[column] += max(cut.purity - node.squares / node.weight, 0.0)
         middle = start + _partition(examples.ranks, column, cut.below, draws, scratch.spare)
-        left = nodes.roots[1]
-        nodes.roots[1] += 2
-        set_branch(nodes, at, column, _midpoint(examples, column, cut), left)
+        left = counts[2]
+        counts[2] += 2
+        nodes[at] = trees.branch(layout, column, left, _midway(examples, column, cut))
         _push(pending, counts, left + 1, middle, stop, depth + 1)
         _push(pending, counts, left, start, middle, depth + 1)
 
@@ -104,27 +111,55 @@ def weigh_leaves(draws: Draws, runs: Array2D[np.int64], out: Matrix) -> None:
 
 
 @kernel
-def vote(trees: Trees, shares: Matrix, block: Block, out: Matrix) -> bool:
-    """Add to `out[row, class]` each tree's `shares[leaf, class]`. False if a value is not finite.
+def mark_cuts(nodes: Words, first_level: Integers, out: Array1D[np.bool_]) -> None:
+    """Mark the level below each cut that a node makes."""
+    layout = trees.layout_for(first_level.size - 1)
+    for node in nodes:
+        below = first_level[trees.column_of(layout, node)] + trees.rank_of(layout, node)
+        out[first_level[-1] if trees.is_leaf(layout, node) else below] = True
 
-    A large tree fills the cache, so each tree meets all the rows before the next one does.
-    """
-    width, count = block.address.size, -(-block.rows // _TILE_ROWS)
-    stack = tiles.new_tile(count * width, min(_TILE_ROWS, -(-block.rows // 8) * 8))
-    for i in range(count):
-        tile = stack[i * width : (i + 1) * width]
-        for row in range(0, tiles.gather(block, i * _TILE_ROWS, tile), 8):
-            if tiles.nonfinite_rows(tile, width, row):
+
+@kernel
+def rerank(nodes: Words, first_level: Integers, unused_before: Integers) -> None:
+    """Rank each cut among those that are used, given the unused ones before each level."""
+    layout = trees.layout_for(first_level.size - 1)
+    for i in range(nodes.size):
+        first = first_level[trees.column_of(layout, nodes[i])]
+        rank = trees.rank_of(layout, nodes[i]) * (not trees.is_leaf(layout, nodes[i]))
+        nodes[i] += np.uint64(unused_before[first + rank] - unused_before[first])
+
+
+@kernel
+def rank_block(cuts: Trees, block: Block, out: Ranks) -> bool:
+    """False if a value is not finite."""
+    tile = trees.tile_for(block)
+    for start in range(0, block.rows, WALK_ROWS):
+        count = tiles.gather(block, start, tile)
+        for row in range(0, count, 8):
+            if tiles.nonfinite_rows(tile, len(tile), row):
                 return False
-    walking, leaves = np.empty(stack.shape[1], np.int32), np.empty(stack.shape[1], np.int32)
-    for tree in range(trees.roots.size - 1):
-        for i in range(count):
-            votes = out[i * _TILE_ROWS : (i + 1) * _TILE_ROWS]
-            find_leaves(trees, tree, stack[i * width :], len(votes), walking, leaves)
-            for label in range(shares.shape[1]):
-                for row in range(len(votes)):
-                    votes[row, label] += shares[np.uint32(leaves[row]), label]
+        trees.rank_rows(cuts, tile, out[start : start + count])
     return True
+
+
+@kernel
+def vote(forest: Forest, first: int, end: int, ranks: Ranks, out: Matrix) -> None:
+    """Add to `out[row, class]` the class's share of the row's leaf, for some of the trees."""
+    rows, classes = out.shape
+    room, leaves = np.empty((2, WALK_ROWS), np.uint64), np.empty(rows, np.uint64)
+    for tree in range(first, end):
+        trees.find_leaves(forest.trees, tree, ranks, room, leaves)
+        for row in range(rows):
+            leaves[row] += np.uint64(forest.first_mixed[tree] * (leaves[row] >= classes))
+        for label in range(classes if classes <= _FEW_CLASSES else 0):
+            for row in range(rows):
+                out[row, label] += forest.shares[leaves[row], label]
+        for row in range(rows if classes > _FEW_CLASSES else 0):
+            if leaves[row] < classes:
+                out[row, leaves[row]] += 1
+            else:
+                for label in range(classes):
+                    out[row, label] += forest.shares[leaves[row], label]
 
 
 @inline
@@ -154,9 +189,7 @@ def _best_cut(
     for tried in range(columns.size):
         if tried >= rules.max_features and best.purity:
             break
-        pick = tried + int(random_fraction(chance, tried) * (columns.size - tried))
-        column = columns[pick]
-        columns[pick], columns[tried] = columns[tried], column
+        column = trees.draw_column(columns, tried, chance)
         levels = examples.first_level[column + 1] - examples.first_level[column]
         if levels * scratch.totals.size <= min(8 * node.rows, gini.TALLY_SIZE):
             cut = gini.cut_by_tally(examples.ranks, column, draws, node, scratch)
@@ -182,11 +215,14 @@ def _partition(ranks: Ranks, column: int, below: int, draws: Draws, spare: Draws
 
 
 @inline
-def _midpoint(examples: Examples, column: int, cut: Cut) -> float:
-    first = examples.first_level[column]
-    low, high = examples.levels[first + cut.below], examples.levels[first + cut.above]
-    middle = low / 2 + high / 2
-    return middle if low <= middle < high else low
+def _midway(examples: Examples, column: int, cut: Cut) -> int:
+    """The rank of the last level in the lower half of the gap that a cut leaves."""
+    levels, (_, below, above) = examples.levels[examples.first_level[column] :], cut
+    middle = levels[below] / 2 + levels[above] / 2
+    while above - below > 1:
+        probe = (below + above) >> 1
+        below, above = (probe, above) if levels[probe] <= middle else (below, probe)
+    return below
 
 
 @inline

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels.arrays import Array1D, Array2D, Integers
+from fastanom.kernels.arrays import Array1D, Integers
 from fastanom.kernels.compile import helper, inline
+from fastanom.kernels.forests.trees import Ranks
 
 # A drawn row in one word: its position in the high half, then its class, then its weight.
 # For sorting, the rank of its value takes the place of its position.
 Draws = Array1D[np.uint64]
-Ranks = Array2D[np.uint32]
 
 TALLY_SIZE = 2**13
 _HALF, _QUARTER = np.uint64(32), np.uint64(16)

@@ -13,10 +13,9 @@ import numpy as np
 from fastanom.kernels import simd, tiles
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
 from fastanom.kernels.compile import helper, inline, kernel
-from fastanom.kernels.forests import coding, fences
+from fastanom.kernels.forests import coding, fences, trees
 from fastanom.kernels.forests.coding import Codebook
 from fastanom.kernels.forests.isolation import Isolation, finish_scores
-from fastanom.kernels.forests.trees import Indices
 from fastanom.kernels.tiles import Block
 
 ROWS = 8 * simd.REGISTER_BYTES
@@ -29,49 +28,52 @@ class Sweep(NamedTuple):
     """Sections of steps. Each begins with a place for label 0, which is not a step."""
 
     starts: Integers  # of each section, and then the end of the last
-    plane: Indices
+    plane: Array1D[np.int32]
     code: Array1D[np.int8]  # the highest that goes left
     label: Array1D[np.int8]  # of the rows in the step's node
     lengths: Floats  # of the leaf that each label ends in; 0 if the leaf is in another section
 
 
 @kernel
-def plan(model: Isolation, book: Codebook, ranks: Integers, out: Sweep) -> int:
-    """Lay out the steps, given the rank of each node's cut. Count the sections, or -1 if no room.
+def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
+    """Lay out the steps and count the sections, or return -1 if there is no room.
 
-    A section holds a run of a tree's nodes, after all their ancestors.
+    A section holds a run of a tree's branches, after all their ancestors.
     """
-    trees, nodes = model.trees, model.lengths.size
-    parent, label = np.full(nodes, -1), np.zeros(nodes, np.uint8)
-    stepped_in, path = np.full(nodes, -1), np.empty(_MOST_STEPS + 1, np.int64)
+    roots, nodes = model.trees.roots, model.trees.nodes
+    layout = trees.layout_for(book.first_cut.size - 1)
+    parent, label = np.full(nodes.size, -1), np.zeros(nodes.size, np.uint8)
+    stepped_in, path = np.full(nodes.size, -1), np.empty(_MOST_STEPS + 1, np.int64)
     section, end = -1, 0
-    for tree in range(trees.roots.size - 1):
-        root = trees.roots[tree]
-        for node in range(root, trees.roots[tree + 1]):
-            if trees.left[node] < 0 and node != root:
+    for tree in range(roots.size - 1):
+        root = roots[tree]
+        section += 1
+        out.starts[section], out.lengths[end], end = end, model.lengths[root], end + 1
+        for place in range(root, roots[tree + 1]):
+            if trees.is_leaf(layout, nodes[place]):
                 continue
-            missing = _ancestry(node, parent, stepped_in, section, path)
-            if node == root or end + missing - out.starts[section] > _MOST_STEPS + 1:
+            missing = _ancestry(place, parent, stepped_in, section, path)
+            if end + missing - out.starts[section] > _MOST_STEPS + 1:
                 section += 1
                 out.starts[section], end = end, end + 1
-                missing = _ancestry(node, parent, stepped_in, section, path)
-            if missing > _MOST_STEPS or end + missing + SECTIONS_AT_ONCE > out.plane.size:
+                missing = _ancestry(place, parent, stepped_in, section, path)
+            if (
+                missing > _MOST_STEPS
+                or end + missing + roots.size + SECTIONS_AT_ONCE > out.plane.size
+            ):
                 return -1
             start = out.starts[section]
-            if trees.left[node] < 0:
-                out.lengths[start] = model.lengths[node]
-                continue
             for i in range(missing - 1, -1, -1):
-                at, left = path[i], root + trees.left[path[i]]
-                plane, code = divmod(ranks[at], coding.CUTS_PER_PLANE)
-                out.plane[end] = book.first_plane[trees.column[at]] + plane
+                at, node = path[i], nodes[path[i]]
+                left = root + np.int64(trees.left_of(layout, node))
+                plane, code = divmod(trees.rank_of(layout, node), coding.CUTS_PER_PLANE)
+                out.plane[end] = book.first_plane[trees.column_of(layout, node)] + plane
                 out.code[end], out.label[end] = code + coding.LOWEST_CODE, label[at]
                 stepped_in[at], label[left], label[left + 1] = section, label[at], end - start
                 end += 1
-            for child in range(root + trees.left[node], root + trees.left[node] + 2):
-                parent[child] = node
-                if trees.left[child] < 0:
-                    out.lengths[start + label[child]] = model.lengths[child]
+            for child in range(left, left + 2):
+                parent[child], ends = place, trees.is_leaf(layout, nodes[child])
+                out.lengths[start + label[child]] = model.lengths[child] if ends else 0.0
     sections = -(-(section + 1) // SECTIONS_AT_ONCE) * SECTIONS_AT_ONCE
     for empty in range(section + 1, sections + 1):
         out.starts[empty], end = end, end + 1
@@ -109,24 +111,21 @@ def _sum_lengths(
     for first in range(0, sweep.starts.size - 1, SECTIONS_AT_ONCE):
         for i in range(SECTIONS_AT_ONCE):
             simd.store(labels, (i, 0), _labels(sweep, first + i, codes))
+        a, b = sweep.lengths[sweep.starts[first] :], sweep.lengths[sweep.starts[first + 1] :]
+        c, d = sweep.lengths[sweep.starts[first + 2] :], sweep.lengths[sweep.starts[first + 3] :]
         for row in range(totals.size):
-            total = totals[row]
-            for i in range(SECTIONS_AT_ONCE):
-                total += sweep.lengths[
-                    np.uint64(sweep.starts[first + i]) + np.uint8(labels[i, row])
-                ]
-            totals[row] = total
+            total = totals[row] + a[np.uint8(labels[0, row])] + b[np.uint8(labels[1, row])]
+            totals[row] = total + c[np.uint8(labels[2, row])] + d[np.uint8(labels[3, row])]
 
 
 @inline
 def _labels(sweep: Sweep, section: int, codes: Array2D[np.int8]) -> simd.Vector:
-    labels = fresh = simd.splat(np.int8(0), ROWS)
-    for place in range(sweep.starts[section] + 1, sweep.starts[section + 1]):
-        step = np.uint64(place)
-        fresh += simd.splat(np.int8(1), ROWS)
+    labels, start = simd.splat(np.int8(0), ROWS), sweep.starts[section]
+    for fresh in range(1, sweep.starts[section + 1] - start):
+        step = np.uint64(start + fresh)
         here = labels == simd.splat(sweep.label[step], ROWS)
         right = simd.load(codes, (sweep.plane[step], 0), ROWS) > simd.splat(sweep.code[step], ROWS)
-        labels = simd.select(here & right, fresh, labels)
+        labels = simd.select(here & right, simd.splat(np.int8(fresh), ROWS), labels)
     return labels
 
 

@@ -1,55 +1,149 @@
-"""How trees are stored, and the walk from root to leaf."""
+"""How trees are stored, and the walk from root to leaf.
+
+Trees compare ranks, not values. A value's rank is the number of its column's cuts that lie below
+it, so it is above cut number r exactly if its rank is above r.
+
+A node is one word of three fields. From the top: the column; the place of the left child, counted
+from the root, with the right child next; and the cut's rank, inverted. Add a value's rank to the
+word, and the carry into the middle field picks the child. A leaf names a further column, whose
+ranks are all 0, and leads to itself. Its lowest field holds a number of the forest's choice.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
 
-from fastanom.kernels.arrays import Array1D, Floats, Integers, Matrix
-from fastanom.kernels.compile import helper, inline
+from fastanom.kernels import simd, tiles
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
+from fastanom.kernels.chance import random_fraction
+from fastanom.kernels.compile import helper, inline, kernel
+from fastanom.kernels.tiles import Block
 
-Indices = Array1D[np.int32]
+Words = Array1D[np.uint64]
+Ranks = Array2D[np.uint32]  # [row, column]
+
+WALK_ROWS = 64
+_ROUNDS = 3  # of two steps each, between two looks at which rows have arrived
 
 
 class Trees(NamedTuple):
-    """Nodes, tree after tree. A row goes right where its value in `column` is above `cut`."""
+    roots: Integers  # where each tree's nodes begin, and then where the last one's end
+    nodes: Words
+    cuts: Floats  # each column's, in rising order
+    first_cut: Integers  # where each column's begin, and then where the last one's end
 
-    roots: Integers  # where each tree begins, and then where the last one ends
-    column: Indices
-    cut: Floats  # infinite in a leaf
-    left: Indices  # counted from the root, with the right child next; in a leaf, ~(its number)
+
+class Layout(NamedTuple):
+    """The fields of a node, which are as wide as the number of columns allows."""
+
+    width: np.uint64
+    bits: np.uint64  # in each of the lower two
+    mask: np.uint64
 
 
 @inline
-def set_branch(trees: Trees, node: int, column: int, cut: float, left: int) -> None:
-    trees.column[node], trees.cut[node], trees.left[node] = column, cut, left
+def layout_for(width: int) -> Layout:
+    bits = np.uint64(leading_zeros(np.int64(width)) // 2)
+    return Layout(np.uint64(width), bits, (np.uint64(1) << bits) - np.uint64(1))
+
+
+@kernel
+def field_bits(width: int) -> int:
+    return np.int64(layout_for(width).bits)
 
 
 @inline
-def set_leaf(trees: Trees, node: int, number: int) -> None:
-    set_branch(trees, node, 0, np.inf, ~number)
+def branch(layout: Layout, column: int, left: int, rank: int) -> np.uint64:
+    upper = (np.uint64(column) << layout.bits | np.uint64(left)) << layout.bits
+    return upper | layout.mask - np.uint64(rank)
+
+
+@inline
+def leaf(layout: Layout, place: int, number: int) -> np.uint64:
+    return (layout.width << layout.bits | np.uint64(place)) << layout.bits | np.uint64(number)
+
+
+@inline
+def column_of(layout: Layout, node: np.uint64) -> np.uint64:
+    return node >> layout.bits + layout.bits
+
+
+@inline
+def left_of(layout: Layout, node: np.uint64) -> np.uint64:
+    return node >> layout.bits & layout.mask
+
+
+@inline
+def rank_of(layout: Layout, node: np.uint64) -> int:
+    return np.int64(~node & layout.mask)
+
+
+@inline
+def is_leaf(layout: Layout, node: np.uint64) -> bool:
+    return column_of(layout, node) == layout.width
+
+
+@inline
+def child_of(layout: Layout, node: np.uint64, ranks: Ranks, row: int) -> np.uint64:
+    return left_of(layout, node + ranks[row, column_of(layout, node)])
+
+
+@inline
+def draw_column(columns: Integers, tried: int, chance: np.uint64) -> int:
+    """A random one of the columns after the first `tried`, which it then joins."""
+    pick = tried + int(random_fraction(chance, tried) * (columns.size - tried))
+    columns[pick], columns[tried] = columns[tried], columns[pick]
+    return columns[tried]
+
+
+@inline
+def tile_for(block: Block) -> Matrix:
+    return tiles.new_tile(block.address.size, min(WALK_ROWS, block.rows // 8 * 8 + 8))
 
 
 @helper
-def find_leaves(
-    trees: Trees, tree: int, tile: Matrix, rows: int, walking: Indices, leaves: Indices
-) -> None:
-    """The number of the leaf that each of a tile's first `rows` rows reaches.
+def rank_rows(trees: Trees, tile: Matrix, out: Ranks) -> None:
+    """Bisect for all the rows in step, so that no load waits for another."""
+    rows, width = len(out), len(tile)
+    for column in range(width + 1):
+        for row in range(rows):
+            out[row, column] = 0
+        first = trees.first_cut[column]
+        choices = trees.first_cut[column + 1] - first + 1 if column < width else 1
+        while choices > 1:
+            half = choices >> 1
+            for row in range(rows):
+                cut = trees.cuts[np.uint64(first + half - 1) + out[row, column]]
+                out[row, column] += half * (cut < tile[column, row])
+            choices -= half
 
-    All rows take one step before any takes the next, so no load waits for another and no branch
-    depends on the data. `walking` is room for the list of rows that are not yet in a leaf.
+
+@inline
+def find_leaves(
+    trees: Trees, tree: int, ranks: Ranks, room: Array2D[np.uint64], out: Words
+) -> None:
+    """The number of the leaf that each row reaches. `room` is 2 × WALK_ROWS.
+
+    Rows walk in step, and no branch depends on their values.
     """
-    root = trees.roots[tree]
-    column, cut, left = trees.column[root:], trees.cut[root:], trees.left[root:]
-    for row in range(rows):
-        walking[row], leaves[row] = row, 0
-    while rows:
-        still = np.uint64(0)
-        for i in range(rows):
-            walker = np.uint32(walking[i])
-            node = np.uint32(leaves[walker])
-            child = left[node] + (tile[np.uint32(column[node]), walker] > cut[node])
-            leaves[walker], walking[still] = child, walker
-            still += np.uint64(child >= 0)
-        rows = np.int64(still)
-    for row in range(leaves.size):
-        leaves[row] = ~leaves[row]
+    nodes, layout = trees.nodes[trees.roots[tree] :], layout_for(ranks.shape[1] - 1)
+    size = trees.roots[tree + 1] - trees.roots[tree]
+    for offset in range(0, 8 * size if 32 * len(ranks) > size else 0, 64):
+        simd.prefetch(np.int64(nodes.ctypes.data) + offset)
+    for start in range(0, len(ranks), WALK_ROWS):
+        walking = min(WALK_ROWS, len(ranks) - start)
+        for i in range(walking):
+            room[0, i], room[1, i] = nodes[0], start + i
+        while walking:
+            for _ in range(_ROUNDS):
+                for i in range(walking):
+                    node, row = room[0, i], room[1, i]
+                    node = nodes[child_of(layout, node, ranks, row)]
+                    room[0, i] = nodes[child_of(layout, node, ranks, row)]
+            still = np.uint64(0)
+            for i in range(walking):
+                node, row = room[0, i], room[1, i]
+                out[row], room[0, still], room[1, still] = node & layout.mask, node, row
+                still += np.uint64(not is_leaf(layout, node))
+            walking = np.int64(still)

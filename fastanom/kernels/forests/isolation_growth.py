@@ -1,0 +1,127 @@
+"""Grow isolation trees (Liu, Ting and Zhou, 2008, algorithm 2)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd
+from fastanom.kernels.arrays import Array2D, Flags, Floats, Input2D, Integers, Matrix
+from fastanom.kernels.chance import random_bits, random_fraction
+from fastanom.kernels.compile import inline, lean_kernel
+from fastanom.kernels.forests import trees
+from fastanom.kernels.forests.trees import Words
+
+_PREFETCHED_BYTES = 256  # of each drawn row
+
+
+class Recipe(NamedTuple):
+    seed: int
+    rows: Integers  # that trees draw from
+    columns: Integers  # that they may cut
+    average_lengths: Floats  # c(0), c(1) and so on, up to c(the rows in a tree)
+
+
+class Grown(NamedTuple):
+    """Trees whose cuts have no ranks yet. Until they do, each branch has the rank 0."""
+
+    sizes: Integers  # of each tree
+    nodes: Words
+    cuts: Floats  # of each node
+    lengths: Floats
+
+
+class Room(NamedTuple):
+    taken: Flags  # one for each row of the recipe, all false between trees
+    columns: Integers
+    rows: Integers  # this and the next two have a place for each row in a tree
+    spare: Integers
+    values: Floats
+    pending: Array2D[np.int64]  # a stack of (node, start, stop, depth)
+
+
+@lean_kernel
+def grow(values: Input2D[np.float64], recipe: Recipe, first: int, room: Room, out: Grown) -> None:
+    """Grow the trees numbered from `first`. Each node owns a run of the tree's rows."""
+    size, layout = room.rows.size, trees.layout_for(values.shape[1])
+    max_depth, root = math.ceil(math.log2(size)), 0
+    for tree in range(out.sizes.size):
+        stream = random_bits(np.uint64(recipe.seed), first + tree + 1)
+        _draw_rows(random_bits(stream, 0), recipe.rows, room.taken, room.rows)
+        _prefetch_rows(values, room.rows)
+        for i in range(recipe.columns.size):
+            room.columns[i] = recipe.columns[i]
+        node, start, stop, depth, nodes, waiting = 0, 0, size, 0, 1, 0
+        while True:
+            rows, column, cut = room.rows[start:stop], -1, 0.0
+            if rows.size > 1 and depth < max_depth:
+                column, cut = _draw_cut(values, rows, random_bits(stream, node + 1), room)
+            out.cuts[root + node] = cut
+            out.lengths[root + node] = depth + recipe.average_lengths[rows.size]
+            if column >= 0:
+                out.nodes[root + node] = trees.branch(layout, column, nodes, 0)
+                middle, later = start + _partition(rows, cut, room), room.pending[waiting]
+                later[0], later[1], later[2], later[3] = nodes + 1, middle, stop, depth + 1
+                node, stop, depth, nodes, waiting = nodes, middle, depth + 1, nodes + 2, waiting + 1
+                continue
+            out.nodes[root + node] = trees.leaf(layout, node, node)
+            if not waiting:
+                break
+            waiting -= 1
+            later = room.pending[waiting]
+            node, start, stop, depth = later[0], later[1], later[2], later[3]
+        out.sizes[tree] = nodes
+        root += nodes
+
+
+@inline
+def _draw_rows(chance: np.uint64, pool: Integers, taken: Flags, out: Integers) -> None:
+    """Without replacement, by Floyd's method."""
+    for i in range(out.size):
+        last = pool.size - out.size + i
+        pick = int(random_fraction(chance, i) * (last + 1))
+        out[i] = last if taken[pick] else pick
+        taken[out[i]] = True
+    for i in range(out.size):
+        taken[out[i]], out[i] = False, pool[out[i]]
+
+
+@inline
+def _prefetch_rows(values: Matrix, rows: Integers) -> None:
+    row_bytes = values.strides[0]
+    for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), 64):
+        for i in range(rows.size):
+            simd.prefetch(np.int64(values.ctypes.data) + rows[i] * row_bytes + offset)
+
+
+@inline
+def _draw_cut(values: Matrix, rows: Integers, chance: np.uint64, room: Room) -> tuple[int, float]:
+    """A random column that varies among the rows, or -1, and a uniform cut of its range.
+
+    The rows' values in that column are left in the room.
+    """
+    for tried in range(room.columns.size):
+        column = trees.draw_column(room.columns, tried, chance)
+        low, high = np.inf, -np.inf
+        for i in range(rows.size):
+            room.values[i] = value = values[np.uint64(rows[i]), np.uint64(column)]
+            low, high = value if value < low else low, value if value > high else high
+        if low < high:
+            share = random_fraction(chance, room.columns.size)
+            overflows = high - low == np.inf
+            cut = low * (1 - share) + high * share if overflows else low + share * (high - low)
+            return column, cut if cut < high else low
+    return -1, 0.0
+
+
+@inline
+def _partition(rows: Integers, cut: float, room: Room) -> int:
+    """Move the rows left of the cut to the front, and count them."""
+    lefts = rights = np.uint64(0)
+    for i in range(rows.size):
+        row, goes_right = rows[i], room.values[i] > cut
+        rows[lefts], room.spare[rights] = row, row
+        lefts, rights = lefts + np.uint64(not goes_right), rights + np.uint64(goes_right)
+    for i in range(rights):
+        rows[lefts + i] = room.spare[i]
+    return np.int64(lefts)
