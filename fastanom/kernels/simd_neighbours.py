@@ -4,8 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from fastanom.kernels.simd import (
+    _FEATURES,
     _I32,
     _call,
     _pick,
@@ -13,6 +15,15 @@ from fastanom.kernels.simd import (
     _primitive,
     _primitive_of,
     _Vector,
+)
+
+# x86 has an instruction for `dot_pairs`, which LLVM finds in the portable form only at times.
+_PAIR_PRODUCT = (
+    ("llvm.x86.avx512.pmaddw.d.512", 32)
+    if "+avx512bw" in _FEATURES
+    else ("llvm.x86.avx2.pmadd.wd", 16)
+    if "+avx2" in _FEATURES
+    else None
 )
 
 
@@ -39,13 +50,21 @@ def magnitude(typing: Any, integers: Any) -> Any:
 
 @_primitive
 def dot_pairs(typing: Any, a: Any, b: Any) -> Any:
-    """For int16 lanes: a[2i] * b[2i] + a[2i + 1] * b[2i + 1], as int32. One instruction on x86."""
+    """For whole registers of int16: a[2i] * b[2i] + a[2i + 1] * b[2i + 1], as int32."""
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
-        wide = ir.VectorType(_I32, a.lanes)
+        lanes = x.type.count
+        if _PAIR_PRODUCT and lanes > _PAIR_PRODUCT[1]:
+            halves = (range(lanes // 2), range(lanes // 2, lanes))
+            parts = [emit(builder, *(_pick(builder, v, v, half) for v in (x, y))) for half in halves]
+            return _pick(builder, *parts, range(lanes // 2))
+        if _PAIR_PRODUCT:
+            kind = ir.FunctionType(ir.VectorType(_I32, lanes // 2), [x.type, y.type])
+            function = cgutils.get_or_insert_function(builder.module, kind, _PAIR_PRODUCT[0])
+            return builder.call(function, [x, y])
+        wide = ir.VectorType(_I32, lanes)
         products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
-        even, odd = (_pick(builder, products, products, range(i, a.lanes, 2)) for i in (0, 1))
-        return builder.add(even, odd)
+        return builder.add(*(_pick(builder, products, products, range(i, lanes, 2)) for i in (0, 1)))
 
     return _primitive_of(_Vector(types.int32, a.lanes // 2), (a, a), emit)
 
@@ -78,14 +97,3 @@ def swap_if(typing: Any, array: Any, index: Any, expected: Any, value: Any) -> A
         return builder.extract_value(builder.cmpxchg(place, values[2], values[3], "seq_cst"), 1)
 
     return types.boolean(array, index, array.dtype, array.dtype), emit
-
-
-@_primitive
-def sum_pairs(typing: Any, a: Any) -> Any:
-    """For int16 lanes: a[2i] + a[2i + 1], as int32."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        wide = builder.sext(x, ir.VectorType(_I32, a.lanes))
-        return builder.add(*(_pick(builder, wide, wide, range(i, a.lanes, 2)) for i in (0, 1)))
-
-    return _primitive_of(_Vector(types.int32, a.lanes // 2), (a,), emit)

@@ -64,7 +64,7 @@ def build_tree(
         share(lambda branches: trees.split_nodes(rows, keys, nodes, branches), inner)
     order = keys & ROW_BITS
     held, pairs = rows.take(order, axis=0), (width + 1) // 2
-    leaves = _aligned(((size + 1) // 2, pairs, LEAF), np.int32)
+    leaves = _aligned(((size + 1) // 2, pairs + 1, LEAF), np.int32)
     sketches = Sketches(leaves, *np.empty((2, size, pairs), np.int32))
     tree = Tree(
         held, copies[order], order.astype(np.int32), nodes, _grid(held), sketches, manhattan
@@ -85,7 +85,7 @@ def new_queries(tree: Tree, rows: Matrix) -> tuple[Queries, Integers]:
     """Any rows as queries, and which row each query is."""
     homes = np.empty(len(rows), np.int64)
     trees.find_homes(tree, rows, homes)
-    order = np.argsort(homes)
+    order = np.argsort(homes, kind="stable")
     return Queries(rows.take(order, axis=0), homes[order]), order
 
 
@@ -164,7 +164,7 @@ def check_tree(tree: Tree, width: int) -> None:
         ((size, width), [nodes.low, nodes.high]),
         ((width,), [grid.column, grid.low, grid.high]),
         ((size, pairs), [sketches.low, sketches.high]),
-        ((leaves, pairs, LEAF), [sketches.leaves]),
+        ((leaves, pairs + 1, LEAF), [sketches.leaves]),
     ]
     expect(all(a.shape == shape for shape, arrays in shapes for a in arrays), "its tree is misshapen")
     columns = np.append(nodes.column, grid.column)
@@ -200,7 +200,7 @@ def _grid(rows: Matrix) -> Grid:
 def _packet(tree: Tree) -> Packet:
     width = tree.rows.shape[1]
     floats = _aligned((2 * width + 1, LEAF), np.float64)
-    narrow = _aligned(((width + 1) // 2 + 1, LEAF), np.int32)
+    narrow = _aligned(((width + 1) // 2 + 2, LEAF), np.int32)
     integers = _aligned((11, LEAF), np.int64)
     return Packet(
         tile=floats[:width],

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastanom.kernels import simd_neighbours as more
 from fastanom.kernels.arrays import Array1D, Flags, Integers
-from fastanom.kernels.compile import inline, kernel
+from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.neighbours import walk
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.tree import LEAF, Branch, Tree, children
@@ -23,7 +23,7 @@ class Sets(NamedTuple):
     united: Flags  # for each node: all its rows are known to be in one set
 
 
-@kernel
+@lean_kernel
 def count_within(
     tree: Tree, packet: Packet, queries: Queries, bound: float, enough: int, out: Integers
 ) -> None:
@@ -49,7 +49,7 @@ def count_within(
             branch, lanes = walk.next_branch(packet)
 
 
-@kernel
+@lean_kernel
 def link_within(tree: Tree, packet: Packet, queries: Queries, bound: float, sets: Sets) -> None:
     """Join each query's set with those of the earlier rows within the bound.
 
@@ -82,7 +82,7 @@ def link_within(tree: Tree, packet: Packet, queries: Queries, bound: float, sets
             branch, lanes = walk.next_branch(packet)
 
 
-@kernel
+@lean_kernel
 def flatten(parent: Array1D[np.int32]) -> None:
     """Make each row's parent its root."""
     for row in range(parent.size):

@@ -9,13 +9,15 @@ import numpy as np
 
 from fastanom.kernels import simd
 from fastanom.kernels import simd_neighbours as more
-from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Matrix
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
 from fastanom.kernels.compile import inline
 from fastanom.kernels.neighbours.tree import LEAF, Nodes, Sketches
 from fastanom.kernels.simd import LANES, Vector
 
-_PAIRS = 2 * LANES  # int32 values in a register
-_PAIRS_PER_LOOK = 16  # between two looks at whether any row is still within reach
+# Rows that each loop takes at once: enough registers to hide the latency of a sum.
+_FINE_BOX = 2 * LANES
+_COARSE_BOX = 4 * LANES
+_COARSE_ROWS = 8 * LANES
 
 
 @inline
@@ -43,15 +45,15 @@ def fine_box(
 ) -> int:
     """Which of the `lanes` in a tile of queries reach the node's box."""
     reached = 0
-    for first in range(0, LEAF, 2 * LANES):
-        if lanes >> first & (1 << 2 * LANES) - 1:
-            sums = simd.splat(0.0, _PAIRS)
+    for first in range(0, LEAF, _FINE_BOX):
+        if lanes >> first & (1 << _FINE_BOX) - 1:
+            sums = simd.splat(0.0, _FINE_BOX)
             for column in range(tile.shape[0]):
-                values = simd.load(tile, (column, first), _PAIRS)
-                low = simd.splat(nodes.low[np.uint64(node), column], _PAIRS)
-                high = simd.splat(nodes.high[np.uint64(node), column], _PAIRS)
+                values = simd.load(tile, (column, first), _FINE_BOX)
+                low = simd.splat(nodes.low[np.uint64(node), column], _FINE_BOX)
+                high = simd.splat(nodes.high[np.uint64(node), column], _FINE_BOX)
                 sums = _add_fine(sums, values - _clamp(values, low, high), manhattan)
-            reached |= np.int64(simd.bits(sums <= simd.load(limits, first, _PAIRS))) << first
+            reached |= within(sums, simd.load(limits, first, _FINE_BOX)) << first
     return reached & lanes
 
 
@@ -65,65 +67,68 @@ def coarse_box(
     manhattan: bool,
 ) -> int:
     reached = 0
-    for first in range(0, LEAF, _TWO_PAIRS):
-        if lanes >> first & (1 << _TWO_PAIRS) - 1:
-            sums = simd.splat(np.int32(0), _TWO_PAIRS)
-            for pair in range(tile.shape[0]):
-                values = _halves(simd.load(tile, (pair, first), _TWO_PAIRS))
-                low = _halves(simd.splat(sketches.low[np.uint64(node), pair], _TWO_PAIRS))
-                high = _halves(simd.splat(sketches.high[np.uint64(node), pair], _TWO_PAIRS))
+    for first in range(0, LEAF, _COARSE_BOX):
+        if lanes >> first & (1 << _COARSE_BOX) - 1:
+            sums = simd.splat(np.int32(0), _COARSE_BOX)
+            for pair in range(sketches.low.shape[1]):
+                values = _halves(simd.load(tile, (pair, first), _COARSE_BOX))
+                low = _halves(simd.splat(sketches.low[np.uint64(node), pair], _COARSE_BOX))
+                high = _halves(simd.splat(sketches.high[np.uint64(node), pair], _COARSE_BOX))
                 sums = _add_coarse(sums, values - _clamp(values, low, high), manhattan)
-            reached |= np.int64(simd.bits(sums <= simd.load(limits, first, _TWO_PAIRS))) << first
+            reached |= within(sums, simd.load(limits, first, _COARSE_BOX)) << first
     return reached & lanes
 
 
-_TWO_PAIRS = 2 * _PAIRS
-_FINE_SPAN = 4 * LANES
-_COARSE_SPAN = 4 * _PAIRS
-
-
 @inline
-def fine_rows(leaf: Matrix, tile: Matrix, lane: int, limit: float, manhattan: bool) -> int:
-    """Which rows of a leaf are within the limit of one query in a tile."""
-    near = 0
-    for first in range(0, LEAF, _FINE_SPAN):
-        sums = simd.splat(0.0, _FINE_SPAN)
-        for column in range(tile.shape[0]):
-            query = simd.splat(tile[column, np.uint64(lane)], _FINE_SPAN)
-            sums = _add_fine(sums, simd.load(leaf, (column, first), _FINE_SPAN) - query, manhattan)
-        near |= np.int64(simd.bits(sums <= simd.splat(limit, _FINE_SPAN))) << first
-    return near
+def fine_rows(leaf: Matrix, tile: Matrix, lane: int, manhattan: bool) -> Vector:
+    """The distances, but for rounding, from one query in a tile to the rows of a leaf."""
+    sums = simd.splat(0.0, LEAF)
+    for column in range(tile.shape[0]):
+        query = simd.splat(tile[column, np.uint64(lane)], LEAF)
+        sums = _add_fine(sums, simd.load(leaf, (column, 0), LEAF) - query, manhattan)
+    return sums
 
 
 @inline
 def coarse_rows(
-    leaves: Array3D[np.int32],
-    leaf: int,
+    leaf: Array2D[np.int32],
     tile: Array2D[np.int32],
     limits: Array1D[np.int32],
     lanes: tuple[int, int],
     manhattan: bool,
 ) -> tuple[int, int]:
-    """The same for two queries at once, which halves the loads."""
-    one, two = np.uint64(lanes[0]), np.uint64(lanes[1])
-    limit_one = simd.splat(limits[one], _COARSE_SPAN)
-    limit_two = simd.splat(limits[two], _COARSE_SPAN)
+    """Which rows of a leaf are within the limits of two queries. Two at once halve the loads.
+
+    Integers do not cancel, so a squared distance can be taken from the norms and a dot product.
+    """
+    one, two, pairs = np.uint64(lanes[0]), np.uint64(lanes[1]), tile.shape[0] - 1
     near_one = near_two = 0
-    for first in range(0, LEAF, _COARSE_SPAN):
-        sums_one = sums_two = simd.splat(np.int32(0), _COARSE_SPAN)
-        for look in range(0, tile.shape[0], _PAIRS_PER_LOOK):
-            for pair in range(np.uint64(look), np.uint64(min(look + _PAIRS_PER_LOOK, tile.shape[0]))):
-                values = _halves(simd.load(leaves, (leaf, pair, first), _COARSE_SPAN))
-                gaps_one = values - _halves(simd.splat(tile[pair, one], _COARSE_SPAN))
-                gaps_two = values - _halves(simd.splat(tile[pair, two], _COARSE_SPAN))
-                sums_one = _add_coarse(sums_one, gaps_one, manhattan)
-                sums_two = _add_coarse(sums_two, gaps_two, manhattan)
-            if not simd.bits((sums_one <= limit_one) | (sums_two <= limit_two)):
-                break
-        else:
-            near_one |= np.int64(simd.bits(sums_one <= limit_one)) << first
-            near_two |= np.int64(simd.bits(sums_two <= limit_two)) << first
+    for first in range(0, LEAF, _COARSE_ROWS):
+        sums_one = sums_two = simd.splat(np.int32(0), _COARSE_ROWS)
+        for pair in range(pairs):
+            values = _halves(simd.load(leaf, (pair, first), _COARSE_ROWS))
+            query_one = _halves(simd.splat(tile[pair, one], _COARSE_ROWS))
+            query_two = _halves(simd.splat(tile[pair, two], _COARSE_ROWS))
+            if manhattan:
+                sums_one = _add_coarse(sums_one, values - query_one, manhattan)
+                sums_two = _add_coarse(sums_two, values - query_two, manhattan)
+            else:
+                sums_one += more.dot_pairs(values, query_one)
+                sums_two += more.dot_pairs(values, query_two)
+        limit_one, limit_two = limits[one], limits[two]
+        if not manhattan:
+            norms = simd.load(leaf, (pairs, first), _COARSE_ROWS)
+            sums_one, sums_two = norms - sums_one, norms - sums_two
+            limit_one = (limit_one >> 1) - tile[pairs, one]
+            limit_two = (limit_two >> 1) - tile[pairs, two]
+        near_one |= within(sums_one, simd.splat(np.int32(limit_one), _COARSE_ROWS)) << first
+        near_two |= within(sums_two, simd.splat(np.int32(limit_two), _COARSE_ROWS)) << first
     return near_one, near_two
+
+
+@inline
+def within(sums: Vector, limits: Vector) -> int:
+    return np.int64(simd.bits(sums <= limits))
 
 
 @inline
@@ -145,5 +150,6 @@ def _add_fine(sums: Vector, gaps: Vector, manhattan: bool) -> Vector:
 @inline
 def _add_coarse(sums: Vector, gaps: Vector, manhattan: bool) -> Vector:
     if manhattan:
-        return sums + more.sum_pairs(more.magnitude(gaps))
+        ones = simd.convert(gaps == gaps, np.int16)
+        return sums + more.dot_pairs(more.magnitude(gaps), ones)
     return sums + more.dot_pairs(gaps, gaps)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Array2D, Integers
-from fastanom.kernels.compile import kernel
+from fastanom.kernels.compile import lean_kernel
 
 _MIX = 0x2545_F491_4F6C_DD1D
 
 
-@kernel
+@lean_kernel
 def find_originals(
     rows: Array2D[np.int64], start: int, stop: int, table: Array1D[np.int32], out: Integers
 ) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels import simd_neighbours as more
 from fastanom.kernels.arrays import Array2D, Matrix
-from fastanom.kernels.compile import inline, kernel
+from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.neighbours import walk
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.tree import LEAF, ROW_BITS, Tree
@@ -34,7 +34,7 @@ class Shortlists(NamedTuple):
     tags: Array2D[np.int64]  # a row's rank in the high half, and the row in the low
 
 
-@kernel
+@lean_kernel
 def find_nearest(
     tree: Tree, packet: Packet, queries: Queries, bound: float, best: Shortlists, out: Neighbours
 ) -> None:
@@ -46,15 +46,19 @@ def find_nearest(
                 best.reduced[lane, slot], best.tags[lane, slot] = bound, _NOBODY
         branch, lanes = walk.next_branch(packet)
         while lanes:
-            lanes = walk.enter(tree, packet, queries.rows, branch, lanes)
-            while lanes:
-                lane, lanes = pop_bit(lanes)
-                hits = packet.hits[lane]
-                while hits:
-                    row, hits = pop_bit(hits)
+            lanes = waiting = walk.enter(tree, packet, queries.rows, branch, lanes)
+            while waiting:  # The lanes take turns, because each insertion waits for its lane's last.
+                turn = waiting
+                while turn:
+                    lane, turn = pop_bit(turn)
+                    row, hits = pop_bit(packet.hits[np.uint64(lane)])
+                    packet.hits[np.uint64(lane)] = hits
+                    waiting ^= np.int64(hits == 0) << lane
                     row += branch.first * LEAF
                     reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
                     _insert(best, lane, reduced, np.int64(tree.rank[np.uint64(row)]) << 32 | row)
+            while lanes:
+                lane, lanes = pop_bit(lanes)
                 walk.set_bound(tree, packet, lane, best.reduced[lane, k - 1])
             branch, lanes = walk.next_branch(packet)
         for lane in range(count):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
-from fastanom.kernels.compile import helper, inline, kernel
+from fastanom.kernels.compile import helper, inline, lean_kernel
 
 LEAF = 64  # rows in a leaf: one bit for each in an int64
 _PROBES = 48  # rows that are looked at to choose a node's column
@@ -38,7 +38,7 @@ class Grid(NamedTuple):
 
 
 class Sketches(NamedTuple):
-    leaves: Array3D[np.int32]  # [leaf, pair, row]
+    leaves: Array3D[np.int32]  # [leaf, pair, row]; after the pairs, half the squared length
     low: Array2D[np.int32]  # [node, pair]
     high: Array2D[np.int32]
 
@@ -74,16 +74,20 @@ def children(branch: Branch) -> tuple[Branch, Branch]:
 
 
 @inline
-def sketch_pair(grid: Grid, rows: Matrix, row: int, pair: int) -> int:
-    packed = 0
-    for place in range(2 * pair, min(2 * pair + 2, grid.column.size)):
+def sketch(grid: Grid, row: Floats, out: Array1D[np.int32]) -> None:
+    """Write the row's sketch, and after it half the sketch's squared length, if there is room."""
+    width, packed, norm = row.size, 0, 0
+    for place in range(width):
         low, high = grid.low[place], grid.high[place]
-        value = min(max(rows[row, np.uint64(grid.column[place])], low), high)
-        packed |= np.int64((value - low) * grid.per_unit) << 16 * (place & 1)
-    return packed
+        steps = np.int64((min(max(row[np.uint64(grid.column[place])], low), high) - low) * grid.per_unit)
+        packed = packed | steps << 16 if place & 1 else steps
+        out[place >> 1] = packed
+        norm += steps * steps
+    if out.size > (width + 1) // 2:
+        out[out.size - 1] = norm >> 1
 
 
-@kernel
+@lean_kernel
 def split_nodes(rows: Matrix, keys: Integers, nodes: Nodes, branches: Array2D[np.int64]) -> None:
     """Order the keys of each branch so that its left child's rows come first."""
     for i in range(branches.shape[0]):
@@ -100,7 +104,7 @@ def split_nodes(rows: Matrix, keys: Integers, nodes: Nodes, branches: Array2D[np
         nodes.split[branch.node] = rows[keys[middle] & ROW_BITS, column]
 
 
-@kernel
+@lean_kernel
 def enclose_nodes(tree: Tree, branches: Array2D[np.int64]) -> None:
     """Fill in the boxes and sketches of the branches, whose children must be done."""
     rows, low, high, sketches = tree.rows, tree.nodes.low, tree.nodes.high, tree.sketches
@@ -114,16 +118,12 @@ def enclose_nodes(tree: Tree, branches: Array2D[np.int64]) -> None:
         else:
             for row in range(first * LEAF, min(stop * LEAF, rows.shape[0])):
                 _widen(low, high, node, rows, row)
-                for pair in range(sketches.low.shape[1]):
-                    sketches.leaves[first, pair, row % LEAF] = sketch_pair(
-                        tree.grid, rows, row, pair
-                    )
-        for pair in range(sketches.low.shape[1]):
-            sketches.low[node, pair] = sketch_pair(tree.grid, low, node, pair)
-            sketches.high[node, pair] = sketch_pair(tree.grid, high, node, pair)
+                sketch(tree.grid, rows[row], sketches.leaves[first, :, row % LEAF])
+        sketch(tree.grid, low[node], sketches.low[node])
+        sketch(tree.grid, high[node], sketches.high[node])
 
 
-@kernel
+@lean_kernel
 def find_homes(tree: Tree, queries: Matrix, out: Integers) -> None:
     """The leaf that each query falls into."""
     for query in range(queries.shape[0]):

@@ -22,15 +22,16 @@ from fastanom.kernels.neighbours.tree import (
     children,
     goes_left,
     leaf_count,
-    sketch_pair,
+    sketch,
 )
+from fastanom.kernels.simd import Vector
 
 HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
 _ROUNDING = 1 + 1e-10  # covers the rounding of a sum over 100,000 columns, in any order
 _UNDERFLOW = 1e-300
 _FEWEST_SKETCHED_COLUMNS = 5
 _HITS_PER_SCAN = 4  # Measuring this many rows costs as much as the fine filter on a whole leaf.
-_DEPTH, _CREDIT, _GUIDE = range(3)
+_DEPTH, _CREDIT, _GUIDE, _WANTED = range(4)
 
 
 class Queries(NamedTuple):
@@ -62,12 +63,13 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
     # sketches cannot tell near rows apart.
     packet.state[_CREDIT] = LEAF * (LEAF + 8 * k) if width >= _FEWEST_SKETCHED_COLUMNS else -1
     packet.state[_DEPTH], packet.state[_GUIDE] = 0, start + count // 2
+    packet.state[_WANTED] = k
     _transpose(queries.rows, start, count, packet.tile)
     for lane in range(count):
         packet.homes[lane] = queries.homes[start + lane]
         set_bound(tree, packet, lane, bound)
-        for pair in range(packet.sketch.shape[0] if _is_coarse(packet) else 0):
-            packet.sketch[pair, lane] = sketch_pair(tree.grid, queries.rows, start + lane, pair)
+        if _is_coarse(packet):
+            sketch(tree.grid, queries.rows[start + lane], packet.sketch[:, lane])
     if tree.rows.shape[0]:
         lanes = first_bits(count)
         _push(packet, Branch(0, 0, leaf_count(tree.rows)), lanes)
@@ -103,14 +105,6 @@ def next_branch(packet: Packet) -> tuple[Branch, int]:
     return Branch(stack[top, 0], stack[top, 1], stack[top, 2]), stack[top, 3]
 
 
-@helper
-def enter(tree: Tree, packet: Packet, queries: Matrix, branch: Branch, lanes: int) -> int:
-    """Queue a node's children, or scan a leaf and return the lanes that have `hits` in it."""
-    if tree.manhattan:  # Each metric gets its own inner loops.
-        return _enter(tree, packet, queries, branch, lanes, True)
-    return _enter(tree, packet, queries, branch, lanes, False)
-
-
 @inline
 def first_bits(count: int) -> int:
     return -1 if count >= LEAF else (1 << count) - 1
@@ -120,6 +114,14 @@ def first_bits(count: int) -> int:
 def pop_bit(mask: int) -> tuple[int, int]:
     """The place of the lowest bit, and the mask without it."""
     return more.lowest_bit(mask), mask & mask - 1
+
+
+@inline
+def enter(tree: Tree, packet: Packet, queries: Matrix, branch: Branch, lanes: int) -> int:
+    """Queue a node's children, or scan a leaf and return the lanes that have `hits` in it."""
+    if tree.manhattan:  # Each metric gets inner loops of its own.
+        return _enter(tree, packet, queries, branch, lanes, True)
+    return _enter(tree, packet, queries, branch, lanes, False)
 
 
 @inline
@@ -160,7 +162,10 @@ def _scan_fine(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: boo
     while lanes:
         lane, lanes = pop_bit(lanes)
         limit = packet.fine_limits[np.uint64(lane)]
-        hits = distances.fine_rows(packet.leaf, packet.tile, lane, limit, manhattan)
+        sums = distances.fine_rows(packet.leaf, packet.tile, lane, manhattan)
+        if limit == np.inf and count == LEAF:
+            limit = _enclosing(sums, packet.state[_WANTED]) * _ROUNDING + _UNDERFLOW
+        hits = distances.within(sums, simd.splat(limit, LEAF))
         found |= _keep(packet, lane, hits & first_bits(count))
     return found
 
@@ -173,12 +178,36 @@ def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: b
         one, lanes = pop_bit(lanes)
         two, lanes = pop_bit(lanes or 1 << one)
         hits_one, hits_two = distances.coarse_rows(
-            tree.sketches.leaves, leaf, packet.sketch, packet.coarse_limits, (one, two), manhattan
+            tree.sketches.leaves[leaf], packet.sketch, packet.coarse_limits, (one, two), manhattan
         )
         found |= _keep(packet, one, hits_one & present) | _keep(packet, two, hits_two & present)
+        hits = (hits_one | hits_two) & present
+        while hits:
+            row, hits = pop_bit(hits)
+            _prefetch(tree.rows, leaf * LEAF + row)
         credit -= more.count_bits(hits_one) + more.count_bits(hits_two)
     packet.state[_CREDIT] += credit
     return found
+
+
+@inline
+def _enclosing(sums: Vector, k: int) -> float:
+    """A limit that k of the distances are within, and few more. It is found by bisection."""
+    limit, trial = np.inf, simd.total(sums) / (2 * LEAF)
+    step = trial
+    for _ in range(5):
+        enough = more.count_bits(distances.within(sums, simd.splat(trial, LEAF))) >= k
+        step *= 0.5
+        limit = trial if enough else limit
+        trial += step - 2 * step * enough
+    return limit
+
+
+@inline
+def _prefetch(rows: Matrix, row: int) -> None:
+    size = 8 * rows.shape[1]
+    for offset in range(0, size, 64):
+        simd.prefetch(np.int64(rows.ctypes.data) + row * size + offset)
 
 
 @inline
