@@ -56,7 +56,9 @@ def dot_pairs(typing: Any, a: Any, b: Any) -> Any:
         lanes = x.type.count
         if _PAIR_PRODUCT and lanes > _PAIR_PRODUCT[1]:
             halves = (range(lanes // 2), range(lanes // 2, lanes))
-            parts = [emit(builder, *(_pick(builder, v, v, half) for v in (x, y))) for half in halves]
+            parts = [
+                emit(builder, *(_pick(builder, v, v, half) for v in (x, y))) for half in halves
+            ]
             return _pick(builder, *parts, range(lanes // 2))
         if _PAIR_PRODUCT:
             kind = ir.FunctionType(ir.VectorType(_I32, lanes // 2), [x.type, y.type])
@@ -64,7 +66,9 @@ def dot_pairs(typing: Any, a: Any, b: Any) -> Any:
             return builder.call(function, [x, y])
         wide = ir.VectorType(_I32, lanes)
         products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
-        return builder.add(*(_pick(builder, products, products, range(i, lanes, 2)) for i in (0, 1)))
+        return builder.add(
+            *(_pick(builder, products, products, range(i, lanes, 2)) for i in (0, 1))
+        )
 
     return _primitive_of(_Vector(types.int32, a.lanes // 2), (a, a), emit)
 

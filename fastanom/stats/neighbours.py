@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastanom import progress
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.neighbours import density, distinct, nearest
 from fastanom.kernels.neighbours import tree as trees
 from fastanom.kernels.neighbours.nearest import Neighbours, Shortlists
@@ -18,36 +18,24 @@ from fastanom.kernels.neighbours.walk import Packet, Queries
 from fastanom.kernels.simd import LANES
 from fastanom.threads import ordered_map, run_all, spans
 
-Result = TypeVar("Result")
-
 MAX_ROWS = 2**31 - 1
 _CYCLES_PER_TASK = 5e8
 _VALUES_PER_TASK = 2**18
 
 
-class Distinct(NamedTuple):
-    originals: Integers  # the rows that are no copy of an earlier one
-    copies: Integers  # how often each of those occurs
-    places: Integers  # for every row, its original's place among them
-
-
-def find_distinct(rows: Matrix) -> Distinct:
-    """The rows must hold no -0.0, because their bits are compared."""
-    table = np.full(4 << len(rows).bit_length(), -1, np.int32)
+def find_originals(rows: Matrix) -> Integers:
+    """For each row, the first that equals it. Bits are compared, so no value may be -0.0."""
+    table = np.full(2 << len(rows).bit_length(), -1, np.int32)
     first = np.empty(len(rows), np.int64)
     for span in spans(len(rows), _VALUES_PER_TASK // rows.shape[1] + 1):
         distinct.find_originals(rows.view(np.int64), *span, table, first)
-    copies = np.bincount(first)
-    originals = np.flatnonzero(copies)
-    place_of = np.empty_like(first)
-    place_of[originals] = np.arange(len(originals))
-    return Distinct(originals, copies[originals], place_of[first])
+    return first
 
 
 def build_tree(
     rows: Matrix, chosen: Integers, copies: Integers, manhattan: bool, jobs: int
-) -> tuple[Tree, Integers]:
-    """A tree of the chosen rows, which are distinct, and which row stands at each of its places."""
+) -> Tree:
+    """A tree of the chosen rows, which are distinct. Each one's rank is its place in `rows`."""
     count, width = len(chosen), rows.shape[1]
     levels = list(_levels(-(-count // LEAF)))
     size = sum(map(len, levels))
@@ -64,14 +52,16 @@ def build_tree(
         share(lambda branches: trees.split_nodes(rows, keys, nodes, branches), inner)
     order = keys & ROW_BITS
     held, pairs = rows.take(order, axis=0), (width + 1) // 2
-    leaves = _aligned(((size + 1) // 2, pairs + 1, LEAF), np.int32)
-    sketches = Sketches(leaves, *np.empty((2, size, pairs), np.int32))
-    tree = Tree(
-        held, copies[order], order.astype(np.int32), nodes, _grid(held), sketches, manhattan
-    )
     for level in reversed(levels):
-        share(lambda branches: trees.enclose_nodes(tree, branches), level)
-    return tree, order
+        share(lambda branches: trees.enclose_nodes(held, nodes, branches), level)
+    leaves = _aligned(((size + 1) // 2, pairs + 1, LEAF), np.int32)
+    sketches = Sketches(leaves, *np.zeros((2, size, pairs), np.int32))
+    grid = Grid(np.zeros(width), np.zeros(width), 0.0)
+    tree = Tree(held, copies[order], order.astype(np.int32), nodes, grid, sketches, manhattan)
+    if count and width >= trees.SKETCHED_COLUMNS:
+        tree = tree._replace(grid=_grid(held, nodes))
+        share(lambda branches: trees.sketch_nodes(tree, branches), np.concatenate(levels))
+    return tree
 
 
 def own_queries(tree: Tree, rows: Integers | None = None) -> Queries:
@@ -85,8 +75,19 @@ def new_queries(tree: Tree, rows: Matrix) -> tuple[Queries, Integers]:
     """Any rows as queries, and which row each query is."""
     homes = np.empty(len(rows), np.int64)
     trees.find_homes(tree, rows, homes)
-    order = np.argsort(homes, kind="stable")
+    order = np.argsort(
+        (homes * 2**16 // max(len(tree.sketches.leaves), 1)).astype(np.uint16), kind="stable"
+    )
     return Queries(rows.take(order, axis=0), homes[order]), order
+
+
+def some(queries: Queries, part: slice | Flags) -> Queries:
+    return Queries(queries.rows[part], queries.homes[part])
+
+
+def unreduced(tree: Tree, reduced: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Turn reduced distances into true ones, in place."""
+    return reduced if tree.manhattan else np.sqrt(reduced, out=reduced)
 
 
 def new_neighbours(queries: int, k: int) -> Neighbours:
@@ -101,6 +102,18 @@ def find_nearest(
     shape = (LEAF, -(-k // LANES) * LANES)
     best = Shortlists(_aligned(shape, np.float64), _aligned(shape, np.int64))
     nearest.find_nearest(tree, _packet(tree), queries, bound, best, out)
+    return out
+
+
+def distinct_distances(tree: Tree, rows: Integers, k: int, jobs: int) -> Floats:
+    """From each of these rows to its k-th nearest distinct row, or to the farthest, reduced."""
+    single = tree._replace(copies=np.ones_like(tree.copies))
+    k, out = min(k, len(tree.rows) - 1), np.empty(len(rows))
+
+    def fill(part: slice, queries: Queries) -> None:
+        out[part] = find_nearest(single, queries, k + 1).distances[:, k]
+
+    search(fill, tree, own_queries(tree, rows), k, jobs, "Weighing repeated rows")
     return out
 
 
@@ -129,13 +142,18 @@ def connect_within(tree: Tree, bound: float, jobs: int) -> NDArray[np.int32]:
 
 
 def search(
-    task: Callable[[slice, Queries], None], tree: Tree, queries: Queries, k: int, jobs: int, stage: str
+    task: Callable[[slice, Queries], None],
+    tree: Tree,
+    queries: Queries,
+    k: int,
+    jobs: int,
+    stage: str,
 ) -> None:
     """Run `task(part, its queries)` for short runs of the queries, on all threads."""
 
     def run(span: tuple[int, int]) -> int:
         part = slice(*span)
-        task(part, Queries(queries.rows[part], queries.homes[part]))
+        task(part, some(queries, part))
         return part.stop
 
     total = len(queries.rows)
@@ -162,18 +180,20 @@ def check_tree(tree: Tree, width: int) -> None:
         ((count,), [tree.copies, tree.rank]),
         ((size,), [nodes.column, nodes.split]),
         ((size, width), [nodes.low, nodes.high]),
-        ((width,), [grid.column, grid.low, grid.high]),
+        ((width,), [grid.low, grid.high]),
         ((size, pairs), [sketches.low, sketches.high]),
         ((leaves, pairs + 1, LEAF), [sketches.leaves]),
     ]
-    expect(all(a.shape == shape for shape, arrays in shapes for a in arrays), "its tree is misshapen")
-    columns = np.append(nodes.column, grid.column)
+    expect(
+        all(a.shape == shape for shape, arrays in shapes for a in arrays), "its tree is misshapen"
+    )
+    columns = nodes.column
     expect(((columns >= 0) & (columns < width)).all(), "its tree names a column that it lacks")
     expect(np.isfinite(tree.rows).all() and (tree.copies > 0).all(), "its rows are not valid")
 
 
 def _levels(leaves: int) -> Iterator[NDArray[np.int64]]:
-    """The branches at each depth, as `trees.children` numbers them: rows of node, first and stop."""
+    """The branches at each depth, numbered as by `trees.children`, one to a row."""
     level = np.array([[0, 0, leaves]] if leaves else [], np.int64)
     while len(level):
         yield level
@@ -183,18 +203,15 @@ def _levels(leaves: int) -> Iterator[NDArray[np.int64]]:
         level = np.stack(both, axis=1).reshape(-1, 3)
 
 
-def _grid(rows: Matrix) -> Grid:
+def _grid(rows: Matrix, nodes: Nodes) -> Grid:
     """The finest grid that covers all but far outliers, and on which no sum overflows int32."""
-    width = rows.shape[1]
-    probes = np.sort(rows[:: len(rows) // 2048 + 1].T if len(rows) else np.zeros((width, 1)))
-    trim = probes.shape[1] // 200
-    low, high = probes[:, trim], probes[:, -1 - trim]
-    column = np.argsort(-probes[:, trim : probes.shape[1] - trim].std(axis=1), kind="stable")
-    margin = 3 * (high - low)
-    low, high = (low - margin)[column], (high + margin)[column]
-    spread = high - low
-    step = max(np.linalg.norm(spread) / 46_000, spread.max() / 32_000, 1e-150)
-    return Grid(column, low, high, float(1 / step))
+    probes = rows[:: len(rows) // 512 + 1]
+    low, high = np.quantile(probes, [0.005, 0.995], axis=0, method="nearest")
+    # A column that is mostly constant has no range of its own to go by.
+    margin = 4 * np.maximum(high - low, np.median(high - low) or np.inf)
+    low, high = np.maximum(low - margin, nodes.low[0]), np.minimum(high + margin, nodes.high[0])
+    step = max(np.linalg.norm(high - low) / 46_000, (high - low).max() / 32_000, 1e-150)
+    return Grid(low, high, float(1 / step))
 
 
 def _packet(tree: Tree) -> Packet:

@@ -16,7 +16,7 @@ from fastanom.kernels.neighbours.walk import HOME, Packet, Queries, first_bits, 
 class Sets(NamedTuple):
     """Disjoint sets of rows, which all threads join at once (Anderson and Woll, 1991).
 
-    A parent is never above its child. So whatever the threads' order, a set's root is its first row.
+    A parent never comes after its child. So in any order of joins, a set's root is its first row.
     """
 
     parent: Array1D[np.int32]

@@ -23,12 +23,12 @@ class Neighbours(NamedTuple):
     Where too few are within the bound, the rest are row 0 at an infinite distance.
     """
 
-    reduced: Matrix  # distances, squared if Euclidean
+    distances: Matrix  # reduced, as the search gives them
     rows: Array2D[np.int32]
 
 
 class Shortlists(NamedTuple):
-    """[lane, slot]: the best rows so far, in order. The slots are k, rounded up to whole vectors."""
+    """[lane, slot]: the best rows so far, in order. There are k slots, up to whole vectors."""
 
     reduced: Matrix
     tags: Array2D[np.int64]  # a row's rank in the high half, and the row in the low
@@ -47,7 +47,9 @@ def find_nearest(
         branch, lanes = walk.next_branch(packet)
         while lanes:
             lanes = waiting = walk.enter(tree, packet, queries.rows, branch, lanes)
-            while waiting:  # The lanes take turns, because each insertion waits for its lane's last.
+            while (
+                waiting
+            ):  # The lanes take turns, because each insertion waits for its lane's last.
                 turn = waiting
                 while turn:
                     lane, turn = pop_bit(turn)
@@ -87,10 +89,10 @@ def _write_out(tree: Tree, best: Shortlists, lane: int, out: Neighbours, query: 
     for place in range(out.rows.shape[1]):
         tag = best.tags[lane, slot]
         if tag == _NOBODY:
-            out.reduced[query, place], out.rows[query, place] = np.inf, 0
+            out.distances[query, place], out.rows[query, place] = np.inf, 0
             continue
         row = tag & ROW_BITS
-        out.reduced[query, place], out.rows[query, place] = best.reduced[lane, slot], row
+        out.distances[query, place], out.rows[query, place] = best.reduced[lane, slot], row
         written += 1
         if written >= tree.copies[row]:
             slot, written = slot + np.uint64(1), 0

@@ -12,6 +12,7 @@ from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers,
 from fastanom.kernels.compile import helper, inline, lean_kernel
 
 LEAF = 64  # rows in a leaf: one bit for each in an int64
+SKETCHED_COLUMNS = 5  # Narrower rows are compared as fast without sketches.
 _PROBES = 48  # rows that are looked at to choose a node's column
 ROW_BITS = 0xFFFF_FFFF  # the low half of a key names a row; the high half orders it
 
@@ -24,14 +25,13 @@ class Nodes(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Maps a row to its sketch: 16-bit integers, two to an int32, widest column first.
+    """Maps a row to its sketch: 16-bit integers, two to an int32.
 
     A value is clamped to [low, high], then cut to a whole number of steps. Clamping never
     lengthens a distance, and cutting adds less than one step a column. So rows within d of each
     other have sketches within d / step + slack, where slack is the length of (1, ..., 1).
     """
 
-    column: Integers  # behind each place in the sketch
     low: Floats
     high: Floats
     per_unit: float  # 1 / step
@@ -74,17 +74,17 @@ def children(branch: Branch) -> tuple[Branch, Branch]:
 
 
 @inline
-def sketch(grid: Grid, row: Floats, out: Array1D[np.int32]) -> None:
-    """Write the row's sketch, and after it half the sketch's squared length, if there is room."""
-    width, packed, norm = row.size, 0, 0
-    for place in range(width):
-        low, high = grid.low[place], grid.high[place]
-        steps = np.int64((min(max(row[np.uint64(grid.column[place])], low), high) - low) * grid.per_unit)
-        packed = packed | steps << 16 if place & 1 else steps
-        out[place >> 1] = packed
+def sketch(grid: Grid, row: Floats, out: Array1D[np.int32]) -> int:
+    """Write the row's sketch, and return half its squared length."""
+    packed = norm = 0
+    for column in range(row.size):
+        low, high = grid.low[column], grid.high[column]
+        value = min(max(row[column], low), high)
+        steps = np.int64((value - low) * grid.per_unit)
+        packed = packed | steps << 16 if column & 1 else steps
+        out[column >> 1] = packed
         norm += steps * steps
-    if out.size > (width + 1) // 2:
-        out[out.size - 1] = norm >> 1
+    return norm >> 1
 
 
 @lean_kernel
@@ -105,22 +105,33 @@ def split_nodes(rows: Matrix, keys: Integers, nodes: Nodes, branches: Array2D[np
 
 
 @lean_kernel
-def enclose_nodes(tree: Tree, branches: Array2D[np.int64]) -> None:
-    """Fill in the boxes and sketches of the branches, whose children must be done."""
-    rows, low, high, sketches = tree.rows, tree.nodes.low, tree.nodes.high, tree.sketches
+def enclose_nodes(rows: Matrix, nodes: Nodes, branches: Array2D[np.int64]) -> None:
+    """Fill in the boxes of the branches, whose children must be done."""
+    for i in range(branches.shape[0]):
+        branch = Branch(branches[i, 0], branches[i, 1], branches[i, 2])
+        for column in range(rows.shape[1]):
+            low, high = np.inf, -np.inf
+            if branch.stop - branch.first > 1:
+                for child in children(branch):
+                    low = min(low, nodes.low[child.node, column])
+                    high = max(high, nodes.high[child.node, column])
+            else:
+                for row in range(branch.first * LEAF, min(branch.stop * LEAF, rows.shape[0])):
+                    low, high = min(low, rows[row, column]), max(high, rows[row, column])
+            nodes.low[branch.node, column], nodes.high[branch.node, column] = low, high
+
+
+@lean_kernel
+def sketch_nodes(tree: Tree, branches: Array2D[np.int64]) -> None:
+    """Sketch the boxes of the branches, and the rows of those that are leaves."""
     for i in range(branches.shape[0]):
         node, first, stop = branches[i, 0], branches[i, 1], branches[i, 2]
-        low[node], high[node] = np.inf, -np.inf
-        if stop - first > 1:
-            for child in children(Branch(node, first, stop)):
-                _widen(low, high, node, low, child.node)
-                _widen(low, high, node, high, child.node)
-        else:
-            for row in range(first * LEAF, min(stop * LEAF, rows.shape[0])):
-                _widen(low, high, node, rows, row)
-                sketch(tree.grid, rows[row], sketches.leaves[first, :, row % LEAF])
-        sketch(tree.grid, low[node], sketches.low[node])
-        sketch(tree.grid, high[node], sketches.high[node])
+        sketch(tree.grid, tree.nodes.low[node], tree.sketches.low[node])
+        sketch(tree.grid, tree.nodes.high[node], tree.sketches.high[node])
+        if stop - first == 1:
+            for row in range(first * LEAF, min(stop * LEAF, tree.rows.shape[0])):
+                out = tree.sketches.leaves[first, :, row % LEAF]
+                out[-1] = sketch(tree.grid, tree.rows[row], out)
 
 
 @lean_kernel
@@ -137,13 +148,6 @@ def find_homes(tree: Tree, queries: Matrix, out: Integers) -> None:
 @inline
 def goes_left(nodes: Nodes, node: int, queries: Matrix, query: int) -> bool:
     return queries[query, nodes.column[node]] < nodes.split[node]
-
-
-@inline
-def _widen(low: Matrix, high: Matrix, node: int, rows: Matrix, row: int) -> None:
-    for column in range(rows.shape[1]):
-        low[node, column] = min(low[node, column], rows[row, column])
-        high[node, column] = max(high[node, column], rows[row, column])
 
 
 @helper

@@ -17,6 +17,7 @@ from fastanom.kernels.compile import helper, inline
 from fastanom.kernels.neighbours import distances
 from fastanom.kernels.neighbours.tree import (
     LEAF,
+    SKETCHED_COLUMNS,
     Branch,
     Tree,
     children,
@@ -29,7 +30,6 @@ from fastanom.kernels.simd import Vector
 HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
 _ROUNDING = 1 + 1e-10  # covers the rounding of a sum over 100,000 columns, in any order
 _UNDERFLOW = 1e-300
-_FEWEST_SKETCHED_COLUMNS = 5
 _HITS_PER_SCAN = 4  # Measuring this many rows costs as much as the fine filter on a whole leaf.
 _DEPTH, _CREDIT, _GUIDE, _WANTED = range(4)
 
@@ -45,7 +45,7 @@ class Packet(NamedTuple):
     """One thread's workspace."""
 
     tile: Matrix  # [column, lane]
-    sketch: Array2D[np.int32]  # [pair, lane]
+    sketch: Array2D[np.int32]  # [pair, lane], laid out like a leaf's
     leaf: Matrix  # [column, row]: the leaf in hand, for the fine filter
     fine_limits: Floats
     coarse_limits: Array1D[np.int32]
@@ -61,7 +61,7 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
     count, width = min(LEAF, queries.rows.shape[0] - start), tree.rows.shape[1]
     # The coarse filter serves until it has let too many rows through, as it does where the
     # sketches cannot tell near rows apart.
-    packet.state[_CREDIT] = LEAF * (LEAF + 8 * k) if width >= _FEWEST_SKETCHED_COLUMNS else -1
+    packet.state[_CREDIT] = LEAF * (LEAF + 8 * k) if width >= SKETCHED_COLUMNS else -1
     packet.state[_DEPTH], packet.state[_GUIDE] = 0, start + count // 2
     packet.state[_WANTED] = k
     _transpose(queries.rows, start, count, packet.tile)
@@ -69,7 +69,8 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
         packet.homes[lane] = queries.homes[start + lane]
         set_bound(tree, packet, lane, bound)
         if _is_coarse(packet):
-            sketch(tree.grid, queries.rows[start + lane], packet.sketch[:, lane])
+            out = packet.sketch[:, lane]
+            out[-1] = sketch(tree.grid, queries.rows[start + lane], out)
     if tree.rows.shape[0]:
         lanes = first_bits(count)
         _push(packet, Branch(0, 0, leaf_count(tree.rows)), lanes)

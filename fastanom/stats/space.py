@@ -1,0 +1,57 @@
+"""The coordinates in which distances between rows are taken."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.io.model_file import expect
+from fastanom.kernels.arrays import Floats, Matrix
+
+EDGE = 2.0**480  # Coordinates end here, so that no squared distance overflows.
+
+
+class Space(NamedTuple):
+    centre: Floats
+    scale: Floats
+    unit: float  # what a distance of 1, as the user means it, comes to here
+
+    def place(self, rows: Matrix) -> Matrix:
+        """Finite rows in these coordinates, as a new array without any -0.0."""
+        if self.centre.any() or (self.scale != 1).any():
+            with np.errstate(over="ignore"):
+                rows = (rows - self.centre) * self.scale
+        placed = np.clip(rows, -EDGE, EDGE)
+        placed += 0.0
+        return placed
+
+    def check(self, width: int) -> None:
+        expect(self.centre.shape == self.scale.shape == (width,), "its scaling is misshapen")
+        finite = np.isfinite([*self.centre, *self.scale, self.unit]).all()
+        expect(finite and (self.scale > 0).all() and self.unit > 0, "its scaling is not valid")
+
+
+def plain_space(rows: Matrix) -> Space:
+    """The rows as they are. Only where their squares would not fit does a power of 2 scale them."""
+    probes = rows[:: len(rows) // 256 + 1] / 2
+    steps = np.abs(np.diff(probes, axis=0)).max(axis=1)
+    typical = np.quantile(steps[steps > 0], 0.5, method="lower") if steps.any() else 1.0
+    unit = 1.0 if 2.0**-100 < typical < 2.0**100 else float(_inverse_power(typical))
+    return Space(np.zeros(rows.shape[1]), np.full(rows.shape[1], unit), unit)
+
+
+def standard_space(rows: Matrix) -> Space:
+    """Each column with mean 0 and variance 1 (divisor n). A constant column keeps its units."""
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    shrink = _inverse_power(np.maximum(-low, high))
+    small = rows * shrink
+    with np.errstate(over="ignore", divide="ignore"):
+        scale = np.minimum(shrink / small.std(axis=0), np.finfo(np.float64).max)
+    varies = low < high
+    return Space(
+        np.where(varies, small.mean(axis=0) / shrink, low), np.where(varies, scale, 1), 1.0
+    )
+
+
+def _inverse_power(sizes: Floats | float) -> Floats:
+    """The power of 2 that brings each size near 1. Multiplying by it loses no bit."""
+    return np.ldexp(1.0, np.clip(-np.frexp(sizes)[1], -1000, 1000))
