@@ -1,41 +1,98 @@
-"""`python -m benchmarks [JOB...]`: time fastanom beside its peers and print the ratios."""
+"""Time fastanom beside its peers, and print the ratios."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
+from typing import Any
 
-from benchmarks.table import OURS, THREADS
+from benchmarks.data import data_note, scratch
+from benchmarks.machine import Speeds, hardware, versions
+from benchmarks.results import HEADER, PAGE, Result, draw_chart, markdown, write_section
+from benchmarks.table import OURS, THREADS, is_wanted, jobs_of, topics
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("jobs", nargs="*", help="parts of job names; by default, all jobs")
-parser.add_argument("--rivals", nargs="*", default=[], help="parts of peers' names")
-arguments = parser.parse_args()
-environment = {
-    k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-}
-environment |= dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), str(THREADS)
+_BLAS_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_THREAD_SETTINGS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "RAYON_NUM_THREADS",
 )
-environment |= {"BENCH_JOBS": "|".join(arguments.jobs), "BENCH_RIVALS": "|".join(arguments.rivals)}
-with tempfile.TemporaryDirectory() as folder:
-    results = Path(folder, "results.json")
-    options = [
-        "-q",
-        "--benchmark-quiet",
-        f"--benchmark-json={results}",
-        "-p",
-        "no:hypothesispytest",
-    ]
-    subprocess.run([sys.executable, "-m", "pytest", "benchmarks", *options], env=environment)
-    timings = json.loads(results.read_text())["benchmarks"]
-ours = {t["group"]: t["stats"]["median"] for t in timings if t["extra_info"]["rival"] == OURS}
-for t in timings:
-    seconds, info = t["stats"]["median"], t["extra_info"]
-    print(
-        f"{t['group']:50} {info['rival']:24} {seconds * 1e3:10.3f} ms {seconds / ours[t['group']]:7.2f}x",
-        info["megabytes"] or "",
+
+
+def time_topic(topic: str, jobs: list[str], rivals: list[str]) -> dict[str, dict[str, Any]]:
+    """For each job, each rival's timing. A topic gets its own process, as some peers patch others."""
+    environment = {name: value for name, value in os.environ.items() if name not in _BLAS_HANDICAPS}
+    environment |= dict.fromkeys(_THREAD_SETTINGS, str(THREADS))
+    environment |= {
+        "BENCH_TOPICS": topic,
+        "BENCH_JOBS": "\n".join(jobs),
+        "BENCH_RIVALS": "\n".join(rivals),
+    }
+    raw = scratch() / f"{os.getpid()}.json"
+    options = ["-q", "--disable-warnings", "--benchmark-quiet", f"--benchmark-json={raw}"]
+    command = [sys.executable, "-m", "pytest", str(Path(__file__).parent), *options]
+    subprocess.run(command, env=environment, stdout=sys.stderr)
+    timings: dict[str, dict[str, Any]] = {}
+    for run in json.loads(raw.read_text() or "{}").get("benchmarks", ()):
+        if rival := run["extra_info"].get("rival"):
+            timings.setdefault(run["group"], {})[rival] = run["extra_info"] | {
+                "seconds": run["stats"]["median"]
+            }
+    raw.unlink()
+    return timings
+
+
+def results_of(timings: dict[str, dict[str, Any]]) -> dict[str, list[Result]]:
+    found = {
+        topic: [
+            Result(job, timings[job.name])
+            for job in jobs_of(topic)
+            if OURS in timings.get(job.name, ())
+        ]
+        for topic in topics()
+    }
+    return {topic: results for topic, results in found.items() if results}
+
+
+def tables(timings: dict[str, dict[str, Any]], speeds: Speeds) -> str:
+    return "\n\n".join(
+        f"### {topic.replace('_', ' ').capitalize()}\n\n{markdown(HEADER, (r.cells(speeds) for r in results))}"
+        for topic, results in results_of(timings).items()
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("jobs", nargs="*", help="parts of 'topic: job name'; by default, all jobs")
+    parser.add_argument("--rivals", nargs="*", default=[], help="parts of the peers' names")
+    parser.add_argument(
+        "--write",
+        action="store_true",
+        help="update docs/benchmarks.md; jobs not run keep their last such timing",
+    )
+    arguments = parser.parse_args()
+    timings: dict[str, dict[str, Any]] = {}
+    for topic in topics():
+        if any(is_wanted(f"{topic}: {job.name}", arguments.jobs) for job in jobs_of(topic)):
+            timings |= time_topic(topic, arguments.jobs, arguments.rivals)
+    speeds = Speeds.measure()
+    setting = (
+        f"{hardware()}, {THREADS} threads, which read {speeds.bytes_per_second / 1e9:.0f} GB/s and do "
+        f"{speeds.multiply_adds_per_second / 1e9:.0f} billion float64 multiply-adds a second. {data_note()}"
+    )
+    print(f"{tables(timings, speeds)}\n\n{setting}")
+    if arguments.write:
+        kept = scratch() / "timings.json"
+        timings = (json.loads(kept.read_text()) if kept.exists() else {}) | timings
+        kept.write_text(json.dumps(timings))
+        draw_chart(
+            [r for results in results_of(timings).values() for r in results],
+            PAGE.with_suffix(".png"),
+        )
+        write_section("speed", f"{setting}\n\n{versions()}.\n\n{tables(timings, speeds)}")
+
+
+main()

@@ -22,6 +22,12 @@ def real_file(name: str) -> Path | None:
     return Path(folder, name) if folder else None
 
 
+def data_note() -> str:
+    if real_file("creditcard.parquet"):
+        return "Jobs that name a public data set ran on it."
+    return "FASTANOM_DATA is not set, so everything ran on generated data."
+
+
 def scratch() -> Path:
     """Large generated files stay here between runs."""
     folder = Path(os.environ.get("FASTANOM_SCRATCH", Path(tempfile.gettempdir(), "fastanom-bench")))

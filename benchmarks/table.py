@@ -42,11 +42,17 @@ class Job:
     slow: Collection[str] = ()  # rivals that take seconds, timed once and without a warm-up
 
 
-def all_jobs() -> list[Job]:
-    modules = pkgutil.iter_modules(importlib.import_module("benchmarks.jobs").__path__)
-    return [
-        job for m in modules for job in importlib.import_module(f"benchmarks.jobs.{m.name}").JOBS
-    ]
+def topics() -> list[str]:
+    folder = importlib.import_module("benchmarks.jobs").__path__
+    return [module.name for module in pkgutil.iter_modules(folder)]
+
+
+def jobs_of(topic: str) -> list[Job]:
+    return importlib.import_module(f"benchmarks.jobs.{topic}").JOBS
+
+
+def is_wanted(name: str, parts: Collection[str]) -> bool:
+    return not parts or any(part.lower() in name.lower() for part in parts)
 
 
 # A child's ru_maxrss starts at its parent's size, so the child reports its own peak.

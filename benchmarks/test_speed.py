@@ -8,20 +8,22 @@ from typing import Any
 
 import pytest
 
-from benchmarks.table import OURS, Job, Peak, all_jobs
+from benchmarks.table import OURS, Job, Peak, is_wanted, jobs_of, topics
 
 SECONDS_PER_RIVAL = 0.7
 
 
-def _wanted(name: str, variable: str) -> bool:
-    return any(part in name.lower() for part in os.environ.get(variable, "").lower().split("|"))
+def _asked(variable: str) -> list[str]:
+    return os.environ.get(variable, "").splitlines()
 
 
 CASES = [
     pytest.param(job, rival, id=f"{job.name}: {rival}")
-    for job in all_jobs()
+    for topic in _asked("BENCH_TOPICS") or topics()
+    for job in jobs_of(topic)
     for rival in job.rivals
-    if _wanted(job.name, "BENCH_JOBS") and (rival == OURS or _wanted(rival, "BENCH_RIVALS"))
+    if is_wanted(f"{topic}: {job.name}", _asked("BENCH_JOBS"))
+    and (rival == OURS or is_wanted(rival, _asked("BENCH_RIVALS")))
 ]
 
 
@@ -48,7 +50,6 @@ def test_speed(benchmark: Any, job: Job, rival: str) -> None:
     result = benchmark.pedantic(call, rounds=rounds)
     benchmark.extra_info.update(
         rival=rival,
-        targets=dict(job.targets),
         work=job.work(data) if job.work else None,
         megabytes=result.megabytes if isinstance(result, Peak) else None,
     )

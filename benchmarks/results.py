@@ -1,0 +1,90 @@
+"""Timings as ratios, and the tables and chart that show them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.machine import Speeds
+from benchmarks.table import FASTEST, NAIVE, OURS, SKLEARN, Job, Work
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+HEADER = ["Job", "fastanom", "Naive loop", "scikit-learn", "Fastest peer", "Of limit", "Target"]
+
+
+class Result(NamedTuple):
+    job: Job
+    timings: dict[str, Any]  # rival: seconds, megabytes and work
+
+    @property
+    def fastest_peer(self) -> str | None:
+        peers = [rival for rival in self.timings if rival not in (OURS, NAIVE)]
+        return min(peers, key=lambda rival: self.timings[rival]["seconds"], default=None)
+
+    def speedup(self, rival: str | None) -> float | None:
+        timing = self.timings.get(self.fastest_peer if rival == FASTEST else rival)
+        return timing and timing["seconds"] / self.timings[OURS]["seconds"]
+
+    def cells(self, speeds: Speeds) -> list[str]:
+        ours, peer = self.timings[OURS], self.fastest_peer
+        limit = ours["work"] and speeds.limit(Work(*ours["work"]))
+        return [
+            self.job.name,
+            _cost(ours),
+            _times(self.speedup(NAIVE)),
+            _times(self.speedup(SKLEARN)),
+            f"{_times(self.speedup(peer))} {peer} ({_cost(self.timings[peer])})" if peer else "",
+            f"{100 * limit / ours['seconds']:.2g}%".replace("1e+02", "100") if limit else "",
+            "; ".join(self._verdict(*target) for target in self.job.targets.items()),
+        ]
+
+    def _verdict(self, rival: str, target: float) -> str:
+        if (reached := self.speedup(rival)) is None:
+            return "not run"
+        named = "" if rival in (FASTEST, self.fastest_peer) else f" {rival}"
+        figure = f" ({_times(reached)})" if named else ""
+        return f"{target:g}×{named}: {'met' if reached >= target else '**missed**'}{figure}"
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def write_section(name: str, text: str) -> None:
+    """Replace what stands between the page's two markers of this name."""
+    section = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    PAGE.write_text(section.sub(lambda _: f"{text}\n", PAGE.read_text()))
+
+
+def draw_chart(results: Sequence[Result], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    shown = [r for r in results if r.job.targets and r.fastest_peer][::-1]
+    ratios = [result.speedup(FASTEST) for result in shown]
+    figure = Figure(figsize=(9, 0.8 + 0.22 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#2b6cb0" if r >= 2 else "#90b4d8" if r >= 1 else "#c53030" for r in ratios]
+    bars = axes.barh([r.job.name for r in shown], [r - 1 for r in ratios], left=1, color=colours)
+    axes.bar_label(bars, [_times(ratio) for ratio in ratios], padding=3, fontsize=8)
+    axes.axvline(2, color="#718096", linestyle=":", zorder=0)
+    axes.set(xscale="log", xlabel="Speed-up over the fastest peer (dotted: twice)")
+    axes.set(xlim=(min(0.9, 0.5 * min(ratios)), 2 * max(ratios)), ylim=(-1, len(shown)))
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)
+
+
+def _times(ratio: float | None) -> str:
+    if ratio is None:
+        return ""
+    return (
+        f"{ratio:,.0f}×" if ratio >= 20 else f"{ratio:.1f}×" if ratio >= 2.05 else f"{ratio:.2f}×"
+    )
+
+
+def _cost(timing: dict[str, Any]) -> str:
+    seconds = timing["seconds"]
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    memory = f", {timing['megabytes']:,.0f} MB" if timing["megabytes"] else ""
+    return f"{seconds * scale:.3g} {unit}{memory}"
