@@ -19,12 +19,13 @@ from fastanom.io.memory import ArraySource, TableSource
 from fastanom.io.parts import FileSource, Part
 from fastanom.io.source import Source
 from fastanom.io.streams import StreamSource
-from fastanom.threads import run_all
+from fastanom.threads import run_all, usable_cores
 
 # Paths, a NumPy array, a data frame, or anything with the Arrow stream interface.
 Data = Any
 
-_REMOTE_REQUESTS = 16  # at a time, for the files' schemas
+# Files whose schemas are read at a time. Locally, more would only wait for Python.
+_LOCAL_READS, _REMOTE_READS = 2, 16
 
 
 def open_source(data: Data, csv: CsvOptions | None = None, *, once: bool = False) -> Source:
@@ -94,7 +95,8 @@ def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool)
         raise FastanomError("The list of files is empty. Name at least one.")
     # Spark leaves an empty CSV file for a partition without rows.
     files = [f for f in files if f.info.size or format_of(f.info.path).kind != "csv"] or files
-    jobs = 1 if all(file.is_local for file in files) else _REMOTE_REQUESTS
+    local = all(file.is_local for file in files)
+    jobs = min(_LOCAL_READS, usable_cores()) if local else _REMOTE_READS
     return FileSource(run_all(lambda file: _open_part(file, csv, assume_csv), files, jobs))
 
 

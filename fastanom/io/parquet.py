@@ -20,6 +20,7 @@ from fastanom.threads import ordered_map
 _RUN_ROWS, _KEPT_BYTES = 2**20, 2**25
 # For each column, a reader holds up to three pages: as stored, unpacked, and the dictionary.
 _PAGE_BYTES, _READER_BYTES = 2**20, 2**26
+_SMALL_FILE_BYTES = 2**19  # One read of all of it beats a read for each column.
 _SHARE_COLUMNS = 4  # With fewer, a thread spends its time in Python.
 # Pages larger than the buffer bypass it, which saves a copy. A remote read is a round trip.
 _LOCAL_BUFFER, _REMOTE_BUFFER = 2**12, 2**21
@@ -79,12 +80,14 @@ class ParquetPart(Part):
         self, groups: list[int], columns: Sequence[str], size: int
     ) -> Iterator[pa.RecordBatch]:
         missing = sum(self._group_rows[group] for group in groups)
+        small = self.file.info.size <= _SMALL_FILE_BYTES
+        buffer = _LOCAL_BUFFER if self.file.is_local else _REMOTE_BUFFER
         with self.file.open() as handle:
             reader = pq.ParquetFile(
-                handle,
+                pa.BufferReader(handle.read_buffer()) if small else handle,
                 metadata=self._footer,
                 pre_buffer=False,
-                buffer_size=_LOCAL_BUFFER if self.file.is_local else _REMOTE_BUFFER,
+                buffer_size=0 if small else buffer,
                 page_checksum_verification=True,
             )
             for batch in reader.iter_batches(size, groups, columns, use_threads=False):
