@@ -13,6 +13,7 @@ from fastanom.io.rows import Columns, Rows
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.forests.fences import Fences, find_extremes
 from fastanom.kernels.forests.isolation_growth import Recipe
+from fastanom.kernels.forests.trees import field_bits
 from fastanom.kernels.tiles import LARGEST
 from fastanom.stats.trees import MAX_TREES
 from fastanom.threads import thread_count
@@ -62,16 +63,17 @@ class IsolationForest(Detector[IsolationModel]):
 
     def _check_params(self) -> None:
         super()._check_params()
-        trees = check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
-        size = check_integer("max_samples", self.max_samples, 2, MAX_SAMPLES)
-        if trees * size > MAX_ROWS_IN_ALL_TREES:
-            raise FastanomError(
-                f"n_estimators × max_samples is {trees * size:,}, and the limit is "
-                f"{MAX_ROWS_IN_ALL_TREES:,}. Lower one of them."
-            )
+        check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
+        check_integer("max_samples", self.max_samples, 2, MAX_SAMPLES)
 
     def _sample_size(self, width: int, rows: int | None) -> int:
-        return max(super()._sample_size(width, rows), _DILUTION * self.max_samples)
+        drawn = int(self.n_estimators) * min(int(self.max_samples), rows or MAX_SAMPLES)
+        if drawn > (most := min(MAX_ROWS_IN_ALL_TREES, 2 ** field_bits(width))):
+            raise FastanomError(
+                f"n_estimators × max_samples is {drawn:,}, and on {width:,} columns the limit is "
+                f"{most:,}. Lower one of them."
+            )
+        return max(super()._sample_size(width, rows), _DILUTION * int(self.max_samples))
 
     def _task_rows(self) -> int | None:
         return None if self.n_estimators <= 200 else max(2**23 // self.n_estimators, 512)

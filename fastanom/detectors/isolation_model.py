@@ -26,7 +26,9 @@ _MOST_NODES_TO_SWEEP = 3 * sweep.ROWS
 class IsolationModel(Isolation):
     def score(self, block: Block, out: Floats) -> None:
         if block.rows >= _FEWEST_ROWS_TO_SWEEP and self._plan:
-            sweep.score(Isolation(*self), *self._plan, block, out)
+            book, steps = self._plan
+            room = sweep.new_room(block.address.size, book.first_plane[-1])
+            sweep.score(Isolation(*self), book, steps, block, room, out)
         else:
             isolation.score_by_walking(Isolation(*self), block, out)
 
@@ -52,11 +54,10 @@ class IsolationModel(Isolation):
         below = np.empty(padded.size * coding.BUCKETS_PER_CUT, np.int32)
         book = Codebook(padded, offsets(counts + coding.WINDOW), offsets(planes), below)
         coding.fill_buckets(book)
-        kinds = (np.int64, np.int32, np.int8, np.int8, np.float64)
-        room = nodes.size + roots.size + 2 * sweep.SECTIONS_AT_ONCE
-        steps = Sweep(*(np.zeros(room, kind) for kind in kinds))
+        kinds = (np.int64, np.int32, np.int8, np.uint8, np.uint8, np.float64)
+        steps = Sweep(*(np.zeros(nodes.size + sweep.SECTIONS_AT_ONCE, kind) for kind in kinds))
         sections = sweep.plan(Isolation(*self), book, steps)
-        return None if sections < 0 else (book, steps._replace(starts=steps.starts[: sections + 1]))
+        return (book, steps._replace(starts=steps.starts[: sections + 1])) if sections else None
 
 
 def average_lengths(most: int) -> Floats:

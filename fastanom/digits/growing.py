@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastanom.kernels.forests.classifier import Examples, Forest, Rules, Sapling
 from fastanom.kernels.forests.gini import TALLY_SIZE, Scratch
 from fastanom.kernels.forests.trees import Trees, Words
 from fastanom.stats.trees import offsets
-from fastanom.threads import ordered_map, run_all
+from fastanom.threads import ordered_map
 
 
 class _Tree(NamedTuple):
@@ -24,14 +25,20 @@ class _Tree(NamedTuple):
 
 
 def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> Examples:
-    ranks = np.empty(values.shape, np.uint32)
-
-    def rank(column: int) -> Floats:
-        levels, ranks[:, column] = np.unique(values[:, column], return_inverse=True)
-        return levels
-
-    levels = run_all(rank, range(values.shape[1]), jobs)
-    return Examples(ranks, np.concatenate(levels), offsets([*map(len, levels)]), labels)
+    """Replace each value by its place among its column's levels, in as few bits as that takes."""
+    levels, fields, words, shift = [], [], [], 64
+    for distinct, ranks in ordered_map(partial(np.unique, return_inverse=True), values.T, jobs):
+        bits = max(len(distinct) - 1, 1).bit_length()
+        if shift + bits > 64:
+            words.append(np.zeros(len(values), np.uint64))
+            shift = 0
+        words[-1] |= ranks.astype(np.uint64) << shift
+        fields.append((len(words) - 1, shift, 2**bits - 1))
+        levels.append(distinct)
+        shift += bits
+        progress.report("Ranking columns", len(levels), values.shape[1])
+    packed = np.column_stack(words), np.array(fields, np.uint64)
+    return Examples(*packed, np.concatenate(levels), offsets([*map(len, levels)]), labels)
 
 
 def grow_forest(examples: Examples, classes: int, rules: Rules, trees: int, jobs: int) -> Forest:
@@ -78,7 +85,7 @@ def _plant(examples: Examples, classes: int, rules: Rules, tree: int) -> tuple[S
     rows = classifier.bootstrap(examples.labels, rules.seed, tree, draws)
     nodes, pending = np.empty(2 * rows, np.uint64), np.empty((rows, 4), np.int64)
     pending[0] = (0, 0, rows, 0)
-    mixed, width = np.empty((rows, 2), np.int64), examples.ranks.shape[1]
+    mixed, width = np.empty((rows, 2), np.int64), len(examples.fields)
     counts, columns, gains = np.array([1, 0, 1]), np.arange(width), np.zeros(width)
     totals, passed, tally = (np.zeros(size, np.int64) for size in (classes, classes, TALLY_SIZE))
     return (

@@ -9,7 +9,7 @@ from fastanom.kernels.arrays import Array1D, Array2D, Floats, Input1D, Integers,
 from fastanom.kernels.chance import random_bits, random_fraction
 from fastanom.kernels.compile import inline, kernel, lean_kernel
 from fastanom.kernels.forests import gini, trees
-from fastanom.kernels.forests.gini import Cut, Draws, Node, Scratch
+from fastanom.kernels.forests.gini import Column, Cut, Draws, Node, Scratch
 from fastanom.kernels.forests.trees import WALK_ROWS, Ranks, Trees, Words
 from fastanom.kernels.tiles import Block
 
@@ -27,7 +27,8 @@ class Forest(NamedTuple):
 
 
 class Examples(NamedTuple):
-    ranks: Ranks  # [row, column]: the value's place among its column's levels
+    words: Array2D[np.uint64]  # each row's ranks: the places of its values among the levels
+    fields: Array2D[np.uint64]  # the (word, shift, mask) of each column's rank
     levels: Floats  # each column's distinct values, in rising order
     first_level: Integers  # where each column's begin, and then where the last one's end
     labels: Array1D[np.int32]
@@ -70,7 +71,7 @@ def bootstrap(labels: Input1D[np.int32], seed: int, tree: int, out: Draws) -> in
 @lean_kernel
 def grow(examples: Examples, rules: Rules, sapling: Sapling, scratch: Scratch) -> None:
     """Cut pending nodes, depth first, for a short while. Call again until none is left."""
-    layout = trees.layout_for(examples.ranks.shape[1])
+    layout = trees.layout_for(len(examples.fields))
     nodes, pending, counts = sapling.nodes, sapling.pending, sapling.counts
     stream = random_bits(np.uint64(rules.seed), sapling.tree)
     work = 0
@@ -94,7 +95,7 @@ def grow(examples: Examples, rules: Rules, sapling: Sapling, scratch: Scratch) -
             counts[1] += 1
             continue
         sapling.gains[column] += max(cut.purity - node.squares / node.weight, 0.0)
-        middle = start + _partition(examples.ranks, column, cut.below, draws, scratch.spare)
+        middle = start + _partition(_column(examples, column), cut.below, draws, scratch.spare)
         left = counts[2]
         counts[2] += 2
         nodes[at] = trees.branch(layout, column, left, _midway(examples, column, cut))
@@ -163,6 +164,12 @@ def vote(forest: Forest, first: int, end: int, ranks: Ranks, out: Matrix) -> Non
 
 
 @inline
+def _column(examples: Examples, column: int) -> Column:
+    fields = examples.fields
+    return Column(examples.words, fields[column, 0], fields[column, 1], fields[column, 2])
+
+
+@inline
 def _weigh(draws: Draws, least_rows: int, totals: Integers) -> Node:
     for label in range(totals.size):
         totals[label] = 0
@@ -192,21 +199,21 @@ def _best_cut(
         column = trees.draw_column(columns, tried, chance)
         levels = examples.first_level[column + 1] - examples.first_level[column]
         if levels * scratch.totals.size <= min(8 * node.rows, gini.TALLY_SIZE):
-            cut = gini.cut_by_tally(examples.ranks, column, draws, node, scratch)
+            cut = gini.cut_by_tally(_column(examples, column), draws, node, scratch)
         else:
-            cut = gini.cut_by_sorting(examples.ranks, column, draws, node, scratch)
+            cut = gini.cut_by_sorting(_column(examples, column), draws, node, scratch)
         if cut.purity > best.purity:
             chosen, best = column, cut
     return chosen, best
 
 
 @inline
-def _partition(ranks: Ranks, column: int, below: int, draws: Draws, spare: Draws) -> int:
+def _partition(column: Column, below: int, draws: Draws, spare: Draws) -> int:
     """Move the draws left of a cut to the front, in their order, and count them."""
     lefts = rights = np.uint64(0)
     for i in range(draws.size):
         draw = draws[i]
-        goes_left = ranks[gini.position_of(draw), np.uint64(column)] <= below
+        goes_left = gini.rank_of(draw, column) <= np.uint64(below)
         draws[lefts], spare[rights] = draw, draw
         lefts, rights = lefts + np.uint64(goes_left), rights + np.uint64(not goes_left)
     for i in range(rights):

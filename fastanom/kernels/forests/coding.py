@@ -1,7 +1,6 @@
-"""Code each value by the number of its column's cuts that lie below it.
+"""Code each value for the sweep by its rank: the number of its column's cuts that lie below it.
 
-That rank decides every comparison with a cut exactly, and it fits lanes of one byte: a column has
-one plane of bytes for each 255 of its cuts.
+Ranks fit lanes of one byte, because a column has a plane of bytes for each 255 of its cuts.
 """
 
 from typing import NamedTuple
@@ -11,19 +10,23 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
-from fastanom.kernels.compile import helper, inline, kernel
+from fastanom.kernels.compile import inline, kernel
+
+Ranks = Array1D[np.int32]
 
 CUTS_PER_PLANE = 255
 LOWEST_CODE = -128  # AVX2 compares signed bytes only.
 WINDOW = 4  # cuts that a value meets at once
 BUCKETS_PER_CUT = 8
+ROWS_AT_ONCE = 4 * simd.LANES  # `encode` takes a multiple of these
+_FEW_CUTS = 32  # are quicker to count than to look up
 
 
 class Codebook(NamedTuple):
     cuts: Floats  # each column's in rising order, and then WINDOW infinities
     first_cut: Integers  # where each column's begin, and then where the last one's end
     first_plane: Integers  # likewise
-    below: Array1D[np.int32]  # BUCKETS_PER_CUT for each of `cuts`: the cuts in lower buckets
+    below: Ranks  # BUCKETS_PER_CUT for each of `cuts`: the cuts in lower buckets
 
 
 class _Buckets(NamedTuple):
@@ -47,43 +50,50 @@ def fill_buckets(book: Codebook) -> None:
             below[bucket] = rank
 
 
-@helper
+@inline
 def encode(
-    book: Codebook,
-    column: int,
-    values: Floats,
-    ranks: Array1D[np.int32],
-    codes: Array2D[np.int8],
-    at: int,
+    book: Codebook, column: int, values: Floats, ranks: Ranks, codes: Array2D[np.int8], at: int
 ) -> None:
     """Write one column's planes of `codes[plane, at + row]`. `ranks` is room to work in."""
     cuts, below = _pages(book, column)
-    if cuts.size == WINDOW:
-        return
+    if cuts.size - WINDOW > _FEW_CUTS:
+        _look_up_ranks(cuts, below, values, ranks)
+    elif cuts.size > WINDOW:
+        _count_ranks(cuts[:-WINDOW], values, ranks)
+    for plane in range(book.first_plane[column], book.first_plane[column + 1]):
+        skipped, out = (plane - book.first_plane[column]) * CUTS_PER_PLANE, codes[plane, at:]
+        for row in range(values.size):
+            rank = max(np.int32(ranks[row] - skipped), np.int32(0))
+            out[row] = min(rank, np.int32(CUTS_PER_PLANE)) + LOWEST_CODE
+
+
+@inline
+def _count_ranks(cuts: Floats, values: Floats, out: Ranks) -> None:
+    for first in range(0, values.size, ROWS_AT_ONCE):
+        some, counts = simd.load(values, first, ROWS_AT_ONCE), simd.splat(0, ROWS_AT_ONCE)
+        for i in range(cuts.size):
+            counts += simd.convert(some > simd.splat(cuts[i], ROWS_AT_ONCE), np.int64)
+        simd.store(out, first, simd.convert(counts, np.int32))
+
+
+@inline
+def _look_up_ranks(cuts: Floats, below: Ranks, values: Floats, out: Ranks) -> None:
     buckets = _buckets(cuts)
     for row in range(values.size):
-        ranks[row] = _bucket(buckets, values[row])
+        out[row] = _bucket(buckets, values[row])
     for row in range(values.size):
-        value, bucket = values[row], np.uint32(ranks[row])
+        value, bucket = values[row], np.uint32(out[row])
         rank = np.uint32(below[bucket])
         passed = trailing_zeros(
             ~simd.bits(simd.load(cuts, rank, WINDOW) < simd.splat(value, WINDOW))
         )
-        ranks[row] = rank + passed
+        out[row] = rank + passed
         if passed == WINDOW:
-            ranks[row] = _search(cuts, rank + WINDOW, below[bucket + 1], value)
-    for plane in range(book.first_plane[column], book.first_plane[column + 1]):
-        skipped = np.int32((plane - book.first_plane[column]) * CUTS_PER_PLANE)
-        out = codes[plane, at:]
-        for row in range(values.size):
-            rank_here = min(
-                max(np.int32(ranks[row] - skipped), np.int32(0)), np.int32(CUTS_PER_PLANE)
-            )
-            out[row] = rank_here + LOWEST_CODE
+            out[row] = _search(cuts, rank + WINDOW, below[bucket + 1], value)
 
 
 @inline
-def _pages(book: Codebook, column: int) -> tuple[Floats, Array1D[np.int32]]:
+def _pages(book: Codebook, column: int) -> tuple[Floats, Ranks]:
     start, stop = book.first_cut[column], book.first_cut[column + 1]
     return book.cuts[start:stop], book.below[start * BUCKETS_PER_CUT : stop * BUCKETS_PER_CUT]
 

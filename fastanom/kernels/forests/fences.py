@@ -37,12 +37,14 @@ def measure(fences: Fences, tile: Matrix, out: Floats) -> None:
         out[row] = 1.0
     for column in range(width):
         low, high = simd.splat(fences.low[column], 8), simd.splat(fences.high[column], 8)
+        inside = low <= high
         for first in range(0, out.size, 8):
             values = simd.load(tile, (column, first), 8)
-            if simd.bits((values >= low) & (values <= high)) != 0xFF:
-                all_inside = False
-                for row in range(first, min(first + 8, out.size)):
-                    out[row] += excess(fences, column, tile[column, row])
+            inside &= (values >= low) & (values <= high)
+        if simd.bits(inside) != 0xFF:
+            all_inside = False
+            for row in range(out.size):
+                out[row] += excess(fences, column, tile[column, row])
     if not all_inside:
         tiles.settle_scores(tile, width, out)
 

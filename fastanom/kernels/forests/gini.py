@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels.arrays import Array1D, Integers
+from fastanom.kernels.arrays import Array1D, Array2D, Integers
 from fastanom.kernels.compile import helper, inline
-from fastanom.kernels.forests.trees import Ranks
 
 # A drawn row in one word: its position in the high half, then its class, then its weight.
 # For sorting, the rank of its value takes the place of its position.
@@ -21,6 +20,15 @@ _HALF, _QUARTER = np.uint64(32), np.uint64(16)
 _LOW_HALF, _LOW_QUARTER = np.uint64(2**32 - 1), np.uint64(2**16 - 1)
 _FEW = 24  # rows that are quicker to sort by insertion than by radix
 _MOST_DIGIT_BITS = 11
+
+
+class Column(NamedTuple):
+    """Where one column's ranks lie. Columns share words, so that more of them stay in the cache."""
+
+    words: Array2D[np.uint64]  # [row, word]
+    word: np.uint64
+    shift: np.uint64
+    mask: np.uint64
 
 
 class Cut(NamedTuple):
@@ -50,8 +58,8 @@ def pack(position: int, label: int, weight: int) -> np.uint64:
 
 
 @inline
-def position_of(draw: np.uint64) -> np.uint64:
-    return draw >> _HALF
+def rank_of(draw: np.uint64, column: Column) -> np.uint64:
+    return column.words[draw >> _HALF, column.word] >> column.shift & column.mask
 
 
 @inline
@@ -65,12 +73,12 @@ def weight_of(draw: np.uint64) -> int:
 
 
 @inline
-def cut_by_tally(ranks: Ranks, column: int, draws: Draws, node: Node, scratch: Scratch) -> Cut:
+def cut_by_tally(column: Column, draws: Draws, node: Node, scratch: Scratch) -> Cut:
     """For a column with few distinct values: count each class at each value."""
     tally, totals, passed = scratch.tally, scratch.totals, scratch.passed
     classes = np.uint64(totals.size)
     for i in range(node.rows):
-        rank = np.uint64(ranks[position_of(draws[i]), np.uint64(column)])
+        rank = rank_of(draws[i], column)
         tally[rank * classes + class_of(draws[i])] += 2**32 + weight_of(draws[i])  # rows, weight
     best, previous = Cut(0.0, 0, 0), 0
     rows = weight = squares = products = rank = 0
@@ -92,11 +100,11 @@ def cut_by_tally(ranks: Ranks, column: int, draws: Draws, node: Node, scratch: S
 
 
 @inline
-def cut_by_sorting(ranks: Ranks, column: int, draws: Draws, node: Node, scratch: Scratch) -> Cut:
+def cut_by_sorting(column: Column, draws: Draws, node: Node, scratch: Scratch) -> Cut:
     keys, totals, passed = scratch.keys, scratch.totals, scratch.passed
     lowest, highest = np.uint64(2**32), np.uint64(0)
     for i in range(node.rows):
-        rank = np.uint64(ranks[position_of(draws[i]), np.uint64(column)])
+        rank = rank_of(draws[i], column)
         keys[i] = rank << _HALF | draws[i] & _LOW_HALF
         lowest, highest = min(lowest, rank), max(highest, rank)
     best = Cut(0.0, 0, 0)

@@ -1,9 +1,13 @@
 """Score hundreds of rows at once, by putting every cut of every tree to all of them.
 
 An isolation tree has few cuts, and a register holds the codes of up to 64 rows, so this is far
-quicker than to walk. Each row carries a label of one byte, at first 0. Step i gives the label i + 1
-to the rows that are in its node and go right, and the others keep theirs. After a tree's last step,
-a row's label names its leaf. A tree with more steps than there are labels is swept in sections.
+quicker than to walk. Leaves are numbered from left to right, and each row holds in one byte the
+first leaf that it can still reach. The steps take the branches in preorder, and the rows count
+from the first leaf under the branch in hand. So those in that branch hold 0, and all others hold,
+modulo 256, at least the number of leaves on its left side. Raising to that number every row that
+is above the cut moves the rows that go right, and no others.
+
+A tree with more leaves than a byte can count is swept in sections, each with a run of its leaves.
 """
 
 from typing import NamedTuple
@@ -11,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import simd, tiles
-from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
-from fastanom.kernels.compile import helper, inline, kernel
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
+from fastanom.kernels.compile import inline, kernel, lean_kernel
 from fastanom.kernels.forests import coding, fences, trees
 from fastanom.kernels.forests.coding import Codebook
 from fastanom.kernels.forests.isolation import Isolation, finish_scores
@@ -20,122 +24,138 @@ from fastanom.kernels.tiles import Block
 
 ROWS = 8 * simd.REGISTER_BYTES
 SECTIONS_AT_ONCE = 4
-_MOST_STEPS = 255
+_MOST_LEAVES = 256
+_RUN_OF_LEAVES = 216  # The rest stand for what is cut off, on both sides of 20 levels.
 _TILE_VALUES = 2**14
+_PREFETCH_ROWS = 64
 
 
 class Sweep(NamedTuple):
-    """Sections of steps. Each begins with a place for label 0, which is not a step."""
+    """Sections, each with a place for each leaf. All places but its last hold a step too."""
 
     starts: Integers  # of each section, and then the end of the last
     plane: Array1D[np.int32]
     code: Array1D[np.int8]  # the highest that goes left
-    label: Array1D[np.int8]  # of the rows in the step's node
-    lengths: Floats  # of the leaf that each label ends in; 0 if the leaf is in another section
+    advance: Array1D[np.uint8]  # from the previous step's first leaf to this one's
+    left_leaves: Array1D[np.uint8]
+    lengths: Floats  # of the path to each leaf; 0 for a part of the tree that is cut off
+
+
+class Room(NamedTuple):
+    tile: Matrix
+    ranks: Array1D[np.int32]
+    codes: Array2D[np.int8]  # [plane, row]
+    leaves: Array2D[np.uint8]  # [section, row]
+    totals: Floats
 
 
 @kernel
 def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
-    """Lay out the steps and count the sections, or return -1 if there is no room.
-
-    A section holds a run of a tree's branches, after all their ancestors.
-    """
-    roots, nodes = model.trees.roots, model.trees.nodes
-    layout = trees.layout_for(book.first_cut.size - 1)
-    parent, label = np.full(nodes.size, -1), np.zeros(nodes.size, np.uint8)
-    stepped_in, path = np.full(nodes.size, -1), np.empty(_MOST_STEPS + 1, np.int64)
-    section, end = -1, 0
+    """Lay out the steps and count the sections. Returns 0 if a tree is too deep to sweep."""
+    roots, layout = model.trees.roots, trees.layout_for(book.first_cut.size - 1)
+    pending, sections = np.empty((_MOST_LEAVES, 3), np.int64), 0
     for tree in range(roots.size - 1):
-        root = roots[tree]
-        section += 1
-        out.starts[section], out.lengths[end], end = end, model.lengths[root], end + 1
-        for place in range(root, roots[tree + 1]):
-            if trees.is_leaf(layout, nodes[place]):
-                continue
-            missing = _ancestry(place, parent, stepped_in, section, path)
-            if end + missing - out.starts[section] > _MOST_STEPS + 1:
-                section += 1
-                out.starts[section], end = end, end + 1
-                missing = _ancestry(place, parent, stepped_in, section, path)
-            if (
-                missing > _MOST_STEPS
-                or end + missing + roots.size + SECTIONS_AT_ONCE > out.plane.size
-            ):
-                return -1
-            start = out.starts[section]
-            for i in range(missing - 1, -1, -1):
-                at, node = path[i], nodes[path[i]]
-                left = root + np.int64(trees.left_of(layout, node))
+        nodes = model.trees.nodes[roots[tree] : roots[tree + 1]]
+        under = np.empty(nodes.size, np.int64)
+        for place in range(nodes.size - 1, -1, -1):
+            left = np.int64(trees.left_of(layout, nodes[place]))
+            under[place] = 1 if left == place else under[left] + under[left + 1]
+        run = _MOST_LEAVES if under[0] <= _MOST_LEAVES else _RUN_OF_LEAVES
+        for begin in range(0, under[0], run):
+            start = out.starts[sections]
+            step, leaves, counted = start, 0, 0
+            _set(pending, 0, 0, 0, -1)
+            waiting = 1
+            while waiting:
+                waiting -= 1
+                place, first, parent = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
+                if parent >= 0:
+                    out.left_leaves[parent] = leaves - out.left_leaves[parent]
+                kept = begin - under[place] < first < begin + run
+                if under[place] == 1 or not kept:
+                    out.lengths[start + leaves] = model.lengths[roots[tree] + place] * kept
+                    leaves += 1
+                    continue
+                if step - start == _MOST_LEAVES - 1:
+                    return 0
+                node = nodes[place]
                 plane, code = divmod(trees.rank_of(layout, node), coding.CUTS_PER_PLANE)
-                out.plane[end] = book.first_plane[trees.column_of(layout, node)] + plane
-                out.code[end], out.label[end] = code + coding.LOWEST_CODE, label[at]
-                stepped_in[at], label[left], label[left + 1] = section, label[at], end - start
-                end += 1
-            for child in range(left, left + 2):
-                parent[child], ends = place, trees.is_leaf(layout, nodes[child])
-                out.lengths[start + label[child]] = model.lengths[child] if ends else 0.0
-    sections = -(-(section + 1) // SECTIONS_AT_ONCE) * SECTIONS_AT_ONCE
-    for empty in range(section + 1, sections + 1):
-        out.starts[empty], end = end, end + 1
+                out.plane[step] = book.first_plane[trees.column_of(layout, node)] + plane
+                out.code[step] = code + coding.LOWEST_CODE
+                out.advance[step], out.left_leaves[step], counted = leaves - counted, leaves, leaves
+                left = np.int64(trees.left_of(layout, node))
+                _set(pending, waiting, left + 1, first + under[left], step)
+                _set(pending, waiting + 1, left, first, -1)
+                step, waiting = step + 1, waiting + 2
+            sections += 1
+            out.starts[sections] = start + leaves
+    while sections % SECTIONS_AT_ONCE:
+        sections += 1
+        out.starts[sections] = out.starts[sections - 1] + 1
     return sections
 
 
 @kernel
-def score(model: Isolation, book: Codebook, sweep: Sweep, block: Block, out: Floats) -> None:
-    width, tile_rows = block.address.size, ROWS
-    while tile_rows > 32 and tile_rows * width > _TILE_VALUES:
-        tile_rows //= 2
-    tile, ranks = tiles.new_tile(width, tile_rows), np.empty(tile_rows, np.int32)
-    codes = tiles.new_tile(book.first_plane[width], ROWS // 8).view(np.int8)
-    labels = tiles.new_tile(SECTIONS_AT_ONCE, ROWS // 8).view(np.int8)
-    totals = np.empty(ROWS)
+def new_room(width: int, planes: int) -> Room:
+    rows = ROWS
+    while rows > coding.ROWS_AT_ONCE and rows * width > _TILE_VALUES:
+        rows //= 2
+    codes = tiles.new_tile(planes, ROWS // 8).view(np.int8)
+    leaves = tiles.new_tile(SECTIONS_AT_ONCE, ROWS // 8).view(np.uint8)
+    tile = tiles.new_tile(width, rows)
+    return Room(tile, np.empty(rows, np.int32), codes, leaves, np.empty(ROWS))
+
+
+@lean_kernel
+def score(
+    model: Isolation, book: Codebook, sweep: Sweep, block: Block, room: Room, out: Floats
+) -> None:
+    (width, tile_rows), sections = room.tile.shape, sweep.starts.size - 1
+    prefetches = width * ROWS // _PREFETCH_ROWS
     for start in range(0, block.rows, ROWS):
         scores = out[start : start + ROWS]
         for at in range(0, scores.size, tile_rows):
-            count = tiles.gather(block, start + at, tile)
-            fences.measure(model.fences, tile, scores[at : at + count])
+            count = tiles.gather(block, start + at, room.tile)
+            fences.measure(model.fences, room.tile, scores[at : at + count])
             for column in range(width):
-                tiles.prefetch(block, start + at + tile_rows, tile_rows, column)
-                coding.encode(book, column, tile[column, :count], ranks, codes, at)
-        _sum_lengths(sweep, codes, labels, totals[: scores.size])
+                coding.encode(book, column, room.tile[column], room.ranks, room.codes, at)
+        totals, asked = room.totals[: scores.size], 0
+        for row in range(totals.size):
+            totals[row] = 0.0
+        for first in range(0, sections, SECTIONS_AT_ONCE):
+            for i in range(SECTIONS_AT_ONCE):
+                simd.store(room.leaves, (i, 0), _find_leaves(sweep, first + i, room.codes))
+                while asked * sections < (first + i + 1) * prefetches:
+                    ahead = start + ROWS + asked // width * _PREFETCH_ROWS
+                    tiles.prefetch(block, ahead, _PREFETCH_ROWS, asked % width)
+                    asked += 1
+            _add_lengths(sweep, first, room.leaves, totals)
         finish_scores(model, totals, scores)
 
 
-@helper
-def _sum_lengths(
-    sweep: Sweep, codes: Array2D[np.int8], labels: Array2D[np.int8], totals: Floats
-) -> None:
-    """Tree after tree, as a walk adds them, so that both give the same bits."""
-    for row in range(totals.size):
-        totals[row] = 0.0
-    for first in range(0, sweep.starts.size - 1, SECTIONS_AT_ONCE):
-        for i in range(SECTIONS_AT_ONCE):
-            simd.store(labels, (i, 0), _labels(sweep, first + i, codes))
-        a, b = sweep.lengths[sweep.starts[first] :], sweep.lengths[sweep.starts[first + 1] :]
-        c, d = sweep.lengths[sweep.starts[first + 2] :], sweep.lengths[sweep.starts[first + 3] :]
-        for row in range(totals.size):
-            total = totals[row] + a[np.uint8(labels[0, row])] + b[np.uint8(labels[1, row])]
-            totals[row] = total + c[np.uint8(labels[2, row])] + d[np.uint8(labels[3, row])]
-
-
 @inline
-def _labels(sweep: Sweep, section: int, codes: Array2D[np.int8]) -> simd.Vector:
-    labels, start = simd.splat(np.int8(0), ROWS), sweep.starts[section]
-    for fresh in range(1, sweep.starts[section + 1] - start):
-        step = np.uint64(start + fresh)
-        here = labels == simd.splat(sweep.label[step], ROWS)
+def _find_leaves(sweep: Sweep, section: int, codes: Array2D[np.int8]) -> simd.Vector:
+    leaves, counted = simd.splat(np.uint8(0), ROWS), 0
+    for step in range(np.uint64(sweep.starts[section]), np.uint64(sweep.starts[section + 1] - 1)):
+        counted += sweep.advance[step]
+        leaves -= simd.splat(sweep.advance[step], ROWS)
+        least = simd.splat(sweep.left_leaves[step], ROWS)
         right = simd.load(codes, (sweep.plane[step], 0), ROWS) > simd.splat(sweep.code[step], ROWS)
-        labels = simd.select(here & right, simd.splat(np.int8(fresh), ROWS), labels)
-    return labels
+        leaves = simd.select(right, simd.select(leaves > least, leaves, least), leaves)
+    return leaves + simd.splat(np.uint8(counted), ROWS)
 
 
 @inline
-def _ancestry(
-    node: int, parent: Integers, stepped_in: Integers, section: int, path: Integers
-) -> int:
-    """List a node and those of its ancestors that have no step in the section. Count them."""
-    count = 0
-    while node >= 0 and stepped_in[node] != section and count < path.size:
-        path[count], node = node, parent[node]
-        count += 1
-    return count
+def _add_lengths(sweep: Sweep, first: int, leaves: Array2D[np.uint8], totals: Floats) -> None:
+    """Four sections, in the order of a walk, so that both give the same bits."""
+    a, b = sweep.lengths[sweep.starts[first] :], sweep.lengths[sweep.starts[first + 1] :]
+    c, d = sweep.lengths[sweep.starts[first + 2] :], sweep.lengths[sweep.starts[first + 3] :]
+    for row in range(totals.size):
+        total = totals[row] + a[leaves[0, row]] + b[leaves[1, row]]
+        totals[row] = total + c[leaves[2, row]] + d[leaves[3, row]]
+
+
+@inline
+def _set(pending: Array2D[np.int64], at: int, place: int, first_leaf: int, parent: int) -> None:
+    """`parent` is the step that waits to learn how many leaves lie left of this node, or -1."""
+    pending[at, 0], pending[at, 1], pending[at, 2] = place, first_leaf, parent
