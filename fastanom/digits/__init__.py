@@ -1,1 +1,16 @@
 """Digit features, Benford tests, and telling made-up numbers from random ones."""
+
+from fastanom.digits.benford_law import Benford, benford
+from fastanom.digits.describing import features, write_features
+from fastanom.digits.made_up import Training, classify, train, write_classes
+
+__all__ = [
+    "Benford",
+    "Training",
+    "benford",
+    "classify",
+    "features",
+    "train",
+    "write_classes",
+    "write_features",
+]

@@ -1,0 +1,151 @@
+"""The one door for numbers whose digits matter: whatever the user passes becomes a column."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastanom.digits.extraction import Extracted, Notation, extract, has_digits
+from fastanom.errors import FastanomError, listing
+from fastanom.io.arrow import arrow_array, text_array
+from fastanom.io.inputs import open_source
+from fastanom.io.memory import TableSource
+from fastanom.io.parts import FileSource
+from fastanom.io.rows import Rows
+from fastanom.io.source import Chunk, Source
+from fastanom.threads import thread_count
+
+Result = TypeVar("Result")
+
+
+class Column(NamedTuple):
+    source: Source
+    name: str
+    notation: Notation
+    jobs: int
+
+    def map(
+        self, work: Callable[[Extracted, Chunk], Result], stage: str, keep: Sequence[str] = ()
+    ) -> Iterator[Result]:
+        """Yield `work(numbers, chunk)` in input order."""
+
+        def run(chunk: Chunk) -> Result:
+            return work(extract(chunk.kept[self.name], chunk.start, self.notation), chunk)
+
+        self.source.require(keep)
+        kept = list(dict.fromkeys([self.name, *keep]))
+        return Rows(self.source, [], self.jobs).map(run, stage, kept)
+
+
+def open_column(
+    values: Any, column: str | None, n_jobs: int | None, **beside: Any
+) -> tuple[Column, dict[str, str]]:
+    """The numbers, and the column that holds each argument in `beside` that is not None.
+
+    Such an argument is a column's name or, beside plain values, one entry for each value.
+    """
+    beside = {what: given for what, given in beside.items() if given is not None}
+    if column is None and not _is_data(values):
+        source, name, names = _plain_source(values, beside), "values", {k: k for k in beside}
+    else:
+        source, names = open_source(values, once=True), beside
+        if unnamed := [what for what, given in beside.items() if not isinstance(given, str)]:
+            raise FastanomError(f"With a table or a file, {unnamed[0]} must be a column's name.")
+        name = _only_column(source, list(names.values())) if column is None else column
+    source.require([name, *names.values()])
+    if not has_digits(kind := source.schema.field(name).type):
+        raise FastanomError(f"Column {name!r} holds {kind}. Give numbers, or strings of digits.")
+    notation = Notation(source.decimal_mark, as_cells=isinstance(source, FileSource))
+    return Column(source, name, notation, thread_count(n_jobs)), names
+
+
+def _is_data(values: Any) -> bool:
+    if hasattr(values, "__arrow_c_stream__"):
+        return not isinstance(values, pa.ChunkedArray) and len(getattr(values, "shape", ())) != 1
+    return isinstance(values, str | os.PathLike | Source | Mapping)
+
+
+def _only_column(source: Source, taken: list[str]) -> str:
+    names = [name for name in source.names if name not in (*source.incidental, *taken)]
+    if len(names) != 1:
+        raise FastanomError(
+            f"Name the column that holds the numbers (column=, or --column): {listing(names)}."
+        )
+    return names[0]
+
+
+def _plain_source(values: Any, beside: dict[str, Any]) -> Source:
+    arrays = {what: _as_arrow(given, what) for what, given in {"values": values, **beside}.items()}
+    for what, array in arrays.items():
+        if len(array) != len(arrays["values"]):
+            raise FastanomError(
+                f"There are {len(arrays['values']):,} values, but {what} has {len(array):,} "
+                "entries. Give one for each value."
+            )
+    return TableSource(pa.Table.from_arrays(list(arrays.values()), list(arrays)))
+
+
+def _as_arrow(values: Any, what: str) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "__arrow_c_stream__") and not isinstance(values.dtype, np.dtype):
+        try:
+            return pa.chunked_array(values)
+        except pa.ArrowException:  # Arrow has no type for polars' 128-bit integers.
+            return _from_objects(list(values))
+    if hasattr(values, "__array__"):
+        return _from_numpy(np.asanyarray(values), what)
+    if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
+        raise FastanomError(f"{what} must be a list or an array here, not {values!r}.")
+    return _from_objects(list(values))
+
+
+def _from_numpy(array: NDArray[Any], what: str) -> pa.Array:
+    if array.shape[1:] not in ((), (1,)):
+        raise FastanomError(f"{what} has the shape {array.shape}. Give one column.")
+    array = (array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())).ravel()
+    masked = hasattr(array, "mask")
+    if array.dtype.kind in "biuf" and array.itemsize <= 8:
+        return arrow_array(np.asarray(array), ~np.ma.getmaskarray(array) if masked else None)
+    if array.dtype.kind in "SU" and what == "values" and not masked:
+        characters = array.view(np.uint8 if array.dtype.kind == "S" else np.uint32)
+        if 0 < characters.max(initial=0) < 128:  # The NULs that fill a string read as blanks.
+            bounds = np.arange(len(array) + 1) * (len(characters) // len(array))
+            buffers = [None, pa.py_buffer(bounds), pa.py_buffer(characters.astype(np.uint8))]
+            return pa.Array.from_buffers(pa.large_string(), len(array), buffers)
+    return _from_objects(list(array) if array.dtype.kind in "mM" else array.tolist())
+
+
+def _from_objects(items: list[Any]) -> pa.Array:
+    kinds = set(map(type, items))
+    if kinds <= {str, type(None)}:
+        return text_array(items)
+    if kinds <= {float, type(None)}:
+        return arrow_array(np.array(items, np.float64))
+    if kinds == {bool} or (kinds == {int} and max(map(abs, items)) < 2**63):
+        return arrow_array(np.array(items))
+    return text_array([_as_text(item) for item in items])
+
+
+def _as_text(item: Any) -> str | None:
+    """Text with the digits that the item would have in an array of its own type."""
+    if item is None or type(item).__name__ == "NAType":  # pandas' missing value
+        return None
+    if isinstance(item, bool) or not isinstance(item, Real | Decimal):
+        return str(item)
+    if isinstance(item, Integral):
+        return f"{Decimal(int(item)):f}"  # `str` stops at 4,300 digits.
+    if not isinstance(item, float | np.floating | Decimal):
+        return str(item)
+    if not isinstance(item, Decimal):
+        write = (
+            np.format_float_positional if abs(float(item)) < 1e16 else np.format_float_scientific
+        )
+        item = Decimal(write(item, trim="-"))
+    _, digits, exponent = item.as_tuple()
+    return f"{''.join(map(str, digits))}e{exponent}" if item.is_finite() else None

@@ -1,0 +1,117 @@
+"""Each value's first or last two digits as one small code, which is all that Benford tests need.
+
+A code is `SLOTS` × the value's decimal places + its slot. Leading digits have no use for places.
+"""
+
+import numpy as np
+
+from fastanom.kernels.arrays import Array1D, Input1D, Integers
+from fastanom.kernels.compile import inline, kernel, lean_kernel
+from fastanom.kernels.digits import Digits, digit_count
+from fastanom.kernels.shortest import POWERS_OF_TEN, Format, shortest
+from fastanom.kernels.simd_digits import choose, high_product
+
+Codes = Array1D[np.uint16]
+
+# The slots from 0 to 99 are pairs of digits. A value with only the digit d is in ZERO + d.
+ZERO, MISSING, SLOTS = 100, 110, 128
+MOST_PLACES = 31
+CODES = SLOTS * (MOST_PLACES + 1)
+
+
+def _pair_scale(biased_exponent: int) -> float:
+    """The power of ten that takes floats with this exponent to between 10 and 200."""
+    return float(f"1e{1 - ((biased_exponent - 1023) * 1262611 >> 22)}")
+
+
+_PAIR_SCALES = np.array([_pair_scale(biased) for biased in range(2048)])
+_RECIPROCALS = np.uint64(2**64 - 1) // POWERS_OF_TEN
+
+
+@lean_kernel
+def code_integers(magnitudes: Input1D[np.uint64], exponent: int, last: bool, codes: Codes) -> None:
+    for row in range(codes.size):
+        codes[row] = _code(magnitudes[row], exponent, last)
+
+
+@kernel
+def code_floats(floats: Input1D[np.float64], form: Format, last: bool, codes: Codes) -> None:
+    """Most leading pairs are plain to see after one multiplication. The rest are worked out."""
+    margin = 2.0 ** (10 - form.precision)  # over 200 × the rounding of the value and the scaling
+    smallest_normal = 2.0 ** (form.lowest + form.precision)
+    doubtful, count = np.empty(codes.size, np.uint32), np.uint64(0)
+    for row in range(codes.size):
+        value = abs(floats[row])
+        scaled = value * _PAIR_SCALES[np.float64(value).view(np.uint64) >> np.uint64(52)]
+        scaled = choose(scaled >= 100, scaled * 0.1, scaled)
+        plain = (abs(scaled - np.rint(scaled)) > margin) & (value >= smallest_normal) & (not last)
+        codes[row] = choose(plain, np.int64(scaled), choose(value == 0, ZERO, MISSING))
+        doubtful[count] = row
+        count += np.uint64((value > 0) & (value < np.inf) & (not plain))
+    for row in doubtful[:count]:
+        digits, exponent = shortest(abs(floats[row]), form)
+        codes[row] = _code(digits, exponent, last)
+
+
+@lean_kernel
+def code_digits(digits: Digits, last: bool, codes: Codes) -> None:
+    for row in range(codes.size):
+        start, stop = digits.offsets[row], digits.offsets[row + 1]
+        while start + 1 < stop and digits.values[start] == 0:
+            start += 1
+        # A short number with the same first and last two digits.
+        abridged = 0
+        for place in range(start, min(start + 2, stop)):
+            abridged = 10 * abridged + int(digits.values[place])
+        for place in range(max(start + 2, stop - 2), stop):
+            abridged = 10 * abridged + int(digits.values[place])
+        code = _code(np.uint64(abridged), digits.exponents[row], last)
+        codes[row] = code if start < stop else MISSING
+
+
+@lean_kernel
+def count_codes(codes: Input1D[np.uint16], counts: Integers) -> None:
+    for row in range(codes.size):
+        counts[codes[row]] += 1
+
+
+@kernel
+def total_by_key(keys: Integers, counts: Integers, groups: int) -> int:
+    """Sum the counts of equal keys (group × CODES + code), in place. Returns how many are left."""
+    ends = np.zeros(groups + 1, np.int64)
+    for key in keys:
+        ends[np.uint64(key // CODES + 1)] += 1
+    for group in range(groups):
+        ends[group + 1] += ends[group]
+    by_group = np.empty(keys.size, np.int64)  # each entry is count × CODES + code
+    for entry in range(keys.size):
+        group = keys[entry] // CODES
+        by_group[np.uint64(ends[np.uint64(group)])] = counts[entry] * CODES + keys[entry] % CODES
+        ends[np.uint64(group)] += 1
+    totals, size, start = np.zeros(CODES, np.int64), 0, 0
+    for group in range(groups):
+        first = size
+        for packed in by_group[start : ends[group]]:
+            code = packed % CODES
+            keys[np.uint64(size)] = group * CODES + code
+            size += totals[code] == 0
+            totals[code] += packed // CODES
+        for entry in range(first, size):
+            counts[entry], totals[keys[entry] % CODES] = totals[keys[entry] % CODES], 0
+        start = ends[group]
+    return size
+
+
+@inline
+def _code(digits: np.uint64, exponent: int, last: bool) -> int:
+    single = ZERO + np.int64(digits)
+    if last:
+        pair = digits % np.uint64(100)
+        if exponent > 0:
+            pair = pair % np.uint64(10) * np.uint64(10 if exponent == 1 else 0)
+        short = (digits == 0) | ((digits < 10) & (exponent == 0))
+        return choose(short, single, np.int64(pair) + SLOTS * min(max(-exponent, 0), MOST_PLACES))
+    surplus = np.uint64(max(digit_count(digits) - 2, 0))
+    pair = high_product(digits, _RECIPROCALS[surplus])  # the quotient, or one less
+    pair += np.uint64(digits - pair * POWERS_OF_TEN[surplus] >= POWERS_OF_TEN[surplus])
+    return choose(digits < 10, single, np.int64(pair))

@@ -1,0 +1,251 @@
+"""The digit features. Each lane of a vector is a row, and the loop runs along the digits.
+
+Sums are kept in bytes for a stretch of 16 places, which they cannot overflow, and then widened.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd
+from fastanom.kernels.arrays import Array2D, Floats
+from fastanom.kernels.compile import helper, inline, lean_kernel
+from fastanom.kernels.digits import Digits
+from fastanom.kernels.simd import Vector
+from fastanom.kernels.simd_digits import fence, stream
+
+LANES = simd.REGISTER_BYTES
+_LAGS = 5
+NAMES = (
+    "adjacent_diff_sum",
+    *(f"count_{digit}" for digit in range(10)),
+    "length",
+    *(f"repeats_{lag}" for lag in range(1, _LAGS + 1)),
+    "near_repeats",
+    "steps_1",
+    "steps_2",
+    "turning_points",
+    "keypad_distance",
+    "keypad_neighbours",
+    "keypad_lines",
+    "longest_distinct",
+    "longest_repeat",
+    "longest_run",
+    "distinct",
+)
+_DIFF_SUM, _COUNTS, _LENGTH, _REPEATS = 0, 1, 11, 12
+_NEAR_REPEATS, _STEPS_1, _STEPS_2, _TURNS, _KEY_DISTANCE, _KEY_NEIGHBOURS, _KEY_LINES = range(
+    17, 24
+)
+_LONGEST_DISTINCT, _LONGEST_REPEAT, _LONGEST_RUN, _DISTINCT = range(24, 28)
+_SUMS, _FEATURES = _LONGEST_DISTINCT, len(NAMES)
+
+_STRETCH = 16
+_HISTORY = 9  # places before a stretch: no more digits than this can differ from the next
+_NONE = 255  # before a row's first digit, and after its last
+_ENDINGS = np.repeat(np.array([0, _NONE], np.uint8), _STRETCH)
+_N_LOG_N = np.array([n * np.log2(max(n, 1)) for n in range(256)])
+
+Bytes = Array2D[np.uint8]
+Totals = Array2D[np.int32]
+
+
+class Workspace(NamedTuple):
+    """Vectors of LANES rows, as many in each array as WORKSPACE says."""
+
+    window: Bytes  # the digits at each place
+    piles: Bytes
+    sums: Bytes  # of the current stretch
+    totals: Totals
+    streaks: Totals  # the current length of what each "longest" feature measures
+
+
+WORKSPACE = (
+    (_HISTORY + _STRETCH, np.uint8),
+    (2 * _STRETCH, np.uint8),
+    (_SUMS, np.uint8),
+    (_FEATURES, np.int32),
+    (3, np.int32),
+)
+
+
+@lean_kernel
+def describe(digits: Digits, space: Workspace, out: Totals, entropy: Floats) -> None:
+    """Fill `out[feature, row]`. It and `entropy` must have room for whole runs of LANES rows."""
+    window, piles, sums, totals, streaks = space
+    for row in range(0, digits.exponents.size, LANES):
+        _fill(window, _all(_NONE))
+        _fill(totals, simd.splat(np.int32(0), LANES))
+        _fill(streaks, simd.splat(np.int32(0), LANES))
+        first, left = 0, 1
+        while left > 0:
+            left = _next_stretch(digits, row, first, piles, window)
+            _fill(sums, _all(0))
+            for place in range(_HISTORY, _HISTORY + min(left, _STRETCH)):
+                _count_digits(window, place, sums)
+                _count_repeats(window, place, sums, streaks, totals)
+                _count_steps(window, place, sums, streaks, totals)
+                _count_keypad(window, place, sums)
+            for feature in range(_SUMS):
+                widened = simd.convert(_at(sums, feature), np.int32)
+                simd.store(totals, (feature, 0), _at(totals, feature) + widened)
+            first, left = first + _STRETCH, left - _STRETCH
+        _summarise_counts(totals, entropy, row)
+        for feature in range(_FEATURES):
+            stream(out, (feature, row), _at(totals, feature))
+    fence()
+
+
+@inline
+def _next_stretch(digits: Digits, row: int, first: int, piles: Bytes, window: Bytes) -> int:
+    """Slide the window on to place `first`. Return how many digits the longest row has left."""
+    longest, last = 0, np.uint64(digits.exponents.size)
+    for lane in range(LANES):
+        stop = digits.offsets[min(np.uint64(row + lane + 1), last)]
+        start = min(digits.offsets[min(np.uint64(row + lane), last)] + first, stop)
+        longest = max(longest, stop - start)
+        ending = simd.load(_ENDINGS, max(_STRETCH - (stop - start), 0), _STRETCH)
+        stretch = simd.load(digits.values, start, _STRETCH) | ending
+        simd.store(piles, divmod(np.uint64(lane * _STRETCH), np.uint64(LANES)), stretch)
+    for turn in range(4):  # Dealing the bytes into two piles, four times, transposes them.
+        source, target = turn % 2 * _STRETCH, (1 - turn % 2) * _STRETCH
+        for at in range(_STRETCH // 2):
+            even, odd = simd.unzip(_at(piles, source + 2 * at), _at(piles, source + 2 * at + 1))
+            simd.store(piles, (target + at, 0), even)
+            simd.store(piles, (target + at + _STRETCH // 2, 0), odd)
+    for place in range(_HISTORY):
+        simd.store(window, (place, 0), _at(window, place + _STRETCH))
+    for place in range(_STRETCH):
+        simd.store(window, (_HISTORY + place, 0), _at(piles, place))
+    return longest
+
+
+@inline
+def _count_digits(window: Bytes, place: int, sums: Bytes) -> None:
+    here = _at(window, place)
+    _count(sums, _LENGTH, here != _all(_NONE))
+    for digit in range(10):
+        _count(sums, _COUNTS + digit, here == _all(digit))
+
+
+@inline
+def _count_repeats(window: Bytes, place: int, sums: Bytes, streaks: Totals, totals: Totals) -> None:
+    here = _at(window, place)
+    present = here != _all(_NONE)
+    gap = _all(_HISTORY + 1)  # back to the same digit
+    for lag in range(_HISTORY, 0, -1):
+        repeated = present & (here == _at(window, place - lag))
+        gap = simd.select(repeated, _all(lag), gap)
+        if lag <= _LAGS:
+            _count(sums, _REPEATS + lag - 1, repeated)
+    _add(sums, _NEAR_REPEATS, gap <= _all(_LAGS), _all(_LAGS + 1) - gap)
+    unrepeated = simd.convert(gap, np.int32) > _at(streaks, 0)
+    _streak(streaks, totals, _LONGEST_DISTINCT, unrepeated & present, _only(present, gap))
+    _streak(streaks, totals, _LONGEST_REPEAT, gap == _all(1), _only(present, _all(1)))
+
+
+@inline
+def _count_steps(window: Bytes, place: int, sums: Bytes, streaks: Totals, totals: Totals) -> None:
+    earlier, before, here = _at(window, place - 2), _at(window, place - 1), _at(window, place)
+    pair, triple = _complete(before, here), _complete(earlier, here)
+    step = _distance(before, here)
+    _add(sums, _DIFF_SUM, pair, step)
+    _count(sums, _STEPS_1, step == _all(1))
+    _count(sums, _STEPS_2, step == _all(2))
+    rose, fell, rises, falls = before > earlier, before < earlier, here > before, here < before
+    _count(sums, _TURNS, triple & ((rose & falls) | (fell & rises)))
+    goes_on = triple & ((rose & rises) | (fell & falls))
+    fresh = simd.select(pair & (rises | falls), _all(2), _only(here != _all(_NONE), _all(1)))
+    _streak(streaks, totals, _LONGEST_RUN, goes_on, fresh)
+
+
+@inline
+def _count_keypad(window: Bytes, place: int, sums: Bytes) -> None:
+    earlier, before, here = _at(window, place - 2), _at(window, place - 1), _at(window, place)
+    (x0, y0), (x1, y1), (x2, y2) = _key(earlier), _key(before), _key(here)
+    across, down = _distance(x1, x2), _distance(y1, y2)
+    moves = _complete(before, here) & (before != here)
+    _add(sums, _KEY_DISTANCE, moves, across + down)
+    _count(sums, _KEY_NEIGHBOURS, moves & ((across | down) == _all(1)))
+    straight = (x0 + x2 == x1 + x1) & (y0 + y2 == y1 + y1)
+    _count(sums, _KEY_LINES, moves & straight & (earlier != _all(_NONE)))
+
+
+@helper
+def _summarise_counts(totals: Totals, entropy: Floats, row: int) -> None:
+    zero = distinct = simd.splat(np.int32(0), LANES)
+    for digit in range(10):
+        distinct += simd.convert(_at(totals, _COUNTS + digit) > zero, np.int32)
+    simd.store(totals, (_DISTINCT, 0), distinct)
+    for lane in range(LANES):
+        length = totals[_LENGTH, lane]
+        if length < _N_LOG_N.size:
+            bits = _N_LOG_N[np.uint32(length)]
+            for digit in range(10):
+                bits -= _N_LOG_N[np.uint32(totals[_COUNTS + digit, lane])]
+        else:
+            bits = 0.0
+            for digit in range(10):
+                count = totals[_COUNTS + digit, lane]
+                bits += count * np.log2(length / max(count, 1))
+        entropy[np.uint64(row + lane)] = bits / max(length, 1)
+
+
+@inline
+def _key(digit: Vector) -> tuple[Vector, Vector]:
+    """The column and row on a telephone's keypad, where 0 is below 8."""
+    key = simd.select(digit == _all(0), _all(10), digit - _all(1))
+    row = _only(key > _all(2), _all(1)) + _only(key > _all(5), _all(1))
+    row += _only(key > _all(8), _all(1))
+    return key - row - row - row, row
+
+
+@inline
+def _streak(streaks: Totals, totals: Totals, feature: int, goes_on: Vector, fresh: Vector) -> None:
+    """Lengthen the streak where it goes on, begin it at `fresh` elsewhere, and keep the longest."""
+    which = feature - _LONGEST_DISTINCT
+    longer = _at(streaks, which) + simd.splat(np.int32(1), LANES)
+    streak, best = simd.select(goes_on, longer, simd.convert(fresh, np.int32)), _at(totals, feature)
+    simd.store(streaks, (which, 0), streak)
+    simd.store(totals, (feature, 0), simd.select(streak > best, streak, best))
+
+
+@inline
+def _count(sums: Bytes, feature: int, where: Vector) -> None:
+    _add(sums, feature, where, _all(1))
+
+
+@inline
+def _add(sums: Bytes, feature: int, where: Vector, amount: Vector) -> None:
+    simd.store(sums, (feature, 0), _at(sums, feature) + _only(where, amount))
+
+
+@inline
+def _complete(first: Vector, last: Vector) -> Vector:
+    return (first | last) != _all(_NONE)
+
+
+@inline
+def _distance(a: Vector, b: Vector) -> Vector:
+    return simd.select(a > b, a - b, b - a)
+
+
+@inline
+def _only(where: Vector, values: Vector) -> Vector:
+    return simd.select(where, values, _all(0))
+
+
+@inline
+def _fill(array: Bytes | Totals, vector: Vector) -> None:
+    for index in range(len(array)):
+        simd.store(array, (index, 0), vector)
+
+
+@inline
+def _at(array: Bytes | Totals, index: int) -> Vector:
+    return simd.load(array, (index, 0), LANES)
+
+
+@inline
+def _all(value: int) -> Vector:
+    return simd.splat(np.uint8(value), LANES)

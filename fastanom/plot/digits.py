@@ -1,0 +1,45 @@
+"""Charts of a Benford test and of a classifier's features."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fastanom.plot import style
+from fastanom.text import number
+
+if TYPE_CHECKING:
+    from fastanom.digits import Benford
+    from fastanom.digits.random_forest import RandomForestClassifier
+
+_FAR = 3  # in z; among 100 digits, a lower limit marks several by chance
+
+
+def benford(result: "Benford", *, ax: Axes | None = None) -> Axes:
+    """Each digit's share of the values, beside the share that Benford's law gives it."""
+    title = f"{result.count:,} values, MAD {number(result.mad, 3)}: {result.conformity}"
+    digits, total = result.digits, max(result.count, 1)
+    name = result.test.replace("-", " ") + (" digits" if len(digits) > 10 else " digit")
+    ax = style.axes(ax, title, x=name, y="share of values")
+    shares, far = result.observed / total, np.abs(result.z) > _FAR
+    for chosen, colour, label in ((~far, style.PALE, "observed"), (far, style.ALERT, "|z| > 3")):
+        if chosen.any():
+            ax.bar(digits[chosen], shares[chosen], color=colour, label=label)
+    ax.plot(digits, result.expected / total, color=style.MAIN, label="Benford's law")
+    ax.set_xticks(digits[:: 10 if len(digits) > 10 else 1])
+    ax.grid(False, axis="x")
+    style.as_percent(ax, "y")
+    style.legend(ax)
+    return ax
+
+
+def importances(model: "RandomForestClassifier", most: int = 15, *, ax: Axes | None = None) -> Axes:
+    """The `most` features that remove the most impurity, the highest on top."""
+    shares = model.feature_importances_
+    order = np.argsort(-shares, kind="stable")[:most][::-1]
+    ax = style.axes(ax, "Feature importance", x="share of the impurity removed")
+    ax.barh(range(len(order)), shares[order], color=style.MAIN)
+    ax.set_yticks(range(len(order)), [style.literal(n) for n in model.feature_names_in_[order]])
+    ax.grid(False, axis="y")
+    style.as_percent(ax, "x")
+    return ax
