@@ -6,16 +6,15 @@ Labels and scores are single columns: NumPy, Arrow, pandas or polars arrays, or 
 """
 
 import logging
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.errors import FastanomError, check_number
+from fastanom.errors import FastanomError
 from fastanom.io.column import one_column
 from fastanom.kernels.arrays import Floats
-from fastanom.stats.confusion import BestThreshold, Confusion, Costs
+from fastanom.stats.confusion import BestThreshold, Confusion, Costs, not_binary
 from fastanom.stats.ranking import Ranking
 
 __all__ = [
@@ -76,8 +75,7 @@ def confusion(
     """The outcome of flagging `score > threshold`. Without a threshold, give flags as `scores`."""
     if threshold is None:
         scores, threshold = _flags(one_column(scores, "flags")), 0.5
-    limit = check_number("threshold", threshold, -math.inf, math.inf, closed=True)
-    return rank(labels, scores, n_jobs).confusion(limit)
+    return rank(labels, scores, n_jobs).confusion(threshold)
 
 
 def best_threshold(
@@ -104,7 +102,7 @@ def rank(labels: Any, scores: Any, n_jobs: int | None = None) -> Ranking:
 
 
 def _flags(values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype != np.bool_ and not ((values == 0) | (values == 1) | np.isnan(values)).all():
+    if values.dtype != np.bool_ and not_binary(values).size:
         raise FastanomError(
             "Without a threshold, confusion takes flags: 1 or true for a flagged row, and 0 or "
             "false for the rest. Give a threshold with scores, or compare `predict(data) == -1`."

@@ -113,7 +113,7 @@ def test_a_thinned_curve_is_small_exact_and_keeps_the_area(rng, small_runs):
     scores = SHAPES["normal"](rng, labels)
     ranking = Ranking.of(labels, scores)
     curve = ranking.curve(points=100)
-    assert len(curve.thresholds) < 350
+    assert len(curve.thresholds) < 1000
     flags = scores > curve.thresholds[:, None]
     np.testing.assert_array_equal(curve.true_positives, flags[:, labels].sum(axis=1))
     np.testing.assert_array_equal(curve.flagged, flags.sum(axis=1))

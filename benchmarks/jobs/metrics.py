@@ -82,7 +82,8 @@ def in_memory(metric: str, shape: str, rows: Callable[[], Labelled], **options: 
 EVALUATE = "from fastanom.cli import main; main()"
 EVALUATE_IN_POLARS = """
 import polars as pl, polars_ds as pds
-print(pl.scan_parquet(sys.argv[1]).select(pds.query_binary_metrics("Class", "score", 200)).collect())
+metrics = pds.query_binary_metrics("Class", "score", 200)
+print(pl.scan_parquet(sys.argv[1]).select(metrics).collect())
 """
 
 

@@ -11,6 +11,7 @@ from fastanom.io.column import one_column
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.mahalanobis import BROKEN
 from fastanom.plot import style
+from fastanom.stats.confusion import check_threshold
 from fastanom.stats.score_profile import Distribution, ScoreProfile
 from fastanom.stats.thresholds import Chi2Tail, match_moments
 from fastanom.text import compact
@@ -30,12 +31,12 @@ def score_histogram(
     """
     if dimension is not None:
         check_number("dimension", dimension, 0, math.inf)
-    return draw_histogram(ax, _profile(scores).distribution(), dimension, threshold)
+    return draw_histogram(ax, _profile(scores, threshold).distribution(), dimension, threshold)
 
 
 def score_sequence(scores: Any, *, threshold: float | None = None, ax: Axes | None = None) -> Axes:
     """Scores in input order. Of many rows, it shows the highest score in each stretch."""
-    return draw_sequence(ax, _profile(scores), threshold)
+    return draw_sequence(ax, _profile(scores, threshold), threshold)
 
 
 def draw_histogram(
@@ -91,7 +92,9 @@ def _draw_chi2(ax: Axes, scores: Distribution, dimension: float, edges: Floats) 
         ax.plot((edges[:-1] + edges[1:]) / 2, expected.clip(1e-3), color=colour, label=label)
 
 
-def _profile(scores: Any) -> ScoreProfile:
+def _profile(scores: Any, threshold: float | None) -> ScoreProfile:
+    if threshold is not None:
+        check_threshold(threshold)
     profile = ScoreProfile().add(one_column(scores, "scores"))
     if np.isnan(profile.peaks).all():
         raise FastanomError("There is no score to plot.")

@@ -111,12 +111,21 @@ class BestThreshold(NamedTuple):
     confusion: Confusion
 
 
+def check_threshold(threshold: Any) -> float:
+    return check_number("The threshold", threshold, -math.inf, math.inf, closed=True)
+
+
 def check_labels(labels: NDArray[Any]) -> None:
-    if (others := labels[(labels != 0) & (labels != 1) & ~np.isnan(labels)]).size:
+    if (others := not_binary(labels)).size:
         raise FastanomError(
             f"The labels hold the value {others[0]:.15g}. "
             "Give 1 or true for an anomaly, 0 or false for a normal row, and nothing if unknown."
         )
+
+
+def not_binary(values: NDArray[Any]) -> NDArray[Any]:
+    """The values other than 0, 1 and NaN."""
+    return values[(values != 0) & (values != 1) & ~np.isnan(values)]
 
 
 def _share(part: int, whole: int) -> float:

@@ -1,17 +1,16 @@
 """The metrics of a scores file, in one pass and in bounded memory."""
 
-import math
 import sys
 from typing import Any
 
 import numpy as np
 
-from fastanom.errors import FastanomError, check_number, listing
+from fastanom.errors import FastanomError, listing
 from fastanom.io.column import column_values
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats
-from fastanom.stats.confusion import Confusion, Costs
+from fastanom.stats.confusion import Confusion, Costs, check_threshold, not_binary
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
@@ -30,7 +29,7 @@ def evaluate_scores(
             f"{label!r} is a result, not a label. Name the column of known anomalies."
         )
     if threshold is not None:
-        check_number("The threshold", threshold, -math.inf, math.inf, closed=True)
+        check_threshold(threshold)
     has_flags = threshold is None and "is_anomaly" in source.names
     names = [label, "score", *(["is_anomaly"] if has_flags else [])]
     source.require_numeric(names)
@@ -51,6 +50,8 @@ def evaluate_scores(
 
 
 def _count_outcomes(labels: Floats, scores: Floats, flags: Floats) -> tuple[int, ...]:
+    if (odd := not_binary(flags)).size:
+        raise FastanomError(f"'is_anomaly' holds {odd[0]:g}, not true or false. Give a --threshold.")
     scored = ~np.isnan(scores)
     classes = (labels == 1) & scored, (labels == 0) & scored
     return tuple(

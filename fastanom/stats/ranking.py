@@ -15,7 +15,7 @@ from fastanom import progress
 from fastanom.errors import FastanomError
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranking import Band, Ladder, group_by_slot, sweep
-from fastanom.stats.confusion import BestThreshold, Confusion, Costs, Curve
+from fastanom.stats.confusion import BestThreshold, Confusion, Costs, Curve, check_threshold
 from fastanom.stats.ladder import count_by_slot, distinct, ladder_of, slot_count
 from fastanom.stats.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spool, Spooled
 from fastanom.threads import ordered_map, run_all, spans, thread_count
@@ -117,6 +117,7 @@ class Ranking:
 
     def confusion(self, threshold: float) -> Confusion:
         """The outcome of flagging `score > threshold`."""
+        check_threshold(threshold)
         caught, false_alarms = (
             sum(self._each(label, lambda scores: int(np.count_nonzero(scores > threshold))))
             for label in _CLASSES
@@ -132,7 +133,7 @@ class Ranking:
         return BestThreshold(threshold, outcome.cost(costs), outcome)
 
     def curve(self, points: int | None = None) -> Curve:
-        """Exact counts at every distinct score, or at a few times `points` that show the shape."""
+        """Exact counts at every distinct score, or at about `points` of each class and more on top."""
         self.require_both_classes()
         if points is None:
             rungs, rows = distinct(run.scores(label) for run in self._runs for label in _CLASSES)
@@ -152,10 +153,7 @@ class Ranking:
         return run_all(lambda run: task(run.scores(label)), self._runs, self._jobs)
 
     def _marks(self, label: int, step: int) -> list[Floats]:
-        """Every `step`-th score of a class, and each run's highest."""
-        return self._each(
-            label, lambda run: np.append(run[:: max(step, 1)], run.max() if run.size else [])
-        )
+        return self._each(label, lambda run: _thinned(run, step))
 
     def _highest_below(self, limit: float) -> float:
         def highest(scores: Floats) -> float:
@@ -235,6 +233,14 @@ class _Bands:
     def _in_slot(self, label: int, slot: int) -> Iterator[Floats]:
         parts = zip(self._runs, *self._starts[label, slot : slot + 2].tolist(), strict=True)
         return (run.scores(label)[start:stop] for run, start, stop in parts if stop > start)
+
+
+def _thinned(scores: Floats, step: int) -> Floats:
+    """Every `step`-th score, and ever more of those above them, up to the highest."""
+    if step <= 1 or not scores.size:
+        return scores.copy()
+    marks = scores[::step]
+    return np.append(marks, _thinned(scores[scores > marks.max()], step // 16))
 
 
 def _from_top(counts: Integers) -> Integers:

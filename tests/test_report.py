@@ -1,0 +1,154 @@
+import base64
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fastanom as fa
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+class Page(HTMLParser):
+    """What a browser would find: tags, links, text, table rows, and the text of each plot."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.plots, self.rows, self.text = set(), [], {}, [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+        self.rows = [" ".join(row.split()) for row in self.rows]
+
+    def handle_starttag(self, tag, attributes):
+        found = dict(attributes)
+        self.tags.add(tag)
+        self.links += [found[name] for name in ("src", "href") if name in found]
+        if tag == "tr":
+            self.rows.append("")
+        if tag == "td":
+            self.rows[-1] += " "
+        if tag == "img":
+            image = ElementTree.fromstring(base64.b64decode(found["src"].split(",")[1]))
+            self.plots[found["alt"]] = " ".join(image.itertext())
+
+    def handle_data(self, data):
+        self.text += data
+        if self.rows:
+            self.rows[-1] += data
+
+
+@pytest.fixture
+def report(tmp_path):
+    def make(data, detector, **options):
+        summary = fa.score(data, detector=detector, report=tmp_path / "report.html", **options)
+        return summary, Page(tmp_path / "report.html")
+
+    return make
+
+
+@pytest.fixture
+def table(rng):
+    values = rng.normal(size=(2, 600))
+    values[1, 123] = 41.5
+    return pa.table({"a": values[0], "b": values[1]})
+
+
+def test_a_labelled_report_states_the_jobs_figures(cli, tmp_path, rng):
+    labels = (rng.random(60_000) < 0.01).astype(int)
+    a, b = rng.normal(size=(2, len(labels))) + 3 * labels
+    a[:7], b[54_321] = np.nan, -77.25
+    ids = np.arange(len(a)) + 10**17
+    pq.write_table(pa.table({"a": a, "b": b, "id": ids, "y": labels}), tmp_path / "in.parquet")
+    options = ("--method", "hotelling", "--keep", "id", "--label", "y", "--threshold", 12)
+    cli("score", tmp_path / "in.parquet", *options, "--report", tmp_path / "report.html")
+    page = Page(tmp_path / "report.html")
+
+    scores = fa.Hotelling().fit_score(np.column_stack([a, b]))
+    outcome = fa.metrics.confusion(labels, scores, 12)
+    assert f"{outcome.flagged:,} of 60,000 rows flagged" in page.text
+    assert f"ROC AUC {fa.metrics.roc_auc(labels, scores):.4f}" in page.text
+    assert "Values are missing in a (7)" in page.text
+    top = next(row for row in page.rows if row.startswith("54321 "))
+    assert top.split()[1] == str(ids[54_321])
+    assert top.index("b = -77.25") < top.index("a = ")
+    caught, false_alarms, missed, cleared, _ = outcome
+    counts = f"In this run 12 {outcome.flagged:,} {caught} {missed} {false_alarms} {cleared:,}"
+    assert any(row.startswith(counts) for row in page.rows)
+    levels = next(row for row in page.rows if row.startswith("set the threshold")).split()[-6:]
+    expected = np.nanquantile(scores, [0.99, 0.95, 0.9, 0.5])
+    np.testing.assert_allclose(np.array(levels[2:], float), expected, rtol=0.01)
+
+    assert len(page.plots) == 9
+    assert "in.parquet" in page.text
+    assert str(tmp_path) not in page.text
+    assert (tmp_path / "report.html").stat().st_size < 600_000
+
+
+@pytest.mark.parametrize("method", fa.catalog.METHODS)
+def test_every_method_gets_its_reasons_and_only_hotellings_a_chi2(report, table, method):
+    _, page = report(table, fa.catalog.detector_class(method)())
+    assert "b = 41.5" in next(row for row in page.rows if row.startswith("123 "))
+    assert ("nominal χ²(2)" in page.plots["Histogram of the scores"]) == ("hotelling" in method)
+    assert ("χ²" in page.text) == ("hotelling" in method)
+    assert "ROC curve" not in page.plots
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_shingled_series_shows_its_own_columns(report, table, stream):
+    _, page = report(table, fa.RandomCutForest(n_estimators=10, shingle_size=4), stream=stream)
+    assert any("b = 41.5" in row for row in page.rows)
+    assert "[" not in page.plots["Box plots of the columns"]
+
+
+def test_users_text_stays_text_and_nothing_is_fetched(report, table):
+    markup = "<script>x</script>"
+    names = [markup, "$\\金額$ {{7*7}}", "<i>same", '"><u>', "<s>y", "\x1b\u202e"]
+    kept, labels = pa.array(["<a href=x>"] * 600), np.arange(600) % 2
+    columns = [*table.columns, np.ones(600), kept, labels, kept]
+    _, page = report(pa.table(columns, names), fa.Hotelling(), keep=names[3:4], label=names[4])
+    assert not page.tags & {"script", "i", "u", "s", "a"}
+    assert all(link.startswith("data:image/svg+xml;") for link in page.links)
+    assert all(text in page.text for text in (*names[:5], "<a href=x>", r"\x1b\u202e"))
+    assert all(name in page.plots["Correlation matrix"] for name in names[:3])
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ([], "0 of 0 rows"),
+        ([np.nan] * 3, "for 3 of the rows"),
+        ([0.0], "0 of 1 rows"),
+        ([np.inf, -np.inf, 1e308, 0.0], "3 of 4 rows"),
+    ],
+)
+def test_a_batch_with_little_to_show_still_gets_a_report(report, table, values, said):
+    detector = fa.Hotelling(columns=["a"]).fit(table)
+    batch = pa.table({"a": pa.array(values, pa.float64()), "y": np.zeros(len(values))})
+    assert said in report(batch, detector, label="y")[1].text
+
+
+def test_a_wide_report_plots_the_columns_to_blame(report, rng, tmp_path):
+    values = rng.normal(size=(300, 1000))
+    values[:25, 777] += 500
+    _, page = report(values, fa.Hotelling("diagonal").fit(values[25:]))
+    assert "x777" in page.plots["Histograms of the first columns"]
+    assert "30 of the 1,000 columns" in page.text
+    assert (tmp_path / "report.html").stat().st_size < 600_000
+
+
+def test_the_users_plot_settings_neither_matter_nor_change(report, table):
+    with matplotlib.rc_context({"text.usetex": True, "svg.fonttype": "path"}):
+        before = matplotlib.rcParams.copy()
+        _, page = report(table, fa.Hotelling())
+        assert matplotlib.rcParams == before
+    assert "threshold" in page.plots["Histogram of the scores"]
+
+
+def test_a_failed_job_leaves_the_earlier_report(report, table, tmp_path):
+    (tmp_path / "report.html").write_text("earlier")
+    with pytest.raises(fa.FastanomError, match="label"):
+        report(table, fa.Hotelling(), label="b")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
