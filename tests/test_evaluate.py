@@ -83,7 +83,7 @@ def test_a_file_of_flagged_rows_only_is_pointed_out(cli, tmp_path, labelled):
     [
         ({"y": [0, 0], "score": [1, 2]}, (), "both classes"),
         ({"y": [0, 1, 2], "score": [1, 2, 3]}, (), "the value 2"),
-        ({"y": ["no", "yes"], "score": [1, 2]}, (), "'y' holds string"),
+        ({"y": ["no", "yes"], "score": [1, 2]}, (), "1 or true for an anomaly"),
         ({"Y": [0, 1], "score": [1, 2]}, (), "Did you mean 'Y'"),
         ({"y": [0, 1], "amount": [1, 2]}, (), "no column 'score'"),
         ({"y": [0, 1], "score": [1, 2], "is_anomaly": [1, -1]}, (), "is_anomaly"),

@@ -19,6 +19,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.links, self.plots, self.rows, self.text = set(), [], {}, [], ""
+        self._in_row = False
         self.feed(path.read_text(encoding="utf-8"))
         self.rows = [" ".join(row.split()) for row in self.rows]
 
@@ -28,15 +29,19 @@ class Page(HTMLParser):
         self.links += [found[name] for name in ("src", "href") if name in found]
         if tag == "tr":
             self.rows.append("")
+            self._in_row = True
         if tag == "td":
             self.rows[-1] += " "
         if tag == "img":
             image = ElementTree.fromstring(base64.b64decode(found["src"].split(",")[1]))
             self.plots[found["alt"]] = " ".join(image.itertext())
 
+    def handle_endtag(self, tag):
+        self._in_row &= tag != "tr"
+
     def handle_data(self, data):
         self.text += data
-        if self.rows:
+        if self._in_row:
             self.rows[-1] += data
 
 

@@ -1,4 +1,4 @@
-"""Ranking metrics, in memory and over a scores file."""
+"""Ranking metrics, in memory and over a scores file, and the report."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import fastanom as fa
 from benchmarks import data
-from benchmarks.table import FASTEST, OURS, SKLEARN, THREADS, Job, Rival, Work, run_python
+from benchmarks.table import FASTEST, OURS, SKLEARN, THREADS, Job, Rival, Work, run_fastanom, run_python
 
 Labelled = tuple[NDArray[np.int8], NDArray[np.float64]]
 
@@ -79,7 +79,6 @@ def in_memory(metric: str, shape: str, rows: Callable[[], Labelled], **options: 
     )
 
 
-EVALUATE = "from fastanom.cli import main; main()"
 EVALUATE_IN_POLARS = """
 import polars as pl, polars_ds as pds
 metrics = pds.query_binary_metrics("Class", "score", 200)
@@ -88,16 +87,21 @@ print(pl.scan_parquet(sys.argv[1]).select(metrics).collect())
 
 
 def evaluate(rows: int, anomalous: float, shape: str) -> Job:
-    options = ("--label", "Class", "--json", "--jobs", THREADS)
+    options = ("--label", "Class", "--json")
     return Job(
         f"fastanom evaluate, {shape}",
         partial(scores_file, rows, anomalous),
         {
-            OURS: lambda path: partial(run_python, EVALUATE, "evaluate", path, *options),
+            OURS: lambda path: partial(run_fastanom, "evaluate", path, *options),
             "polars-ds": lambda path: partial(run_python, EVALUATE_IN_POLARS, path),
         },
         slow=["polars-ds"],
     )
+
+
+def score_with_report(path: Path) -> Callable[[], object]:
+    report = data.scratch() / "report.html"
+    return partial(run_fastanom, "score", path, "--label", "Class", "--report", report)
 
 
 RARE, BALANCED = partial(generated, 10**7, 0.0017), partial(generated, 10**7, 0.5)
@@ -112,4 +116,10 @@ JOBS = [
     in_memory("roc_auc", "10 million rows, ties", partial(BALANCED, 0), slow=[SKLEARN]),
     evaluate(10**7, 0.0017, "10 million rows"),
     evaluate(5 * 10**7, 0.5, "50 million rows, balanced"),
+    Job(
+        "fastanom score --report, 10 million rows",
+        partial(data.card_like_file, 10**7),
+        {OURS: score_with_report},
+        slow=[OURS],
+    ),
 ]

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from fastanom.errors import FastanomError, check_number
 from fastanom.kernels.arrays import Floats, Integers
 
+LABEL_RULE = "Give 1 or true for an anomaly, 0 or false for a normal row, and nothing if unknown."
+
 
 class Confusion(NamedTuple):
     """A rate with nothing to divide by is NaN, such as the precision of no flags."""
@@ -117,10 +119,7 @@ def check_threshold(threshold: Any) -> float:
 
 def check_labels(labels: NDArray[Any]) -> None:
     if (others := not_binary(labels)).size:
-        raise FastanomError(
-            f"The labels hold the value {others[0]:.15g}. "
-            "Give 1 or true for an anomaly, 0 or false for a normal row, and nothing if unknown."
-        )
+        raise FastanomError(f"The labels hold the value {others[0]:.15g}. {LABEL_RULE}")
 
 
 def not_binary(values: NDArray[Any]) -> NDArray[Any]:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastanom.errors import FastanomError, listing
+from fastanom.io.arrow import is_numeric
 from fastanom.io.column import column_values
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats
-from fastanom.stats.confusion import Confusion, Costs, check_threshold, not_binary
+from fastanom.stats.confusion import LABEL_RULE, Confusion, Costs, check_threshold, not_binary
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
@@ -32,6 +33,9 @@ def evaluate_scores(
         check_threshold(threshold)
     has_flags = threshold is None and "is_anomaly" in source.names
     names = [label, "score", *(["is_anomaly"] if has_flags else [])]
+    source.require(names)
+    if not is_numeric(kind := source.schema.field(label).type):
+        raise FastanomError(f"The label {label!r} holds {kind}. {LABEL_RULE}")
     source.require_numeric(names)
 
     def read(chunk: Chunk) -> tuple[Floats, Floats, tuple[int, ...]]:

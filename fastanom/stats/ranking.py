@@ -236,11 +236,12 @@ class _Bands:
 
 
 def _thinned(scores: Floats, step: int) -> Floats:
-    """Every `step`-th score, and ever more of those above them, up to the highest."""
+    """Every `step`-th score, and ever more of the high ones, up to the highest."""
     if step <= 1 or not scores.size:
         return scores.copy()
     marks = scores[::step]
-    return np.append(marks, _thinned(scores[scores > marks.max()], step // 16))
+    high = np.sort(marks)[-1 - len(marks) // 32]
+    return np.append(marks, _thinned(scores[scores > high], step // 16))
 
 
 def _from_top(counts: Integers) -> Integers:
