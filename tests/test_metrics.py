@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 import fastanom as fa
+from fastanom.stats import bands
 from fastanom.stats import ranking as ranking_module
 from fastanom.stats.confusion import Costs
 from fastanom.stats.ranking import Ranking
@@ -40,7 +41,8 @@ def cheapest_by_trial(labels, scores, review, miss):
 def small_runs(monkeypatch):
     """Makes a few thousand rows take the path of many millions."""
     monkeypatch.setattr(ranking_module, "RUN_ROWS", 2**13)
-    monkeypatch.setattr(ranking_module, "BAND_ROWS", 2**9)
+    monkeypatch.setattr(ranking_module, "MOST_RUNGS", 2**11)
+    monkeypatch.setattr(bands, "BAND_ROWS", 2**9)
 
 
 @pytest.mark.parametrize("rate", [0.002, 0.5, 0.99])
@@ -61,6 +63,23 @@ def test_areas_match_scikit_learn_whole_and_in_chunks(rng, small_runs, shape, ra
         best = fa.metrics.best_threshold(labels, scores, review_cost=1, miss_cost=1 / rate)
         assert ranking.best_threshold(Costs(1.0, 1 / rate)) == best
         assert best.cost == pytest.approx(ranking.curve().cost(Costs(1, 1 / rate)).min())
+
+
+@given(LABELLED)
+def test_bands_give_the_figures_of_one_band(rows):
+    def figures():
+        ranking = Ranking.of(*(np.tile(column, 40) for column in rows))
+        return (
+            ranking.roc_auc(),
+            ranking.average_precision(),
+            *ranking.best_threshold(Costs(1, 2))[:2],
+        )
+
+    whole = figures()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ranking_module, "MOST_RUNGS", 0)
+        patch.setattr(bands, "BAND_ROWS", 2**7)
+        assert figures() == pytest.approx(whole, rel=1e-13)
 
 
 @given(LABELLED)

@@ -12,7 +12,17 @@ from numpy.typing import NDArray
 
 import fastanom as fa
 from benchmarks import data
-from benchmarks.table import FASTEST, OURS, SKLEARN, THREADS, Job, Rival, Work, run_fastanom, run_python
+from benchmarks.table import (
+    FASTEST,
+    OURS,
+    SKLEARN,
+    THREADS,
+    Job,
+    Rival,
+    Work,
+    run_fastanom,
+    run_python,
+)
 
 Labelled = tuple[NDArray[np.int8], NDArray[np.float64]]
 

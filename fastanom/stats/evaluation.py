@@ -55,7 +55,9 @@ def evaluate_scores(
 
 def _count_outcomes(labels: Floats, scores: Floats, flags: Floats) -> tuple[int, ...]:
     if (odd := not_binary(flags)).size:
-        raise FastanomError(f"'is_anomaly' holds {odd[0]:g}, not true or false. Give a --threshold.")
+        raise FastanomError(
+            f"'is_anomaly' holds {odd[0]:g}, not true or false. Give a --threshold."
+        )
     scored = ~np.isnan(scores)
     classes = (labels == 1) & scored, (labels == 0) & scored
     return tuple(

@@ -5,7 +5,7 @@ positives are many, the range of scores is first cut into bands, which are taken
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 from fastanom import progress
 from fastanom.errors import FastanomError
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.ranking import Band, Ladder, group_by_slot, sweep
+from fastanom.kernels.ranking import Band, Ladder, sweep
+from fastanom.stats.bands import Bands
 from fastanom.stats.confusion import BestThreshold, Confusion, Costs, Curve, check_threshold
-from fastanom.stats.ladder import count_by_slot, distinct, ladder_of, slot_count
+from fastanom.stats.ladder import count_by_slot, distinct, ladder_of
 from fastanom.stats.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spool, Spooled
 from fastanom.threads import ordered_map, run_all, spans, thread_count
 
 Result = TypeVar("Result")
 
 RUN_ROWS = 2**19
-BAND_ROWS = 2**15  # positives whose ladder and counts fit the L2 cache
+MOST_RUNGS = 2**17  # in the one band that spares grouping the rows
 _CLASSES = (POSITIVE, NEGATIVE)
 
 
@@ -45,15 +46,14 @@ class Ranking:
         self._runs: list[Run] = []
         self._spool: Spool | None = None
         self._swept: _Sweep | None = None
-        self._bands: _Bands | None = None
+        self._bands: list[Band] | Bands | None = None
 
     @classmethod
     def of(cls, labels: NDArray[Any], scores: NDArray[Any], n_jobs: int | None = None) -> Self:
         """Rank whole arrays, without a file to close. They must not change meanwhile."""
         _check_lengths(labels, scores)
         ranking = cls(n_jobs)
-        count = max(-(-len(scores) * 4 // RUN_ROWS), 1)
-        size = max(-(-len(scores) // (count + count % 2)), 2**15)
+        size = min(max(math.ceil(len(scores) / 4), 2**15), 2**17)  # to stay in the L2 cache
         parts = (slice(*span) for span in spans(len(scores), size))
         ranking._runs += run_all(lambda p: Borrowed(labels[p], scores[p]), parts, ranking._jobs)
         return ranking
@@ -165,24 +165,16 @@ class Ranking:
         def count(span: tuple[int, int]) -> Integers:
             return count_by_slot(ladder, (run.scores(label) for run in self._runs[slice(*span)]))
 
-        share = min(-(-len(self._runs) // self._jobs), 8)
+        share = min(math.ceil(len(self._runs) / self._jobs), 8)
         return sum(ordered_map(count, spans(len(self._runs), share), self._jobs), np.array(0))
 
     def _sweep(self, costs: Costs) -> _Sweep:
         self.require_both_classes()
-        if self.positives <= 4 * BAND_ROWS:
-            rungs, positives = distinct(run.scores(POSITIVE) for run in self._runs)
-            negatives = self._count(NEGATIVE, ladder_of(rungs))
-            band = Band(rungs, positives, negatives, self.positives, self.negatives)
-            results = [sweep(band, *costs)]
-        else:
-            bands = self._bands = self._bands or _Bands(self._runs, self._cuts(), self._jobs)
-            results = []
-            for result in ordered_map(
-                lambda place: sweep(bands.band(place), *costs), range(bands.count), self._jobs
-            ):
-                results.append(result)
-                progress.report("Ranking", len(results), bands.count)
+        bands = self._bands = self._bands or self._one_band() or Bands(self._runs, self._jobs)
+        results = []
+        for result in ordered_map(lambda b: sweep(bands[b], *costs), range(len(bands)), self._jobs):
+            results.append(result)
+            progress.report("Ranking", len(results), len(bands))
         inversions, precisions, lowest, rungs_of_lowest = zip(*results[::-1], strict=True)
         pairs, best = 2 * self.positives * self.negatives, int(np.argmin(lowest))
         self._swept = _Sweep(
@@ -192,47 +184,21 @@ class Ranking:
         )
         return self._swept
 
-    def _cuts(self) -> Floats:
-        """Bands widen with the number of runs, so that each run's share stays worth a read."""
-        widening = min(max(len(self._runs) // 16, 1), 32)
-        step = BAND_ROWS * widening // 32 - 1  # Odd, so that it keeps no step with periodic rows.
-        marks = np.concatenate(self._each(POSITIVE, lambda run: run[step // 2 :: step].copy()))
-        return distinct([np.sort(marks)[16::32]])[0]
-
-
-class _Bands:
-    """Runs grouped by cuts. A band ends with the scores that equal its cut, however many."""
-
-    def __init__(self, runs: list[Run], cuts: Floats, jobs: int) -> None:
-        ladder = ladder_of(cuts)
-
-        def group(run: Run, label: int) -> Integers:
-            scores, starts = run.scores(label), np.empty(slot_count(ladder) + 1, np.int64)
-            grouped = np.empty(len(scores))
-            group_by_slot(ladder, scores, grouped, starts)
-            run.reorder(label, grouped)
-            return starts
-
-        self._runs, self._cuts, self.count = runs, cuts, len(cuts) + 1
-        starts = run_all(lambda run: [group(run, NEGATIVE), group(run, POSITIVE)], runs, jobs)
-        self._starts = np.array(starts).transpose(1, 2, 0)  # class × slot × run
-        self._before = self._starts.sum(axis=2)
-
-    def band(self, place: int) -> Band:
-        slot = 2 * place
-        rungs, positives = distinct(self._in_slot(POSITIVE, slot))
-        cut = self._cuts[place : place + 1]
-        ties = np.diff(self._before[:, slot + 1 : slot + 3])
-        rungs, positives = np.append(rungs, cut), np.append(positives, ties[POSITIVE])
-        negatives = count_by_slot(ladder_of(rungs), self._in_slot(NEGATIVE, slot))
-        if cut.size:
-            negatives[-2] = ties[NEGATIVE, 0]
-        negatives_from, positives_from = (self._before[:, -1] - self._before[:, slot]).tolist()
-        return Band(rungs, positives, negatives, positives_from, negatives_from)
-
-    def _in_slot(self, label: int, slot: int) -> Iterator[Floats]:
-        parts = zip(self._runs, *self._starts[label, slot : slot + 2].tolist(), strict=True)
-        return (run.scores(label)[start:stop] for run, start, stop in parts if stop > start)
+    def _one_band(self) -> list[Band]:
+        """All rows as one band, or none if the positives have too many distinct scores."""
+        if self.positives <= MOST_RUNGS:
+            rungs, positives = distinct(run.scores(POSITIVE) for run in self._runs)
+        else:
+            rungs = np.empty(0)
+            for found, _ in ordered_map(
+                lambda run: distinct([run.scores(POSITIVE)]), self._runs, self._jobs
+            ):
+                rungs, _ = distinct([rungs, found])
+                if len(rungs) > MOST_RUNGS // 8:  # Ties do not make up for the numbers.
+                    return []
+            positives = self._count(POSITIVE, ladder_of(rungs))[1::2].copy()
+        negatives = self._count(NEGATIVE, ladder_of(rungs))
+        return [Band(rungs, positives, negatives, self.positives, self.negatives)]
 
 
 def _thinned(scores: Floats, step: int) -> Floats:
