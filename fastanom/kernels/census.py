@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from fastanom.kernels import simd
+from fastanom.kernels import simd, simd_report
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.column_moments import (
-    BAND,
     HIGH,
     LOW,
     MINUS_INFINITE,
@@ -20,28 +19,34 @@ from fastanom.kernels.column_moments import (
     TILE_ROWS,
     add_values,
     band_of,
+    tile_for,
 )
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.ranks import Cells
-from fastanom.kernels.tiles import Block, gather, new_tile, prefetch, value_at
+from fastanom.kernels.simd import Vector
+from fastanom.kernels.tiles import Block, gather, prefetch, value_at
 
-OCTAVE_BITS = 7
-_OCTAVE = 2**OCTAVE_BITS  # bins
-_HALF = 16 * _OCTAVE
-BINS = 2 * _HALF
+# A bin's number is the upper half of a float32: its exponent and 7 bits of its mantissa.
+OCTAVE = 2**7  # bins
+_OCTAVES = 16  # on each side of the origin
+_SIDE = _OCTAVES * OCTAVE
+BINS = 2 * _SIDE
 WORD = 64  # rows to one word of marks
 
-_SHIFT = 52 - OCTAVE_BITS  # leaves a float's exponent and the top of its mantissa
-_FIRST = int(np.float64(_OCTAVE).view(np.int64)) >> _SHIFT
-_STARTS = ((_FIRST + np.arange(_HALF)) << _SHIFT).view(np.float64) - _OCTAVE
-_EDGES = np.concatenate([[-np.inf], -_STARTS[:0:-1], _STARTS, [np.inf]])  # in steps from the origin
-_FARTHEST = float(_STARTS[-1])
-_MARK_ROWS = 9 * WORD
+_FIRST_BIN = int(np.float32(OCTAVE).view(np.int32)) >> 16
+_STEPS = ((_FIRST_BIN + np.arange(_SIDE, dtype=np.int32)) << 16).view(np.float32) - OCTAVE
+_FARTHEST = float(_STEPS[-1])
+# The bins in rising order of their values, and the first whole number of steps in each.
+_RISING = np.concatenate([np.arange(BINS - 1, _SIDE, -1), np.arange(_SIDE)])
+_STARTS = np.concatenate([[-np.inf], 1 - _STEPS[:1:-1], _STEPS, [np.inf]])
+_ROUNDER = 1.5 * 2**52  # Floats of this size are whole numbers.
+_ROWS = 2 * simd.LANES
+_CROWD = 2  # More of a word's values than this in one window suggest a tie.
 
 
 class Grid(NamedTuple):
     step: Floats
-    origin: Floats  # in steps: a whole number below 2**51
+    origin: Floats  # in steps: a whole number below 2**50
 
 
 class Windows(NamedTuple):
@@ -55,20 +60,24 @@ class Windows(NamedTuple):
 @kernel
 def count_bins(block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int64]) -> None:
     """Add the finite values to `counts[column, bin]`, and all to the columns' moments."""
-    tile, bins = new_tile(min(len(totals), BAND), TILE_ROWS), np.empty(TILE_ROWS, np.uint32)
-    for first in range(0, len(totals), BAND):
-        band = band_of(block, first)
+    tile, codes = tile_for(block), np.empty(TILE_ROWS, np.float32)
+    bins = codes.view(np.uint16)
+    for first in range(0, len(totals), len(tile)):
+        band = band_of(block, first, tile)
         for start in range(0, block.rows, TILE_ROWS):
             count = gather(band, start, tile)
             for place in range(band.address.size):
-                prefetch(band, start + TILE_ROWS, TILE_ROWS, place)
-                column, values = first + place, tile[place]
-                finite = add_values(values, count, totals[column])
-                step, origin, tally = grid.step[column], grid.origin[column], counts[column]
-                for row in range(finite):
-                    bins[row] = _bin(values[row], step, origin)
-                for row in range(finite):
-                    tally[bins[row]] += 1
+                column = first + place
+                finite = add_values(tile[place], count, totals[column])
+                per_step, origin = 1 / grid.step[column], grid.origin[column]
+                for row in range(0, finite, _ROWS):
+                    values = simd.load(tile, (place, row), _ROWS)
+                    simd.store(codes, row, _bin_codes(values, per_step, origin))
+                tally = counts[column]
+                for run in range(0, finite, WORD):
+                    prefetch(band, start + TILE_ROWS + run, WORD, place)
+                    for row in range(run, min(run + WORD, finite)):
+                        tally[np.uint64(bins[np.uint64(2 * row + 1)] - _FIRST_BIN)] += 1
 
 
 @kernel
@@ -77,11 +86,15 @@ def bins_as_cells(counts: Integers, step: float, origin: float, totals: Floats, 
     out.low[0] = out.high[0] = -np.inf
     out.count[0] = totals[MINUS_INFINITE]
     size = np.int64(out.count[0] > 0)
-    for place in range(BINS):
-        if counts[place]:
-            out.low[size] = max((origin + _EDGES[place]) * step, totals[LOW])
-            out.high[size] = min(_just_below((origin + _EDGES[place + 1]) * step), totals[HIGH])
-            out.count[size] = counts[place]
+    for place, number in enumerate(_RISING):
+        if counts[number]:
+            start, stop = _STARTS[place], _STARTS[place + 1]
+            low, high = (origin + start - 0.5) * step, (origin + stop - 0.5) * step
+            # A value halfway between two steps goes to the even one.
+            low = np.nextafter(low, np.inf) if _is_odd(start) else low
+            high = high if _is_odd(stop) else np.nextafter(high, -np.inf)
+            out.low[size], out.high[size] = max(low, totals[LOW]), min(high, totals[HIGH])
+            out.count[size] = counts[number]
             size += 1
     out.low[size] = out.high[size] = np.inf
     out.count[size] = totals[PLUS_INFINITE]
@@ -97,20 +110,31 @@ def mark(
     Where a window is crowded, one of its values becomes its `tie`. Copies of that one are only
     counted, in `tied`, so that ties cost neither time nor memory.
     """
-    tile = new_tile(min(len(marks), BAND), _MARK_ROWS)
-    marked = 0
-    for first in range(0, len(marks), BAND):
-        band = band_of(block, first)
-        for start in range(0, block.rows, _MARK_ROWS):
+    tile, marked = tile_for(block), 0
+    for first in range(0, len(marks), len(tile)):
+        band = band_of(block, first, tile)
+        for start in range(0, block.rows, TILE_ROWS):
             count = gather(band, start, tile)
             for place in range(band.address.size):
-                prefetch(band, start + _MARK_ROWS, _MARK_ROWS, place)
                 column, values = first + place, tile[place]
-                values[count:] = np.nan
+                own = range(windows.first[column], windows.first[column + 1])
+                values[count : count + WORD] = np.nan
                 for row in range(0, count, WORD):
-                    word = _mark_word(values, row, windows, column, tie, tied)
-                    marks[column, (start + row) // WORD] = word
-                    marked += _bit_count(word)
+                    prefetch(band, start + TILE_ROWS + row, WORD, place)
+                    some = simd.load(values, row, WORD)
+                    wanted = some < some  # no lane
+                    for window in own:
+                        low, high = windows.low[window], windows.high[window]
+                        inside = (some >= simd.splat(low, WORD)) & (some <= simd.splat(high, WORD))
+                        if simd_report.count(inside) > _CROWD:
+                            if not tied[window]:
+                                tie[window] = values[row + _lowest(simd.bits(inside))]
+                            copies = some == simd.splat(tie[window], WORD)
+                            tied[window] += simd_report.count(copies)
+                            inside ^= copies
+                        wanted |= inside
+                    marks[column, (start + row) // WORD] = simd.bits(wanted)
+                    marked += simd_report.count(wanted)
     return marked
 
 
@@ -122,50 +146,32 @@ def take_marked(block: Block, marks: Array2D[np.uint64], first: Integers, out: F
         for place in range(marks.shape[1]):
             word = marks[column, place]
             while word:
-                out[size] = value_at(block, place * WORD + np.int64(trailing_zeros(word)), column)
+                out[size] = value_at(block, place * WORD + _lowest(word), column)
                 word &= word - np.uint64(1)
                 size += 1
         first[column + 1] = size
 
 
 @inline
-def _mark_word(
-    values: Floats, row: int, windows: Windows, column: int, tie: Floats, tied: Integers
-) -> np.uint64:
-    some, word = simd.load(values, row, WORD), np.uint64(0)
-    for window in range(windows.first[column], windows.first[column + 1]):
-        low, high = simd.splat(windows.low[window], WORD), simd.splat(windows.high[window], WORD)
-        inside = simd.bits((some >= low) & (some <= high))
-        if _bit_count(inside) > 2:
-            if not tied[window]:
-                tie[window] = values[row + np.int64(trailing_zeros(inside))]
-            copies = simd.bits(some == simd.splat(tie[window], WORD))
-            tied[window] += _bit_count(copies)
-            inside ^= copies
-        word |= inside
-    return word
+def _bin_codes(values: Vector, per_step: float, origin: float) -> Vector:
+    """Each value's distance in whole steps, plus one octave, and moved up a side if negative."""
+    shifted = simd.fma(values, simd.splat(per_step, _ROWS), simd.splat(_ROUNDER - origin, _ROWS))
+    steps = simd.convert(shifted - simd.splat(_ROUNDER, _ROWS), np.float32)
+    distance, farthest = simd.absolute(steps), _singles(_FARTHEST)
+    codes = simd.select(distance < farthest, distance, farthest) + _singles(OCTAVE)
+    return simd.select(steps < _singles(0), codes * _singles(2**_OCTAVES), codes)
 
 
 @inline
-def _bin(value: float, step: float, origin: float) -> int:
-    steps = np.floor(value * (1 / step))
-    steps -= origin + (steps * step > value)  # A tiny negative value can vanish in the product.
-    distance = min(max(steps, -1 - steps), _FARTHEST)
-    outward = (np.float64(distance + _OCTAVE).view(np.int64) >> _SHIFT) - _FIRST
-    return _HALF + outward if steps >= 0 else _HALF - 1 - outward
+def _singles(value: float) -> Vector:
+    return simd.splat(np.float32(value), _ROWS)
 
 
 @inline
-def _just_below(value: float) -> float:
-    bits = np.float64(value if value else -0.0).view(np.int64)
-    return np.int64(bits - 1 if value > 0 else bits + 1).view(np.float64)
+def _is_odd(steps: float) -> bool:
+    return steps / 2 != np.floor(steps / 2)
 
 
 @inline
-def _bit_count(word: np.uint64) -> int:
-    """LLVM turns this loop into one instruction."""
-    count = 0
-    while word:
-        word &= word - np.uint64(1)
-        count += 1
-    return count
+def _lowest(word: np.uint64) -> int:
+    return np.int64(trailing_zeros(word))

@@ -7,12 +7,11 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.compile import helper, inline, kernel
-from fastanom.kernels.tiles import Block, gather, new_tile, prefetch
+from fastanom.kernels.tiles import Block, gather, new_tile
 
 # The fields of one column's totals. MEAN + REST holds the mean to twice the usual precision.
 COUNT, MEAN, REST, STD, LOW, HIGH, MINUS_INFINITE, PLUS_INFINITE = range(8)
-TILE_ROWS = 528  # not a power of two, or a tile's columns would share their cache sets
-BAND = 32  # columns in a tile
+TILE_ROWS = 17 * 64  # not a power of two, or a tile's columns would share their cache sets
 _ROWS = 16  # the same on every processor, so that all of them add in one order
 
 
@@ -27,13 +26,12 @@ class _Run(NamedTuple):
 
 @kernel
 def add_block(block: Block, totals: Matrix) -> None:
-    tile = new_tile(min(len(totals), BAND), TILE_ROWS)
-    for first in range(0, len(totals), BAND):
-        band = band_of(block, first)
+    tile = tile_for(block)
+    for first in range(0, len(totals), len(tile)):
+        band = band_of(block, first, tile)
         for start in range(0, block.rows, TILE_ROWS):
             count = gather(band, start, tile)
             for column in range(band.address.size):
-                prefetch(band, start + TILE_ROWS, TILE_ROWS, column)
                 add_values(tile[column], count, totals[first + column])
 
 
@@ -47,9 +45,15 @@ def merge(totals: Matrix, other: Matrix) -> None:
 
 
 @inline
-def band_of(block: Block, first: int) -> Block:
-    """The BAND columns from `first` on."""
-    band = slice(first, first + BAND)
+def tile_for(block: Block) -> Matrix:
+    """For one column at a time, or for as many as it takes to read rows in whole cache lines."""
+    return new_tile(min(block.address.size, 32) if block.row_major else 1, TILE_ROWS)
+
+
+@inline
+def band_of(block: Block, first: int, tile: Matrix) -> Block:
+    """The columns from `first` on that the tile has room for."""
+    band = slice(first, first + len(tile))
     return Block(
         block.rows, block.address[band], block.stride[band], block.kind[band], block.row_major
     )

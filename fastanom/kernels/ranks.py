@@ -48,6 +48,22 @@ def answer(
     return exact
 
 
+@kernel
+def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
+    """The cells that are not dropped and those added, in order."""
+    old = new = 0
+    for place in range(out.count.size):
+        while old < dropped.size and dropped[old]:
+            old += 1
+        if old < dropped.size and (new == added.count.size or cells.low[old] <= added.low[new]):
+            cell = cells.low[old], cells.high[old], cells.count[old]
+            old += 1
+        else:
+            cell = added.low[new], added.high[new], added.count[new]
+            new += 1
+        out.low[place], out.high[place], out.count[place] = cell
+
+
 @inline
 def _answer_span(
     cells: Cells,

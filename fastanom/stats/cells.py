@@ -1,6 +1,7 @@
 """Narrowing what is known of a column: one pass trades its wanted cells for finer ones."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from fastanom.errors import FastanomError
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
-from fastanom.kernels import census
+from fastanom.kernels import census, ranks
 from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.kernels.census import Windows
 from fastanom.kernels.ranks import Cells
 from fastanom.kernels.sorting import sort
+from fastanom.threads import run_all
 
 MOST_VALUES = 2**23  # held at once, over all columns. Beyond that, they are counted in parts.
 PARTS = 2**11  # that a column's wanted cells are then cut into
@@ -34,32 +36,52 @@ class _Catch(NamedTuple):
     tied: Integers
 
 
+class _Haul:
+    """The catches of many chunks, by column."""
+
+    def __init__(self, catches: Sequence[_Catch], windows: Windows) -> None:
+        self._catches, self._first = catches, windows.first.tolist()
+        shape = (len(catches), len(windows.low))
+        self._tie = np.array([catch.tie for catch in catches]).reshape(shape)
+        self._tied = np.array([catch.tied for catch in catches]).reshape(shape)
+
+    def cells(self, column: int) -> Cells:
+        parts = (c.values[c.first[column] : c.first[column + 1]] for c in self._catches)
+        cells = exact_cells(np.concatenate([np.empty(0), *parts]))
+        own = slice(self._first[column], self._first[column + 1])
+        tie, tied = self._tie[:, own], self._tied[:, own]
+        if not tied.any():
+            return cells
+        ties = _subset(Cells(tie, tie, tied), tied > 0)
+        return _merged(cells, _subset(ties, ties.low.argsort()))
+
+
 class Sieve:
     """Reads the values in the wanted cells of every column of `rows`."""
 
     def __init__(self, rows: Rows, outlines: Sequence[Outline]) -> None:
         self._names, self._outlines = rows.names, outlines
         self._windows = _windows(outlines)
-        self._catches: list[_Catch] = []
-        self._coarse: list[list[Cells]] = [[] for _ in outlines]
-        held = 0
+        self._coarse: list[Cells] = []
+        catches, held = [], 0
         for catch in rows.map(self._sift, "Ranking"):
-            self._catches.append(catch)
-            held += len(catch.values) + 2 * len(catch.tie) + 4 * len(catch.first)
+            catches.append(catch)
+            held += len(catch.values) + 4 * (len(catch.tie) + len(catch.first))
             if held > MOST_VALUES:
-                self._coarse = [[self._caught(c, coarsely=True)] for c in range(len(outlines))]
-                self._catches, held = [], 0
+                self._coarsen(_Haul(catches, self._windows), rows.jobs)
+                catches, held = [], 0
+        self._haul = _Haul(catches, self._windows)
 
     def cells(self, column: int) -> Cells:
         """The column's cells, with finer ones in the place of those that were wanted."""
         cells, wanted = self._outlines[column]
-        caught = self._caught(column, coarsely=bool(self._coarse[column]))
+        caught = self._coarsened(self._haul, column) if self._coarse else self._haul.cells(column)
         if caught.count.sum() != cells.count[wanted].sum():
             raise FastanomError(
                 f"Column {self._names[column]!r} changed while it was read. "
                 "Run again when nothing is writing to the input."
             )
-        return _in_order([_subset(cells, ~wanted), caught])
+        return _merged(cells, caught, dropped=wanted)
 
     def _sift(self, chunk: Chunk) -> _Catch:
         block, windows = chunk.block, self._windows
@@ -70,18 +92,17 @@ class Sieve:
         census.take_marked(block, marks, first, values)
         return _Catch(values, first.tolist(), tie, tied)
 
-    def _caught(self, column: int, coarsely: bool) -> Cells:
-        found = list(self._coarse[column])
-        if catches := self._catches:
-            own = slice(*self._windows.first[column : column + 2])
-            values = np.concatenate(
-                [c.values[c.first[column] : c.first[column + 1]] for c in catches]
-            )
-            tie = np.concatenate([catch.tie[own] for catch in catches])
-            tied = np.concatenate([catch.tied[own] for catch in catches])
-            found += [exact_cells(values), _subset(Cells(tie, tie, tied), tied > 0)]
-        cells = _in_order(found or [exact_cells(np.empty(0))])
-        return _coarsened(cells, _subset(*self._outlines[column])) if coarsely else cells
+    def _coarsen(self, haul: _Haul, jobs: int) -> None:
+        self._coarse = run_all(partial(self._coarsened, haul), range(len(self._names)), jobs)
+
+    def _coarsened(self, haul: _Haul, column: int) -> Cells:
+        cells = haul.cells(column)
+        so_far = _merged(cells, self._coarse[column]) if self._coarse else cells
+        return _joined_in_parts(so_far, _subset(*self._outlines[column]))
+
+
+def empty_cells(size: int) -> Cells:
+    return Cells(np.empty(size), np.empty(size), np.empty(size, np.int64))
 
 
 def exact_cells(values: Floats) -> Cells:
@@ -103,7 +124,7 @@ def _windows(outlines: Sequence[Outline]) -> Windows:
     return Windows(np.concatenate(lows), np.concatenate(highs), np.cumsum([0, *map(len, lows)]))
 
 
-def _coarsened(cells: Cells, parents: Cells) -> Cells:
+def _joined_in_parts(cells: Cells, parents: Cells) -> Cells:
     """Join the cells that lie in one part of one parent.
 
     A parent is cut evenly in the order of the floats, so 64 bits bound the number of passes.
@@ -125,9 +146,11 @@ def _float_rank(values: Floats) -> np.typing.NDArray[np.uint64]:
     return np.where(values < 0, middle - bits, middle + bits)
 
 
-def _in_order(several: Sequence[Cells]) -> Cells:
-    joined = Cells(*map(np.concatenate, zip(*several, strict=True)))
-    return _subset(joined, joined.low.argsort(kind="stable"))  # It merges sorted runs quickly.
+def _merged(cells: Cells, added: Cells, dropped: Flags | None = None) -> Cells:
+    dropped = np.zeros(len(cells.low), np.bool_) if dropped is None else dropped
+    out = empty_cells(len(dropped) - np.count_nonzero(dropped) + len(added.low))
+    ranks.merge(cells, dropped, added, out)
+    return out
 
 
 def _subset(cells: Cells, which: Flags | Integers) -> Cells:

@@ -22,7 +22,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.census import Grid
 from fastanom.kernels.ranks import Cells, Question
 from fastanom.kernels.tiles import Block
-from fastanom.stats.cells import Outline, Sieve, exact_cells
+from fastanom.stats.cells import Outline, Sieve, empty_cells, exact_cells
 from fastanom.stats.column_moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
@@ -132,10 +132,9 @@ def _count(rows: Rows, grid: Grid) -> tuple[int, ColumnMoments, CellsOf]:
         count += part_rows
         moments.merge(part)
     counts = reduce(np.ndarray.__iadd__, by_thread.values())
-    room = census.BINS + 2
 
     def cells_of(column: int) -> Cells:
-        cells = Cells(np.empty(room), np.empty(room), np.empty(room, np.int64))
+        cells = empty_cells(census.BINS + 2)
         step, origin, totals = grid.step[column], grid.origin[column], moments.totals[column]
         size = census.bins_as_cells(counts[column], step, origin, totals, cells)
         return Cells(cells.low[:size], cells.high[:size], cells.count[:size])
@@ -152,7 +151,7 @@ def _grid(block: Block) -> Grid:
     usable = np.isfinite(deviations) & (deviations > 0)
     spread = _middle(deviations, usable, np.where(centre, np.abs(centre), 1.0))
     exponent = np.frexp(np.maximum(spread, np.abs(centre) * 2.0**-40))[1]
-    step = np.ldexp(1.0, np.maximum(exponent - census.OCTAVE_BITS - 2, -1022))
+    step = np.maximum(np.ldexp(0.25 / census.OCTAVE, exponent), 2.0**-1022)
     return Grid(step, np.floor(centre / step))
 
 
