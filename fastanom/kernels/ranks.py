@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels.arrays import Flags, Floats, Input2D, Integers, Matrix
-from fastanom.kernels.compile import helper, inline, kernel
+from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
 
 MEDIAN, MAD, QUANTILES = range(3)  # the places of the answers; the quantiles take the rest
 
@@ -48,7 +48,7 @@ def answer(
     return exact
 
 
-@kernel
+@lean_kernel
 def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
     """The cells that are not dropped and those added, in order."""
     old = new = 0

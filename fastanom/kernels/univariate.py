@@ -46,14 +46,14 @@ class Side(NamedTuple):
 @kernel
 def score(block: Block, ruler: Ruler, out: Floats) -> None:
     width = ruler.scale.size
-    tile, zero = _tile_for(width), simd.splat(0.0, _ROWS)
+    tile, ahead, zero = _tile_for(width), _ahead(width), simd.splat(0.0, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
         probe = zero
         for row in range(0, count, _ROWS):
             worst = zero
             for column in range(width):
-                prefetch(block, start + tile.shape[1] + row, _ROWS, column)
+                prefetch(block, start + ahead + row, _ROWS, column)
                 values = simd.load(tile, (column, row), _ROWS)
                 probe = simd.fma(values, zero, probe)
                 worst = _larger(simd.absolute(_signed_scores(values, ruler, column)), worst)
@@ -66,12 +66,12 @@ def score(block: Block, ruler: Ruler, out: Floats) -> None:
 @kernel
 def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
     width = ruler.scale.size
-    tile, parts = _tile_for(width), _tile_for(width)
+    tile, parts, ahead = _tile_for(width), _tile_for(width), _ahead(width)
     least, most = simd.splat(-LARGEST, _ROWS), simd.splat(LARGEST, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
         for column in range(width):
-            prefetch(block, start + tile.shape[1], tile.shape[1], column)
+            prefetch(block, start + ahead, tile.shape[1], column)
             for row in range(0, count, _ROWS):
                 signed = _signed_scores(simd.load(tile, (column, row), _ROWS), ruler, column)
                 simd.store(parts, (column, row), _smaller(_larger(signed, least), most))
@@ -85,12 +85,12 @@ def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
 @kernel
 def tally(block: Block, ruler: Ruler, limit: float, flagged: Integers, totals: Floats) -> None:
     """For each column, count the scores above `limit`, and add up those that are finite."""
-    tile = _tile_for(ruler.scale.size)
+    tile, ahead = _tile_for(flagged.size), _ahead(flagged.size)
     zero, infinite = simd.splat(0.0, _ROWS), simd.splat(np.inf, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
         for column in range(len(tile)):
-            prefetch(block, start + tile.shape[1], tile.shape[1], column)
+            prefetch(block, start + ahead, tile.shape[1], column)
             tile[column, count:] = np.nan
             for row in range(0, count, _ROWS):
                 values = simd.load(tile, (column, row), _ROWS)
@@ -119,13 +119,13 @@ def count_below(block: Block, edges: Matrix, out: Array2D[np.int64]) -> None:
 @kernel
 def score_left_out(block: Block, below: Side, above: Side, squared: bool, out: Floats) -> None:
     """Score training rows as a fit without them would, by their finite values alone."""
-    tile = new_tile(below.edge.size, 64)
+    tile, ahead = new_tile(below.edge.size, 64), _ahead(below.edge.size)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
         worst = out[start : start + count]
         worst[:] = 0.0
         for column in range(len(tile)):
-            prefetch(block, start + tile.shape[1], tile.shape[1], column)
+            prefetch(block, start + ahead, tile.shape[1], column)
             low, high = below.edge[column], above.edge[column]
             low_side = below.scale[column], 1 / below.whole[column]
             high_side = above.scale[column], 1 / above.whole[column]
@@ -152,6 +152,12 @@ def _signed_scores(values: Vector, ruler: Ruler, column: int) -> Vector:
 @inline
 def _tile_for(width: int) -> Matrix:
     return new_tile(width, max(32 // width, 1) * 32)
+
+
+@inline
+def _ahead(width: int) -> int:
+    """The rows to prefetch ahead. Columns that lie apart need a long lead."""
+    return max(4096 // width, 64)
 
 
 @inline

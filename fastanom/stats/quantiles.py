@@ -30,6 +30,7 @@ SORTED_ROWS = 2**13  # Up to here, sorting beats counting.
 MOST_COLUMNS = 512  # in one pass
 _MOST_HISTOGRAMS = 4096  # over all threads: 128 MiB
 _PILOT_ROWS = 64
+THREADED = 2**20
 
 
 class Trim(NamedTuple):
@@ -84,7 +85,7 @@ def _settle(
         exact = ranks.answer(cells, question, ranges[column], out[column], wanted)
         return None if exact else Outline(cells, wanted)
 
-    jobs = 1 if (rows.source.rows or 0) < 2**20 else rows.jobs
+    jobs = 1 if ranges.max() < THREADED else rows.jobs
     while True:
         outlines = zip(columns, run_all(answer, range(len(columns)), jobs), strict=True)
         unsettled = {column: outline for column, outline in outlines if outline}
