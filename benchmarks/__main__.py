@@ -23,7 +23,7 @@ _THREAD_SETTINGS = (
 
 
 def time_topic(topic: str, jobs: list[str], rivals: list[str]) -> dict[str, dict[str, Any]]:
-    """For each job, each rival's timing. A topic gets its own process, as some peers patch others."""
+    """For each job, each rival's timing. Peers can disturb others, so each topic has a process."""
     environment = {name: value for name, value in os.environ.items() if name not in _BLAS_HANDICAPS}
     environment |= dict.fromkeys(_THREAD_SETTINGS, str(THREADS))
     environment |= {
@@ -58,10 +58,11 @@ def results_of(timings: dict[str, dict[str, Any]]) -> dict[str, list[Result]]:
 
 
 def tables(timings: dict[str, dict[str, Any]], speeds: Speeds) -> str:
-    return "\n\n".join(
-        f"### {topic.replace('_', ' ').capitalize()}\n\n{markdown(HEADER, (r.cells(speeds) for r in results))}"
-        for topic, results in results_of(timings).items()
-    )
+    sections = []
+    for topic, results in results_of(timings).items():
+        sections.append(f"### {topic.replace('_', ' ').capitalize()}")
+        sections.append(markdown(HEADER, (result.cells(speeds) for result in results)))
+    return "\n\n".join(sections)
 
 
 def main() -> None:
@@ -71,7 +72,7 @@ def main() -> None:
     parser.add_argument(
         "--write",
         action="store_true",
-        help="update docs/benchmarks.md; jobs not run keep their last such timing",
+        help="update docs/benchmarks.md, where jobs not run keep their last timing",
     )
     arguments = parser.parse_args()
     timings: dict[str, dict[str, Any]] = {}
@@ -80,8 +81,9 @@ def main() -> None:
             timings |= time_topic(topic, arguments.jobs, arguments.rivals)
     speeds = Speeds.measure()
     setting = (
-        f"{hardware()}, {THREADS} threads, which read {speeds.bytes_per_second / 1e9:.0f} GB/s and do "
-        f"{speeds.multiply_adds_per_second / 1e9:.0f} billion float64 multiply-adds a second. {data_note()}"
+        f"{hardware()}, {THREADS} threads, which read {speeds.bytes_per_second / 1e9:.0f} GB/s "
+        f"and do {speeds.multiply_adds_per_second / 1e9:.0f} billion float64 multiply-adds a "
+        f"second. {data_note()}"
     )
     print(f"{tables(timings, speeds)}\n\n{setting}")
     if arguments.write:

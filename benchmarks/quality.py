@@ -1,4 +1,4 @@
-"""`python -m benchmarks.quality [--write]`: how well each detector, untuned, finds known anomalies."""
+"""How well each detector, untuned, finds known anomalies."""
 
 import argparse
 from collections.abc import Callable, Iterator

@@ -20,7 +20,8 @@ from benchmarks.table import (
 
 POLARS = """
 import sys, numpy as np, polars as pl
-values = pl.read_parquet(sys.argv[1], columns=[f"V{i}" for i in range(1, 29)]).to_numpy(writable=True)
+names = [f"V{i}" for i in range(1, 29)]
+values = pl.read_parquet(sys.argv[1], columns=names).to_numpy(writable=True)
 values -= values.mean(axis=0)
 whiten = np.linalg.inv(np.linalg.cholesky(values.T @ values / (len(values) - 1))).T.copy()
 scores = np.empty(len(values))
@@ -28,14 +29,16 @@ for start in range(0, len(values), 4096):
     white = values[start : start + 4096] @ whiten
     np.einsum("ij,ij->i", white, white, out=scores[start : start + 4096])
 flags = scores > np.quantile(scores, 0.99)
-pl.DataFrame({"score": scores, "is_anomaly": flags}).with_row_index("row").write_parquet(sys.argv[2])
+result = pl.DataFrame({"score": scores, "is_anomaly": flags})
+result.with_row_index("row").write_parquet(sys.argv[2])
 """
 PANDAS = """
 import sys, numpy as np, pandas as pd
 from sklearn.covariance import EmpiricalCovariance
 values = pd.read_parquet(sys.argv[1], columns=[f"V{i}" for i in range(1, 29)]).to_numpy()
 scores = EmpiricalCovariance().fit(values).mahalanobis(values)
-pd.DataFrame({"score": scores, "is_anomaly": scores > np.quantile(scores, 0.99)}).to_parquet(sys.argv[2])
+flags = scores > np.quantile(scores, 0.99)
+pd.DataFrame({"score": scores, "is_anomaly": flags}).to_parquet(sys.argv[2])
 """
 PLAIN = "--method hotelling"
 
