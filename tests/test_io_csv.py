@@ -85,11 +85,15 @@ def test_gzip(saved):
         ("x\n1,5\n2,25\n", [1.5, 2.25]),
         ("x\n1\n2\n3,5\n", [1, 2, 3.5]),
         ("Title\n\nx\n1\n2\n", [1, 2]),
+        ("id,x\n\nk,NA\n\nl,1\n\nm,2\n", [NAN, 1, 2]),
         ("x\nNA\n1\n", [NAN, 1]),
         ("x\nTRUE\nfalse\n", [1, 0]),
         ("x\n1e3\n-inf\n+2\n", [1000, -np.inf, 2]),
         ("tags,x\na;b,1\nc;d,2\n", [1, 2]),
         ('x,note\n1,5" nail\n2,it\'s\n3,"a\nb"\n', [1, 2, 3]),
+        ('x, note\n1,  "Smith, J" \n 2, b\n', [1, 2]),
+        ("x,note\n1,text\0\n2,b\n", [1, 2]),
+        ('x,note\n1,"' + "{a,b}," * 50_000 + '"\n2,b\n', [1, 2]),
         ("x,note\n,a\n2,b\n", [NAN, 2]),
         ("x,day\n1,01.02.2024\n2,2024-02-03\n", [1, 2]),
         ("x,note\n1," + "long " * 100_000 + "\n2,b\n", [1, 2]),
@@ -124,6 +128,28 @@ def test_a_stray_word_is_named_with_its_column_and_line(word, before, saved, sma
         numbers(saved(text))
     assert f"Column 'b' holds {word!r} on line {3 + 3 * before:,} of " in str(raised.value)
     assert len(numbers(saved(text), ["a"])) == before + 2
+
+
+@pytest.mark.parametrize("start", [["?"] * 300, ["oops", *[""] * 300]])
+def test_numbers_that_start_late_are_not_taken_for_text(start, saved, small_blocks):
+    cells = [*start, *map(str, range(50))]
+    with pytest.raises(fa.FastanomError, match=r"Column 'b' holds .* on line 2 "):
+        numbers(saved("a,b\n" + "".join(f"1,{cell}\n" for cell in cells)))
+
+
+def test_a_table_of_text_keeps_its_first_row(saved):
+    assert kept(saved(",name\na,b\nc,d\n"), "name").to_pylist() == ["b", "d"]
+
+
+def test_a_header_alone(saved):
+    with pytest.raises(fa.FastanomError, match="no rows"):
+        numbers(saved("a,b\n"))
+    assert not chunks(saved("a,b\n"), ["a"])
+
+
+def test_a_long_quoted_cell_at_the_start_of_a_row(saved, small_blocks):
+    note = "line\r" * 300
+    assert kept(saved(f'note,a\r"{note}",1\rb,2\r'), "note").to_pylist() == [note, "b"]
 
 
 def test_kept_cells_are_their_text_even_when_also_numbers(saved):

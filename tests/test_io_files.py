@@ -142,7 +142,7 @@ def test_partition_keys_can_be_kept_but_are_not_scored(tmp_path):
     write(tmp_path / "year=2023/shop=007/0.parquet", a=[1.0, 2.0])
     write(tmp_path / "year=2024/shop=a%2Fb/0.parquet", a=[3.0])
     write(tmp_path / "year=__HIVE_DEFAULT_PARTITION__/shop=c/0.parquet", a=[4.0])
-    for data in (tmp_path, f"{tmp_path}/*/*/*.parquet"):
+    for data in (tmp_path, f"{tmp_path}/*/*/*.parquet", sorted(tmp_path.rglob("*.parquet"))):
         assert numbers(data).tolist() == [[1], [2], [3], [4]]
         assert kept(data, "year").to_pylist() == [2023, 2023, 2024, None]
         assert kept(data, "shop").to_pylist() == ["007", "007", "a/b", "c"]

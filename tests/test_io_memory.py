@@ -30,7 +30,9 @@ def in_batches(values, size):
 
 
 DOORS = {
-    "structured": lambda v: np.rec.fromarrays(v.T, names=NAMES),
+    "structured": lambda v: np.rec.fromarrays(
+        [*v.T, np.full(len(v), b"odd")], names=[*NAMES, "id"]
+    ),
     "big-endian": lambda v: v.astype(">f8"),
     "dict": lambda v: dict(zip(NAMES, v.T, strict=True)),
     "pandas": lambda v: pd.DataFrame(v, columns=NAMES),

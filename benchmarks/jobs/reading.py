@@ -81,7 +81,9 @@ def reading(name: str, data: Callable[[], Path], peers: dict[str, Rival]) -> Job
 
 def scores() -> pa.Table:
     values = np.random.default_rng(0).chisquare(28, ROWS)
-    schema = pa.schema([pa.field("row", pa.int64(), False), ("score", "f8"), ("is_anomaly", "bool")])
+    schema = pa.schema(
+        [pa.field("row", pa.int64(), False), ("score", "f8"), ("is_anomaly", "bool")]
+    )
     return pa.table([np.arange(ROWS), values, values > 50], schema=schema)
 
 

@@ -2,10 +2,12 @@
 
 import glob
 import os
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -16,7 +18,9 @@ from fastanom.errors import FastanomError
 from fastanom.io.atomic import PathLike
 
 _LOCAL = fs.LocalFileSystem()
-_URI = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+://)(?:[^/]*@)?(?P<place>[^?]*)(?P<query>.*)", re.S)
+_URI = re.compile(
+    r"(?P<scheme>[A-Za-z][\w+.-]+://)(?:[^/:]*:[^?@]*@)?(?P<place>[^?]*)(?P<query>.*)", re.S
+)
 _WILDCARD = re.compile(r"[*?[]")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -66,14 +70,26 @@ def reading(name: str) -> Iterator[None]:
         raise FastanomError(f"Cannot read {name}: {cause}.") from error
 
 
-def find_files(location: PathLike) -> list[File]:
+def find_files(locations: Sequence[PathLike]) -> list[File]:
+    if not locations:
+        raise FastanomError("The list of files is empty. Name at least one.")
+    files = [file for location in locations for file in _files_at(location)]
+    # A shell turns a glob into a list, whose partitions lie below the folder that all share.
+    shared = len(posixpath.commonpath([file.info.path.lstrip("/") for file in files]))
+    return [
+        f._replace(partition=_partition(f.info.path.lstrip("/")[shared:]) | f.partition)
+        for f in files
+    ]
+
+
+def _files_at(location: PathLike) -> list[File]:
     """The data files at one path, folder, glob or URI, in the order of their names."""
     text = os.fspath(location)
     uri = _URI.fullmatch(text)
     name = uri["scheme"] + uri["place"] if uri else text
     with reading(name):
         system, path = _connect(text, name) if uri else (_LOCAL, os.path.expanduser(text))
-        info = system.get_file_info(path if uri else os.path.abspath(path))
+        info = system.get_file_info(path if uri else _absolute(path))
         if info.type == fs.FileType.File:
             return [File(name, system, info, {})]
         if info.type == fs.FileType.Directory:
@@ -94,6 +110,10 @@ def find_files(location: PathLike) -> list[File]:
     ]
 
 
+def _absolute(path: str) -> str:
+    return Path(path).absolute().as_posix()
+
+
 def _connect(uri: str, name: str) -> tuple[fs.FileSystem, str]:
     try:
         return fs.FileSystem.from_uri(uri)
@@ -108,8 +128,8 @@ def _walk(system: fs.FileSystem, folder: str) -> list[fs.FileInfo]:
 
 
 def _match_local(pattern: str) -> tuple[str, list[fs.FileInfo]]:
-    root, found = os.path.abspath(_fixed_part(pattern)), []
-    matches = [os.path.abspath(path) for path in glob.glob(pattern, recursive=True)]
+    root, found = _absolute(_fixed_part(pattern)), []
+    matches = [_absolute(path) for path in glob.glob(pattern, recursive=True)]
     for entry in _LOCAL.get_file_info(matches):
         if not _hidden(entry.path[len(root) :]):
             found += _walk(_LOCAL, entry.path) if entry.type == fs.FileType.Directory else [entry]

@@ -79,14 +79,14 @@ class ColumnSource(Source):
             return True
         if not _holds_objects(column):
             return False
-        present = [value for value in column[:_PEEK] if not _is_missing(value)]
+        present = _peek(column)
         return bool(present) and 2 * len(_words(present)) <= len(present)
 
     def _type(self, name: str) -> pa.DataType:
         column = self._by_name[name]
         if _is_plain(column):
             return pa.float64() if column.itemsize > 8 else pa.from_numpy_dtype(column.dtype)
-        if _holds_objects(column) and {type(value) for value in column[:_PEEK]} == {str}:
+        if _holds_objects(column) and {type(value) for value in _peek(column)} == {str}:
             return pa.string()
         return self._arrow(name).type
 
@@ -153,6 +153,10 @@ def _mixed(values: list[Any]) -> pa.Array:
     """Objects of no one type: numbers if all are, else text."""
     spell: Any = str if _words(values) else float
     return pa.array([None if _is_missing(value) else spell(value) for value in values])
+
+
+def _peek(column: Any) -> list[Any]:
+    return [value for value in column[:_PEEK] if not _is_missing(value)]
 
 
 def _words(values: Any) -> list[Any]:

@@ -90,11 +90,9 @@ def _table(data: Data) -> pa.Table:
 
 
 def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool) -> Source:
-    files = [file for path in paths for file in find_files(path)]
-    if not files:
-        raise FastanomError("The list of files is empty. Name at least one.")
+    files = find_files(paths)
     # Spark leaves an empty CSV file for a partition without rows.
-    files = [f for f in files if f.info.size or format_of(f.info.path).kind != "csv"] or files
+    files = [f for f in files if f.info.size != 0 or format_of(f.info.path).kind != "csv"] or files
     local = all(file.is_local for file in files)
     jobs = min(_LOCAL_READS, usable_cores()) if local else _REMOTE_READS
     return FileSource(run_all(lambda file: _open_part(file, csv, assume_csv), files, jobs))

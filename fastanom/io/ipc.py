@@ -1,6 +1,7 @@
 """Arrow IPC files and streams, Feather among them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,10 +26,11 @@ class ArrowPart(Part):
             handle.seek(0)
             reader = pa.ipc.open_file(handle) if self._indexed else pa.ipc.open_stream(handle)
             self.schema = reader.schema
+            self._names = self.schema.names  # Here, as damaged names fail to decode.
             self._batches = reader.num_record_batches if self._indexed else 0
 
     def runs(self, request: Request, alone: bool) -> Iterator[Run]:
-        places = [self.schema.get_field_index(name) for name in request.columns]
+        places = [self._names.index(name) for name in request.columns]
         options = pa.ipc.IpcReadOptions(included_fields=places or [0], use_threads=False)
         read = self._read_file if self._indexed else self._read_stream
         return runs_of(read(request, options), request)
@@ -96,7 +98,7 @@ def _checked(batch: pa.RecordBatch, request: Request) -> pa.RecordBatch:
     return arranged(batch, request)
 
 
-_OFFSETS = {
+_OFFSETS: dict[int, np.dtype[Any]] = {
     **dict.fromkeys((pa.string().id, pa.binary().id), np.dtype(np.int32)),
     **dict.fromkeys((pa.large_string().id, pa.large_binary().id), np.dtype(np.int64)),
 }
@@ -119,7 +121,7 @@ def _read_slice(
         return handle.get_stream((place or 0) + low * bits // 8, size).read_buffer(size)
 
     buffers = [read(places[0], 1, first, stop) if places[0] else None]
-    if dtype := _OFFSETS.get(kind.id):
+    if (dtype := _OFFSETS.get(kind.id)) is not None:
         stored = read(places[1], 8 * dtype.itemsize, first, stop + 1)
         offsets = np.frombuffer(stored, dtype, stop + 1 - first)
         text = read(places[2], 8, int(offsets[0]), int(offsets[-1]))

@@ -1,6 +1,7 @@
 """Sources over data that is already in memory."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -83,8 +84,10 @@ class TableSource(Source):
 
 def index_columns(schema: pa.Schema) -> frozenset[str]:
     """The columns that were the index of a pandas frame."""
-    index = (schema.pandas_metadata or {}).get("index_columns", ())
-    return frozenset(name for name in index if isinstance(name, str))
+    with suppress(ValueError):  # Notes that are not JSON name no index.
+        index = (schema.pandas_metadata or {}).get("index_columns", ())
+        return frozenset(name for name in index if isinstance(name, str))
+    return frozenset()
 
 
 @lru_cache(maxsize=8)

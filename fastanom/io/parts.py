@@ -74,6 +74,13 @@ class FileSource(Source):
             )
         return next(iter(marks), ".")
 
+    def numeric_names(self) -> list[str]:
+        if set(self.schema.types) == {pa.null()}:
+            raise FastanomError(
+                f"{self._parts[0].file.name} has column names, but no rows of data."
+            )
+        return super().numeric_names()
+
     def require(self, names: Iterable[str]) -> None:
         names = list(names)
         super().require(names)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ def _number_pattern(mark: str) -> str:
 
 
 _NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in ".,"}
+_ALPHANUMERIC = re.compile(r"\w")
+_ENOUGH_VOTES = 100
 # Money, percentages and accountants' negatives. They are refused, never skipped as text.
 _DRESSING = re.compile(r"^[-(]?\s*[$€£¥₹]\s*|^\(|\s*[$€£¥₹%]?\)?$|(?<=[0-9])-$")
 
@@ -38,11 +41,18 @@ def looks_numeric(cell: str) -> bool:
     return _is_number(cell) or _is_number(_DRESSING.sub("", cell))
 
 
-def type_of(cells: Iterable[str]) -> pa.DataType:
-    """A column's type from some of its trimmed cells. A few words do not make numbers text."""
-    present = [cell for cell in cells if not is_missing(cell)]
+def telling(cells: Iterable[str]) -> list[str]:
+    """The trimmed cells that say something of their column's type, as a lone ? or - does not."""
+    return [cell for cell in cells if _ALPHANUMERIC.search(cell) and not is_missing(cell)]
+
+
+def type_of(present: Sequence[str]) -> pa.DataType:
+    """A column's type from some telling cells. A few words do not make numbers text."""
     if not present:
         return pa.null()
+    with suppress(ValueError):
+        list(map(float, present))
+        return pa.float64()
     if 2 * sum(cell.lower() in _TRUTHS for cell in present) > len(present):
         return pa.bool_()
     distinct = set(present)
@@ -58,7 +68,7 @@ class Marks(NamedTuple):
     ambiguous: str | None  # a cell such as 1,234, which either mark can read
 
 
-def marks_in(cells: Sequence[str], separator: str) -> Marks:
+def marks_in(cells: Iterable[str], separator: str) -> Marks:
     votes, ambiguous = {".": 0, ",": 0}, None
     for cell in cells:
         if "." in cell or "," in cell:
@@ -66,6 +76,8 @@ def marks_in(cells: Sequence[str], separator: str) -> Marks:
             # Where commas separate the cells, nobody groups digits with points.
             if len(readers) == 1 or (readers and separator == "," and "," not in cell):
                 votes[readers[0]] += 1
+                if votes[readers[0]] == _ENOUGH_VOTES:
+                    break
             elif readers:
                 ambiguous = ambiguous or cell
     return Marks(max(votes, key=votes.__getitem__) if any(votes.values()) else None, ambiguous)

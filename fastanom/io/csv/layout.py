@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from fastanom.errors import FastanomError, check_integer
-from fastanom.io.csv.cells import Marks, is_missing, looks_numeric, marks_in, type_of
+from fastanom.io.arrow import is_numeric
+from fastanom.io.csv.cells import is_missing, looks_numeric, marks_in, telling, type_of
 from fastanom.io.csv.text import MAX_ROW_BYTES, open_text, rows_of
 from fastanom.io.csv_options import CsvOptions
 from fastanom.io.files import File
@@ -25,11 +26,12 @@ class Layout(NamedTuple):
     separator: str
     names: list[str]
     types: list[pa.DataType]  # null where the first lines hold no value
-    unnamed: list[int]  # the columns whose header cell is empty
+    unsettled: set[int]  # the named columns whose type the first lines leave in doubt
+    has_index: bool  # pandas and R write theirs as a first column without a name
     header_lines: int
     header_bytes: int
     padded: bool  # cells are lined up with spaces
-    marks: Marks
+    decimal_mark: str | None
 
 
 def checked(options: CsvOptions) -> CsvOptions:
@@ -57,39 +59,55 @@ def find_layout(file: File, options: CsvOptions) -> Layout:
     rows = [(line + skipped, cells) for line, cells in rows_of(text, separator)]
     if not rows:
         raise FastanomError(f"{file.name} is empty{' from that line on' if skipped else ''}.")
-    width = _width(rows)
-    if options.header_row is None:
-        place = _find_header(rows, width)
-        if place is None:
-            raise FastanomError(
-                f"Cannot find the column names of {file.name}: line {rows[0][0]} and those after "
-                "it hold numbers. Give the names' line as --header-row N, or 0 if there is none."
-            )
-        (header_lines, names), body = rows[place], rows[place + 1 :]
-    elif options.header_row:
-        (header_lines, names), body = rows[0], rows[1:]
-    else:
-        header_lines, names, body = 0, [f"x{place}" for place in range(width)], rows
-    # A separator at the end of each line may be on the header or on the rows alone.
-    if body and not any(any(cells[min(len(names), width) :]) for _, cells in [(0, names), *body]):
-        names = (names + [""] * width)[:width]
-    columns = _columns(body, len(names))
-    types = [type_of(column) for column in columns]
-    numbers = [
-        c for cells, kind in zip(columns, types, strict=True) if kind == pa.float64() for c in cells
-    ]
-    padding = rf"(?m)(^|{re.escape(separator)}) +[-\d]|\d +({re.escape(separator)}|\r?$)"
-    unquoted = re.sub(r'"[^"]*"', "", b"".join(lines[header_lines:]).decode())
+    header_lines, names, body = _split(file, rows, options.header_row)
+    full = [cells for cells in body if len(cells) == len(names)]
+    samples = [telling(cells[place] for cells in full) for place in range(len(names))]
+    types = [type_of(sample) for sample in samples]
+    numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
     return Layout(
         separator,
         [name or f"column_{place + 1}" for place, name in enumerate(names)],
         types,
-        [place for place, name in enumerate(names) if name in ("", f"Unnamed: {place}")],
+        {p for p, name in enumerate(names) if name and not is_settled(samples[p], types[p])},
+        names[0] in ("", "Unnamed: 0"),
         header_lines,
         bom + sum(map(len, lines[:header_lines])),
-        bool(re.search(padding, unquoted)),
-        marks_in(numbers, separator),
+        _is_padded(b"".join(lines[header_lines:]).decode(), separator),
+        marks_in((cells[place] for cells in full for place in numeric), separator).decimal,
     )
+
+
+def is_settled(sample: list[str], kind: pa.DataType) -> bool:
+    """A word or two among blanks may yet be strays among numbers."""
+    return len(sample) >= 5 or is_numeric(kind)
+
+
+def _split(
+    file: File, rows: list[Row], given: int | None
+) -> tuple[int, list[str], list[list[str]]]:
+    """The header's last line, its names, and the rows below it."""
+    width = _width(rows)
+    if given == 0:
+        return 0, [f"x{place}" for place in range(width)], [cells for _, cells in rows]
+    place = _find_header(rows, width) if given is None else 0
+    if place is None:
+        raise FastanomError(
+            f"Cannot find the column names above the numbers in {file.name}. "
+            "Give their line as --header-row N, or --header-row 0 if there are none."
+        )
+    (line, names), body = rows[place], [cells for _, cells in rows[place + 1 :]]
+    # A separator at the end of each line may be on the header or on the rows alone.
+    if body and not any(any(cells[min(len(names), width) :]) for cells in [names, *body]):
+        names = (names + [""] * width)[:width]
+    return line, names, body
+
+
+def _is_padded(text: str, separator: str) -> bool:
+    """Whether any number has spaces around it."""
+    edge = f"[\r\n{re.escape(separator)}]"
+    unquoted = "\n" + re.sub(r'"[^"]*"', "", text)
+    before, after = rf"{edge} +-?\d[\d.,]{{0,30}} *{edge}", rf"{edge}-?\d[\d.,]{{0,30}} +{edge}"
+    return " " in unquoted and bool(re.search(f"{before}|{after}", unquoted))
 
 
 def _first_lines(file: File, options: CsvOptions) -> tuple[int, list[bytes]]:
@@ -103,7 +121,7 @@ def _first_lines(file: File, options: CsvOptions) -> tuple[int, list[bytes]]:
                 break
         lines = text.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
         lines = (lines[:-1] if more else lines)[:wanted]
-        if "\0" in b"".join(lines).decode():
+        if "\0" in b"".join(lines).decode()[:8]:  # as in UTF-16
             raise UnicodeError
     if more and not lines:
         raise FastanomError(f"{file.name} has a line of over {MAX_ROW_BYTES >> 20} MB.")
@@ -133,30 +151,28 @@ def _width(rows: list[Row]) -> int:
     return Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
 
 
-def _columns(rows: list[Row], width: int) -> list[list[str]]:
-    full = [cells for _, cells in rows if len(cells) == width]
-    return [[cells[place] for cells in full] for place in range(width)]
-
-
 def _find_header(rows: list[Row], width: int) -> int | None:
     """The fullest row above the first numbers, or None if they are under no names."""
-    columns = _columns(rows[len(rows) // 2 :], width)
-    numeric = [place for place, cells in enumerate(columns) if type_of(cells[:8]) == pa.float64()]
+    lower = [cells for _, cells in rows[len(rows) // 2 :] if len(cells) == width][:8]
+    types = [type_of(telling(column)) for column in zip(*lower, strict=True)]
+    numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
 
     def is_data(cells: list[str]) -> bool:
-        numbers = sum(looks_numeric(cells[place]) for place in numeric)
-        absent = sum(bool(cells[place]) and is_missing(cells[place]) for place in numeric)
-        return numbers > 0 and 2 * (numbers + absent) > len(numeric)
+        values = (cells[place] for place in numeric if cells[place])
+        return 2 * sum(looks_numeric(cell) or is_missing(cell) for cell in values) > len(numeric)
 
     full = (place for place, (_, cells) in enumerate(rows) if len(cells) == width)
     first_data = next((place for place in full if is_data(rows[place][1])), len(rows))
     if not first_data:
         names = [cell for cell in rows[0][1] if cell]
         return 0 if names == [str(place) for place in range(len(names))] else None  # as by pandas
+    if first_data == len(rows) and len(rows[0][1]) == width and all(rows[0][1][1:]):
+        return 0  # No numbers show where the rows begin, and only an index lacks a name.
     filled = [min(sum(map(bool, cells)), width) for _, cells in rows[:first_data]]
     fullest = [place for place, count in enumerate(filled) if count == max(filled)]
-    last = fullest[-1]
-    # A title may be as full as the header. An empty line then sets it apart.
-    if numeric and last and rows[last][0] > rows[last - 1][0] + 1:
-        return last
+    # A title may be as full as the header. An empty line then sets it apart from the table.
+    if fullest[-1] == first_data - 1 > 0 and first_data < len(rows):
+        above, line, below = (number for number, _ in rows[first_data - 2 : first_data + 1])
+        if above + 1 < line == below - 1:
+            return first_data - 1
     return fullest[0] if len(rows[fullest[0]][1]) > 1 or width == 1 else None

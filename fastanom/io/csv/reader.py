@@ -15,12 +15,13 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, validity_of
 from fastanom.io.batches import Run, runs_of
 from fastanom.io.csv import cells
-from fastanom.io.csv.layout import checked, find_layout
-from fastanom.io.csv.text import blocks, rows_of, wrong_encoding
+from fastanom.io.csv.layout import checked, find_layout, is_settled
+from fastanom.io.csv.text import blocks, rows_of, unpadded, wrong_encoding
 from fastanom.io.csv_options import CsvOptions
 from fastanom.io.files import File, reading
 from fastanom.io.parts import Part
 from fastanom.io.source import Request
+from fastanom.kernels.arrays import Flags
 from fastanom.threads import ordered_map
 
 Block = tuple[int, bytes]  # its place among the file's blocks, and its text
@@ -38,14 +39,13 @@ class CsvPart(Part):
         self.file, self._options = file, checked(options)
         with reading(file.name):
             self._layout = find_layout(file, self._options)
-        self._mark = self._options.decimal or self._layout.marks.decimal
+        self._mark = self._options.decimal or self._layout.decimal_mark
         self._places = {name: place for place, name in enumerate(self._layout.names)}
         self.schema = pa.schema(zip(self._layout.names, self._types(), strict=True))
 
     @property
     def incidental(self) -> Iterable[str]:
-        """pandas and R write their index as a first column without a name."""
-        return self._layout.names[:1] if 0 in self._layout.unnamed else ()
+        return self._layout.names[:1] if self._layout.has_index else ()
 
     @property
     def decimal_mark(self) -> str | None:
@@ -69,18 +69,22 @@ class CsvPart(Part):
 
     def _blocks(self) -> Iterator[Block]:
         separator, skip = self._layout.separator, self._layout.header_bytes
-        return enumerate(blocks(self.file, self._options.encoding, separator, skip))
+        texts = blocks(self.file, self._options.encoding, separator, skip)
+        return enumerate(map(unpadded, texts) if self._layout.padded else texts)
 
     def _types(self) -> list[pa.DataType]:
-        """A named column that starts empty is followed until its values tell its type."""
+        """A column that starts empty is followed until its values tell its type."""
         types = list(self._layout.types)
-        unknown = {p for p, kind in enumerate(types) if kind == pa.null()} - {*self._layout.unnamed}
-        for block in self._blocks() if unknown else ():
+        samples: dict[int, list[str]] = {place: [] for place in self._layout.unsettled}
+        for block in self._blocks() if samples else ():
             columns = self._parse_any(block)
-            for place in unknown:
-                values = cells.trimmed(columns[place]).unique()[:_TELLING_CELLS]
-                types[place] = cells.type_of(values.to_pylist())
-            if not (unknown := {place for place in unknown if types[place] == pa.null()}):
+            for place, sample in samples.items():
+                found = cells.trimmed(columns[place]).value_counts()[:_TELLING_CELLS].to_pylist()
+                sample += cells.telling(
+                    f["values"] for f in found for _ in range(min(f["counts"], 5))
+                )
+                types[place] = cells.type_of(sample)
+            if not (samples := {p: s for p, s in samples.items() if not is_settled(s, types[p])}):
                 break
         return types
 
@@ -165,21 +169,24 @@ class CsvPart(Part):
         values, stray = cells.parse_numbers(column, mark)
         if stray is None:
             return arrow_array(values)
-        line, _ = next(islice(self._numbered_rows(block), stray, None))
-        value = column[stray].as_py().strip()
-        remedy = "Mend that cell, or leave the column out."
-        if cells.marks_in([value], self._layout.separator).decimal:
-            remedy = f"The decimal mark was taken to be {mark!r}. Mend it, or give --decimal."
-        elif not block[0] and not stray:
-            remedy += f" If that line holds the column names, give --header-row {line}."
-        raise FastanomError(
-            f"Column {self._layout.names[place]!r} holds {value[:80]!r} on line {line:,} of "
-            f"{self.file.name}, which is not a number. {remedy}"
-        )
+        raise self._stray(block, stray, place, column[stray].as_py().strip(), mark)
 
     def _kept(self, column: pa.Array) -> pa.Array:
         text = cells.trimmed(column) if self._layout.padded else column
         return cells.nulled(text, cells.blanks(text))
+
+    def _stray(self, block: Block, row: int, place: int, value: str, mark: str) -> FastanomError:
+        line, neighbours = next(islice(self._numbered_rows(block), row, None), (0, []))
+        remedy = "Mend that cell, or leave the column out."
+        if cells.marks_in([value], self._layout.separator).decimal:
+            remedy = f"The decimal mark was taken to be {mark!r}. Mend it, or give --decimal."
+        elif line and not block[0] and not any(map(cells.looks_numeric, neighbours)):
+            remedy += f" If that line holds the column names, give --header-row {line}."
+        where = f"on line {line:,} of" if line else "in"
+        return FastanomError(
+            f"Column {self._layout.names[place]!r} holds {value[:80]!r} {where} {self.file.name}, "
+            f"which is not a number. {remedy}"
+        )
 
     def _uneven(self, block: Block, error: Exception) -> FastanomError:
         width, separator = len(self._layout.names), self._layout.separator
@@ -200,7 +207,7 @@ class CsvPart(Part):
         return ((before + line, row) for line, row in rows)
 
 
-def _empty_rows(columns: Iterable[pa.Array]) -> Any:
+def _empty_rows(columns: Iterable[pa.Array]) -> Flags:
     empty: Any = np.True_
     for column in columns:
         is_text = column.type == pa.string()

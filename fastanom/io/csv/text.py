@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
@@ -14,7 +14,6 @@ from fastanom.io.formats import format_of
 
 MAX_ROW_BYTES = 2**26
 _BLOCK_BYTES = 2**22
-_LONG_CELL = re.compile(r'([^"\r\n,;\t|]{200})[^"\r\n,;\t|]+')
 
 
 @contextmanager
@@ -59,12 +58,18 @@ def blocks(file: File, encoding: str, separator: str, skip: int) -> Iterator[byt
 
 def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """The trimmed cells of each row that holds any, after the number of its last line."""
-    # Python's reader refuses long cells, and its limit is global.
-    reader = csv.reader(io.StringIO(_LONG_CELL.sub(r"\1", text), newline=""), delimiter=separator)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield reader.line_num, cells
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    with suppress(csv.Error):  # It stops at a very long cell, and that limit is global.
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield reader.line_num, cells
+
+
+def unpadded(text: bytes) -> bytes:
+    """Arrow takes a quote for one only at the very start of a cell."""
+    return re.sub(rb'(?<! ) *("[^"]*+(?:""[^"]*+)*+") *', rb"\1", text) if b'"' in text else text
 
 
 def _last_row_end(text: bytes, separator: str) -> int:
@@ -72,7 +77,7 @@ def _last_row_end(text: bytes, separator: str) -> int:
     end = len(text)
     while True:
         newline = text.rfind(b"\n", 0, end)
-        end = 1 + (newline if newline >= 0 else text.rfind(b"\r", 0, end - 1))
+        end = 1 + (newline if newline >= 0 else text.rfind(b"\r", 0, max(end - 1, 0)))
         quote = _open_quote(text, end, separator)
         if quote < 0:
             return end
