@@ -64,7 +64,11 @@ class CutTrees(NamedTuple):
     @property
     def task_rows(self) -> int:
         """Enough rows to fill the lanes at every leaf, or those that take a part of a second."""
-        return min(max(2**27 // (self.trees * (self.width + 32)), 16), 8192)
+        return min(max(2**27 // (self.trees * (self.width + 32)), 16), 20_000)
+
+    def rows_per_task(self, rows: int | None, jobs: int) -> int:
+        """Fewer, where that is needed to give every thread a share."""
+        return min(max(-(-rows // jobs), 32), self.task_rows) if rows else self.task_rows
 
     def score(self, block: Block, out: Floats) -> None:
         rows = pack(block, out)
@@ -107,7 +111,7 @@ class CutTrees(NamedTuple):
     ) -> tuple[Floats, Floats]:
         """Scores as if the rows were new, and as they are. Tree t holds `rows[members[t]]`."""
         scored = [np.empty(0)]
-        tasks = spans(len(rows), self.task_rows)
+        tasks = spans(len(rows), self.rows_per_task(len(rows), 2 * jobs))
         for scores in ordered_map(lambda span: self._score(rows[slice(*span)]), tasks, jobs):
             scored.append(scores)
             progress.report("Setting the limit", sum(map(len, scored)), len(rows))

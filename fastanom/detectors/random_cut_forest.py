@@ -120,10 +120,11 @@ class RandomCutForest(Detector[CutTrees]):
         return twin
 
     def bind(self, source: Source) -> Rows:
-        rows = self._series(source)._replace(task_rows=self.model_.task_rows)
+        rows = self._series(source)
         if not self.model_.seen:
             raise NotFittedError("The stream has had no complete row yet. Stream more rows first.")
-        return shingled(rows, self.model_.shingle_size)
+        task_rows = self.model_.rows_per_task(source.rows, rows.jobs)
+        return shingled(rows._replace(task_rows=task_rows), self.model_.shingle_size)
 
     def learn(self, training: Training, rows: Rows | None = None) -> Self:
         if 0 < training.rows < self.shingle_size:
@@ -224,6 +225,6 @@ class RandomCutForest(Detector[CutTrees]):
         is learned in place, on one thread so that Ctrl-C cannot part the trees.
         """
         rows = self._series(source)
-        if whole and source.rows is not None and source.rows <= self.model_.task_rows // 8:
+        if whole and source.rows is not None and source.rows <= self.model_.task_rows // 32:
             return self.model_, self.fitted_, rows._replace(jobs=1)
         return self.model_.copy(), self.fitted_, rows

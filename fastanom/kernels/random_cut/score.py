@@ -1,23 +1,23 @@
 """Scoring rows as if each were inserted, in trees that do not change.
 
 Rows that reach the same leaf pass the same boxes. So the rows are first sorted into a tree's
-leaves, and then climb from there to the root side by side, one to a vector lane. The boxes grow
-on the way, so a column in which they hold every lane is dropped for the rest of the climb.
+leaves, and then climb from there towards the root side by side, one to a vector lane.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
-from fastanom.kernels.compile import inline, kernel, lean_kernel
+from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
 from fastanom.kernels.random_cut.tree import (
     PAD,
     Forest,
     box,
     collusion,
     displacement,
-    gap,
     high_corner,
     is_leaf,
     larger,
@@ -26,53 +26,49 @@ from fastanom.kernels.random_cut.tree import (
     top_of,
 )
 from fastanom.kernels.simd import Vector
+from fastanom.kernels.simd_cutforest import compress, take
+from fastanom.kernels.simd_report import count
 from fastanom.kernels.tiles import new_tile
 
 _LANES = 2 * simd.LANES
+_COMPRESSES = simd.REGISTER_BYTES == 64  # Without AVX-512, `compress` is slower than a plain loop.
 
 Places = Array1D[np.uint32]
+
+
+class _Sorted(NamedTuple):
+    """Rows sorted into one tree."""
+
+    order: Places
+    spare: Places
+    visits: Array2D[np.int64]  # each node that has rows, and where they start and stop in `order`
+    colluding: Floats  # for each node, from the top: the highest collusion on the way down to it
 
 
 @kernel
 def add_scores(forest: Forest, rows: Matrix, width: int, scores: Floats) -> None:
     """Add each row's `displacement` in every tree."""
-    count, nodes = len(rows), 2 * forest.lots.shape[1]
-    columns = np.empty((width, count + 8))
-    for i in range(count):
+    size, nodes = len(rows), 2 * forest.lots.shape[1]
+    columns = np.empty((width, size + 8))
+    for i in range(size):
         for column in range(width):
             columns[column, i] = rows[i, column]
-    # A node's rows lie in one of the two orders, and its children's in the other.
-    orders = np.empty((2, count), np.uint32)
-    waiting = np.empty((nodes, 4), np.int64)
-    colluding = np.empty(nodes)  # the most that each node's ancestors give
-    lanes = new_tile(rows.shape[1], _LANES)
+    order, spare = np.empty(size, np.uint32), np.empty(size, np.uint32)
+    sort = _Sorted(order, spare, np.empty((nodes, 3), np.int64), np.empty(nodes))
+    lanes, bounds = new_tile(rows.shape[1], _LANES), new_tile(2, rows.shape[1])
     for tree in range(len(forest.lots)):
         top = top_of(forest, tree)
-        root = np.int64(forest.children[top, 0])
-        for i in range(count):
-            orders[0, i] = i
-        colluding[root - top] = 0
-        depth = _push(waiting, 0, root, 0, 0, count if forest.mass[top] else 0)
-        while depth:
-            depth -= 1
-            node, side = waiting[depth, 0], waiting[depth, 1]
-            start, stop = waiting[depth, 2], waiting[depth, 3]
-            members = orders[side, start:stop]
-            if is_leaf(node):
-                for first in range(0, members.size, _LANES):
-                    group = members[first : first + _LANES]
-                    _fill_lanes(rows, group, width, lanes)
-                    simd.store(lanes, (0, 0), _climb(forest, top, node, colluding, lanes, width))
-                    for lane in range(group.size):
-                        scores[group[lane]] += lanes[0, lane]
-                continue
-            values = columns[forest.column[node]]
-            middle = start + _split(values, forest.cut[node], members, orders[1 - side, start:stop])
-            for branch in range(2):
-                child = np.int64(forest.children[node, branch])
-                colluding[child - top] = max(colluding[node - top], collusion(forest, node, child))
-                begin, end = (middle, stop) if branch else (start, middle)
-                depth = _push(waiting, depth, child, 1 - side, begin, end)
+        for visit in range(_sort_into_leaves(forest, top, columns, sort)):
+            node, start, stop = sort.visits[visit]
+            for first in range(start, stop if is_leaf(node) else start, _LANES):
+                group = order[first : min(first + _LANES, stop)]
+                _enclose(rows, group, bounds)
+                _fill_lanes(rows, group, width, lanes)
+                for upcoming in order[first + _LANES : min(first + 2 * _LANES, stop)]:
+                    _prefetch(rows[upcoming])
+                simd.store(lanes, (0, 0), _climb(forest, top, node, sort.colluding, lanes, bounds))
+                for lane in range(group.size):
+                    scores[group[lane]] += lanes[0, lane]
 
 
 @lean_kernel
@@ -82,34 +78,76 @@ def add_parts(forest: Forest, rows: Matrix, parts: Matrix) -> None:
             displacement(forest, top_of(forest, tree), rows[i], parts[i])
 
 
-@inline
-def _push(
-    waiting: Array2D[np.int64], depth: int, node: int, side: int, start: int, stop: int
-) -> int:
-    waiting[depth, 0], waiting[depth, 1] = node, side
-    waiting[depth, 2], waiting[depth, 3] = start, stop
-    return depth + (start < stop)
+@helper
+def _sort_into_leaves(forest: Forest, top: int, columns: Matrix, sort: _Sorted) -> int:
+    """Fill in `sort`, and count the visits."""
+    order, spare, visits, colluding = sort
+    for i in range(order.size):
+        order[i] = i
+    root = np.int64(forest.children[top, 0])
+    visits[0, 0], visits[0, 1], visits[0, 2], colluding[root - top] = root, 0, order.size, 0
+    done, found = 0, int(forest.mass[top] > 0)
+    while done < found:
+        node, start, stop = visits[done, 0], visits[done, 1], visits[done, 2]
+        done += 1
+        _prefetch(forest.corners[low_corner(node, 0)[:2]])
+        if is_leaf(node):
+            continue
+        _prefetch(forest.corners[high_corner(node, 0)[:2]])
+        middle = _split(columns[forest.column[node]], forest.cut[node], order, start, stop, spare)
+        for side, (begin, end) in enumerate(((start, middle), (middle, stop))):
+            child = np.int64(forest.children[node, side])
+            colluding[child - top] = max(colluding[node - top], collusion(forest, node, child))
+            visits[found, 0], visits[found, 1], visits[found, 2] = child, begin, end
+            found += begin < end
+    return found
 
 
 @inline
-def _split(values: Floats, cut: float, members: Places, out: Places) -> int:
-    """Put the members that go left first in `out`, and count them."""
-    left, right = 0, members.size - 1
-    for member in members:
-        out[np.uint64(left)] = out[np.uint64(right)] = member
-        goes_right = values[member] > cut
-        left += 1 - goes_right
-        right -= goes_right
-    return left
+def _split(values: Floats, cut: float, order: Places, start: int, stop: int, spare: Places) -> int:
+    """Move the rows that go left to the front, keeping their order. Return where they end."""
+    whole = stop - (stop - start) % _LANES if _COMPRESSES else start
+    right = np.uint64(0)
+    for first in range(start, whole, _LANES):
+        rows = simd.load(order, first, _LANES)
+        taken, cuts = take(values, rows), simd.splat(cut, _LANES)
+        simd.store(order, np.uint64(first) - right, compress(rows, taken <= cuts))
+        simd.store(spare, right, compress(rows, taken > cuts))
+        right += np.uint64(count(taken > cuts))
+    for place in range(np.uint64(whole), np.uint64(stop)):
+        row = order[place]
+        order[place - right] = spare[right] = row
+        right += np.uint64(values[row] > cut)
+    middle = np.uint64(stop) - right
+    for place in range(right):
+        order[middle + place] = spare[place]
+    return np.int64(middle)
 
 
 @inline
-def _fill_lanes(rows: Matrix, members: Places, width: int, lanes: Matrix) -> None:
-    """Transpose the members' rows, four by four. The last member fills any spare lanes."""
-    last = members.size - 1
+def _prefetch(row: Floats) -> None:
+    for offset in range(0, 8 * row.size, 64):
+        simd.prefetch(np.int64(row.ctypes.data) + offset)
+
+
+@inline
+def _enclose(rows: Matrix, group: Places, bounds: Matrix) -> None:
+    for first in range(0, rows.shape[1], PAD):
+        low, high = simd.splat(np.inf, PAD), simd.splat(-np.inf, PAD)
+        for member in group:
+            values = simd.load(rows, (member, first), PAD)
+            low, high = smaller(low, values), larger(high, values)
+        simd.store(bounds, (0, first), low)
+        simd.store(bounds, (1, first), high)
+
+
+@inline
+def _fill_lanes(rows: Matrix, group: Places, width: int, lanes: Matrix) -> None:
+    """Transpose the group's rows, four by four. The last one fills any spare lanes."""
+    last = group.size - 1
     for lane in range(0, _LANES, 4):
-        a, b = members[np.uint64(min(lane, last))], members[np.uint64(min(lane + 1, last))]
-        c, d = members[np.uint64(min(lane + 2, last))], members[np.uint64(min(lane + 3, last))]
+        a, b = group[np.uint64(min(lane, last))], group[np.uint64(min(lane + 1, last))]
+        c, d = group[np.uint64(min(lane + 2, last))], group[np.uint64(min(lane + 3, last))]
         for column in range(0, width, 4):
             even_ab, odd_ab = simd.unzip(_four(rows, a, column), _four(rows, b, column))
             even_cd, odd_cd = simd.unzip(_four(rows, c, column), _four(rows, d, column))
@@ -128,14 +166,14 @@ def _four(rows: Matrix, row: int, column: int) -> Vector:
 
 @inline
 def _climb(
-    forest: Forest, top: int, node: int, colluding: Floats, lanes: Matrix, width: int
+    forest: Forest, top: int, node: int, colluding: Floats, lanes: Matrix, bounds: Matrix
 ) -> Vector:
     """The lanes' expected displacements. A box that holds a row leaves its score just as it is."""
     zero = simd.splat(0.0, _LANES)
     scores = simd.splat(colluding[node - top], _LANES)
     while node != top:
-        distance = _distances(forest, node, lanes, width)
-        if not simd.bits(distance > zero):
+        distance, outside = _distances(forest, node, lanes, bounds)
+        if not outside:
             break
         parting = distance / (distance + simd.splat(forest.span[node], _LANES))
         outcome = simd.splat(max(forest.mass[node], colluding[node - top]), _LANES)
@@ -145,15 +183,32 @@ def _climb(
 
 
 @inline
-def _distances(forest: Forest, node: int, lanes: Matrix, width: int) -> Vector:
-    """The sum of `gap`s. Multiplying by one moves half of the work off the busy adders."""
-    one = simd.splat(float(np.sign(forest.mass[node])), _LANES)  # The compiler must not know it.
-    distance = simd.splat(0.0, _LANES)
+def _distances(forest: Forest, node: int, lanes: Matrix, bounds: Matrix) -> tuple[Vector, bool]:
+    """From each lane to a box, and whether any lies outside it."""
+    distance, outside = simd.splat(0.0, _LANES), False
+    # Multiplying by a one that the compiler cannot know moves the sums off the busy adders.
+    one = simd.splat(float(np.sign(forest.mass[node])), _LANES)
     minus_one = distance - one
-    for column in range(width):
-        values = simd.load(lanes, (column, 0), _LANES)
-        low = simd.splat(forest.corners[low_corner(node, column)], _LANES)
-        high = simd.splat(forest.corners[high_corner(node, column)], _LANES)
-        gaps = simd.fma(smaller(high, values), minus_one, larger(low, values))
-        distance = simd.fma(gaps, one, distance)
-    return distance
+    for base in range(0, len(lanes), 64):
+        exceeded = _exceeded_columns(forest, node, bounds, base)
+        outside |= exceeded != 0
+        while exceeded:
+            column = np.uint64(base) + trailing_zeros(exceeded)
+            exceeded &= exceeded - np.uint64(1)
+            values = simd.load(lanes, (column, 0), _LANES)
+            start = smaller(simd.splat(forest.corners[high_corner(node, column)], _LANES), values)
+            end = larger(simd.splat(forest.corners[low_corner(node, column)], _LANES), values)
+            distance = simd.fma(simd.fma(start, minus_one, end), one, distance)
+    return distance, outside
+
+
+@inline
+def _exceeded_columns(forest: Forest, node: int, bounds: Matrix, base: int) -> np.uint64:
+    """A bit for each of the 64 columns from `base` in which the bounds reach beyond the box."""
+    exceeded = np.uint64(0)
+    for first in range(base, min(base + 64, bounds.shape[1]), PAD):
+        low, high = box(forest.corners, node, first)
+        below = simd.load(bounds, (0, first), PAD) < low
+        above = simd.load(bounds, (1, first), PAD) > high
+        exceeded |= simd.bits(below | above) << np.uint64(first - base)
+    return exceeded

@@ -16,6 +16,7 @@ from fastanom.kernels.compile import helper, inline
 from fastanom.kernels.simd import Vector
 
 PAD = 8  # Rows are padded with zeros to a multiple of this, on every machine, so sums agree.
+_SMALLEST = 5e-324
 
 
 class Forest(NamedTuple):
@@ -88,24 +89,25 @@ def displacement(forest: Forest, top: int, row: Floats, parts: Floats) -> float:
     reaching, blamed = 1.0, 0
     while True:
         distance = _distance(forest, node, row)
-        if distance > 0 or not is_leaf(node):
-            parting = reaching * (distance / (forest.span[node] + distance))
-            reaching -= parting
-            outcome = parting * max(forest.mass[node], colluding)
-            score += outcome
-            if parts.size and distance > 0:
-                if forest.mass[node] < colluding:
-                    parts[blamed] += outcome
-                else:
-                    _share_by_gaps(forest, node, row, distance, outcome, parts)
+        # Only a leaf has no span, and a row that equals it joins it.
+        parting = reaching * (distance / max(forest.span[node] + distance, _SMALLEST))
+        reaching -= parting
+        outcome = parting * max(forest.mass[node], colluding)
+        score += outcome
+        if parts.size:
+            if forest.mass[node] < colluding:
+                parts[blamed] += outcome
+            elif distance > 0:
+                _share_by_gaps(forest, node, row, distance, outcome, parts)
         if is_leaf(node):
-            if parts.size:
-                parts[blamed] += reaching * colluding
-            return score + reaching * colluding
+            break
         child = _child_towards(forest, node, row)
         ratio = collusion(forest, node, child)
         blamed = forest.column[node] if ratio > colluding else blamed
         colluding, node = max(ratio, colluding), child
+    if parts.size:
+        parts[blamed] += reaching * colluding
+    return score + reaching * colluding
 
 
 @helper

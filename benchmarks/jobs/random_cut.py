@@ -1,0 +1,138 @@
+"""The random cut forest beside krcf, which binds AWS's Rust implementation.
+
+Both keep 100 trees of 256 rows, each a weighted reservoir whose weights decay by 0.1 / 256 a row.
+krcf's `initial_accept_fraction` is 1, so that it too takes every row until a tree is full. It has
+no collusive displacement, and is timed on its plain displacement, which needs the same walk.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+import fastanom as fa
+from benchmarks.data import Matrix, card_like, cards, real_file
+from benchmarks.table import FASTEST, OURS, THREADS, Job, Work
+
+TREES, SAMPLE = 100, 256
+DEPTH = 12  # about the number of boxes on a row's path
+PEERS = {"krcf": False, "krcf on threads": True}
+
+
+def taxi() -> Matrix:
+    if path := real_file("nyc_taxi.parquet"):
+        return pq.read_table(path)["value"].to_numpy()[:, None]
+    days = np.arange(10_320) / 48
+    rhythm = 15_000 + 8000 * np.sin(2 * np.pi * days) + 2000 * np.sin(2 * np.pi * days / 7)
+    return np.random.default_rng(0).normal(rhythm, 800).round()[:, None]
+
+
+def ours(shingle: int = 1) -> fa.RandomCutForest:
+    return fa.RandomCutForest(TREES, SAMPLE, shingle, n_jobs=THREADS)
+
+
+def theirs(columns: int, shingle: int, threads: bool, decay: float = 0.1 / SAMPLE) -> Any:
+    import krcf
+
+    return krcf.RandomCutForest(
+        {
+            "dimensions": columns,
+            "shingle_size": shingle,
+            "num_trees": TREES,
+            "sample_size": SAMPLE,
+            "lambda": decay,
+            "initial_accept_fraction": 1.0,
+            "output_after": 1,
+            "random_seed": 0,
+            "parallel_execution_enabled": threads,
+        }
+    )
+
+
+def krcf_stream(shingle: int, threads: bool, values: Matrix) -> Callable[[], object]:
+    rows = values.tolist()
+
+    def stream() -> None:
+        forest = theirs(values.shape[1], shingle, threads)
+        for place, row in enumerate(rows):
+            if place >= shingle:
+                forest.displacement_score(row)
+            forest.update(row)
+
+    return stream
+
+
+def krcf_fitted(threads: bool, rows: list[list[float]]) -> Any:
+    forest = theirs(len(rows[0]), 1, threads, decay=0.0)
+    for row in rows:
+        forest.update(row)
+    return forest
+
+
+def krcf_fit(threads: bool, values: Matrix) -> Callable[[], object]:
+    """As many rows as ours samples, learned and then scored for a limit."""
+    rows = np.random.default_rng(0).permutation(values)[:50_000].tolist()
+    return lambda: np.quantile(list(map(krcf_fitted(threads, rows).displacement_score, rows)), 0.99)
+
+
+def krcf_score(threads: bool, values: Matrix) -> Callable[[], object]:
+    rows = values.tolist()
+    forest = krcf_fitted(threads, _training(values).tolist())
+    return lambda: list(map(forest.displacement_score, rows))
+
+
+def our_score(values: Matrix) -> Callable[[], object]:
+    return partial(ours().fit(_training(values)).anomaly_score, values)
+
+
+def _training(values: Matrix) -> Matrix:
+    return np.resize(values[:: max(len(values) // 4096, 1)], (4096, values.shape[1]))
+
+
+def walks(values: Matrix, shingle: int = 1) -> Work:
+    """Two comparisons, a difference and a sum for each side of each box: two multiply-adds."""
+    return Work(values.nbytes, 2 * DEPTH * TREES * values.size * shingle)
+
+
+def stream_job(name: str, data: Callable[[], Matrix], shingle: int) -> Job:
+    return Job(
+        f"Random cut forest: stream {name}",
+        data,
+        {
+            OURS: lambda values: lambda: ours(shingle).stream(values),
+            **{peer: partial(krcf_stream, shingle, threads) for peer, threads in PEERS.items()},
+        },
+        targets={FASTEST: 2},
+        work=partial(walks, shingle=shingle),
+        slow=PEERS,
+    )
+
+
+def score_job(name: str, data: Callable[[], Matrix]) -> Job:
+    return Job(
+        f"Random cut forest: score {name}",
+        data,
+        {OURS: our_score, **{peer: partial(krcf_score, on) for peer, on in PEERS.items()}},
+        work=walks,
+        slow=PEERS,
+    )
+
+
+JOBS = [
+    stream_job("the taxi series, shingles of 48", taxi, 48),
+    stream_job("10,000 × 3", partial(card_like, 10_000, 3), 1),
+    Job(
+        "Random cut forest: fit 284,807 × 28",
+        cards,
+        {
+            OURS: lambda values: lambda: ours().fit(values),
+            **{peer: partial(krcf_fit, threads) for peer, threads in PEERS.items()},
+        },
+        slow=PEERS,
+    ),
+    score_job("284,807 × 28", cards),
+    score_job("40,000 × 3", partial(card_like, 40_000, 3)),
+    score_job("10,000 × 200", partial(card_like, 10_000, 200)),
+]
