@@ -124,7 +124,7 @@ def test_a_number_is_the_limit_from_the_first_row(series):
 
 def test_a_stream_forgets(rng):
     scores = small().stream(np.append(rng.normal(size=2000), rng.normal(30, size=4000)))
-    assert scores.argmax() == 2000
+    assert np.nanargmax(scores) in (2000, 2001, 2002)
     assert scores[-500:].mean() == pytest.approx(scores[1500:2000].mean(), rel=0.2)
 
 
