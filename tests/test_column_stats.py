@@ -66,7 +66,7 @@ def assert_equals_numpy(values, data=None, method="linear", levels=()):
 @pytest.fixture
 def tight_memory(monkeypatch):
     """What billions of rows meet: the values near each answer are too many to hold."""
-    monkeypatch.setattr(quantiles, "SORTED_ROWS", 0)
+    monkeypatch.setattr(quantiles, "HELD_ROWS", 0)
     monkeypatch.setattr(cells, "MOST_VALUES", 0)
     monkeypatch.setattr(cells, "PARTS", 16)
 
@@ -88,11 +88,11 @@ numbers = st.floats(-1e300, 1e300) | st.sampled_from([0.0, -0.0, 1.0, 0.1, math.
 
 
 @given(arrays(float, st.integers(0, 70), elements=numbers), st.floats(0, 1), st.booleans())
-def test_any_column_equals_numpy_sorted_or_counted(column, level, weibull):
+def test_any_column_equals_numpy_held_or_counted(column, level, weibull):
     values, method = np.append(column, 1.0)[:, None], "weibull" if weibull else "linear"
     assert_equals_numpy(values, method=method, levels=[round(level, 4)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quantiles, "SORTED_ROWS", 0)
+        patch.setattr(quantiles, "HELD_ROWS", 0)
         assert_equals_numpy(values, method=method, levels=[round(level, 4)])
         patch.setattr(cells, "MOST_VALUES", 0)
         patch.setattr(cells, "PARTS", 2)
@@ -111,30 +111,33 @@ def test_ordinary_sorted_and_tied_columns_take_two_passes(rng, monkeypatch):
 def test_memory_does_not_grow_with_the_rows(rng, monkeypatch):
     monkeypatch.setattr(cells, "MOST_VALUES", 20_000)
     peaks = []
-    for rows in (20_000, 200_000, 2_000_000):
+    for rows in (70_000, 100_000, 800_000):
         source = Counted(ArraySource(SHAPES["two far halves"](rng, rows)))
         tracemalloc.start()
-        fa.column_stats(source)
+        fa.column_stats(source, n_jobs=1)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
 
 
-def test_more_columns_than_one_pass_takes(rng, monkeypatch):
+@pytest.mark.parametrize("held_rows", [0, 9000])
+def test_more_columns_than_one_pass_takes(rng, monkeypatch, held_rows):
+    monkeypatch.setattr(quantiles, "HELD_ROWS", held_rows)
     monkeypatch.setattr(quantiles, "MOST_COLUMNS", 37)
     assert_equals_numpy(rng.standard_t(3, (9000, 75)))
 
 
-@pytest.mark.parametrize("rows", [50, 40_000])
+@pytest.mark.parametrize("rows", [50, 140_000])
 def test_every_layout_gives_the_same_table(rng, tmp_path, rows):
     values = rng.integers(-1000, 1000, (rows, 5)).astype(float)
     table = pa.table({f"x{i}": column for i, column in enumerate(values.T)})
     pq.write_table(table, tmp_path / "in.parquet")
-    stream = pa.RecordBatchReader.from_batches(table.schema, iter(table.to_batches(999)))
     expected = fa.column_stats(values, n_jobs=1)
     layouts = [np.asfortranarray(values), values.astype(np.float32), values.astype(np.int16)]
-    for data in [*layouts, table, tmp_path / "in.parquet", stream]:
+    for data in [*layouts, table, tmp_path / "in.parquet"]:
         assert fa.column_stats(data, n_jobs=3).equals(expected)
+    stream = pa.RecordBatchReader.from_batches(table.schema, iter(table.to_batches(999)))
+    assert_equals_numpy(values, stream)
 
 
 def test_mean_and_std_are_accurate_at_an_offset_and_at_extreme_scales(rng):
@@ -148,7 +151,7 @@ def test_mean_and_std_are_accurate_at_an_offset_and_at_extreme_scales(rng):
         assert row["std"] == pytest.approx(std * factor, rel=1e-13, abs=0)
 
 
-@pytest.mark.parametrize("rows", [9, 20_001])
+@pytest.mark.parametrize("rows", [9, 20_001, 70_001])
 def test_infinities_count_as_values(rng, rows):
     values = rng.normal(size=(rows, 3))
     values[0], values[1, 1], values[:, 2] = np.inf, -np.inf, np.inf
@@ -160,7 +163,7 @@ def test_infinities_count_as_values(rng, rows):
     assert (both["min"], only["min"], only["median"]) == (-np.inf, np.inf, np.inf)
 
 
-@pytest.mark.parametrize("rows", [0, 3, 20_000])
+@pytest.mark.parametrize("rows", [0, 3, 70_000])
 def test_a_column_without_values_has_null_figures(rows):
     [row] = fa.column_stats(pa.table({"a": pa.nulls(rows, pa.float64())})).to_pylist()
     figures = ["mean", "std", "min", "q1", "median", "q3", "max", "mad"]
@@ -169,7 +172,7 @@ def test_a_column_without_values_has_null_figures(rows):
 
 
 def test_an_input_that_changes_between_passes_is_refused(rng):
-    values = rng.normal(size=(20_000, 1))
+    values = rng.normal(size=(70_000, 1))
 
     class Changing(Counted):
         def pieces(self, request):

@@ -24,7 +24,7 @@ def mixed(rng, rows):
 
 
 @every_rule
-@pytest.mark.parametrize("rows", [20, 20_000])
+@pytest.mark.parametrize("rows", [20, 70_000])
 def test_scores_and_parts_equal_numpy(rng, rule, rows):
     train, new = mixed(rng, rows), mixed(rng, 333)
     train[rng.random(train.shape) < 0.1] = np.nan
@@ -148,7 +148,7 @@ def test_merged_z_scores_agree_with_one_fit_at_an_offset(rng):
 def test_without_rows_to_read_again_the_sample_stands_for_them(rng, rule):
     values = mixed(rng, 120_000)
     source, detector = open_source(values), rule()
-    detector.learn(detector.read_training(source, source.names))
+    detector.learn(detector.read_rows(detector.new_training(source, source.names), source))
     assert_allclose(detector.scale_, rule().fit(values).scale_, rtol=0.05)
 
 

@@ -1,22 +1,27 @@
 """`fastanom profile`."""
 
 import math
+import shutil
 import sys
-from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Annotated, Any
 
 import typer
 
 from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
 from fastanom.cli.terminal import show, show_facts, show_json, show_table
-from fastanom.text import number
 from fastanom.errors import FastanomError
+from fastanom.text import number
 
 Record = dict[str, Any]
 
-_FIGURES = ("mean", "std", "min", "q1", "median", "q3", "max")
-_OUTLIERS = {"zscore": "z>3", "modified_zscore": "mod.z>3.5", "tukey": "Tukey"}
+_FIGURES = ("mean", "std", "min", "q1", "median", "q3", "max", "mad")
+_OUTLIERS = {
+    "outliers_zscore": "z>3",
+    "outliers_modified_zscore": "mod.z>3.5",
+    "outliers_tukey": "Tukey",
+}
+_NAME_WIDTH = 20
 _BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
 
 
@@ -94,31 +99,27 @@ def _show(summary: Record) -> None:
             which = "is missing" if label is None else f"= {label}"
             rows = records[0]["count"] + records[0]["missing"]
             show(f"{summary['by']} {which}: {rows:,} rows", style="bold")
-        _show_figures(records, _FIGURES)
-        percentiles = [name for name in records[0] if name.startswith("p")]
-        for start in range(0, len(percentiles), 6):
-            _show_figures(records, percentiles[start : start + 6])
-        _show_counts(records)
+        _show_tables(records)
     show()
     show("z, mod.z and Tukey count the outliers under each rule. A histogram spans Tukey's")
     show("fences, and its outer bars include the values beyond them.")
 
 
-def _show_figures(records: list[Record], names: Sequence[str]) -> None:
-    show()
-    cells = ([record["column"], *(number(record[name]) for name in names)] for record in records)
-    show_table(["column", *names], cells, left=[0])
-
-
-def _show_counts(records: list[Record]) -> None:
-    figures = {name: name for name in ("count", "missing", "mad")}
-    figures |= {f"outliers_{rule}": title for rule, title in _OUTLIERS.items()}
-    cells = (
-        [record["column"], *(number(record[name]) for name in figures), _bars(record["histogram"])]
-        for record in records
-    )
-    show()
-    show_table(["column", *figures.values(), "histogram"], cells, left=[0, len(figures) + 1])
+def _show_tables(records: list[Record]) -> None:
+    """As many tables as it takes to show every figure whole. Only long names are folded."""
+    percentiles = [name for name in records[0] if name.startswith("p")]
+    titles = {name: name for name in (*_FIGURES, *percentiles, "count", "missing")} | _OUTLIERS
+    columns = [[title, *(number(r[name]) for r in records)] for name, title in titles.items()]
+    columns.append(["histogram", *(_bars(record["histogram"]) for record in records)])
+    names = ["column", *(record["column"] for record in records)]
+    room = shutil.get_terminal_size().columns - min(max(map(len, names)), _NAME_WIDTH)
+    while columns:
+        ends = accumulate(2 + max(map(len, cells)) for cells in columns)
+        fitting = max(sum(end <= room for end in ends), 1)
+        header, *rows = zip(names, *columns[:fitting], strict=True)
+        columns = columns[fitting:]
+        show()
+        show_table(header, rows, left=[0] if columns else [0, fitting])
 
 
 def _bars(counts: list[int]) -> str:

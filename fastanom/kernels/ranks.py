@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels.arrays import Flags, Floats, Input2D, Integers, Matrix
-from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
+from fastanom.kernels.arrays import Array2D, Flags, Floats, Integers, Matrix
+from fastanom.kernels.compile import helper, inline, kernel
 
 MEDIAN, MAD, QUANTILES = range(3)  # the places of the answers; the quantiles take the rest
 
@@ -26,12 +26,25 @@ class Question(NamedTuple):
 
 @kernel
 def answer(
-    cells: Cells, question: Question, spans: Input2D[np.int64], out: Matrix, wanted: Flags
+    cells: Cells, question: Question, spans: Array2D[np.int64], out: Matrix, wanted: Flags
 ) -> bool:
     """Answer for the values in each span of ranks, and tell whether the answers are exact.
 
     If not, they will be once the cells that this sets in `wanted` are exact.
     """
+    return answer_into(cells, question, spans, out, wanted)
+
+
+@kernel
+def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
+    """The cells that are not dropped and those added, in order."""
+    merge_into(cells, dropped, added, out)
+
+
+@helper
+def answer_into(
+    cells: Cells, question: Question, spans: Array2D[np.int64], out: Matrix, wanted: Flags
+) -> bool:
     ends = np.empty(cells.count.size, np.int64)
     total = 0
     for cell in range(ends.size):
@@ -48,20 +61,26 @@ def answer(
     return exact
 
 
-@lean_kernel
-def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
-    """The cells that are not dropped and those added, in order."""
-    old = new = 0
-    for place in range(out.count.size):
-        while old < dropped.size and dropped[old]:
-            old += 1
-        if old < dropped.size and (new == added.count.size or cells.low[old] <= added.low[new]):
-            cell = cells.low[old], cells.high[old], cells.count[old]
-            old += 1
-        else:
-            cell = added.low[new], added.high[new], added.count[new]
-            new += 1
-        out.low[place], out.high[place], out.count[place] = cell
+@helper
+def merge_into(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
+    new = size = 0
+    for old in range(cells.count.size + 1):
+        last = old == cells.count.size
+        if not last and dropped[old]:
+            continue
+        while new < added.count.size and (last or added.low[new] < cells.low[old]):
+            _copy(added, new, out, size)
+            new, size = new + 1, size + 1
+        if not last:
+            _copy(cells, old, out, size)
+            size += 1
+
+
+@inline
+def _copy(cells: Cells, cell: int, out: Cells, place: int) -> None:
+    source, target = np.uint64(cell), np.uint64(place)
+    out.low[target], out.high[target] = cells.low[source], cells.high[source]
+    out.count[target] = cells.count[source]
 
 
 @inline
@@ -127,8 +146,6 @@ def _deviation_at(
 
 @helper
 def _cell_at(ends: Integers, rank: int) -> int:
-    if ends[-1] == ends.size:
-        return rank
     start, stop = 0, ends.size
     while start < stop:
         probe = (start + stop) // 2

@@ -47,7 +47,7 @@ class _Haul:
 
     def cells(self, column: int) -> Cells:
         parts = (c.values[c.first[column] : c.first[column + 1]] for c in self._catches)
-        cells = exact_cells(np.concatenate([np.empty(0), *parts]))
+        cells = _exact_cells(np.concatenate([np.empty(0), *parts]))
         own = slice(self._first[column], self._first[column + 1])
         tie, tied = self._tie[:, own], self._tied[:, own]
         if not tied.any():
@@ -105,7 +105,7 @@ def empty_cells(size: int) -> Cells:
     return Cells(np.empty(size), np.empty(size), np.empty(size, np.int64))
 
 
-def exact_cells(values: Floats) -> Cells:
+def _exact_cells(values: Floats) -> Cells:
     """A cell for each value. They are sorted in place."""
     sort(values)
     return Cells(values, values, np.ones(len(values), np.int64))

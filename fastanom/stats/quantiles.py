@@ -2,35 +2,37 @@
 
 The first pass counts each column into fine bins, which tell where every answer must lie. The
 second reads the values in those few bins, about 1% of all. Only if even they are too many to hold
-does it count them in finer cells, for a further pass. Few rows are simply sorted.
+does it count them in finer cells, for a further pass. Few rows are held, and read once.
 """
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.io.blocks import take_rows
+from fastanom.io.blocks import slice_columns, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Request
-from fastanom.kernels import census, ranks
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels import census, ranks, selection
+from fastanom.kernels.arrays import Array3D, Floats, Integers, Matrix
 from fastanom.kernels.census import Grid
 from fastanom.kernels.ranks import Cells, Question
 from fastanom.kernels.tiles import Block
-from fastanom.stats.cells import Outline, Sieve, empty_cells, exact_cells
+from fastanom.stats.cells import Outline, Sieve, empty_cells
 from fastanom.stats.column_moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
-SORTED_ROWS = 2**13  # Up to here, sorting beats counting.
+HELD_ROWS = 45_000  # Up to here, one pass that holds the rows beats two that do not.
 MOST_COLUMNS = 512  # in one pass
+_HELD_CELLS = 2**24
+_FEW_CELLS, _TASK_CELLS = 2**15, 2**18  # the least that is worth a thread, and the most in a task
 _MOST_HISTOGRAMS = 4096  # over all threads: 128 MiB
+_THREADED_ROWS = 2**20  # Below this, the work between passes is mostly Python's.
 _PILOT_ROWS = 64
-THREADED = 2**20
 
 
 class Trim(NamedTuple):
@@ -62,63 +64,89 @@ def survey(rows: Rows, question: Question, trims: Sequence[Trim] = (Trim(),)) ->
     count = 0
     for start, stop in spans(width, min(MOST_COLUMNS, _MOST_HISTOGRAMS // rows.jobs)):
         some = rows._replace(names=rows.names[start:stop])
-        count, own, cells_of = _first_pass(some)
-        moments.totals[start:stop] = own.totals
-        _settle(some, cells_of, question, _rank_spans(own, trims), found[start:stop])
+        task = _Task(question, trims, moments.totals[start:stop], found[start:stop])
+        head, is_whole = _head(some)
+        if is_whole:
+            count = _select(head, task, rows.jobs)
+        else:
+            grid = _grid(max(head, key=lambda block: block.rows))
+            del head
+            count = _search(some, grid, task)
     by_trim = np.ascontiguousarray(found.transpose(1, 2, 0))
     answers = [Answers(a[ranks.MEDIAN], a[ranks.MAD], a[ranks.QUANTILES :]) for a in by_trim]
     return Survey(count, moments, answers)
 
 
-CellsOf = Callable[[int], Cells]
+class _Task(NamedTuple):
+    """What to find for some columns, and where to put it."""
+
+    question: Question
+    trims: Sequence[Trim]
+    totals: Matrix
+    found: Array3D[np.float64]  # columns × trims × answers
 
 
-def _settle(
-    rows: Rows, cells_of: CellsOf, question: Question, ranges: Integers, out: NDArray[np.float64]
-) -> None:
-    """Fill in `out[column]`, and read the columns again that leave an answer open."""
-    columns = list(range(len(rows.names)))
+def _head(rows: Rows) -> tuple[list[Block], bool]:
+    """The first blocks, and whether they are all."""
+    most = min(HELD_ROWS, _HELD_CELLS // len(rows.names))
+    blocks, count = [], 0
+    for piece in rows.source.pieces(Request(rows.names, (), rows.jobs)):
+        for chunk in piece:
+            blocks.append(chunk.block)
+            count += chunk.block.rows
+            if count and max(count, rows.source.rows or 0) > most:
+                return blocks, False
+    return blocks, True
+
+
+def _select(blocks: list[Block], task: _Task, jobs: int) -> int:
+    """Answer from rows that are all in memory. Returns how many they are."""
+    count = sum(block.rows for block in blocks)
+
+    def work(span: tuple[int, int]) -> None:
+        own, width = slice(*span), span[1] - span[0]
+        moments, parts = ColumnMoments(width), []
+        for block in blocks:
+            some = slice_columns(block, *span)
+            moments.merge(ColumnMoments.of(some))
+            parts.append(np.empty((width, block.rows)))
+            selection.copy_columns(some, parts[-1])
+        task.totals[own] = moments.totals
+        columns = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+        ranges = _rank_spans(moments, task.trims)
+        selection.answer_columns(columns, task.question, ranges, task.found[own])
+
+    if count:
+        width = len(task.totals)
+        share = min(max(-(-width // jobs), _FEW_CELLS // count), _TASK_CELLS // count)
+        run_all(work, spans(width, share), jobs)
+    return count
+
+
+def _search(rows: Rows, grid: Grid, task: _Task) -> int:
+    """Answer in passes, each over the columns that are still open. Returns the row count."""
+    count, moments, cells_of = _count(rows, grid)
+    task.totals[:] = moments.totals
+    ranges, columns = _rank_spans(moments, task.trims), list(range(len(rows.names)))
 
     def answer(place: int) -> Outline | None:
         cells, column = cells_of(place), columns[place]
         wanted = np.zeros(len(cells.low), np.bool_)
-        exact = ranks.answer(cells, question, ranges[column], out[column], wanted)
+        exact = ranks.answer(cells, task.question, ranges[column], task.found[column], wanted)
         return None if exact else Outline(cells, wanted)
 
-    jobs = 1 if ranges.max() < THREADED else rows.jobs
+    jobs = rows.jobs if count > _THREADED_ROWS else 1
     while True:
         outlines = zip(columns, run_all(answer, range(len(columns)), jobs), strict=True)
         unsettled = {column: outline for column, outline in outlines if outline}
         if not unsettled:
-            return
+            return count
         columns = list(unsettled)
         names = [rows.names[column] for column in columns]
         cells_of = Sieve(rows._replace(names=names), list(unsettled.values())).cells
 
 
-def _first_pass(rows: Rows) -> tuple[int, ColumnMoments, CellsOf]:
-    head, count = [], 0
-    for block in _blocks(rows):
-        head.append(block)
-        count += block.rows
-        if max(count, rows.source.rows or 0) > SORTED_ROWS and count:
-            return _count(rows, _grid(max(head, key=lambda block: block.rows)))
-    return count, *_sort(head, len(rows.names))
-
-
-def _blocks(rows: Rows) -> Iterator[Block]:
-    pieces = rows.source.pieces(Request(rows.names, (), rows.jobs))
-    return (chunk.block for piece in pieces for chunk in piece)
-
-
-def _sort(blocks: list[Block], width: int) -> tuple[ColumnMoments, CellsOf]:
-    moments = reduce(ColumnMoments.merge, map(ColumnMoments.of, blocks), ColumnMoments(width))
-    values = np.concatenate([np.empty((0, width)), *map(take_rows, blocks)]).T.copy()
-    present = ~np.isnan(values)
-    return moments, lambda column: exact_cells(values[column][present[column]])
-
-
-def _count(rows: Rows, grid: Grid) -> tuple[int, ColumnMoments, CellsOf]:
+def _count(rows: Rows, grid: Grid) -> tuple[int, ColumnMoments, Callable[[int], Cells]]:
     width = len(rows.names)
     # Counts add up alike in any order, so each thread keeps its own.
     by_thread = defaultdict(lambda: np.zeros((width, census.BINS), np.int64))
