@@ -63,6 +63,14 @@ def test_python_integers(numbers):
     assert_features(numbers, [naive.digits_of(number) for number in numbers])
 
 
+@pytest.mark.parametrize("length", [3640, 3642, 70_000])
+def test_counts_widen_before_they_overflow(length):
+    texts = pa.chunked_array([["12"] * 140_000, ["09" * (length // 2), "7" * length]])
+    found = fa.digits.features(texts)
+    assert found["adjacent_diff_sum"].to_pylist()[-3:] == [1, 9 * (length - 1), 0]
+    assert found["longest_repeat"].to_pylist()[-3:] == [1, 1, length]
+
+
 def test_an_integer_too_long_for_str():
     assert fa.digits.features([10**5000])["count_0"].to_pylist() == [5000]
 

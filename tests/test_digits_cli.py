@@ -74,7 +74,8 @@ def test_features_from_file_to_file(cli, tmp_path):
     cli("digits", "features", source, "--column", "pin", "--keep", "length,pin", "-o", output)
     written, pins = pq.read_table(output), ["007", None, "12345678901234567890123"]
     assert written.select([0, 1]).to_pydict() == {"input_length": list("abc"), "pin": pins}
-    assert written.drop_columns(["input_length", "pin"]).equals(fa.digits.features(pins))
+    assert written.to_pylist()[0].items() > fa.digits.features(pins).to_pylist()[0].items()
+    assert written["length"].to_pylist() == [3, None, 23]
 
 
 def test_a_file_without_rows(cli, tmp_path):

@@ -12,7 +12,7 @@ from benchmarks.table import FASTEST, NAIVE, OURS, THREADS, Job, Rival, Work
 
 NUMBERS, AMOUNTS = 2_000_000, 10_000_000
 NUMPY = "NumPy"
-_FEATURE_BYTES = 120  # of one row of output
+_FEATURE_BYTES = 64  # of one row of output
 
 
 def integers() -> NDArray[np.int64]:

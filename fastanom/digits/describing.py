@@ -1,6 +1,6 @@
 """Features of each number's digits, as a table or from file to file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,18 @@ from fastanom.io.atomic import PathLike
 from fastanom.io.names import kept_names
 from fastanom.io.source import Chunk
 from fastanom.io.writers import check_output, open_writer
-from fastanom.kernels.arrays import Flags
-from fastanom.kernels.digit_features import LANES, NAMES, WORKSPACE, Workspace, describe
+from fastanom.kernels import digit_features as kernels
+from fastanom.kernels.digit_features import LANES, NAMES
 from fastanom.kernels.digits import Digits
 
 MAX_WIDTH = 1000
-SCHEMA = pa.schema([*((name, pa.int32()) for name in NAMES), ("entropy", pa.float64())])
+_STAGE = "Reading digits"
+# Writing the output is most of the work, so counts are 16 bits wide unless a number is longer.
+_SHORT_DIGITS = (2**15 - 1) // 9
+_SHORT, _LONG = (
+    pa.schema([*((name, kind) for name in NAMES), ("entropy", pa.float64())])
+    for kind in (pa.int16(), pa.int32())
+)
 
 
 def features(
@@ -32,7 +38,11 @@ def features(
         width: Whole numbers with fewer digits get leading zeros.
     """
     numbers, _ = open_column(values, column, n_jobs)
-    return pa.Table.from_batches(_batches(numbers, check_width(width), ()), SCHEMA)
+    width = check_width(width)
+    batches = list(numbers.map(lambda extracted, _: _batch(extracted, width), _STAGE))
+    if all(batch.schema == _SHORT for batch in batches):
+        return pa.Table.from_batches(batches, _SHORT)
+    return pa.Table.from_batches(batch.cast(_LONG) for batch in batches)
 
 
 def write_features(
@@ -46,7 +56,12 @@ def write_features(
 ) -> int:
     """Stream the kept columns and the features to a file, in input order. Returns the rows."""
     numbers, _ = open_column(data, column, n_jobs)
-    return write_rows(numbers, output, keep, SCHEMA, _batches(numbers, check_width(width), keep))
+    width = check_width(width)
+
+    def work(extracted: Extracted, chunk: Chunk) -> pa.RecordBatch:
+        return with_kept(_batch(extracted, width).cast(_LONG), chunk, keep)
+
+    return write_rows(numbers, output, keep, _LONG, numbers.map(work, _STAGE, keep))
 
 
 def check_width(width: Any) -> int | None:
@@ -56,10 +71,15 @@ def check_width(width: Any) -> int | None:
 def feature_arrays(digits: Digits) -> dict[str, NDArray[Any]]:
     rows = len(digits.exponents)
     room = -(-rows // LANES) * LANES
-    counts, entropy = _aligned(len(NAMES), room, np.int32), _aligned(1, room, np.float64)[0]
-    space = Workspace(*(_aligned(vectors, LANES, dtype) for vectors, dtype in WORKSPACE))
-    describe(digits, space, counts, entropy)
-    return dict(zip(SCHEMA.names, [*counts[:, :rows], entropy[:rows]], strict=True))
+    short = np.diff(digits.offsets).max(initial=0) <= _SHORT_DIGITS
+    describe, dtype = (kernels.describe, "i2") if short else (kernels.describe_long, "i4")
+    counts, entropy = (
+        _aligned(len(NAMES) * room, dtype).reshape(len(NAMES), room),
+        _aligned(room, "f8"),
+    )
+    space = kernels.Workspace(*(_aligned(size * LANES, np.uint8) for size in kernels.WORKSPACE))
+    describe(digits, space, _aligned(kernels.TOTALS * LANES, dtype), counts, entropy)
+    return dict(zip(_SHORT.names, [*counts[:, :rows], entropy[:rows]], strict=True))
 
 
 def with_kept(results: pa.RecordBatch, chunk: Chunk, keep: Sequence[str]) -> pa.RecordBatch:
@@ -91,26 +111,19 @@ def write_rows(
     return rows
 
 
-def _batches(numbers: Column, width: int | None, keep: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    def work(extracted: Extracted, chunk: Chunk) -> pa.RecordBatch:
-        digits = extracted.spelled(width)
-        batch = _as_batch(feature_arrays(digits), extracted.present(digits))
-        return with_kept(batch, chunk, keep) if keep else batch
-
-    return numbers.map(work, "Reading digits", keep)
-
-
-def _aligned(rows: int, columns: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Arrow's allocator aligns to cache lines, and keeps its pages from one chunk to the next."""
-    memory = pa.allocate_buffer(rows * columns * np.dtype(dtype).itemsize)
-    return np.frombuffer(memory, dtype).reshape(rows, columns)
-
-
-def _as_batch(arrays: dict[str, NDArray[Any]], present: Flags) -> pa.RecordBatch:
-    """All columns share one bitmap of nulls."""
+def _batch(extracted: Extracted, width: int | None) -> pa.RecordBatch:
+    digits = extracted.spelled(width)
+    arrays, present = feature_arrays(digits), extracted.present(digits)
+    schema = _SHORT if arrays["length"].dtype == np.int16 else _LONG
     nulls = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
     columns = [
         pa.Array.from_buffers(kind, len(present), [nulls, pa.py_buffer(array)])
-        for kind, array in zip(SCHEMA.types, arrays.values(), strict=True)
+        for kind, array in zip(schema.types, arrays.values(), strict=True)
     ]
-    return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _aligned(size: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Arrow's allocator aligns to cache lines, and keeps its pages from one chunk to the next."""
+    memory = pa.allocate_buffer(size * np.dtype(dtype).itemsize)
+    return np.frombuffer(memory, dtype)

@@ -3,18 +3,18 @@
 Sums are kept in bytes for a stretch of 16 places, which they cannot overflow, and then widened.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels.arrays import Array2D, Floats
-from fastanom.kernels.compile import helper, inline, lean_kernel
+from fastanom.kernels.arrays import Array1D, Array2D, Floats
+from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.digits import Digits
 from fastanom.kernels.simd import Vector
 from fastanom.kernels.simd_digits import fence, stream
 
-LANES = simd.REGISTER_BYTES
+LANES = max(simd.REGISTER_BYTES, 32)  # A vector of output fills a cache line.
 _LAGS = 5
 NAMES = (
     "adjacent_diff_sum",
@@ -33,10 +33,8 @@ NAMES = (
     "longest_run",
     "distinct",
 )
-_DIFF_SUM, _COUNTS, _LENGTH, _REPEATS = 0, 1, 11, 12
-_NEAR_REPEATS, _STEPS_1, _STEPS_2, _TURNS, _KEY_DISTANCE, _KEY_NEIGHBOURS, _KEY_LINES = range(
-    17, 24
-)
+_DIFF_SUM, _COUNTS, _LENGTH, _REPEATS, _NEAR_REPEATS = 0, 1, 11, 12, 17
+_STEPS_1, _STEPS_2, _TURNS, _KEY_DISTANCE, _KEY_NEIGHBOURS, _KEY_LINES = range(18, 24)
 _LONGEST_DISTINCT, _LONGEST_REPEAT, _LONGEST_RUN, _DISTINCT = range(24, 28)
 _SUMS, _FEATURES = _LONGEST_DISTINCT, len(NAMES)
 
@@ -44,10 +42,13 @@ _STRETCH = 16
 _HISTORY = 9  # places before a stretch: no more digits than this can differ from the next
 _NONE = 255  # before a row's first digit, and after its last
 _ENDINGS = np.repeat(np.array([0, _NONE], np.uint8), _STRETCH)
-_N_LOG_N = np.array([n * np.log2(max(n, 1)) for n in range(256)])
 
-Bytes = Array2D[np.uint8]
-Totals = Array2D[np.int32]
+# Runs of vectors. They are flat so that the compiler knows where each vector lies.
+Bytes, Shorts, Longs = Array1D[np.uint8], Array1D[np.int16], Array1D[np.int32]
+Totals = Shorts | Longs
+
+# `totals` holds a vector for each feature, then the current streak of each "longest" one.
+TOTALS, _TO_STREAK = _FEATURES + 3, _FEATURES - _LONGEST_DISTINCT
 
 
 class Workspace(NamedTuple):
@@ -56,41 +57,48 @@ class Workspace(NamedTuple):
     window: Bytes  # the digits at each place
     piles: Bytes
     sums: Bytes  # of the current stretch
-    totals: Totals
-    streaks: Totals  # the current length of what each "longest" feature measures
 
 
-WORKSPACE = (
-    (_HISTORY + _STRETCH, np.uint8),
-    (2 * _STRETCH, np.uint8),
-    (_SUMS, np.uint8),
-    (_FEATURES, np.int32),
-    (3, np.int32),
-)
+WORKSPACE = (_HISTORY + _STRETCH, 2 * _STRETCH, _SUMS)
 
 
 @lean_kernel
-def describe(digits: Digits, space: Workspace, out: Totals, entropy: Floats) -> None:
-    """Fill `out[feature, row]`. It and `entropy` must have room for whole runs of LANES rows."""
-    window, piles, sums, totals, streaks = space
+def describe(
+    digits: Digits, space: Workspace, totals: Shorts, out: Array2D[np.int16], entropy: Floats
+) -> None:
+    """Fill `out[feature, row]` and `entropy`. Both need room for whole runs of LANES rows."""
+    _describe(digits, space, totals, out, entropy)
+
+
+@lean_kernel
+def describe_long(
+    digits: Digits, space: Workspace, totals: Longs, out: Array2D[np.int32], entropy: Floats
+) -> None:
+    _describe(digits, space, totals, out, entropy)
+
+
+@inline
+def _describe(
+    digits: Digits, space: Workspace, totals: Totals, out: Array2D[Any], entropy: Floats
+) -> None:
+    window, piles, sums = space
     for row in range(0, digits.exponents.size, LANES):
         _fill(window, _all(_NONE))
-        _fill(totals, simd.splat(np.int32(0), LANES))
-        _fill(streaks, simd.splat(np.int32(0), LANES))
+        _fill(totals, simd.convert(_all(0), totals))
         first, left = 0, 1
         while left > 0:
             left = _next_stretch(digits, row, first, piles, window)
             _fill(sums, _all(0))
             for place in range(_HISTORY, _HISTORY + min(left, _STRETCH)):
                 _count_digits(window, place, sums)
-                _count_repeats(window, place, sums, streaks, totals)
-                _count_steps(window, place, sums, streaks, totals)
+                _count_repeats(window, place, sums, totals)
+                _count_steps(window, place, sums, totals)
                 _count_keypad(window, place, sums)
             for feature in range(_SUMS):
-                widened = simd.convert(_at(sums, feature), np.int32)
-                simd.store(totals, (feature, 0), _at(totals, feature) + widened)
+                widened = simd.convert(_at(sums, feature), totals)
+                _put(totals, feature, _at(totals, feature) + widened)
             first, left = first + _STRETCH, left - _STRETCH
-        _summarise_counts(totals, entropy, row)
+        _summarise_counts(totals, first + left, entropy, row)
         for feature in range(_FEATURES):
             stream(out, (feature, row), _at(totals, feature))
     fence()
@@ -99,24 +107,24 @@ def describe(digits: Digits, space: Workspace, out: Totals, entropy: Floats) -> 
 @inline
 def _next_stretch(digits: Digits, row: int, first: int, piles: Bytes, window: Bytes) -> int:
     """Slide the window on to place `first`. Return how many digits the longest row has left."""
-    longest, last = 0, np.uint64(digits.exponents.size)
-    for lane in range(LANES):
-        stop = digits.offsets[min(np.uint64(row + lane + 1), last)]
-        start = min(digits.offsets[min(np.uint64(row + lane), last)] + first, stop)
+    longest, stop = 0, digits.offsets[row]
+    for lane in range(min(LANES, digits.exponents.size - row)):  # Further lanes are never read.
+        begin, stop = stop, digits.offsets[np.uint64(row + lane + 1)]
+        start = min(begin + first, stop)
         longest = max(longest, stop - start)
         ending = simd.load(_ENDINGS, max(_STRETCH - (stop - start), 0), _STRETCH)
         stretch = simd.load(digits.values, start, _STRETCH) | ending
-        simd.store(piles, divmod(np.uint64(lane * _STRETCH), np.uint64(LANES)), stretch)
+        simd.store(piles, lane * _STRETCH, stretch)
     for turn in range(4):  # Dealing the bytes into two piles, four times, transposes them.
         source, target = turn % 2 * _STRETCH, (1 - turn % 2) * _STRETCH
         for at in range(_STRETCH // 2):
             even, odd = simd.unzip(_at(piles, source + 2 * at), _at(piles, source + 2 * at + 1))
-            simd.store(piles, (target + at, 0), even)
-            simd.store(piles, (target + at + _STRETCH // 2, 0), odd)
+            _put(piles, target + at, even)
+            _put(piles, target + at + _STRETCH // 2, odd)
     for place in range(_HISTORY):
-        simd.store(window, (place, 0), _at(window, place + _STRETCH))
+        _put(window, place, _at(window, place + _STRETCH))
     for place in range(_STRETCH):
-        simd.store(window, (_HISTORY + place, 0), _at(piles, place))
+        _put(window, _HISTORY + place, _at(piles, place))
     return longest
 
 
@@ -129,7 +137,7 @@ def _count_digits(window: Bytes, place: int, sums: Bytes) -> None:
 
 
 @inline
-def _count_repeats(window: Bytes, place: int, sums: Bytes, streaks: Totals, totals: Totals) -> None:
+def _count_repeats(window: Bytes, place: int, sums: Bytes, totals: Totals) -> None:
     here = _at(window, place)
     present = here != _all(_NONE)
     gap = _all(_HISTORY + 1)  # back to the same digit
@@ -139,13 +147,13 @@ def _count_repeats(window: Bytes, place: int, sums: Bytes, streaks: Totals, tota
         if lag <= _LAGS:
             _count(sums, _REPEATS + lag - 1, repeated)
     _add(sums, _NEAR_REPEATS, gap <= _all(_LAGS), _all(_LAGS + 1) - gap)
-    unrepeated = simd.convert(gap, np.int32) > _at(streaks, 0)
-    _streak(streaks, totals, _LONGEST_DISTINCT, unrepeated & present, _only(present, gap))
-    _streak(streaks, totals, _LONGEST_REPEAT, gap == _all(1), _only(present, _all(1)))
+    unrepeated = simd.convert(gap, totals) > _at(totals, _LONGEST_DISTINCT + _TO_STREAK)
+    _streak(totals, _LONGEST_DISTINCT, unrepeated & present, _only(present, gap))
+    _streak(totals, _LONGEST_REPEAT, gap == _all(1), _only(present, _all(1)))
 
 
 @inline
-def _count_steps(window: Bytes, place: int, sums: Bytes, streaks: Totals, totals: Totals) -> None:
+def _count_steps(window: Bytes, place: int, sums: Bytes, totals: Totals) -> None:
     earlier, before, here = _at(window, place - 2), _at(window, place - 1), _at(window, place)
     pair, triple = _complete(before, here), _complete(earlier, here)
     step = _distance(before, here)
@@ -156,7 +164,7 @@ def _count_steps(window: Bytes, place: int, sums: Bytes, streaks: Totals, totals
     _count(sums, _TURNS, triple & ((rose & falls) | (fell & rises)))
     goes_on = triple & ((rose & rises) | (fell & falls))
     fresh = simd.select(pair & (rises | falls), _all(2), _only(here != _all(_NONE), _all(1)))
-    _streak(streaks, totals, _LONGEST_RUN, goes_on, fresh)
+    _streak(totals, _LONGEST_RUN, goes_on, fresh)
 
 
 @inline
@@ -171,24 +179,28 @@ def _count_keypad(window: Bytes, place: int, sums: Bytes) -> None:
     _count(sums, _KEY_LINES, moves & straight & (earlier != _all(_NONE)))
 
 
-@helper
-def _summarise_counts(totals: Totals, entropy: Floats, row: int) -> None:
-    zero = distinct = simd.splat(np.int32(0), LANES)
+@inline
+def _summarise_counts(totals: Totals, longest: int, entropy: Floats, row: int) -> None:
+    """With f(n) = n log n, length × entropy is f(length) − Σ f(count). It is summed rise by rise."""
+    one = simd.convert(_all(1), totals)
+    _put(totals, _DISTINCT, _digits_with(totals, one))
+    length, level, below = _at(totals, _LENGTH), one, 0.0
+    bits = simd.splat(0.0, LANES)
+    for n in range(2, longest + 1):
+        level, height = level + one, n * np.log2(n)
+        rising = simd.convert(length >= level, totals) - _digits_with(totals, level)
+        bits += simd.convert(rising, np.float64) * simd.splat(height - below, LANES)
+        below = height
+    length = simd.select(length > one, length, one)
+    simd.store(entropy, row, bits / simd.convert(length, np.float64))
+
+
+@inline
+def _digits_with(totals: Totals, at_least: Vector) -> Vector:
+    found = at_least - at_least
     for digit in range(10):
-        distinct += simd.convert(_at(totals, _COUNTS + digit) > zero, np.int32)
-    simd.store(totals, (_DISTINCT, 0), distinct)
-    for lane in range(LANES):
-        length = totals[_LENGTH, lane]
-        if length < _N_LOG_N.size:
-            bits = _N_LOG_N[np.uint32(length)]
-            for digit in range(10):
-                bits -= _N_LOG_N[np.uint32(totals[_COUNTS + digit, lane])]
-        else:
-            bits = 0.0
-            for digit in range(10):
-                count = totals[_COUNTS + digit, lane]
-                bits += count * np.log2(length / max(count, 1))
-        entropy[np.uint64(row + lane)] = bits / max(length, 1)
+        found += simd.convert(_at(totals, _COUNTS + digit) >= at_least, totals)
+    return found
 
 
 @inline
@@ -201,13 +213,12 @@ def _key(digit: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
-def _streak(streaks: Totals, totals: Totals, feature: int, goes_on: Vector, fresh: Vector) -> None:
+def _streak(totals: Totals, feature: int, goes_on: Vector, fresh: Vector) -> None:
     """Lengthen the streak where it goes on, begin it at `fresh` elsewhere, and keep the longest."""
-    which = feature - _LONGEST_DISTINCT
-    longer = _at(streaks, which) + simd.splat(np.int32(1), LANES)
-    streak, best = simd.select(goes_on, longer, simd.convert(fresh, np.int32)), _at(totals, feature)
-    simd.store(streaks, (which, 0), streak)
-    simd.store(totals, (feature, 0), simd.select(streak > best, streak, best))
+    longer = _at(totals, feature + _TO_STREAK) + simd.convert(_all(1), totals)
+    streak, best = simd.select(goes_on, longer, simd.convert(fresh, totals)), _at(totals, feature)
+    _put(totals, feature + _TO_STREAK, streak)
+    _put(totals, feature, simd.select(streak > best, streak, best))
 
 
 @inline
@@ -217,7 +228,7 @@ def _count(sums: Bytes, feature: int, where: Vector) -> None:
 
 @inline
 def _add(sums: Bytes, feature: int, where: Vector, amount: Vector) -> None:
-    simd.store(sums, (feature, 0), _at(sums, feature) + _only(where, amount))
+    _put(sums, feature, _at(sums, feature) + _only(where, amount))
 
 
 @inline
@@ -237,13 +248,18 @@ def _only(where: Vector, values: Vector) -> Vector:
 
 @inline
 def _fill(array: Bytes | Totals, vector: Vector) -> None:
-    for index in range(len(array)):
-        simd.store(array, (index, 0), vector)
+    for index in range(array.size // LANES):
+        _put(array, index, vector)
 
 
 @inline
 def _at(array: Bytes | Totals, index: int) -> Vector:
-    return simd.load(array, (index, 0), LANES)
+    return simd.load(array, index * LANES, LANES)
+
+
+@inline
+def _put(array: Bytes | Totals, index: int, vector: Vector) -> None:
+    simd.store(array, index * LANES, vector)
 
 
 @inline
