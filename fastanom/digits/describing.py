@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from fastanom.digits.extraction import Extracted
+from fastanom.digits.extraction import Extracted, pooled
 from fastanom.digits.values import Column, open_column
 from fastanom.errors import check_integer
 from fastanom.io.atomic import PathLike
@@ -74,11 +74,11 @@ def feature_arrays(digits: Digits) -> dict[str, NDArray[Any]]:
     short = np.diff(digits.offsets).max(initial=0) <= _SHORT_DIGITS
     describe, dtype = (kernels.describe, "i2") if short else (kernels.describe_long, "i4")
     counts, entropy = (
-        _aligned(len(NAMES) * room, dtype).reshape(len(NAMES), room),
-        _aligned(room, "f8"),
+        pooled(len(NAMES) * room, dtype).reshape(len(NAMES), room),
+        pooled(room, "f8"),
     )
-    space = kernels.Workspace(*(_aligned(size * LANES, np.uint8) for size in kernels.WORKSPACE))
-    describe(digits, space, _aligned(kernels.TOTALS * LANES, dtype), counts, entropy)
+    space = kernels.Workspace(*(pooled(size * LANES, np.uint8) for size in kernels.WORKSPACE))
+    describe(digits, space, pooled(kernels.TOTALS * LANES, dtype), counts, entropy)
     return dict(zip(_SHORT.names, [*counts[:, :rows], entropy[:rows]], strict=True))
 
 
@@ -121,9 +121,3 @@ def _batch(extracted: Extracted, width: int | None) -> pa.RecordBatch:
         for kind, array in zip(schema.types, arrays.values(), strict=True)
     ]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _aligned(size: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Arrow's allocator aligns to cache lines, and keeps its pages from one chunk to the next."""
-    memory = pa.allocate_buffer(size * np.dtype(dtype).itemsize)
-    return np.frombuffer(memory, dtype)

@@ -69,6 +69,11 @@ class Extracted(NamedTuple):
         return spelled if self.valid is None else spelled & self.valid
 
 
+def pooled(size: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.empty`. Arrow aligns to cache lines, and keeps its pages from chunk to chunk."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
 def has_digits(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return has_digits(kind.value_type)
@@ -103,14 +108,15 @@ def extract(array: pa.Array, start: int, notation: Notation) -> Extracted:
 def _magnitudes(integers: NDArray[Any]) -> NDArray[np.uint64]:
     if integers.dtype.kind == "u":
         return integers.astype(np.uint64, copy=False)
-    return np.abs(integers, dtype=np.int64).view(np.uint64)  # right for the lowest int64 too
+    out = pooled(len(integers), np.int64)
+    return np.abs(integers, out, dtype=np.int64).view(np.uint64)  # right for the lowest int64 too
 
 
 def _read_decimals(array: pa.Array) -> Scaled | Digits:
     size, exponent = array.type.byte_width, -array.type.scale
     if size <= 8:
         return Scaled(_magnitudes(_view(array, f"i{size}")), exponent)
-    words, magnitudes = _view(array, (np.int64, size // 8)), np.empty(len(array), np.uint64)
+    words, magnitudes = _view(array, (np.int64, size // 8)), pooled(len(array), np.uint64)
     if kernels.narrow(words, magnitudes):
         return Scaled(magnitudes, exponent)
     digits = _new_digits(len(array), len(array) * words.shape[1] * _WORD_DIGITS, exponent)
@@ -163,5 +169,6 @@ def _view(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def _new_digits(rows: int, room: int, exponent: int = 0) -> Digits:
-    values = np.empty(room + 2 * SPARE, np.uint8)
-    return Digits(values, np.empty(rows + 1, np.int64), np.full(rows, exponent, np.int64))
+    exponents = pooled(rows, np.int64)
+    exponents.fill(exponent)
+    return Digits(pooled(room + 2 * SPARE, np.uint8), pooled(rows + 1, np.int64), exponents)
