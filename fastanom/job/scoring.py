@@ -83,7 +83,7 @@ def score(
     def work(scored: Scored) -> tuple[Any, ...]:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
         batch = None if output is None else layout.batch(scored)
-        return tally.count(scored), batch, labels, scored.scores if page or label else None
+        return tally.count(scored, labels), batch, labels, scored.scores if page or label else None
 
     if stream:
         results = _streamed(detector, labelled, names if fits else None, keep, tally.reasons, work)
@@ -104,7 +104,10 @@ def score(
         if fits and not stream:
             summary["threshold"] = detector.fitted_.threshold.own_limit
         summary.update(tally.figures(), label=label, output=None if output is None else str(output))
-        if ranking and not rate_against_labels(summary, ranking):
+        summary["stream"] = stream
+        if ranking is None:
+            del summary["caught"]
+        elif not rate_against_labels(summary, ranking):
             ranking = None
         summary["seconds"] = time.perf_counter() - started
         if page:

@@ -1,6 +1,7 @@
 """What a file job found, counted chunk by chunk."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from fastanom.detectors.contract import Detector
 from fastanom.io.arrow import is_numeric
 from fastanom.io.source import Source
 from fastanom.job.results import Scored, top_reasons
-from fastanom.kernels.arrays import Integers
+from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.tiles import count_missing
 from fastanom.stats.ranking import Ranking
 
@@ -32,6 +33,7 @@ class Summary(dict[str, Any]):
 class Counts(NamedTuple):
     rows: int
     flagged: int
+    caught: int  # flagged rows that are labelled 1
     unscored: int
     missing: Integers  # for each column
     column_flags: Integers | None
@@ -43,17 +45,19 @@ class Tally:
 
     def __init__(self, detector: Detector[Any], names: Sequence[str], reasons: int) -> None:
         self._detector, self._names, self.reasons = detector, names, reasons
-        self._total = Counts(0, 0, 0, np.zeros(len(names), np.int64), None, [])
+        self._total = Counts(0, 0, 0, 0, np.zeros(len(names), np.int64), None, [])
 
-    def count(self, scored: Scored) -> Counts:
+    def count(self, scored: Scored, labels: Floats | None) -> Counts:
         scores, block = scored.scores, scored.chunk.block
+        flags = scores > scored.limit
         unscored = int(np.count_nonzero(np.isnan(scores)))
         missing = np.zeros(block.address.size, np.int64)
         if unscored:
             count_missing(block, missing)
         return Counts(
             len(scores),
-            int(np.count_nonzero(scores > scored.limit)),
+            int(np.count_nonzero(flags)),
+            0 if labels is None else int(np.count_nonzero(labels[flags] == 1)),
             unscored,
             missing[-len(self._names) :],  # A shingle ends with the row itself.
             self._detector.count_column_flags(block),
@@ -65,6 +69,7 @@ class Tally:
         self._total = Counts(
             total.rows + counts.rows,
             total.flagged + counts.flagged,
+            total.caught + counts.caught,
             total.unscored + counts.unscored,
             total.missing + counts.missing,
             flags if total.column_flags is None else total.column_flags + flags,
@@ -72,7 +77,7 @@ class Tally:
         )
 
     def figures(self) -> dict[str, Any]:
-        rows, flagged, unscored, missing, column_flags, top = self._total
+        rows, flagged, caught, unscored, missing, column_flags, top = self._total
         scored = max(rows - unscored, 1)
         figures = {
             "rows": rows,
@@ -80,6 +85,7 @@ class Tally:
             "missing": {name: int(n) for name, n in zip(self._names, missing, strict=True) if n},
             "flagged": flagged,
             "flagged_rate": flagged / scored,
+            "caught": caught,
             "top": top,
         }
         if column_flags is not None:
@@ -124,7 +130,8 @@ def _plain(value: pa.Scalar) -> Any:
     if not value.is_valid or any(test(value.type) for test in tests):
         return value.as_py()
     with suppress(pa.ArrowException):
-        return value.cast(pa.string()).as_py()
+        text = value.cast(pa.string()).as_py()
+        return re.sub(r"\.0+(?!\d)", "", text) if pa.types.is_temporal(value.type) else text
     return f"<{value.type}>"
 
 
@@ -165,7 +172,6 @@ def rate_against_labels(summary: Summary, ranking: Ranking) -> bool:
     both = bool(ranking.positives and ranking.negatives)
     summary.update(
         positives=ranking.positives,
-        caught=ranking.confusion(summary.threshold).true_positives,
         roc_auc=ranking.roc_auc() if both else None,
         average_precision=ranking.average_precision() if both else None,
     )
