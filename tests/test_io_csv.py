@@ -65,7 +65,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_clean_result(form, saved):
     source = open_source(saved(FORMS[form]))
-    assert source.numeric_names() == ["amount", "count"]
+    assert source.names == ["id", "amount", "count"]
     assert_array_equal(numbers(source), VALUES)
     assert kept(source, "id").to_pylist() == ["k7", "k8", "k9"]
     assert_array_equal(numbers(source, ["count"]), np.array(VALUES)[:, 1:])
@@ -86,6 +86,7 @@ def test_gzip(saved):
         ("x\n1\n2\n3,5\n", [1, 2, 3.5]),
         ("Title\n\nx\n1\n2\n", [1, 2]),
         ("id,x\n\nk,NA\n\nl,1\n\nm,2\n", [NAN, 1, 2]),
+        ("sep=;\nx\n1\n", [1]),
         ("x\nNA\n1\n", [NAN, 1]),
         ("x\nTRUE\nfalse\n", [1, 0]),
         ("x\n1e3\n-inf\n+2\n", [1000, -np.inf, 2]),
@@ -139,6 +140,11 @@ def test_numbers_that_start_late_are_not_taken_for_text(start, saved, small_bloc
 
 def test_a_table_of_text_keeps_its_first_row(saved):
     assert kept(saved(",name\na,b\nc,d\n"), "name").to_pylist() == ["b", "d"]
+
+
+def test_a_late_value_after_the_last_name_is_refused(saved):
+    with pytest.raises(fa.FastanomError, match=r"Line 202 .* has 3 cells, but the header has 2"):
+        numbers(saved("a,b,\n" + "1,2,\n" * 200 + "1,2,3\n"))
 
 
 def test_a_header_alone(saved):

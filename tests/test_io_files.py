@@ -229,6 +229,21 @@ def test_a_file_that_changes_after_it_was_opened_is_named(name, fault, table, tm
         numbers(source)
 
 
+@pytest.mark.parametrize("name", ["one-group.parquet", "one-batch.arrow", "stream.arrows"])
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_a_file_that_is_cut_in_mid_run_is_named(name, jobs, tmp_path, monkeypatch, rng):
+    monkeypatch.setattr(ipc, "_LARGE_BATCH_BYTES", 0)
+    monkeypatch.setattr(Request, "chunk_rows", 4096)
+    FORMS[name](pa.table({"a": rng.random(400_000), "b": rng.random(400_000)}), tmp_path / name)
+    read = (
+        c for piece in open_source(tmp_path / name).pieces(Request("ab", (), jobs)) for c in piece
+    )
+    next(read)
+    os.truncate(tmp_path / name, 100)
+    with pytest.raises(fa.FastanomError, match=f"{name} was changed or removed"):
+        list(read)
+
+
 @pytest.mark.parametrize("name", ["one-group.parquet", "tiny-groups.pq", "one-batch.arrow"])
 def test_damage_anywhere_gives_rows_or_a_message(name, table, tmp_path, rng):
     FORMS[name](table[:600], path := tmp_path / name)

@@ -43,11 +43,11 @@ class File(NamedTuple):
                 with self.system.open_input_file(self.info.path) as handle:
                     yield handle
             except Exception:
-                self._require_unchanged()
+                self.require_unchanged()
                 raise
-            self._require_unchanged()
+            self.require_unchanged()
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         now = self.system.get_file_info(self.info.path)
         # Object stores round the time differently in a listing.
         if now.size != self.info.size or (self.is_local and now.mtime_ns != self.info.mtime_ns):

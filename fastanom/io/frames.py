@@ -45,15 +45,17 @@ class ColumnSource(Source):
 
     def require_numeric(self, names: Sequence[str]) -> None:
         distinct = len(self._by_name) == len(self._names)
-        if doubtful := [n for n in names if not (distinct and _is_plain(self._by_name.get(n)))]:
-            self.require(doubtful)
-            for name in doubtful:
-                if not is_numeric(self._type(name)) and self._holds_numbers(name):
-                    raise FastanomError(
-                        f"Column {name!r} holds numbers, but also "
-                        f"{_words(self._by_name[name])[0]!r}. Mend that value, or leave it out."
-                    )
-            super().require_numeric([n for n in doubtful if self._type(n) != pa.null()])
+        doubtful = [n for n in names if not (distinct and _is_plain(self._by_name.get(n)))]
+        if not doubtful:
+            return
+        self.require(doubtful)
+        for name in doubtful:
+            if not is_numeric(self._type(name)) and self._holds_numbers(name):
+                raise FastanomError(
+                    f"Column {name!r} holds numbers, but also "
+                    f"{_words(self._by_name[name])[0]!r}. Mend that value, or leave it out."
+                )
+        super().require_numeric(doubtful)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         given = [self._by_name[name] for name in request.numbers]

@@ -114,6 +114,7 @@ class ParquetPart(Part):
                 yield pa.RecordBatch.from_arrays(arrays, names) if count > 1 else batches[0]
 
     def _damaged(self) -> FastanomError:
+        self.file.require_unchanged()
         return FastanomError(f"{self.file.name} is damaged: it lacks the rows that it declares.")
 
 

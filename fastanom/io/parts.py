@@ -165,10 +165,9 @@ class FileSource(Source):
         """The one type that a column has in the output."""
         holders = [part for part in self._layouts if name in part.schema.names]
         types = [part.schema.field(name).type for part in holders]
-        as_text = any(part.keeps_text for part in holders) or (
-            types and _common_type(types) is None
-        )
-        return pa.string() if as_text else self.schema.field(name).type
+        if any(part.keeps_text for part in holders) or (types and _common_type(types) is None):
+            return pa.string()
+        return self.schema.field(name).type
 
     def _kept(self, part: Part, name: str, column: pa.Array) -> pa.Array:
         if name not in self._kept_types:

@@ -24,6 +24,7 @@ _SAMPLE_LINES, _TITLE_LINES = 100, 30
 
 class Layout(NamedTuple):
     separator: str
+    width: int  # cells in a row: more than the names where lines end in a separator
     names: list[str]
     types: list[pa.DataType]  # null where the first lines hold no value
     unsettled: set[int]  # the named columns whose type the first lines leave in doubt
@@ -54,6 +55,8 @@ def checked(options: CsvOptions) -> CsvOptions:
 def find_layout(file: File, options: CsvOptions) -> Layout:
     bom, lines = _first_lines(file, options)
     skipped = max((options.header_row or 0) - 1, 0)
+    if options.header_row is None and lines and lines[0].startswith(b"sep="):  # a hint for Excel
+        skipped = 1
     text = b"".join(lines[skipped:]).decode()
     separator = options.separator or _sniff(text)
     rows = [(line + skipped, cells) for line, cells in rows_of(text, separator)]
@@ -61,11 +64,15 @@ def find_layout(file: File, options: CsvOptions) -> Layout:
         raise FastanomError(f"{file.name} is empty{' from that line on' if skipped else ''}.")
     header_lines, names, body = _split(file, rows, options.header_row)
     full = [cells for cells in body if len(cells) == len(names)]
+    width = len(names)
+    while not names[-1] and not any(cells[len(names) - 1] for cells in full):
+        names = names[:-1]
     samples = [telling(cells[place] for cells in full) for place in range(len(names))]
     types = [type_of(sample) for sample in samples]
     numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
     return Layout(
         separator,
+        width,
         [name or f"column_{place + 1}" for place, name in enumerate(names)],
         types,
         {p for p, name in enumerate(names) if name and not is_settled(samples[p], types[p])},

@@ -41,6 +41,7 @@ class CsvPart(Part):
             self._layout = find_layout(file, self._options)
         self._mark = self._options.decimal or self._layout.decimal_mark
         self._places = {name: place for place, name in enumerate(self._layout.names)}
+        self._surplus = range(len(self._layout.names), self._layout.width)  # must stay empty
         self.schema = pa.schema(zip(self._layout.names, self._types(), strict=True))
 
     @property
@@ -114,9 +115,10 @@ class CsvPart(Part):
     def _parse_clean(self, block: Block, types: dict[int, pa.DataType]) -> dict[int, pa.Array]:
         """The wanted columns, or none if the block needs a closer look."""
         mark = self._mark or ("." if self._layout.separator == "," else _NO_MARK)
+        checked_types = types | dict.fromkeys(self._surplus, pa.null())
         convert = pyarrow.csv.ConvertOptions(
-            column_types={str(place): kind for place, kind in types.items()},
-            include_columns=[str(place) for place in types],
+            column_types={str(place): kind for place, kind in checked_types.items()},
+            include_columns=[str(place) for place in checked_types],
             null_values=cells.MISSING,
             decimal_point=mark,
         )
@@ -140,7 +142,9 @@ class CsvPart(Part):
         except UnicodeError as error:
             raise wrong_encoding(self.file, self._options.encoding) from error
         except pa.ArrowInvalid as error:
-            raise self._uneven(block, error) from error
+            raise self._uneven(block, str(error)) from error
+        if self._surplus and not _empty_rows(columns[place] for place in self._surplus).all():
+            raise self._uneven(block, "a row has a value under no name")
         empty = _empty_rows(columns.values())
         filled = arrow_array(~empty)
         return {p: c.filter(filled) for p, c in columns.items()} if empty.any() else columns
@@ -148,7 +152,7 @@ class CsvPart(Part):
     def _parse(
         self, text: bytes, convert: Any, piece_bytes: int, on_uneven: Any = None
     ) -> dict[int, pa.Array]:
-        names = [str(place) for place in range(len(self._layout.names))]
+        names = [str(place) for place in range(self._layout.width)]
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=piece_bytes, column_names=names),
@@ -188,16 +192,17 @@ class CsvPart(Part):
             f"which is not a number. {remedy}"
         )
 
-    def _uneven(self, block: Block, error: Exception) -> FastanomError:
-        width, separator = len(self._layout.names), self._layout.separator
+    def _uneven(self, block: Block, cause: str) -> FastanomError:
+        layout = self._layout
         for line, row in self._numbered_rows(block):
-            if len(row) != width:
+            if len(row) != layout.width or any(row[len(layout.names) :]):
+                expected = layout.width if len(row) != layout.width else len(layout.names)
                 return FastanomError(
                     f"Line {line:,} of {self.file.name} has {len(row)} cells, but the header has "
-                    f"{width}. Mend that line, or give --separator (taken to be {separator!r}) "
-                    f"or --header-row (taken to be {self._layout.header_lines})."
+                    f"{expected}. Mend that line, or give --separator (taken to be "
+                    f"{layout.separator!r}) or --header-row (taken to be {layout.header_lines})."
                 )
-        return FastanomError(f"Cannot read {self.file.name}: {error}.")
+        return FastanomError(f"Cannot read {self.file.name}: {cause}.")
 
     def _numbered_rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """For a message. Lines are counted only now, so that a clean file does not pay for it."""
