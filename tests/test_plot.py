@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import fastanom as fa
+from fastanom import catalog
 from fastanom.plot import columns
 from fastanom.stats.score_profile import ScoreProfile
 
@@ -143,11 +144,11 @@ def test_awkward_columns_and_names_are_drawn_as_they_are():
     assert grid[0].patches[0].get_data().values.max() == 40
 
 
-@pytest.mark.parametrize("method", fa.catalog.METHODS)
+@pytest.mark.parametrize("method", catalog.METHODS)
 def test_the_boundary_separates_the_flagged_rows_for_every_method(rng, ax, method):
     points = np.r_[rng.normal(size=(300, 2)), [[9, 9], [np.nan, 0]]]
     table = pa.table({"id": np.arange(302), "$a": points[:, 0], "b$": points[:, 1]})
-    detector = fa.catalog.detector_class(method)(columns=["b$", "$a"], alpha=0.02).fit(table)
+    detector = catalog.detector_class(method)(columns=["b$", "$a"], alpha=0.02).fit(table)
     fa.plot.boundary(detector, table, ax=ax)
     render(ax.figure)
     *_, contour, _, flagged = ax.collections

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastanom as fa
+from fastanom import catalog
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -92,13 +93,19 @@ def test_a_labelled_report_states_the_jobs_figures(cli, tmp_path, rng):
     assert (tmp_path / "report.html").stat().st_size < 600_000
 
 
-@pytest.mark.parametrize("method", fa.catalog.METHODS)
+@pytest.mark.parametrize("method", catalog.METHODS)
 def test_every_method_gets_its_reasons_and_only_hotellings_a_chi2(report, table, method):
-    _, page = report(table, fa.catalog.detector_class(method)())
+    _, page = report(table, catalog.detector_class(method)())
     assert "b = 41.5" in next(row for row in page.rows if row.startswith("123 "))
     assert ("nominal χ²(2)" in page.plots["Histogram of the scores"]) == ("hotelling" in method)
     assert ("χ²" in page.text) == ("hotelling" in method)
     assert "ROC curve" not in page.plots
+
+
+def test_a_column_inside_its_own_limits_is_not_given_as_a_reason(report, table):
+    _, page = report(table, fa.ZScore())
+    assert "a = " not in next(row for row in page.rows if row.startswith("123 "))
+    assert "judges each column alone" in page.text
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -112,7 +112,7 @@ def _find_slots(ladder: Ladder, scores: Values, slots: Array1D[np.uint32]) -> No
 
 @inline
 def _cell(ladder: Ladder, score: float) -> np.uint32:
-    bits = max(np.float64(score - ladder.origin).view(np.int64), ladder.lowest_bits)
+    bits = max(int(np.float64(score - ladder.origin).view(np.int64)), ladder.lowest_bits)
     return np.uint32(min((bits - ladder.lowest_bits) >> ladder.shift, ladder.first_rung.size - 2))
 
 

@@ -43,7 +43,7 @@ def sort(values: Floats) -> None:
 def _deal(values: Floats, dealt: Floats, ends: Integers) -> int:
     """Copy the values cell by cell, between NaNs. Returns how many cells: 0 if all are equal."""
     words = values.view(np.int64)
-    low, high = np.int64(2**63 - 1), np.int64(-(2**63))
+    low, high = 2**63 - 1, -(2**63 - 1)
     for i in range(words.size):
         low, high = min(low, _key(words[i])), max(high, _key(words[i]))
     if high <= low:
@@ -51,7 +51,7 @@ def _deal(values: Floats, dealt: Floats, ends: Integers) -> int:
     span, shift = np.uint64(high - low), np.uint64(0)
     while span >> shift >= np.uint64(min(2 * values.size, _MOST_CELLS)):
         shift += np.uint64(1)
-    cells = np.int64(span >> shift) + 1
+    cells = int(np.int64(span >> shift)) + 1
     ends[: cells + 1] = 0
     for i in range(words.size):
         ends[(np.uint64(_key(words[i]) - low) >> shift) + np.uint64(1)] += 1

@@ -47,7 +47,7 @@ class Excerpt(NamedTuple):
             count += chunk_rows
             reservoir.add(drawn)
         values = reservoir.sample().values
-        values[np.abs(values) > style.DRAWABLE] = np.nan
+        values[~style.on_scale(values)] = np.nan
         return cls(rows.names, values, count, found)
 
     def first(self, count: int) -> "Excerpt":
@@ -106,7 +106,7 @@ def draw_histograms(axes: NDArray[Any], excerpt: Excerpt) -> None:
         if not (column := excerpt.sorted_column(place)).size:
             continue
         marked = excerpt.marked[:, place]
-        marked = marked[np.abs(marked) <= style.DRAWABLE]
+        marked = marked[style.on_scale(marked)]
         edges = style.even_edges(ax, column[0], column[-1], 40)
         style.count_bars(ax, np.diff([*column.searchsorted(edges[:-1]), len(column)]), edges)
         ax.plot(marked, np.full(len(marked), 0.9), "|", color=style.ALERT, markersize=9)
@@ -116,34 +116,19 @@ def draw_histograms(axes: NDArray[Any], excerpt: Excerpt) -> None:
 def draw_boxes(ax: Axes, excerpt: Excerpt, scaled: bool) -> Axes:
     unit = "distance from the median, in interquartile ranges" if scaled else ""
     ax = style.axes(ax, excerpt.title("Spread"), unit)
-    boxes, outliers, marked = [], [], []
-    for place in range(len(excerpt.names)):
-        if not (column := excerpt.sorted_column(place)).size:
-            continue
-        q1, median, q3 = np.interp(
-            np.array([1, 2, 3]) * (len(column) - 1) / 4, _ranks(column), column
-        )
-        inside = column[(column >= q1 - 1.5 * (q3 - q1)) & (column <= q3 + 1.5 * (q3 - q1))]
-        centre, spread = (median, q3 - q1 or column.std() or 1) if scaled else (0, 1)
-        boxes.append(
-            [place, *((v - centre) / spread for v in (inside[0], q1, median, q3, inside[-1]))]
-        )
-        for side in (column[column < inside[0]], column[column > inside[-1]][::-1]):
-            outliers += [((value - centre) / spread, place) for value in _outermost(side)]
-        marked += [((value - centre) / spread, place) for value in excerpt.marked[:, place]]
-    places, low, q1, median, q3, high = np.reshape(boxes, (-1, 6)).T
-    dots, marks = (style.drawable(np.reshape(points, (-1, 2))).T for points in (outliers, marked))
-    if scaled:  # The boxes are then of size 1.
-        extremes = [np.abs(np.nan_to_num(np.append(dots[0], marks[0]))).max(initial=0), -1, 1]
-        style.scale_to_fit(ax, "x", np.array(extremes))
+    places = np.arange(len(excerpt.names))
+    boxes = [_Box.of(excerpt, place, scaled) for place in range(len(places))]
+    low, q1, median, q3, high = np.array([box.edges for box in boxes]).T
+    dots, marks = _points([box.outliers for box in boxes]), _points([box.marked for box in boxes])
+    if scaled:
+        style.scale_to_fit(ax, "x", np.concatenate([[0, 1], dots[0], marks[0]]), typical=1)
     ax.hlines(places, low, high, color=style.MAIN, linewidth=0.8)
     ax.barh(places, q3 - q1, 0.6, q1, color=style.PALE, edgecolor=style.MAIN, lw=0.8, zorder=2)
     ax.vlines(median, places - 0.3, places + 0.3, color=style.MAIN, zorder=3)
-    ax.plot(*dots, ".", color=style.MUTED, markersize=3, alpha=0.5, mew=0, rasterized=True)
-    if marks.size:
-        ax.plot(*marks, "|", color=style.ALERT, label="highest-scoring rows", rasterized=True)
+    ax.plot(*dots, ".", color=style.MUTED, markersize=4, alpha=0.7, mew=0, rasterized=True)
+    ax.plot(*marks, "|", color=style.ALERT, rasterized=True)
     ax.use_sticky_edges = False
-    ax.set_ylim(len(excerpt.names) - 0.4, -0.6)
+    ax.set_ylim(len(places) - 0.4, -0.6)
     ax.grid(visible=False, axis="y")
     _name_ticks(ax.yaxis, excerpt.names)
     return ax
@@ -162,11 +147,40 @@ def draw_correlation(ax: Axes, excerpt: Excerpt) -> Axes:
     return ax
 
 
+class _Box(NamedTuple):
+    edges: Floats  # the lower whisker's end, the three quartiles, and the upper whisker's end
+    outliers: Floats
+    marked: Floats
+
+    @classmethod
+    def of(cls, excerpt: Excerpt, place: int, scaled: bool) -> "_Box":
+        if not (column := excerpt.sorted_column(place)).size:
+            return cls(np.full(5, np.nan), column, column)
+        ranks = np.arange(len(column))
+        q1, median, q3 = np.interp(np.array([0.25, 0.5, 0.75]) * ranks[-1], ranks, column)
+        start = column.searchsorted(q1 - 1.5 * (q3 - q1))
+        stop = column.searchsorted(q3 + 1.5 * (q3 - q1), "right")
+        edges = np.array([min(column[start], q1), q1, median, q3, max(column[stop - 1], q3)])
+        outliers = np.append(_outermost(column[:start]), _outermost(column[stop:][::-1]))
+        centre, spread = (median, q3 - q1 or column.std() or 1) if scaled else (0, 1)
+        with np.errstate(over="ignore"):
+            parts = (edges, outliers, excerpt.marked[:, place])
+            return cls(*((values - centre) / spread for values in parts))
+
+
+def _points(by_column: Sequence[Floats]) -> tuple[Floats, NDArray[np.int64]]:
+    """Each value that can be drawn, and the place of its column."""
+    values = np.concatenate(by_column)
+    places = np.repeat(np.arange(len(by_column)), [len(part) for part in by_column])
+    shown = style.on_scale(values)
+    return values[shown], places[shown]
+
+
 def _pairwise_correlation(values: Matrix) -> Matrix:
     """NaN where a column does not vary in the rows that it shares with the other."""
     known = ~np.isnan(values)
-    present, firsts = known.astype(np.float64), values[known.argmax(axis=0), _ranks(values.T)]
-    shifted = np.where(known, values - firsts, 0)
+    firsts = values[known.argmax(axis=0), np.arange(values.shape[1])]  # Offsets would cost digits.
+    present, shifted = known.astype(np.float64), np.where(known, values - firsts, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         rows, sums = present.T @ present, shifted.T @ present
         squares = (shifted * shifted).T @ present - sums * sums / rows
@@ -177,10 +191,6 @@ def _outermost(values: Floats) -> Floats:
     """The first hundred or so, and ever fewer of the rest, which would hide one another."""
     places = np.unique(np.geomspace(1, max(len(values), 1), 300).astype(np.int64)) - 1
     return values if len(values) <= 300 else values[places]
-
-
-def _ranks(values: NDArray[Any]) -> NDArray[np.int64]:
-    return np.arange(len(values))
 
 
 def _name_ticks(axis: Any, names: Sequence[str], **options: Any) -> None:

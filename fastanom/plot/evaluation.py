@@ -64,7 +64,8 @@ def cost(
 def draw_roc(ax: Axes | None, evaluation: Evaluation) -> Axes:
     ranking, curve, _, outcome = evaluation
     ax = _unit_square(ax, "ROC curve", "normal rows flagged", "anomalies caught")
-    ax.plot(curve.false_positive_rate, curve.recall, color=style.MAIN, label=_auc(ranking))
+    label = f"ROC AUC {ranking.roc_auc():.4f}"
+    ax.plot(curve.false_positive_rate, curve.recall, color=style.MAIN, label=label)
     ax.plot([0, 1], [0, 1], ":", color=style.MUTED, label="chance")
     if outcome:
         _mark(ax, outcome.false_positives / ranking.negatives, outcome.recall)
@@ -112,7 +113,7 @@ def draw_costs(
         unit = spent[0] if relative else 1
         label = f"a miss costs {number(costs.miss / costs.review)} reviews" if relative else None
         _draw_by_threshold(ax, curve, spent / unit, colour, label)
-        if abs(best.threshold) <= style.DRAWABLE:
+        if style.on_scale(best.threshold):
             label = None if relative else f"cheapest at {number(best.threshold)}"
             ax.plot(best.threshold, best.cost / unit, "o", color=colour, label=label)
         if spent[0]:  # Flagging every row can cost so much that it would flatten the rest.
@@ -127,7 +128,7 @@ def draw_costs(
 def _draw_by_threshold(
     ax: Axes, curve: Curve, values: Floats, colour: str, label: str | None
 ) -> None:
-    shown = np.abs(curve.thresholds) <= style.DRAWABLE
+    shown = style.on_scale(curve.thresholds)
     normal_median = curve.thresholds[curve.false_positive_rate.searchsorted(0.5)]
     style.scale_to_fit(ax, "x", curve.thresholds[shown], normal_median)
     ax.step(curve.thresholds[shown], values[shown], color=colour, label=label)
@@ -143,7 +144,3 @@ def _unit_square(ax: Axes | None, title: str, x: str, y: str) -> Axes:
 
 def _mark(ax: Axes, x: float, y: float) -> None:
     ax.plot(x, y, "o", color=style.ALERT, label="at the threshold")
-
-
-def _auc(ranking: Ranking) -> str:
-    return f"ROC AUC {ranking.roc_auc():.4f}"

@@ -33,7 +33,8 @@ def boundary(detector: Detector[Any], data: Data, *, ax: Axes | None = None) -> 
 
     def score(*coordinates: Floats) -> Floats:
         columns = [arrow_array(values.ravel()) for values in coordinates]
-        return style.drawable(detector.anomaly_score(pa.table(columns, detector.fitted_.names)))
+        scores = detector.anomaly_score(pa.table(columns, detector.fitted_.names))
+        return scores.clip(max=style.DRAWABLE)
 
     title = excerpt.title(type(detector).__name__)
     ax = style.axes(ax, title, *map(style.literal, rows.names))
@@ -42,14 +43,14 @@ def boundary(detector: Detector[Any], data: Data, *, ax: Axes | None = None) -> 
     # Levels at quantiles give each shade an equal area, whatever the scale of the scores.
     if len(levels := np.unique(np.quantile(surface, np.linspace(0, 1, 10)))) > 1:
         shades = [(style.MAIN, alpha) for alpha in np.linspace(0, 0.45, len(levels) - 1)]
-        ax.contourf(*grid, surface, levels, colors=shades)
+        ax.contourf(*grid, surface, levels, colors=shades, antialiased=False)
     if surface.min() <= limit < surface.max():
         ax.contour(*grid, surface, [limit], colors=style.ALERT, linewidths=1.4)
     flagged = score(x, y) > limit
-    ax.scatter(x[~flagged], y[~flagged], 8, "#1d2730", linewidths=0, label="not flagged")
+    ax.scatter(x[~flagged], y[~flagged], 8, "#1d2730", linewidths=0)
     ax.scatter(x[flagged], y[flagged], 18, style.ALERT, edgecolors="white", lw=0.5, label="flagged")
     ax.grid(visible=False)
-    style.legend(ax, loc="upper right")
+    style.legend_above(ax)
     return ax
 
 

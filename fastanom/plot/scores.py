@@ -43,9 +43,9 @@ def draw_histogram(
     ax: Axes | None, distribution: Distribution, dimension: float | None, threshold: float | None
 ) -> Axes:
     ax = style.axes(ax, "Distribution of the scores", "score", "rows")
-    shown = distribution.where(np.abs(distribution.scores) <= style.DRAWABLE)
+    shown = distribution.where(style.on_scale(distribution.scores))
     if beyond := int(distribution.counts.sum() - shown.counts.sum()):
-        ax.set_xlabel(f"score ({beyond:,} rows are off the scale)")
+        ax.set_xlabel(f"score ({beyond:,} off the scale)")
     if not shown.scores.size:
         return ax
     style.scale_to_fit(ax, "x", np.array([shown.quantile(q) for q in np.linspace(0, 1, 41)]))
@@ -63,7 +63,7 @@ def draw_sequence(ax: Axes | None, profile: ScoreProfile, threshold: float | Non
     stretch, peaks = profile.rows_per_peak, profile.peaks
     measure = "score" if stretch == 1 else f"highest score per {stretch:,} rows"
     ax = style.axes(ax, "In input order", "row", measure)
-    rows, finite = stretch * np.arange(len(peaks)), np.abs(peaks) <= style.DRAWABLE
+    rows, finite = stretch * np.arange(len(peaks)), style.on_scale(peaks)
     flagged = peaks > (math.inf if threshold is None else threshold)
     style.scale_to_fit(ax, "y", peaks[finite])
     for chosen, colour in ((~flagged, style.MAIN), (flagged, style.ALERT)):
@@ -74,7 +74,7 @@ def draw_sequence(ax: Axes | None, profile: ScoreProfile, threshold: float | Non
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.locator_params("x", nbins=5, integer=True)
     style.mark_threshold(ax, threshold, across=True)
-    style.legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+    style.legend_above(ax)
     return ax
 
 

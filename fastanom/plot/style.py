@@ -43,13 +43,18 @@ def legend(ax: Axes, **options: Any) -> None:
         ax.legend(fontsize="small", edgecolor="none", **options)
 
 
+def legend_above(ax: Axes) -> None:
+    """Beside the title, where it hides no point."""
+    legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, frameon=False)
+
+
 def literal(text: object, most: int = 28) -> str:
     """Users' text, short enough for a label and never read as mathtext."""
     return shortened(printable(str(text)), most).replace("$", r"\$")
 
 
-def drawable(values: Any) -> Floats:
-    return np.clip(values, -DRAWABLE, DRAWABLE)
+def on_scale(values: Any) -> Any:
+    return np.abs(values) <= DRAWABLE
 
 
 def scale_to_fit(ax: Axes, which: Literal["x", "y"], values: Floats, typical: float = 0) -> None:
@@ -103,7 +108,7 @@ def as_percent(ax: Axes, which: Literal["x", "y"]) -> None:
 
 
 def mark_threshold(ax: Axes, threshold: float | None, across: bool = False) -> None:
-    if threshold is not None and abs(threshold) < DRAWABLE:
+    if threshold is not None and on_scale(threshold):
         line = ax.axhline if across else ax.axvline
         label = f"threshold {number(float(threshold))}"
         line(threshold, color=ALERT, linewidth=1.1, linestyle="--", label=label)

@@ -67,10 +67,13 @@ class Report:
     def _findings(
         self, summary: Mapping[str, Any], rows: Rows, ranking: Ranking | None
     ) -> dict[str, Any]:
-        top, threshold = summary["top"], summary["threshold"]
+        threshold = summary["threshold"]
+        # Where each column is judged alone, one inside its limits is no reason for a flag.
+        least = threshold if "column_rates" in summary else 0
+        top = [{**entry, "reasons": _strong(entry["reasons"], least)} for entry in summary["top"]]
         plotted = rows._replace(names=_most_blamed(rows.names, top), task_rows=None)
         excerpt = Excerpt.read(plotted, _ROWS_SAMPLED, [entry["row"] for entry in top])
-        findings = {
+        findings: dict[str, Any] = {
             "excerpt": excerpt,
             "top": list(_with_values(top, excerpt)),
             "levels": list(_levels(self._profile.distribution())),
@@ -88,6 +91,15 @@ class Report:
         return findings | {"images": images}
 
 
+def _strong(reasons: Sequence[Mapping[str, Any]], least: float) -> list[Mapping[str, Any]]:
+    """The reasons that count for more than `least`, and the first if it counts at all."""
+    return [
+        reason
+        for place, reason in enumerate(reasons)
+        if abs(reason["contribution"]) > (max(least, 0) if place else 0)
+    ]
+
+
 def _most_blamed(names: Sequence[str], top: Sequence[Mapping[str, Any]]) -> list[str]:
     """The columns that are most often reasons for the top rows, then the others in order."""
     blame = Counter(reason["column"] for entry in top for reason in entry["reasons"])
@@ -98,7 +110,7 @@ def _with_values(top: Sequence[Mapping[str, Any]], excerpt: Excerpt) -> Iterator
     """Give each reason the row's value in its column, and the length of its bar."""
     for entry, row in zip(top, excerpt.marked.tolist(), strict=True):
         values = dict(zip(excerpt.names, row, strict=True))
-        reasons = [reason for reason in entry["reasons"] if abs(reason["contribution"]) > 0]
+        reasons = entry["reasons"]
         sizes = [min(abs(reason["contribution"]), 1e300) for reason in reasons]
         shown = [
             {**reason, "value": values.get(reason["column"]), "bar": size / max(sizes)}

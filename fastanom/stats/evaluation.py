@@ -59,10 +59,8 @@ def _count_outcomes(labels: Floats, scores: Floats, flags: Floats) -> tuple[int,
             f"'is_anomaly' holds {odd[0]:g}, not true or false. Give a --threshold."
         )
     scored = ~np.isnan(scores)
-    classes = (labels == 1) & scored, (labels == 0) & scored
-    return tuple(
-        np.count_nonzero(said & is_) for said in (flags > 0, flags == 0) for is_ in classes
-    )
+    classes, verdicts = ((labels == 1) & scored, (labels == 0) & scored), (flags == 1, flags == 0)
+    return tuple(int(np.count_nonzero(said & truth)) for said in verdicts for truth in classes)
 
 
 def _figures(ranking: Ranking, outcome: Confusion | None, costs: Costs | None) -> dict[str, Any]:

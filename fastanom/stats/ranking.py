@@ -133,7 +133,7 @@ class Ranking:
         return BestThreshold(threshold, outcome.cost(costs), outcome)
 
     def curve(self, points: int | None = None) -> Curve:
-        """Exact counts at every distinct score, or at about `points` of each class and more on top."""
+        """Exact counts at every distinct score, or at about `points` of each class."""
         self.require_both_classes()
         if points is None:
             rungs, rows = distinct(run.scores(label) for run in self._runs for label in _CLASSES)
