@@ -96,17 +96,8 @@ print(pl.scan_parquet(sys.argv[1]).select(metrics).collect())
 """
 
 
-def evaluate(rows: int, anomalous: float, shape: str) -> Job:
-    options = ("--label", "Class", "--json")
-    return Job(
-        f"fastanom evaluate, {shape}",
-        partial(scores_file, rows, anomalous),
-        {
-            OURS: lambda path: partial(run_fastanom, "evaluate", path, *options),
-            "polars-ds": lambda path: partial(run_python, EVALUATE_IN_POLARS, path),
-        },
-        slow=["polars-ds"],
-    )
+def evaluate(path: Path) -> Callable[[], object]:
+    return partial(run_fastanom, "evaluate", path, "--label", "Class")
 
 
 def score_with_report(path: Path) -> Callable[[], object]:
@@ -121,11 +112,22 @@ JOBS = [
     in_memory("roc_auc", "284,807 rows, balanced", partial(generated, data.CARD_ROWS, 0.5)),
     in_memory("average_precision", "284,807 card scores", card_scores),
     in_memory("precision_recall_curve", "284,807 card scores", card_scores),
-    in_memory("roc_auc", "10 million rows, rare anomalies", RARE, slow=[SKLEARN]),
-    in_memory("roc_auc", "10 million rows, balanced", BALANCED, slow=[SKLEARN]),
+    in_memory("roc_auc", "10 million rows, rare anomalies", RARE, slow=[SKLEARN, "polars-ds"]),
+    in_memory("roc_auc", "10 million rows, balanced", BALANCED, slow=[SKLEARN, "polars-ds"]),
     in_memory("roc_auc", "10 million rows, ties", partial(BALANCED, 0), slow=[SKLEARN]),
-    evaluate(10**7, 0.0017, "10 million rows"),
-    evaluate(5 * 10**7, 0.5, "50 million rows, balanced"),
+    Job(
+        "fastanom evaluate, 10 million rows",
+        partial(scores_file, 10**7, 0.0017),
+        {OURS: evaluate, "polars-ds": lambda path: partial(run_python, EVALUATE_IN_POLARS, path)},
+        {FASTEST: 2},
+        slow=["polars-ds"],
+    ),
+    Job(
+        "fastanom evaluate, 50 million rows, balanced",
+        partial(scores_file, 5 * 10**7, 0.5),
+        {OURS: evaluate},
+        slow=[OURS],
+    ),
     Job(
         "fastanom score --report, 10 million rows",
         partial(data.card_like_file, 10**7),
