@@ -1,6 +1,7 @@
 """The model of a random cut forest: what drives its kernels, and what a file must satisfy."""
 
 import math
+from copy import deepcopy
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,7 +26,9 @@ class CutTrees(NamedTuple):
 
     @classmethod
     def empty(cls, trees: int, capacity: int, before: Matrix, decay: float, seed: int) -> Self:
-        tops = np.arange(0, 2 * trees * capacity, 2 * capacity, np.uint32).repeat(2 * capacity)
+        tops = np.arange(0, 2 * trees * capacity, 2 * capacity, dtype=np.uint32).repeat(
+            2 * capacity
+        )
         forest = Forest(
             parent=tops,
             children=np.column_stack([tops, tops]),
@@ -37,7 +40,7 @@ class CutTrees(NamedTuple):
             lots=np.zeros((trees, capacity)),
             leaves=np.zeros((trees, capacity), np.uint32),
             seen=np.zeros(trees, np.int64),
-            seeds=np.random.SeedSequence(seed).generate_state(trees, np.uint64),
+            seeds=np.random.SeedSequence(seed).generate_state(trees, np.uint64).view(np.uint64),
         )
         return cls(forest, decay, before, np.empty(0))
 
@@ -66,6 +69,11 @@ class CutTrees(NamedTuple):
         """Enough rows to fill the lanes at every leaf, or those that take a part of a second."""
         return min(max(2**27 // (self.trees * (self.width + 32)), 16), 20_000)
 
+    @property
+    def few_rows(self) -> int:
+        """So few that to learn them takes about as long as to copy the trees."""
+        return max(self.task_rows // 64, 1)
+
     def rows_per_task(self, rows: int | None, jobs: int) -> int:
         """Fewer, where that is needed to give every thread a share."""
         return min(max(-(-rows // jobs), 32), self.task_rows) if rows else self.task_rows
@@ -78,7 +86,8 @@ class CutTrees(NamedTuple):
         scores = np.empty(block.rows)
         rows = pack(block, scores)
         parts = np.zeros(rows.shape)
-        score.add_parts(self.forest, rows, parts)
+        for start, stop in spans(len(rows), 8 * self.few_rows):  # This is slower than scoring.
+            score.add_parts(self.forest, rows[start:stop], parts[start:stop])
         out[:] = self.fold(block, scores, parts / self.trees)
 
     def fold(self, block: Block, scores: Floats, packed: Matrix) -> Matrix:
@@ -130,13 +139,13 @@ class CutTrees(NamedTuple):
         return self.score_sample(rows, np.tile(np.arange(len(rows)), (self.trees, 1)), jobs)[0]
 
     def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Matrix]:
-        """Score and then learn packed rows, in place. With one job, that is one kernel call."""
+        """Score and then learn packed rows, in place. A few, on one job, take one kernel call."""
         groups = min(self.trees, _GROUPS)
         scores = np.zeros((groups, len(rows)))
         parts = np.zeros((groups, len(rows), rows.shape[1] if explain else 0))
         run_all(
             lambda span: learn.stream(self.forest, self.decay, rows, *span, scores, parts),
-            spans(groups, groups if jobs == 1 else 1),
+            spans(groups, groups if jobs == 1 and len(rows) <= self.few_rows else 1),
             jobs,
         )
         return scores.cumsum(axis=0)[-1] / self.trees, parts.cumsum(axis=0)[-1] / self.trees
@@ -144,8 +153,8 @@ class CutTrees(NamedTuple):
     def copy(self) -> Self:
         corners = _padded_zeros(*self.forest.corners.shape)
         corners[:] = self.forest.corners
-        rest = (array.copy() for array in self.forest._replace(corners=corners[:0]))
-        return self._replace(forest=Forest(*rest)._replace(corners=corners))
+        rest = deepcopy(self.forest._replace(corners=corners[:0]))
+        return self._replace(forest=rest._replace(corners=corners))
 
     def without_boxes(self) -> Self:
         """For a file, at a third of the size, and without the rows that the trees forgot."""

@@ -225,6 +225,6 @@ class RandomCutForest(Detector[CutTrees]):
         is learned in place, on one thread so that Ctrl-C cannot part the trees.
         """
         rows = self._series(source)
-        if whole and source.rows is not None and source.rows <= self.model_.task_rows // 32:
+        if whole and source.rows is not None and source.rows <= self.model_.few_rows:
             return self.model_, self.fitted_, rows._replace(jobs=1)
         return self.model_.copy(), self.fitted_, rows

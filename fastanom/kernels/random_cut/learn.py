@@ -17,6 +17,7 @@ from fastanom.kernels.random_cut.tree import (
     forget,
     insert,
     is_leaf,
+    parent_of,
     top_of,
 )
 
@@ -45,7 +46,7 @@ def leave_out(forest: Forest, tree: int, rows: Matrix, members: Integers, rise: 
         if sibling == top:
             add_mass(forest, top, leaf, 1)
         else:
-            attach(forest, top, sibling, np.int64(forest.parent[leaf]), leaf, row)
+            attach(forest, top, sibling, parent_of(forest, leaf), leaf, row)
 
 
 @lean_kernel
@@ -88,11 +89,11 @@ def fit_boxes(forest: Forest, nodes: Integers) -> None:
 def _admit(forest: Forest, tree: int, row: Floats, lot: float, seed: np.uint64) -> None:
     """Take the row in. In a full tree, it replaces the row with the highest lot."""
     top = top_of(forest, tree)
-    held = np.int64(forest.mass[top])
+    held = np.int64(forest.mass[top]).item()
     if held < forest.lots.shape[1]:
         place, near = _sift_up(forest, tree, held, lot), top + 2 * held
     else:
-        near = np.int64(forest.leaves[tree, 0])
+        near = np.int64(forest.leaves[tree, 0]).item()
         forget(forest, top, near)
         place = _sift_down(forest, tree, lot)
     forest.lots[tree, place], forest.leaves[tree, place] = lot, insert(forest, top, row, seed, near)

@@ -16,12 +16,14 @@ from fastanom.kernels.random_cut.tree import (
     PAD,
     Forest,
     box,
+    child_of,
     collusion,
     displacement,
     high_corner,
     is_leaf,
     larger,
     low_corner,
+    parent_of,
     smaller,
     top_of,
 )
@@ -84,7 +86,7 @@ def _sort_into_leaves(forest: Forest, top: int, columns: Matrix, sort: _Sorted) 
     order, spare, visits, colluding = sort
     for i in range(order.size):
         order[i] = i
-    root = np.int64(forest.children[top, 0])
+    root = child_of(forest, top, 0)
     visits[0, 0], visits[0, 1], visits[0, 2], colluding[root - top] = root, 0, order.size, 0
     done, found = 0, int(forest.mass[top] > 0)
     while done < found:
@@ -96,7 +98,7 @@ def _sort_into_leaves(forest: Forest, top: int, columns: Matrix, sort: _Sorted) 
         _prefetch(forest.corners[high_corner(node, 0)[:2]])
         middle = _split(columns[forest.column[node]], forest.cut[node], order, start, stop, spare)
         for side, (begin, end) in enumerate(((start, middle), (middle, stop))):
-            child = np.int64(forest.children[node, side])
+            child = child_of(forest, node, side)
             colluding[child - top] = max(colluding[node - top], collusion(forest, node, child))
             visits[found, 0], visits[found, 1], visits[found, 2] = child, begin, end
             found += begin < end
@@ -121,7 +123,7 @@ def _split(values: Floats, cut: float, order: Places, start: int, stop: int, spa
     middle = np.uint64(stop) - right
     for place in range(right):
         order[middle + place] = spare[place]
-    return np.int64(middle)
+    return np.int64(middle).item()
 
 
 @inline
@@ -178,7 +180,7 @@ def _climb(
         parting = distance / (distance + simd.splat(forest.span[node], _LANES))
         outcome = simd.splat(max(forest.mass[node], colluding[node - top]), _LANES)
         scores += simd.select(distance > zero, parting, zero) * (outcome - scores)
-        node = np.int64(forest.parent[node])
+        node = parent_of(forest, node)
     return scores
 
 

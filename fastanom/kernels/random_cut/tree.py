@@ -39,6 +39,16 @@ def top_of(forest: Forest, tree: int) -> int:
 
 
 @inline
+def parent_of(forest: Forest, node: int) -> int:
+    return np.int64(forest.parent[node]).item()
+
+
+@inline
+def child_of(forest: Forest, node: int, side: int) -> int:
+    return np.int64(forest.children[node, side]).item()
+
+
+@inline
 def is_leaf(node: int) -> bool:
     return node & 1 == 1
 
@@ -84,7 +94,7 @@ def displacement(forest: Forest, top: int, row: Floats, parts: Floats) -> float:
     """
     if not forest.mass[top]:
         return 0.0
-    node = np.int64(forest.children[top, 0])
+    node = child_of(forest, top, 0)
     score = colluding = 0.0
     reaching, blamed = 1.0, 0
     while True:
@@ -112,7 +122,7 @@ def displacement(forest: Forest, top: int, row: Floats, parts: Floats) -> float:
 
 @helper
 def find_leaf(forest: Forest, top: int, row: Floats) -> int:
-    node = np.int64(forest.children[top, 0])
+    node = child_of(forest, top, 0)
     while not is_leaf(node):
         node = _child_towards(forest, node, row)
     return node
@@ -124,7 +134,7 @@ def insert(forest: Forest, top: int, row: Floats, seed: np.uint64, near: int) ->
     if not forest.mass[top]:
         forest.children[top, 0], forest.parent[top + 1] = top + 1, top
         return _plant(forest, top, top + 1, row)
-    node, draw = np.int64(forest.children[top, 0]), 2
+    node, draw = child_of(forest, top, 0), 2
     while True:
         distance = _distance(forest, node, row)
         if random_fraction(seed, draw) < distance / (forest.span[node] + distance):
@@ -134,7 +144,7 @@ def insert(forest: Forest, top: int, row: Floats, seed: np.uint64, near: int) ->
             return node
         node, draw = _child_towards(forest, node, row), draw + 1
     leaf = _free_node(forest, top, near | 1)
-    fork = _free_node(forest, top, np.int64(forest.parent[leaf]))
+    fork = _free_node(forest, top, parent_of(forest, leaf))
     column, cut = _draw_cut(forest, node, row, random_fraction(seed, 1) * distance)
     forest.column[fork], forest.cut[fork] = column, cut
     return attach(forest, top, node, fork, leaf, row)
@@ -158,10 +168,10 @@ def attach(forest: Forest, top: int, node: int, fork: int, leaf: int, row: Float
 def forget(forest: Forest, top: int, leaf: int) -> int:
     """Algorithm 1. Return the sibling that took its parent's place, or `top` if none did."""
     add_mass(forest, top, leaf, -1)
-    fork = np.int64(forest.parent[leaf])
+    fork = parent_of(forest, leaf)
     if forest.mass[leaf] or fork == top:
         return top
-    sibling = np.int64(forest.children[fork, int(forest.children[fork, 0] == leaf)])
+    sibling = child_of(forest, fork, int(child_of(forest, fork, 0) == leaf))
     _replace(forest, fork, sibling)
     forest.mass[fork] = 0
     _fit_boxes_above(forest, top, sibling)
@@ -172,7 +182,7 @@ def forget(forest: Forest, top: int, leaf: int) -> int:
 def add_mass(forest: Forest, top: int, node: int, mass: int) -> None:
     while node != top:
         forest.mass[node] += mass
-        node = np.int64(forest.parent[node])
+        node = parent_of(forest, node)
     forest.mass[top] += mass
 
 
@@ -180,7 +190,7 @@ def add_mass(forest: Forest, top: int, node: int, mass: int) -> None:
 def fit_box(forest: Forest, node: int) -> bool:
     """Make an inner node's box the smallest around its children's. Say whether that changed it."""
     corners = forest.corners
-    left, right = np.int64(forest.children[node, 0]), np.int64(forest.children[node, 1])
+    left, right = child_of(forest, node, 0), child_of(forest, node, 1)
     sides = moved = simd.splat(0.0, PAD)
     for first in range(0, corners.shape[2], PAD):
         low, high = box(corners, left, first)
@@ -197,9 +207,9 @@ def fit_box(forest: Forest, node: int) -> bool:
 
 @inline
 def _fit_boxes_above(forest: Forest, top: int, node: int) -> None:
-    node = np.int64(forest.parent[node])
+    node = parent_of(forest, node)
     while node != top and fit_box(forest, node):
-        node = np.int64(forest.parent[node])
+        node = parent_of(forest, node)
 
 
 @inline
@@ -230,7 +240,7 @@ def _share_by_gaps(
 
 @inline
 def _child_towards(forest: Forest, node: int, row: Floats) -> int:
-    return np.int64(forest.children[node, int(row[forest.column[node]] > forest.cut[node])])
+    return child_of(forest, node, int(row[forest.column[node]] > forest.cut[node]))
 
 
 @inline
