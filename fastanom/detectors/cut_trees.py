@@ -66,13 +66,13 @@ class CutTrees(NamedTuple):
 
     @property
     def task_rows(self) -> int:
-        """Enough rows to fill the lanes at every leaf, or those that take a part of a second."""
-        return min(max(2**27 // (self.trees * (self.width + 32)), 16), 20_000)
+        """Enough to fill the lanes at most leaves and stay in cache, within a part of a second."""
+        return min(max(2**27 // (self.trees * (self.width + 32)), 16), 8192)
 
     @property
     def few_rows(self) -> int:
         """So few that to learn them takes about as long as to copy the trees."""
-        return max(self.task_rows // 64, 1)
+        return max(self.task_rows // 32, 1)
 
     def rows_per_task(self, rows: int | None, jobs: int) -> int:
         """Fewer, where that is needed to give every thread a share."""
