@@ -89,15 +89,11 @@ class IsolationForest(Detector[IsolationModel]):
         if len(values) < _DILUTION * self.max_samples:
             held_out = self._cross_scores(values, training.sample.lots)
         else:  # The trees hardly know any one row, but each fence rests on a few.
+            without_them = model._replace(fences=_fences(values, extremes[:, 1:], len(values)))
             held_out, outermost = own.copy(), np.unique(extremes[:, :2])
-            fences = _fences(values, extremes[:, 1:], len(values))
-            held_out[outermost] = self._score_values(
-                model._replace(fences=fences), values[outermost]
-            )
+            held_out[outermost] = self._score_values(without_them, values[outermost])
         constant = [training.names[i] for i in np.flatnonzero(model.fences.unit == 0)]
-        note = (
-            f"Constant in the fitted rows, so a row that differs is flagged: {listing(constant)}."
-        )
+        note = f"A row is flagged if it differs in these constant columns: {listing(constant)}."
         return Fit(model, held_out, own, [note] if constant else [])
 
     def _grow(self, values: Matrix, rows: Integers) -> tuple[IsolationModel, Integers]:

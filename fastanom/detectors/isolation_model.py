@@ -19,7 +19,7 @@ from fastanom.threads import ordered_map, spans
 
 _ROWS_PER_CALL = 2**17
 # A walk is quicker for fewer rows or for larger trees. Both ways give the same bits.
-_FEWEST_ROWS_TO_SWEEP = 24
+_FEWEST_ROWS_TO_SWEEP = 40
 _MOST_NODES_TO_SWEEP = 3 * sweep.ROWS
 
 

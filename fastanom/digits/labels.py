@@ -7,8 +7,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
+from fastanom.io.arrow import is_numeric
+from fastanom.io.blocks import take_rows
 from fastanom.io.rows import Rows
-from fastanom.io.source import Source
+from fastanom.io.source import Chunk, Source
 
 MAX_CLASSES = 4096
 
@@ -18,13 +20,12 @@ def read_labels(source: Source, y: Any) -> NDArray[Any]:
     if y is None:
         raise FastanomError("The classifier requires y to be passed, but the target y is None.")
     if isinstance(y, str):
-        source.require([y])
-        name = y
-        parts = Rows(source, [], 1).map(lambda chunk: chunk.kept[name], "Reading labels", [name])
-        y = [label for part in parts for label in part.to_pylist()]
+        y = _read_column(source, y)
     elif isinstance(y, pa.Array | pa.ChunkedArray):
         y = y.to_pylist()
     labels = np.asarray(y)
+    if labels.dtype.kind == "U" and not isinstance(y, np.ndarray):
+        labels = np.asarray(y, dtype=object)  # NumPy would turn a NaN among text into "nan".
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
@@ -58,3 +59,16 @@ def number_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32
             f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge rare ones."
         )
     return classes, numbers.astype(np.int32)
+
+
+def _read_column(source: Source, name: str) -> list[Any]:
+    source.require([name])
+    numbers = [name] if is_numeric(source.schema.field(name).type) else []
+
+    def read(chunk: Chunk) -> list[Any]:
+        if numbers and pa.types.is_string(chunk.kept[name].type):  # CSV keeps cells as text.
+            return take_rows(chunk.block)[:, 0].tolist()
+        return chunk.kept[name].to_pylist()
+
+    parts = Rows(source, numbers, 1).map(read, "Reading labels", [name])
+    return [label for part in parts for label in part]

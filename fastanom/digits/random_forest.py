@@ -112,7 +112,7 @@ class RandomForestClassifier(Estimator):
 
     def predict_proba(self, data: Data) -> Matrix:
         """Rows × classes: each class's share of the row's leaf, averaged over the trees."""
-        source, known = open_source(data), self._vocabulary()
+        source, known = open_source(data, once=True), self._vocabulary()
         names = bind_columns(source, known.names, known.array_width)
         forest, jobs = self.forest_, thread_count(self.n_jobs)
         trees = len(forest.trees.roots) - 1
@@ -137,9 +137,9 @@ class RandomForestClassifier(Estimator):
     def score(self, data: Data, y: Any) -> float:
         """The share of rows whose label is predicted."""
         source = open_source(data)
-        predicted, labels = self.predict(source), read_labels(source, y)
+        predicted, (classes, labels) = self.predict(source), number_classes(read_labels(source, y))
         _require_a_label_each(len(predicted), len(labels))
-        return float(np.mean(predicted == labels))
+        return float(np.mean(predicted == classes[labels]))
 
     @property
     def classes_(self) -> NDArray[Any]:

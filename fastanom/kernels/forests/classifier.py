@@ -18,7 +18,7 @@ _FEW_CLASSES = 4
 
 
 class Forest(NamedTuple):
-    """A leaf of one class has that class's number. Each tree numbers its mixed leaves from there."""
+    """A leaf of one class has that class's number. A tree's mixed leaves come after those."""
 
     trees: Trees
     shares: Matrix  # [leaf, class]: a row for each class, then one for each mixed leaf

@@ -69,10 +69,11 @@ def encode(
 
 @inline
 def _count_ranks(cuts: Floats, values: Floats, out: Ranks) -> None:
+    zero, one = simd.splat(0.0, ROWS_AT_ONCE), simd.splat(1.0, ROWS_AT_ONCE)
     for first in range(0, values.size, ROWS_AT_ONCE):
-        some, counts = simd.load(values, first, ROWS_AT_ONCE), simd.splat(0, ROWS_AT_ONCE)
+        some, counts = simd.load(values, first, ROWS_AT_ONCE), zero
         for i in range(cuts.size):
-            counts += simd.convert(some > simd.splat(cuts[i], ROWS_AT_ONCE), np.int64)
+            counts += simd.select(some > simd.splat(cuts[i], ROWS_AT_ONCE), one, zero)
         simd.store(out, first, simd.convert(counts, np.int32))
 
 
