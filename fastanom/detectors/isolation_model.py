@@ -54,8 +54,7 @@ class IsolationModel(Isolation):
         below = np.empty(padded.size * coding.BUCKETS_PER_CUT, np.int32)
         book = Codebook(padded, offsets(counts + coding.WINDOW), offsets(planes), below)
         coding.fill_buckets(book)
-        kinds = (np.int64, np.int32, np.int8, np.uint8, np.uint8, np.float64)
-        steps = Sweep(*(np.zeros(nodes.size + sweep.SECTIONS_AT_ONCE, kind) for kind in kinds))
+        steps = sweep.new_sweep(nodes.size + sweep.SECTIONS_AT_ONCE)
         sections = sweep.plan(Isolation(*self), book, steps)
         return (book, steps._replace(starts=steps.starts[: sections + 1])) if sections else None
 
@@ -76,12 +75,11 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int) -> tuple[T
         rows, spare = np.empty((2, size), np.int64)
         room = Room(taken, recipe.columns.copy(), rows, spare, np.empty(size), pending)
         most = (end - first) * 2 * size
-        out = Grown(
-            np.empty(end - first, np.int64), np.empty(most, np.uint64), *np.empty((2, most))
-        )
+        floats = np.empty((2, most))
+        out = Grown(np.empty(end - first, np.int64), np.empty(most, np.uint64), *floats)
         isolation_growth.grow(values, recipe, first, room, out)
         used = out.sizes.sum()
-        return Grown(out.sizes, *(field[:used].copy() for field in out[1:]))
+        return Grown(out.sizes, out.nodes[:used].copy(), *np.array(floats[:, :used]))
 
     groups = []
     for group in ordered_map(grow, spans(count, step), jobs):

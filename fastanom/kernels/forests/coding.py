@@ -11,6 +11,7 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
 from fastanom.kernels.compile import inline, kernel
+from fastanom.kernels.forests.trees import signed
 
 Ranks = Array1D[np.int32]
 
@@ -41,6 +42,7 @@ class _Buckets(NamedTuple):
 
 @kernel
 def fill_buckets(book: Codebook) -> None:
+    """Fill in `below`. A value's rank then lies between its bucket's entry and the next."""
     for column in range(book.first_cut.size - 1):
         cuts, below = _pages(book, column)
         buckets, rank = _buckets(cuts), 0
@@ -90,7 +92,7 @@ def _look_up_ranks(cuts: Floats, below: Ranks, values: Floats, out: Ranks) -> No
         )
         out[row] = rank + passed
         if passed == WINDOW:
-            out[row] = _search(cuts, rank + WINDOW, below[bucket + 1], value)
+            out[row] = _search(cuts, signed(rank) + WINDOW, below[bucket + 1], value)
 
 
 @inline
@@ -105,6 +107,7 @@ def _buckets(cuts: Floats) -> _Buckets:
     centre, spread = cuts[last // 2], cuts[last - last // 4] - cuts[last // 4]
     lowest, highest = _key(centre, spread, cuts[0]), _key(centre, spread, cuts[last])
     count = cuts.size * BUCKETS_PER_CUT - 2
+    # The least shift that fits the cuts into the buckets. Halves, because the span may overflow.
     shift = 65 - leading_zeros(((highest >> 1) - (lowest >> 1)) // (count - 1) | 1)
     return _Buckets(centre, spread, shift, lowest >> shift, count)
 
@@ -113,7 +116,7 @@ def _buckets(cuts: Floats) -> _Buckets:
 def _key(centre: float, spread: float, value: float) -> int:
     """The bits of a positive float rise with it, by the same amount for each doubling."""
     distance = np.float64(abs(value - centre) + spread).view(np.int64)
-    size = distance - np.float64(spread).view(np.int64)
+    size = signed(distance - np.float64(spread).view(np.int64))
     return -size if value < centre else size
 
 

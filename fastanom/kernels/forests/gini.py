@@ -10,6 +10,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Array2D, Integers
 from fastanom.kernels.compile import helper, inline
+from fastanom.kernels.forests.trees import signed
 
 # A drawn row in one word: its position in the high half, then its class, then its weight.
 # For sorting, the rank of its value takes the place of its position.
@@ -69,7 +70,7 @@ def class_of(draw: np.uint64) -> np.uint64:
 
 @inline
 def weight_of(draw: np.uint64) -> int:
-    return np.int64(draw & _LOW_QUARTER)
+    return signed(draw & _LOW_QUARTER)
 
 
 @inline
@@ -78,8 +79,8 @@ def cut_by_tally(column: Column, draws: Draws, node: Node, scratch: Scratch) -> 
     tally, totals, passed = scratch.tally, scratch.totals, scratch.passed
     classes = np.uint64(totals.size)
     for i in range(node.rows):
-        rank = rank_of(draws[i], column)
-        tally[rank * classes + class_of(draws[i])] += 2**32 + weight_of(draws[i])  # rows, weight
+        first_cell = rank_of(draws[i], column) * classes
+        tally[first_cell + class_of(draws[i])] += 2**32 + weight_of(draws[i])  # rows, weight
     best, previous = Cut(0.0, 0, 0), 0
     rows = weight = squares = products = rank = 0
     while rows < node.rows:
@@ -114,8 +115,8 @@ def cut_by_sorting(column: Column, draws: Draws, node: Node, scratch: Scratch) -
         _insertion_sort(keys, node.rows)
     else:
         _radix_sort(keys, node.rows, lowest, highest, scratch.spare, scratch.tally)
-    for label in range(passed.size):
-        passed[label] = 0
+    for i in range(passed.size):
+        passed[i] = 0
     weight = squares = products = 0
     for i in range(node.rows - 1):
         label, more = class_of(keys[i]), weight_of(keys[i])
@@ -123,7 +124,7 @@ def cut_by_sorting(column: Column, draws: Draws, node: Node, scratch: Scratch) -
         products += more * totals[label]
         passed[label] += more
         weight += more
-        below, above = np.int64(keys[i] >> _HALF), np.int64(keys[i + 1] >> _HALF)
+        below, above = signed(keys[i] >> _HALF), signed(keys[i + 1] >> _HALF)
         purity = _purity(node, i + 1, weight, squares, products)
         if (below != above) & (purity > best.purity):
             best = Cut(purity, below, above)
@@ -140,7 +141,7 @@ def _purity(node: Node, rows: int, weight: int, squares: int, products: int) -> 
 
 @inline
 def _insertion_sort(keys: Draws, count: int) -> None:
-    """Each key sinks all the way, without a branch that could be mispredicted."""
+    """Each key meets all before it, so that no branch depends on their order."""
     for i in range(1, count):
         key = keys[i]
         for j in range(i):
@@ -153,7 +154,7 @@ def _radix_sort(
     keys: Draws, count: int, lowest: np.uint64, highest: np.uint64, spare: Draws, tally: Integers
 ) -> None:
     """By rank, lowest digit first, with digits of about as many values as there are keys."""
-    bits = _bit_length(np.int64(highest - lowest))
+    bits = _bit_length(signed(highest - lowest))
     passes = -(-bits // min(_bit_length(count), _MOST_DIGIT_BITS))
     digit_bits = -(-bits // passes)
     base, mask = lowest << _HALF, np.uint64((1 << digit_bits) - 1)

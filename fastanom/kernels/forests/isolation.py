@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import tiles
-from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.arrays import Array2D, Floats, Matrix
 from fastanom.kernels.compile import helper, inline, kernel
 from fastanom.kernels.forests import fences, trees
 from fastanom.kernels.forests.fences import Fences
@@ -61,34 +61,38 @@ def explain(model: Isolation, block: Block, out: Matrix) -> None:
     roots, width, tile = model.trees.roots, block.address.size, trees.tile_for(block)
     rows = tile.shape[1]
     ranks, credits = np.empty((rows, width + 1), np.uint32), np.zeros((rows, width + 1))
-    places, divisors = np.empty(rows, np.uint64), np.empty(rows)
+    room, divisors = np.empty((3, rows), np.uint64), np.empty(rows)
     for start in range(0, block.rows, rows):
         count = tiles.gather(block, start, tile)
         fences.measure(model.fences, tile, divisors[:count])
         trees.rank_rows(model.trees, tile, ranks[:count])
         for tree in range(roots.size - 1):
             nodes, lengths = model.trees.nodes[roots[tree] :], model.lengths[roots[tree] :]
-            _credit_cuts(nodes, lengths, ranks[:count], places, credits)
+            _credit_cuts(nodes, lengths, ranks[:count], room, credits)
         _share_out(model, tile, divisors, credits, out[start : start + count])
         tiles.settle_parts(tile, out[start : start + count])
 
 
 @inline
 def _credit_cuts(
-    nodes: Words, lengths: Floats, ranks: Ranks, places: Words, credits: Matrix
+    nodes: Words, lengths: Floats, ranks: Ranks, room: Array2D[np.uint64], credits: Matrix
 ) -> None:
-    layout = trees.layout_for(ranks.shape[1] - 1)
+    """Step, then credit: a load in the same loop would wait for the address of each credit."""
+    layout, places, children = trees.layout_for(ranks.shape[1] - 1), room[0], room[1]
     for row in range(len(ranks)):
         places[row] = 0
-    moving = True
-    while moving:
+    while True:
         moving = False
         for row in range(len(ranks)):
-            place = places[row]
-            node = nodes[place]
-            places[row] = child = trees.child_of(layout, node, ranks, row)
-            credits[row, trees.column_of(layout, node)] += lengths[place] - lengths[child]
-            moving |= child != place
+            node = nodes[places[row]]
+            children[row] = trees.child_of(layout, node, ranks, row)
+            room[2, row] = trees.column_of(layout, node)
+            moving |= not trees.is_leaf(layout, node)
+        if not moving:
+            return
+        for row in range(len(ranks)):
+            credits[row, room[2, row]] += lengths[places[row]] - lengths[children[row]]
+        places, children = children, places
 
 
 @inline

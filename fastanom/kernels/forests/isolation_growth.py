@@ -124,4 +124,4 @@ def _partition(rows: Integers, cut: float, room: Room) -> int:
         lefts, rights = lefts + np.uint64(not goes_right), rights + np.uint64(goes_right)
     for i in range(rights):
         rows[lefts + i] = room.spare[i]
-    return np.int64(lefts)
+    return trees.signed(lefts)

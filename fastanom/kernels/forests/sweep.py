@@ -49,6 +49,12 @@ class Room(NamedTuple):
     totals: Floats
 
 
+def new_sweep(places: int) -> Sweep:
+    starts, plane = np.zeros(places, np.int64), np.zeros(places, np.int32)
+    advance, left_leaves = np.zeros((2, places), np.uint8)
+    return Sweep(starts, plane, np.zeros(places, np.int8), advance, left_leaves, np.zeros(places))
+
+
 @kernel
 def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
     """Lay out the steps and count the sections. Returns 0 if a tree is too deep to sweep."""
@@ -56,9 +62,9 @@ def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
     pending, sections = np.empty((_MOST_LEAVES, 3), np.int64), 0
     for tree in range(roots.size - 1):
         nodes = model.trees.nodes[roots[tree] : roots[tree + 1]]
-        under = np.empty(nodes.size, np.int64)
+        under = np.empty(nodes.size, np.int64)  # the leaves under each node
         for place in range(nodes.size - 1, -1, -1):
-            left = np.int64(trees.left_of(layout, nodes[place]))
+            left = trees.signed(trees.left_of(layout, nodes[place]))
             under[place] = 1 if left == place else under[left] + under[left + 1]
         run = _MOST_LEAVES if under[0] <= _MOST_LEAVES else _RUN_OF_LEAVES
         for begin in range(0, under[0], run):
@@ -83,7 +89,7 @@ def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
                 out.plane[step] = book.first_plane[trees.column_of(layout, node)] + plane
                 out.code[step] = code + coding.LOWEST_CODE
                 out.advance[step], out.left_leaves[step], counted = leaves - counted, leaves, leaves
-                left = np.int64(trees.left_of(layout, node))
+                left = trees.signed(trees.left_of(layout, node))
                 _set(pending, waiting, left + 1, first + under[left], step)
                 _set(pending, waiting + 1, left, first, -1)
                 step, waiting = step + 1, waiting + 2

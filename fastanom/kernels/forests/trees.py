@@ -9,7 +9,7 @@ word, and the carry into the middle field picks the child. A leaf names a furthe
 ranks are all 0, and leads to itself. Its lowest field holds a number of the forest's choice.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
@@ -43,6 +43,12 @@ class Layout(NamedTuple):
 
 
 @inline
+def signed(integer: Any) -> int:
+    """Numba's `int` keeps an unsigned type, and mixing the two kinds gives a float."""
+    return int(np.int64(integer))
+
+
+@inline
 def layout_for(width: int) -> Layout:
     bits = np.uint64(leading_zeros(np.int64(width)) // 2)
     return Layout(np.uint64(width), bits, (np.uint64(1) << bits) - np.uint64(1))
@@ -50,7 +56,7 @@ def layout_for(width: int) -> Layout:
 
 @kernel
 def field_bits(width: int) -> int:
-    return np.int64(layout_for(width).bits)
+    return signed(layout_for(width).bits)
 
 
 @inline
@@ -76,7 +82,7 @@ def left_of(layout: Layout, node: np.uint64) -> np.uint64:
 
 @inline
 def rank_of(layout: Layout, node: np.uint64) -> int:
-    return np.int64(~node & layout.mask)
+    return signed(~node & layout.mask)
 
 
 @inline
@@ -129,8 +135,9 @@ def find_leaves(
     """
     nodes, layout = trees.nodes[trees.roots[tree] :], layout_for(ranks.shape[1] - 1)
     size = trees.roots[tree + 1] - trees.roots[tree]
-    for offset in range(0, 8 * size if 32 * len(ranks) > size else 0, 64):
-        simd.prefetch(np.int64(nodes.ctypes.data) + offset)
+    if 32 * len(ranks) > size:  # The rows will then touch most of the tree.
+        for offset in range(0, 8 * size, 64):
+            simd.prefetch(signed(nodes.ctypes.data) + offset)
     for start in range(0, len(ranks), WALK_ROWS):
         walking = min(WALK_ROWS, len(ranks) - start)
         for i in range(walking):
@@ -146,4 +153,4 @@ def find_leaves(
                 node, row = room[0, i], room[1, i]
                 out[row], room[0, still], room[1, still] = node & layout.mask, node, row
                 still += np.uint64(not is_leaf(layout, node))
-            walking = np.int64(still)
+            walking = signed(still)
