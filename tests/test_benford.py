@@ -143,6 +143,11 @@ def test_the_verdicts_follow_the_mad():
     assert fa.digits.benford(np.arange(100, 1000, 3)).conformity == "nonconforming"
 
 
+def test_a_small_sample_fails_only_if_it_is_blatant():
+    assert fa.digits.benford([49.99] * 300, "first-two").conformity == "nonconforming"
+    assert fa.digits.benford([49.99] * 20, "first-two").conformity == "too few"
+
+
 @pytest.mark.parametrize("values", [[], [0, None]])
 def test_no_values(values):
     for test in TESTS:

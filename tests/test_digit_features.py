@@ -245,4 +245,4 @@ def test_chunks_and_threads_change_nothing(rng, tmp_path):
 
 def test_a_detector_takes_the_features(rng):
     numbers = np.append(rng.integers(10**9, 10**10, 2000), 7777777777)
-    assert fa.Hotelling().fit_score(fa.digits.features(numbers)).argmax() == 2000
+    assert fa.ZScore().fit_score(fa.digits.features(numbers)).argmax() == 2000

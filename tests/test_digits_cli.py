@@ -61,7 +61,7 @@ def test_benford_prints_draws_and_writes(payments, cli, tmp_path):
     common = ("digits", "benford", payments, "--column", "amount", "-o", table)
     text = cli(*common, "--plot", chart).stdout
     assert "too few" in text
-    assert "1 zeros, 1 missing" in text
+    assert "1 zero, 1 missing" in text
     assert chart.read_bytes().startswith(b"\x89PNG")
     assert pq.read_table(table)["observed"].to_pylist() == [3, 1, 0, 0, 2, 0, 1, 0, 0]
     assert "v1" in cli(*common, "--by", "vendor", "--test", "last-two").stdout

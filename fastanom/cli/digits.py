@@ -210,13 +210,13 @@ def _label(group: Any) -> Any:
 
 
 def _show_benford(result: "Benford", by: str | None, groups: list[dict[str, Any]]) -> None:
-    apart = f"{result.zeros:,} zeros, {result.nulls:,} missing, {result.too_short:,} too short"
+    apart = f"{result.zeros:,} zero, {result.nulls:,} missing, {result.too_short:,} too short"
     show_facts(
         [
             ("Test", result.test),
             ("Values", f"{result.count:,} (apart: {apart})"),
             ("MAD", f"{number(result.mad)}: {result.conformity}"),
-            ("Chi-squared", f"{number(result.chi2)}, p = {number(result.p_value, 3)}"),
+            ("Chi-squared", f"{number(result.chi2)}, p-value {number(result.p_value, 3)}"),
         ]
     )
     if not result.count:

@@ -10,7 +10,8 @@ from fastanom.kernels.arrays import Floats, Integers
 
 VERDICTS = ("close", "acceptable", "marginal", "nonconforming", "too few")
 _NONCONFORMING, TOO_FEW = 3, 4
-_CHANCE_DEVIATIONS = 4  # about one conforming sample in 5,000 has a higher MAD
+_CHANCE_DEVIATIONS = 4
+_FEWEST_BLATANT = 100  # values, for a sample that fails even with all chance taken off its MAD
 
 
 class Law(NamedTuple):
@@ -67,7 +68,9 @@ def departure(law: Law, size: int, groups: Integers, bins: Integers, counts: Int
     mean, deviation = law.chance_mad
     excess = mad - (mean + _CHANCE_DEVIATIONS * deviation) / np.sqrt(total)
     verdict = np.searchsorted(law.limits, mad)
-    verdict[(count < law.fewest) | ((verdict == _NONCONFORMING) & (excess <= 0))] = TOO_FEW
+    blatant = (count >= _FEWEST_BLATANT) & (excess > law.limits[-1])
+    verdict[(count < law.fewest) & ~blatant] = TOO_FEW
+    verdict[(verdict == _NONCONFORMING) & (excess <= 0)] = TOO_FEW
     p_value = chdtrc(len(law.digits) - 1, chi2)
     return Departure(count.astype(np.int64), mad, excess, chi2, p_value, verdict)
 

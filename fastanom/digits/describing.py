@@ -112,8 +112,8 @@ def write_rows(
 
 
 def _batch(extracted: Extracted, width: int | None) -> pa.RecordBatch:
-    digits = extracted.spelled(width)
-    arrays, present = feature_arrays(digits), extracted.present(digits)
+    arrays = feature_arrays(extracted.spelled(width))
+    present = extracted.present(arrays["length"])
     schema = _SHORT if arrays["length"].dtype == np.int16 else _LONG
     nulls = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
     columns = [

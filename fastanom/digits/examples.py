@@ -36,7 +36,7 @@ def read_examples(numbers: Column, names: dict[str, str], width: int | None) -> 
     whole = {name: pa.concat_arrays([chunk[name] for chunk in chunks]) for name in keep}
     extracted = extract(whole[numbers.name], 0, numbers.notation)
     digits = extracted.spelled(width)
-    usable, labels = extracted.present(digits), None
+    usable, labels = extracted.present(np.diff(digits.offsets)), None
     if not usable.any():
         raise TooFewRowsError(f"Column {numbers.name!r} holds no numbers.")
     if "label" in names:

@@ -63,10 +63,9 @@ class Extracted(NamedTuple):
         kernels.pad(digits, width, padded)
         return padded
 
-    def present(self, digits: Digits) -> Flags:
-        """The rows that are not null, blank, NaN or infinite."""
-        spelled = digits.offsets[1:] != digits.offsets[:-1]
-        return spelled if self.valid is None else spelled & self.valid
+    def present(self, lengths: NDArray[Any]) -> Flags:
+        """The rows that are not null, blank, NaN or infinite, from their counts of digits."""
+        return lengths > 0 if self.valid is None else (lengths > 0) & self.valid
 
 
 def pooled(size: int, dtype: DTypeLike) -> NDArray[Any]:

@@ -187,7 +187,7 @@ class _Classifier(NamedTuple):
             found = _features(digits, slice(None), _NUMBER in model.feature_names_in_)
             with on_progress(None):
                 shares = model.predict_proba(_table(found, slice(None)))
-            present = extracted.present(digits)
+            present = extracted.present(found["length"])
             arrays = [self.classes.take(arrow_array(shares.argmax(axis=1), present))]
             arrays += [arrow_array(array, present) for array in (*shares.T, self._familiar(found))]
             return with_kept(pa.RecordBatch.from_arrays(arrays, schema=self.schema), chunk, keep)

@@ -36,7 +36,7 @@ def tally_values(values: Extracted, rows: int, test: str, groups: pa.Array | Non
         case Scaled(magnitudes, exponent):
             kernels.code_integers(magnitudes, exponent, last, codes)
         case Binary(floats, form):
-            kernels.code_floats(floats, form, last, codes)
+            (kernels.code_float_ends if last else kernels.code_float_starts)(floats, form, codes)
         case digits:
             kernels.code_digits(digits, last, codes)
     if values.valid is not None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
@@ -123,12 +124,16 @@ def _from_numpy(array: NDArray[Any], what: str) -> pa.Array:
 
 def _from_objects(items: list[Any]) -> pa.Array:
     kinds = set(map(type, items))
-    if kinds <= {str, type(None)}:
-        return text_array(items)
-    if kinds <= {float, type(None)}:
+    kind = kinds - {type(None)}
+    if kind <= {str}:  # Arrow's own conversion is far quicker, once it has imported pandas.
+        return text_array(items) if len(items) < 2**17 else pa.array(items, pa.large_string())
+    if kind == {float}:
         return arrow_array(np.array(items, np.float64))
-    if kinds == {bool} or (kinds == {int} and max(map(abs, items)) < 2**63):
-        return arrow_array(np.array(items))
+    if kind in ({int}, {bool}):
+        valid = None if kind == kinds else np.array([item is not None for item in items])
+        filled = items if valid is None else [item or 0 for item in items]
+        with suppress(OverflowError):
+            return arrow_array(np.fromiter(filled, np.int64 if int in kind else np.bool_), valid)
     return text_array([_as_text(item) for item in items])
 
 

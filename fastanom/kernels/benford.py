@@ -34,8 +34,19 @@ def code_integers(magnitudes: Input1D[np.uint64], exponent: int, last: bool, cod
         codes[row] = _code(magnitudes[row], exponent, last)
 
 
+@lean_kernel
+def code_float_ends(floats: Input1D[np.float64], form: Format, codes: Codes) -> None:
+    for row in range(codes.size):
+        value = abs(floats[row])
+        if 0 < value < np.inf:
+            digits, exponent = shortest(value, form)
+            codes[row] = _code(digits, exponent, True)
+        else:
+            codes[row] = ZERO if value == 0 else MISSING
+
+
 @kernel
-def code_floats(floats: Input1D[np.float64], form: Format, last: bool, codes: Codes) -> None:
+def code_float_starts(floats: Input1D[np.float64], form: Format, codes: Codes) -> None:
     """Most leading pairs are plain to see after one multiplication. The rest are worked out."""
     margin = 2.0 ** (10 - form.precision)  # over 200 × the rounding of the value and the scaling
     smallest_normal = 2.0 ** (form.lowest + form.precision)
@@ -44,13 +55,13 @@ def code_floats(floats: Input1D[np.float64], form: Format, last: bool, codes: Co
         value = abs(floats[row])
         scaled = value * _PAIR_SCALES[np.float64(value).view(np.uint64) >> np.uint64(52)]
         scaled = choose(scaled >= 100, scaled * 0.1, scaled)
-        plain = (abs(scaled - np.rint(scaled)) > margin) & (value >= smallest_normal) & (not last)
+        plain = (abs(scaled - np.rint(scaled)) > margin) & (value >= smallest_normal)
         codes[row] = choose(plain, np.int64(scaled), choose(value == 0, ZERO, MISSING))
         doubtful[count] = row
         count += np.uint64((value > 0) & (value < np.inf) & (not plain))
     for row in doubtful[:count]:
         digits, exponent = shortest(abs(floats[row]), form)
-        codes[row] = _code(digits, exponent, last)
+        codes[row] = _code(digits, exponent, False)
 
 
 @lean_kernel

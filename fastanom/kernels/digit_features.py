@@ -183,12 +183,15 @@ def _count_keypad(window: Bytes, place: int, sums: Bytes) -> None:
 def _summarise_counts(totals: Totals, longest: int, entropy: Floats, row: int) -> None:
     """With f(n) = n log n, length × entropy is f(length) − Σ f(count). It is summed rise by rise."""
     one = simd.convert(_all(1), totals)
-    _put(totals, _DISTINCT, _digits_with(totals, one))
+    common = _digits_with(totals, one)
+    _put(totals, _DISTINCT, common)
     length, level, below = _at(totals, _LENGTH), one, 0.0
     bits = simd.splat(0.0, LANES)
     for n in range(2, longest + 1):
         level, height = level + one, n * np.log2(n)
-        rising = simd.convert(length >= level, totals) - _digits_with(totals, level)
+        if simd.bits(common >= one):
+            common = _digits_with(totals, level)
+        rising = simd.convert(length >= level, totals) - common
         bits += simd.convert(rising, np.float64) * simd.splat(height - below, LANES)
         below = height
     length = simd.select(length > one, length, one)
