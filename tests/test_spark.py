@@ -14,10 +14,7 @@ import fastanom as fa
 from fastanom.catalog import METHODS, detector_class
 
 pyspark = pytest.importorskip("pyspark")
-pytestmark = [
-    pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed"),
-    pytest.mark.xdist_group("spark"),
-]
+pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 COLUMNS = ["a", "b.c", "d"]
 
 
