@@ -3,6 +3,8 @@
 import inspect
 from typing import Any, Self
 
+import numpy as np
+
 from fastanom.errors import check_integer, unknown
 
 
@@ -28,6 +30,9 @@ class Estimator:
         )
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: _writable(value) for name, value in state.items()})
+
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils  # Only scikit-learn calls this.
 
@@ -42,3 +47,10 @@ class Estimator:
 def check_seed(random_state: Any) -> int:
     """None is 0: the same data always gives the same model."""
     return 0 if random_state is None else check_integer("random_state", random_state, 0, 2**63 - 1)
+
+
+def _writable(value: Any) -> Any:
+    """joblib hands its workers read-only maps of large arrays, which no kernel takes in a tuple."""
+    if hasattr(value, "_fields"):
+        return type(value)(*map(_writable, value))
+    return np.require(value, requirements="WE") if isinstance(value, np.ndarray) else value

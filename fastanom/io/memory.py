@@ -22,6 +22,8 @@ class ArraySource(Source):
     named = False
 
     def __init__(self, data: Any) -> None:
+        if hasattr(data, "toarray"):
+            raise FastanomError("Sparse input is not supported. Pass its .toarray().")
         try:
             masked = hasattr(data, "filled")
             array = data.astype(np.float64).filled(np.nan) if masked else np.asarray(data)
@@ -29,6 +31,8 @@ class ArraySource(Source):
                 array = array.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise FastanomError(f"This {type(data).__name__} is not a table: {error}") from error
+        if array.dtype.kind == "c":
+            raise FastanomError("Complex data not supported. Pass its real and imaginary parts.")
         if array.dtype.kind not in "biuf":
             raise FastanomError(f"The array holds {array.dtype}, not real numbers.")
         if array.ndim == 0:
