@@ -42,6 +42,13 @@ def test_it_rates_what_score_wrote(cli, tmp_path, labelled, ending):
     assert result["best_threshold"]["cost"] == best.cost <= result["confusion"]["cost"]
 
 
+def test_infinite_and_missing_scores_survive_a_csv(cli, tmp_path, labelled):
+    batch = pa.table({"a": [np.inf, None, 0.0], "y": [True, True, False]})
+    fa.score(batch, tmp_path / "s.csv", fa.Hotelling(columns=["a"]).fit(labelled), label="y")
+    result = json.loads(cli("evaluate", tmp_path / "s.csv", "--label", "y", "--json").stdout)
+    assert (result["unscored"], result["roc_auc"], result["confusion"]["f1"]) == (1, 1, 1)
+
+
 def test_the_printed_threshold_gives_the_printed_flags(cli, scores_file, rng):
     path = scores_file(y=rng.integers(2, size=500), score=1 + 1e-9 * rng.random(500))
     costs = ("--review-cost", 1, "--miss-cost", 2.05)

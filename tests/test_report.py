@@ -112,6 +112,7 @@ def test_a_column_inside_its_own_limits_is_not_given_as_a_reason(report, table):
 def test_a_shingled_series_shows_its_own_columns(report, table, stream):
     _, page = report(table, fa.RandomCutForest(n_estimators=10, shingle_size=4), stream=stream)
     assert any("b = 41.5" in row for row in page.rows)
+    assert ("scored as a stream" in page.text) == stream
     assert "[" not in page.plots["Box plots of the columns"]
 
 

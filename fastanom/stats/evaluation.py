@@ -48,12 +48,13 @@ def evaluate_scores(
             ranking.add(labels, scores)
             counts += more
         outcome = Confusion(*counts.tolist()) if has_flags else None
-        return _figures(
-            ranking, outcome if threshold is None else ranking.confusion(threshold), costs
-        )
+        if threshold is not None:
+            outcome = ranking.confusion(threshold)
+        return _figures(ranking, outcome, costs)
 
 
 def _count_outcomes(labels: Floats, scores: Floats, flags: Floats) -> tuple[int, ...]:
+    """The four counts, in the order of `Confusion`."""
     if (odd := not_binary(flags)).size:
         raise FastanomError(
             f"'is_anomaly' holds {odd[0]:g}, not true or false. Give a --threshold."
