@@ -76,7 +76,8 @@ class IsolationForest(Detector[IsolationModel]):
         return max(super()._sample_size(width, rows), _DILUTION * int(self.max_samples))
 
     def _task_rows(self) -> int | None:
-        return None if self.n_estimators <= 200 else max(2**23 // self.n_estimators, 512)
+        slow = self.n_estimators * max(self.max_samples, 256) > 2**16
+        return max(2**22 // int(self.n_estimators), 512) if slow else None
 
     def _learn(self, training: Training, rows: Rows) -> Fit[IsolationModel]:
         values = training.sample.values

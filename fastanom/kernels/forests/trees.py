@@ -110,19 +110,23 @@ def tile_for(block: Block) -> Matrix:
 
 @helper
 def rank_rows(trees: Trees, tile: Matrix, out: Ranks) -> None:
-    """Bisect for all the rows in step, so that no load waits for another."""
+    """Bisect for all the rows in step: fetch a cut for each, then compare them as vectors."""
     rows, width = len(out), len(tile)
+    ranks, probes = np.empty(rows, np.uint64), np.empty(rows)
     for column in range(width + 1):
         for row in range(rows):
-            out[row, column] = 0
+            ranks[row] = 0
         first = trees.first_cut[column]
         choices = trees.first_cut[column + 1] - first + 1 if column < width else 1
         while choices > 1:
             half = choices >> 1
             for row in range(rows):
-                cut = trees.cuts[np.uint64(first + half - 1) + out[row, column]]
-                out[row, column] += half * (cut < tile[column, row])
+                probes[row] = trees.cuts[np.uint64(first + half - 1) + ranks[row]]
+            for row in range(rows):
+                ranks[row] += np.uint64(half * (probes[row] < tile[column, row]))
             choices -= half
+        for row in range(rows):
+            out[row, column] = ranks[row]
 
 
 @inline
