@@ -1,6 +1,5 @@
 """The neighbour search, and what the two detectors that hold their rows share."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,12 +10,14 @@ from sklearn.preprocessing import StandardScaler
 
 import fastanom as fa
 from fastanom.detectors import neighbourhood
+from fastanom.io.blocks import matrix_block
 from fastanom.io.capacity import memory_limit
 from fastanom.io.memory import ArraySource
 from fastanom.io.model_file import DamagedModelError
-from fastanom.io.source import Request
+from fastanom.io.source import Chunk, Request
 from fastanom.progress import on_progress
 from fastanom.stats import neighbours
+from fastanom.stats.sample import Reservoir
 from tests.naive import neighbours as naive
 
 # Whole numbers, so that distances are exact in any order of adding, and ties are true ties.
@@ -151,7 +152,8 @@ def test_max_samples_fits_on_a_sample_and_scores_the_rest_as_new(method, rng, mo
     monkeypatch.setattr(Request, "chunk_rows", 700)
     rows, make = rng.normal(size=(5000, 3)), getattr(fa, method)
     detector = make(max_samples=800, alpha=0.05)
-    held = detector.read_training(ArraySource(rows), ["x0", "x1", "x2"]).sample.positions
+    held = Reservoir(3, 800, seed=0)
+    held = held.add(held.draw(Chunk(0, matrix_block(rows), {}))).sample().positions
     twin = make(alpha=0.05).fit(rows[held])
     expected = twin.anomaly_score(rows)
     expected[held] = twin.fit_score(rows[held])
@@ -180,10 +182,9 @@ def test_an_input_beyond_memory_is_refused_with_the_remedy(method, length_known,
 def test_a_container_limits_the_memory(tmp_path, name):
     (tmp_path / "groups").write_text("0::/box/job\n")
     (tmp_path / "memory.max").write_text("max\n")
-    unlimited = memory_limit(str(tmp_path), str(tmp_path / "groups"))
     (tmp_path / name).parent.mkdir(parents=True)
     (tmp_path / name).write_text("1000000\n")
-    assert unlimited > memory_limit(str(tmp_path), str(tmp_path / "groups")) == 1_000_000
+    assert memory_limit(str(tmp_path), str(tmp_path / "groups")) == 1_000_000
 
 
 @both

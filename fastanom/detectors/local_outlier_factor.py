@@ -27,6 +27,7 @@ from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import LARGEST, Block
 from fastanom.stats import neighbours, thresholds
+from fastanom.stats.sample import among_lowest
 from fastanom.stats.space import Space
 from fastanom.threads import run_all, spans, thread_count
 
@@ -149,7 +150,7 @@ class LocalOutlierFactor(NeighbourDetector[FactorModel]):
         probes = places[probe_rows(sample, thresholds.sample_size(self.alpha, width))]
         own = factors[probes]
         fewer = reach if k < count - 1 else graph.reach(k - 1, space.unit)
-        held_out = graph.left_out(fewer, probes[np.argsort(-own, kind="stable")], self.alpha)
+        held_out = graph.left_out(fewer, probes, own, self.alpha)
         if count == self.max_samples and training.rows > 2 * count:
             own = held_out  # Most of the input's rows are new to the model.
         self._own = Own(sample.positions, scores)
@@ -195,13 +196,14 @@ class _Graph:
         run_all(second_pass, parts, self._jobs)
         return density.copy(), _ratio(theirs, density)
 
-    def left_out(self, reach: Reach, ranked: Integers, alpha: float | None) -> Floats:
-        """Leave-one-out factors for rows ranked by their own, strangest first.
+    def left_out(self, reach: Reach, probes: Integers, own: Floats, alpha: float | None) -> Floats:
+        """Leave-one-out factors that stand for those of the probes, whose own factors are given.
 
         Each takes k² distances. So only the head, where the limit falls, is worked out in full.
         """
-        head = max(_EXACT_HEAD, int(4 * (alpha or thresholds.DEFAULT_ALPHA) * len(ranked)))
-        rows = np.append(ranked[:head], ranked[head::_BODY_STEP])
+        head = max(_EXACT_HEAD, int(4 * (alpha or thresholds.DEFAULT_ALPHA) * len(probes)))
+        in_head = among_lowest(-own, head)
+        rows = np.append(probes[in_head], probes[~in_head][::_BODY_STEP])
         widened, out = self._k_distances(reach.k + 1), np.empty(len(rows))
         size = min(2**24 // (reach.k**2 * (self._tree.rows.shape[1] + 8)) + 1, 256)
 
@@ -212,7 +214,7 @@ class _Graph:
             )
 
         run_all(work, spans(len(rows), size), self._jobs)
-        return np.fmin(np.append(out[:head], out[head:].repeat(_BODY_STEP)), LARGEST)[: len(ranked)]
+        return np.fmin(np.append(out[:head], out[head:].repeat(_BODY_STEP)), LARGEST)[: len(probes)]
 
     def _part(self, part: slice) -> Neighbours:
         return Neighbours(self._lists.distances[part], self._lists.rows[part])

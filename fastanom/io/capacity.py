@@ -2,11 +2,13 @@
 
 import os
 import sys
+from functools import cache
 from pathlib import Path
 
 from fastanom.threads import control_groups, read_setting
 
 
+@cache
 def memory_limit(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
     """Bytes: the machine's memory, or the tightest limit of this process's control groups."""
     limits = [

@@ -43,7 +43,10 @@ class Clustering:
         bound = Cores(tree, np.empty(0, np.int64), radius).bound
         self._counts = neighbours.count_within(tree, bound, min_samples + 1, jobs)
         dense = np.flatnonzero(self._counts >= min_samples)
-        cores = neighbours.build_tree(tree.rows, dense, tree.copies, tree.manhattan, jobs)
+        # On the grid of all the rows, the noise far from any core row has useful sketches too.
+        cores = neighbours.build_tree(
+            tree.rows, dense, tree.copies, tree.manhattan, jobs, tree.grid
+        )
         self._core_places = cores.rank.astype(np.int64)
         cores = cores._replace(rank=tree.rank[self._core_places])
         roots = neighbours.connect_within(cores, bound, jobs)
@@ -87,7 +90,7 @@ class Clustering:
         least = np.empty(len(rows))
         for among, skip in ((is_core, 1), (~is_core, 0)):
             values = self._tree.rows.take(rows[among], axis=0)
-            least[among] = _least_cost(cores.tree, values, skip, cost, self._jobs)
+            least[among] = _least_cost(cores.tree, values, skip, cost, self._least, self._jobs)
         return cores.scores(least)
 
 
@@ -112,7 +115,7 @@ def choose_radius(
         return np.where(near.distances > with_probe, near.distances, without)
 
     neighbours.search(fill, tree, neighbours.own_queries(tree), min_samples, jobs, "Choosing eps")
-    bounds = _least_cost(tree, tree.rows.take(probes, axis=0), 1, cost, jobs)
+    bounds = _least_cost(tree, tree.rows.take(probes, axis=0), 1, cost, min_samples, jobs)
     threshold = thresholds.empirical(bounds, bounds, alpha)
     bound = threshold.limit
     if not bound:  # Nearly all rows have many copies. Keep the distinct ones apart.
@@ -125,11 +128,12 @@ def choose_radius(
 
 
 def _least_cost(
-    tree: Tree, rows: Matrix, skip: int, cost: Callable[[Neighbours], Matrix], jobs: int
+    tree: Tree, rows: Matrix, skip: int, cost: Callable[[Neighbours], Matrix], reach: int, jobs: int
 ) -> Floats:
     """For each row, the least cost of any of the tree's rows but its `skip` nearest.
 
-    No cost may be below its distance. So the search widens until it has passed the least cost.
+    No cost may be below its distance. So the search widens until it has passed the least cost,
+    which should take about `reach` rows.
     """
     queries, order = neighbours.new_queries(tree, rows)
     least = np.empty(len(rows))
@@ -143,7 +147,7 @@ def _least_cost(
             unsure = least[open_rows] > near.distances[:, -1]
             open_rows, queries, k = open_rows[unsure], neighbours.some(queries, unsure), 4 * k
 
-    neighbours.search(fill, tree, queries, 16, jobs, "Setting the limit")
+    neighbours.search(fill, tree, queries, 4 * reach, jobs, "Setting the limit")
     return least
 
 

@@ -33,7 +33,12 @@ def find_originals(rows: Matrix) -> Integers:
 
 
 def build_tree(
-    rows: Matrix, chosen: Integers, copies: Integers, manhattan: bool, jobs: int
+    rows: Matrix,
+    chosen: Integers,
+    copies: Integers,
+    manhattan: bool,
+    jobs: int,
+    grid: Grid | None = None,
 ) -> Tree:
     """A tree of the chosen rows, which are distinct. Each one's rank is its place in `rows`."""
     count, width = len(chosen), rows.shape[1]
@@ -56,10 +61,10 @@ def build_tree(
         share(lambda branches: trees.enclose_nodes(held, nodes, branches), level)
     leaves = _aligned(((size + 1) // 2, pairs + 1, LEAF), np.int32)
     sketches = Sketches(leaves, *np.zeros((2, size, pairs), np.int32))
-    grid = Grid(np.zeros(width), np.zeros(width), 0.0)
-    tree = Tree(held, copies[order], order.astype(np.int32), nodes, grid, sketches, manhattan)
+    no_grid = Grid(np.zeros(width), np.zeros(width), 0.0)
+    tree = Tree(held, copies[order], order.astype(np.int32), nodes, no_grid, sketches, manhattan)
     if count and width >= trees.SKETCHED_COLUMNS:
-        tree = tree._replace(grid=_grid(held, nodes))
+        tree = tree._replace(grid=grid or _grid(held, nodes))
         share(lambda branches: trees.sketch_nodes(tree, branches), np.concatenate(levels))
     return tree
 
@@ -205,8 +210,8 @@ def _levels(leaves: int) -> Iterator[NDArray[np.int64]]:
 
 def _grid(rows: Matrix, nodes: Nodes) -> Grid:
     """The finest grid that covers all but far outliers, and on which no sum overflows int32."""
-    probes = rows[:: len(rows) // 512 + 1]
-    low, high = np.quantile(probes, [0.005, 0.995], axis=0, method="nearest")
+    probes = np.sort(rows[:: len(rows) // 400 + 1], axis=0, kind="stable")
+    low, high = probes[len(probes) // 200], probes[-1 - len(probes) // 200]
     # A column that is mostly constant has no range of its own to go by.
     margin = 4 * np.maximum(high - low, np.median(high - low) or np.inf)
     low, high = np.maximum(low - margin, nodes.low[0]), np.minimum(high + margin, nodes.high[0])

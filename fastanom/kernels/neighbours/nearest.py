@@ -58,13 +58,18 @@ def find_nearest(
                     waiting ^= np.int64(hits == 0) << lane
                     row += branch.first * LEAF
                     reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
-                    _insert(best, lane, reduced, np.int64(tree.rank[np.uint64(row)]) << 32 | row)
+                    _insert(
+                        best,
+                        np.uint64(lane),
+                        reduced,
+                        np.int64(tree.rank[np.uint64(row)]) << 32 | row,
+                    )
             while lanes:
                 lane, lanes = pop_bit(lanes)
                 walk.set_bound(tree, packet, lane, best.reduced[lane, k - 1])
             branch, lanes = walk.next_branch(packet)
         for lane in range(count):
-            _write_out(tree, best, lane, out, start + lane)
+            _write_out(tree, best, lane, out, np.uint64(start + lane))
 
 
 @inline
@@ -85,14 +90,16 @@ def _insert(best: Shortlists, lane: int, reduced: float, tag: int) -> None:
 
 @inline
 def _write_out(tree: Tree, best: Shortlists, lane: int, out: Neighbours, query: int) -> None:
-    slot, written = np.uint64(0), 0
-    for place in range(out.rows.shape[1]):
-        tag = best.tags[lane, slot]
+    k, place = np.uint64(out.rows.shape[1]), np.uint64(0)
+    for slot in range(out.rows.shape[1]):
+        tag, reduced = best.tags[lane, slot], best.reduced[lane, slot]
+        row, copies = tag & ROW_BITS, k
         if tag == _NOBODY:
-            out.distances[query, place], out.rows[query, place] = np.inf, 0
-            continue
-        row = tag & ROW_BITS
-        out.distances[query, place], out.rows[query, place] = best.reduced[lane, slot], row
-        written += 1
-        if written >= tree.copies[row]:
-            slot, written = slot + np.uint64(1), 0
+            row, reduced = 0, np.inf
+        else:
+            copies = np.uint64(tree.copies[row])
+        while copies:
+            out.distances[query, place], out.rows[query, place] = reduced, row
+            place, copies = place + np.uint64(1), copies - np.uint64(1)
+            if place == k:
+                return

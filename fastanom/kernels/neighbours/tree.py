@@ -152,7 +152,7 @@ def goes_left(nodes: Nodes, node: int, queries: Matrix, query: int) -> bool:
 
 @helper
 def _widest_column(rows: Matrix, keys: Integers, start: int, stop: int) -> tuple[int, float]:
-    """The column in which some evenly spaced rows lie farthest from their mean, and that mean."""
+    """The column in which some evenly spaced rows vary most, and their mean there."""
     step = max((stop - start) // _PROBES, 1)
     probes = (stop - start + step - 1) // step
     widest, best, centre = 0, -1.0, 0.0
@@ -162,7 +162,7 @@ def _widest_column(rows: Matrix, keys: Integers, start: int, stop: int) -> tuple
             mean += rows[keys[place] & ROW_BITS, column]
         mean /= probes
         for place in range(start, stop, step):
-            spread += abs(rows[keys[place] & ROW_BITS, column] - mean)
+            spread += (rows[keys[place] & ROW_BITS, column] - mean) ** 2
         if spread > best:
             widest, best, centre = column, spread, mean
     return widest, centre

@@ -30,7 +30,8 @@ from fastanom.kernels.simd import Vector
 HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
 _ROUNDING = 1 + 1e-10  # covers the rounding of a sum over 100,000 columns, in any order
 _UNDERFLOW = 1e-300
-_HITS_PER_SCAN = 4  # Measuring this many rows costs as much as the fine filter on a whole leaf.
+# What the fine filter costs, in rows measured: to lay a leaf out, and to scan it for one lane.
+_HITS_PER_LEAF, _HITS_PER_SCAN = 32, 4
 _DEPTH, _CREDIT, _GUIDE, _WANTED = range(4)
 
 
@@ -61,7 +62,7 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
     count, width = min(LEAF, queries.rows.shape[0] - start), tree.rows.shape[1]
     # The coarse filter serves until it has let too many rows through, as it does where the
     # sketches cannot tell near rows apart.
-    packet.state[_CREDIT] = LEAF * (LEAF + 8 * k) if width >= SKETCHED_COLUMNS else -1
+    packet.state[_CREDIT] = LEAF * (2 * LEAF + 8 * k) if width >= SKETCHED_COLUMNS else -1
     packet.state[_DEPTH], packet.state[_GUIDE] = 0, start + count // 2
     packet.state[_WANTED] = k
     _transpose(queries.rows, start, count, packet.tile)
@@ -120,9 +121,9 @@ def pop_bit(mask: int) -> tuple[int, int]:
 @inline
 def enter(tree: Tree, packet: Packet, queries: Matrix, branch: Branch, lanes: int) -> int:
     """Queue a node's children, or scan a leaf and return the lanes that have `hits` in it."""
-    if tree.manhattan:  # Each metric gets inner loops of its own.
-        return _enter(tree, packet, queries, branch, lanes, True)
-    return _enter(tree, packet, queries, branch, lanes, False)
+    if tree.manhattan:  # A constant gives each metric inner loops of its own.
+        return _enter(tree, packet, queries, branch, lanes, np.bool_(True))
+    return _enter(tree, packet, queries, branch, lanes, np.bool_(False))
 
 
 @inline
@@ -174,7 +175,7 @@ def _scan_fine(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: boo
 @inline
 def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: bool) -> int:
     present = first_bits(tree.rows.shape[0] - leaf * LEAF)
-    found, credit = 0, _HITS_PER_SCAN * more.count_bits(lanes)
+    found, credit = 0, _HITS_PER_LEAF + _HITS_PER_SCAN * more.count_bits(lanes)
     while lanes:
         one, lanes = pop_bit(lanes)
         two, lanes = pop_bit(lanes or 1 << one)
@@ -182,10 +183,6 @@ def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: b
             tree.sketches.leaves[leaf], packet.sketch, packet.coarse_limits, (one, two), manhattan
         )
         found |= _keep(packet, one, hits_one & present) | _keep(packet, two, hits_two & present)
-        hits = (hits_one | hits_two) & present
-        while hits:
-            row, hits = pop_bit(hits)
-            _prefetch(tree.rows, leaf * LEAF + row)
         credit -= more.count_bits(hits_one) + more.count_bits(hits_two)
     packet.state[_CREDIT] += credit
     return found
@@ -202,13 +199,6 @@ def _enclosing(sums: Vector, k: int) -> float:
         limit = trial if enough else limit
         trial += step - 2 * step * enough
     return limit
-
-
-@inline
-def _prefetch(rows: Matrix, row: int) -> None:
-    size = 8 * rows.shape[1]
-    for offset in range(0, size, 64):
-        simd.prefetch(np.int64(rows.ctypes.data) + row * size + offset)
 
 
 @inline
@@ -237,6 +227,9 @@ def _push(packet: Packet, branch: Branch, lanes: int) -> None:
 
 @inline
 def _transpose(rows: Matrix, start: int, count: int, tile: Matrix) -> None:
-    for column in range(rows.shape[1]):
-        for row in range(count):
-            tile[column, row] = rows[np.uint64(start + row), column]
+    for first in range(0, count, 8):
+        for column in range(rows.shape[1]):
+            for row in range(8):
+                tile[column, np.uint64(first + row)] = rows[
+                    np.uint64(start + min(first + row, count - 1)), column
+                ]
