@@ -67,6 +67,16 @@ def test_the_limit_comes_from_exact_leave_one_out_scores(rng, count, k):
     assert_allclose(tail.scores, np.sort(left_out), rtol=1e-9)
 
 
+def test_leave_one_out_scores_are_close_for_many_neighbours(rng):
+    rows = rng.normal(size=(200, 2))
+    left_out = [
+        fa.LocalOutlierFactor(70).fit(np.delete(rows, i, axis=0)).anomaly_score(rows[i : i + 1])[0]
+        for i in np.argsort(fa.LocalOutlierFactor(70).fit_score(rows))[-10:]
+    ]
+    tail = fa.LocalOutlierFactor(70).fit(rows).fitted_.threshold.tail
+    assert_allclose(tail.scores[-10:], np.sort(left_out), rtol=2e-3)
+
+
 def test_p_values_of_new_rows_are_uniform_after_a_large_fit(rng):
     rows, new = rng.standard_t(4, (2, 30_000, 2))
     p_values = fa.LocalOutlierFactor(5).fit(rows).p_value(new)

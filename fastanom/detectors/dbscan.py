@@ -109,7 +109,7 @@ class DBSCAN(NeighbourDetector[ClusterModel]):
         """Cluster the rows. With `max_samples`, a second pass labels those outside the sample."""
         source = open_source(data)
         own = super().fit(source)._own_rows()
-        if len(own.positions) == self.max_samples < self._fitted().rows:
+        if self.max_samples == len(own.positions) < self._fitted().rows:
 
             def assign(chunk: Chunk) -> tuple[Floats, Integers]:
                 scores = np.empty(chunk.block.rows)

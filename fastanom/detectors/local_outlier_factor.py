@@ -149,8 +149,11 @@ class LocalOutlierFactor(NeighbourDetector[FactorModel]):
 
         probes = places[probe_rows(sample, thresholds.sample_size(self.alpha, width))]
         own = factors[probes]
-        fewer = reach if k < count - 1 else graph.reach(k - 1, space.unit)
-        held_out = graph.left_out(fewer, probes, own, self.alpha)
+        if k < count - 1:
+            held_out = graph.left_out(reach, density, probes, own, self.alpha)
+        else:  # Without a row, the others have one neighbour fewer.
+            fewer = graph.reach(k - 1, space.unit)
+            held_out = graph.left_out(fewer, graph.factors(fewer)[0], probes, own, self.alpha)
         if count == self.max_samples and training.rows > 2 * count:
             own = held_out  # Most of the input's rows are new to the model.
         self._own = Own(sample.positions, scores)
@@ -183,7 +186,7 @@ class _Graph:
 
     def factors(self, reach: Reach) -> tuple[Floats, Floats]:
         """The density and the outlier factor of each row."""
-        density, theirs = np.empty((2, len(self._tree.rows)))
+        density, theirs = np.empty(len(self._tree.rows)), np.empty(len(self._tree.rows))
         parts = [slice(*span) for span in spans(len(density), 2**19 // reach.k + 1)]
 
         def first_pass(part: slice) -> None:
@@ -194,26 +197,27 @@ class _Graph:
 
         run_all(first_pass, parts, self._jobs)
         run_all(second_pass, parts, self._jobs)
-        return density.copy(), _ratio(theirs, density)
+        return density, _ratio(theirs, density)
 
-    def left_out(self, reach: Reach, probes: Integers, own: Floats, alpha: float | None) -> Floats:
+    def left_out(
+        self, reach: Reach, density: Floats, probes: Integers, own: Floats, alpha: float | None
+    ) -> Floats:
         """Leave-one-out factors that stand for those of the probes, whose own factors are given.
 
-        Each takes k² distances. So only the head, where the limit falls, is worked out in full.
+        Each takes hundreds of distances. So only the head, where the limit falls, is done in full.
         """
         head = max(_EXACT_HEAD, int(4 * (alpha or thresholds.DEFAULT_ALPHA) * len(probes)))
         in_head = among_lowest(-own, head)
         rows = np.append(probes[in_head], probes[~in_head][::_BODY_STEP])
-        widened, out = self._k_distances(reach.k + 1), np.empty(len(rows))
-        size = min(2**24 // (reach.k**2 * (self._tree.rows.shape[1] + 8)) + 1, 256)
+        fitted = outlier_factor.Fitted(self._lists, reach, self._k_distances(reach.k + 1), density)
+        out = np.empty(len(rows))
+        cost = outlier_factor.REWORKED * reach.k * self._tree.rows.shape[1]
 
         def work(span: tuple[int, int]) -> None:
             part = slice(*span)
-            outlier_factor.left_out_factors(
-                self._tree, self._lists, reach, widened, rows[part], out[part]
-            )
+            outlier_factor.left_out_factors(self._tree, fitted, rows[part], out[part])
 
-        run_all(work, spans(len(rows), size), self._jobs)
+        run_all(work, spans(len(rows), min(2**25 // cost + 1, 256)), self._jobs)
         return np.fmin(np.append(out[:head], out[head:].repeat(_BODY_STEP)), LARGEST)[: len(probes)]
 
     def _part(self, part: slice) -> Neighbours:

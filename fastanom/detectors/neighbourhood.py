@@ -152,8 +152,8 @@ class NeighbourDetector(Detector[M]):
         return tally if (self.max_samples or EVERY_ROW) > tally.most else None
 
     def _tally(self, rows: int, width: int) -> _Tally:
-        # At the peak, a row stands as it was read, as it was placed, and in a tree with its sketch.
-        row_bytes = 28 * width + 12 * self._list_length() + 150
+        # At the peak, a row stands as it was read, in a tree or two, and as a query.
+        row_bytes = 36 * width + 12 * self._list_length() + 150
         most = min(int(_MEMORY_SHARE * memory_limit() / row_bytes), neighbours.MAX_ROWS)
         return _Tally(rows, width, most)
 

@@ -56,10 +56,8 @@ def dot_pairs(typing: Any, a: Any, b: Any) -> Any:
         lanes = x.type.count
         if _PAIR_PRODUCT and lanes > _PAIR_PRODUCT[1]:
             halves = (range(lanes // 2), range(lanes // 2, lanes))
-            parts = [
-                emit(builder, *(_pick(builder, v, v, half) for v in (x, y))) for half in halves
-            ]
-            return _pick(builder, *parts, range(lanes // 2))
+            low, high = (emit(builder, *(_pick(builder, v, v, h) for v in (x, y))) for h in halves)
+            return _pick(builder, low, high, range(lanes // 2))
         if _PAIR_PRODUCT:
             kind = ir.FunctionType(ir.VectorType(_I32, lanes // 2), [x.type, y.type])
             function = cgutils.get_or_insert_function(builder.module, kind, _PAIR_PRODUCT[0])

@@ -12,7 +12,7 @@ from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.neighbours import density, distinct, nearest
 from fastanom.kernels.neighbours import tree as trees
-from fastanom.kernels.neighbours.nearest import Neighbours, Shortlists
+from fastanom.kernels.neighbours.nearest import Lists, Neighbours, Shortlists
 from fastanom.kernels.neighbours.tree import LEAF, ROW_BITS, Grid, Nodes, Sketches, Tree
 from fastanom.kernels.neighbours.walk import Packet, Queries
 from fastanom.kernels.simd import LANES
@@ -21,6 +21,7 @@ from fastanom.threads import ordered_map, run_all, spans
 MAX_ROWS = 2**31 - 1
 _CYCLES_PER_TASK = 5e8
 _VALUES_PER_TASK = 2**18
+_LONGEST_SINGLE_LIST, _RECENT = 64, 32  # in slots: see `Shortlists`
 
 
 def find_originals(rows: Matrix) -> Integers:
@@ -104,9 +105,11 @@ def find_nearest(
 ) -> Neighbours:
     """The k nearest rows within a reduced distance, on this thread."""
     out = out or new_neighbours(len(queries.rows), k)
-    shape = (LEAF, -(-k // LANES) * LANES)
-    best = Shortlists(_aligned(shape, np.float64), _aligned(shape, np.int64))
-    nearest.find_nearest(tree, _packet(tree), queries, bound, best, out)
+    if k <= _LONGEST_SINGLE_LIST:
+        recent = best = _lists(-(-k // LANES) * LANES)
+    else:
+        recent, best = _lists(_RECENT), _lists(k + _RECENT)
+    nearest.find_nearest(tree, _packet(tree), queries, bound, Shortlists(recent, best), out)
     return out
 
 
@@ -171,7 +174,7 @@ def task_rows(tree: Tree, k: int) -> int:
     """Whole packets of queries that take a small part of a second, even where pruning is poor."""
     count, width = tree.rows.shape
     scanned = min(count, 16 * (LEAF + k) << width)
-    cycles = scanned * width / 16 + (LEAF + 8 * k) * (width + k + 20)
+    cycles = scanned * width / 16 + (LEAF + 8 * k) * (width + k / 16 + 60)
     return LEAF * max(int(_CYCLES_PER_TASK / cycles) // LEAF, 1)
 
 
@@ -217,6 +220,10 @@ def _grid(rows: Matrix, nodes: Nodes) -> Grid:
     low, high = np.maximum(low - margin, nodes.low[0]), np.minimum(high + margin, nodes.high[0])
     step = max(np.linalg.norm(high - low) / 46_000, (high - low).max() / 32_000, 1e-150)
     return Grid(low, high, float(1 / step))
+
+
+def _lists(slots: int) -> Lists:
+    return Lists(_aligned((LEAF, slots), np.float64), _aligned((LEAF, slots), np.int64))
 
 
 def _packet(tree: Tree) -> Packet:

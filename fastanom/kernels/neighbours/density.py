@@ -10,7 +10,8 @@ from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.neighbours import walk
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.tree import LEAF, Branch, Tree, children
-from fastanom.kernels.neighbours.walk import HOME, Packet, Queries, first_bits, pop_bit
+from fastanom.kernels.neighbours.walk import HOME, Packet, Queries
+from fastanom.kernels.neighbours.words import first_bits, pop_bit, signed, unsigned
 
 
 class Sets(NamedTuple):
@@ -43,9 +44,9 @@ def count_within(
                     row, hits = pop_bit(hits)
                     row += branch.first * LEAF
                     reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
-                    found += tree.copies[np.uint64(row)] * (reduced <= bound)
+                    found += tree.copies[unsigned(row)] * (reduced <= bound)
                 out[start + lane] = min(found, enough)
-                wanting &= ~(np.int64(found >= enough) << lane)
+                wanting &= ~(signed(found >= enough) << lane)
             branch, lanes = walk.next_branch(packet)
 
 
@@ -91,10 +92,10 @@ def flatten(parent: Array1D[np.int32]) -> None:
 
 @inline
 def _root(parent: Array1D[np.int32], row: int) -> int:
-    above = np.int64(parent[np.uint64(row)])
-    while parent[np.uint64(above)] != above:
-        above = np.int64(parent[np.uint64(above)])
-        parent[np.uint64(row)] = above  # Any ancestor will do, so a race here is harmless.
+    above = signed(parent[unsigned(row)])
+    while parent[unsigned(above)] != above:
+        above = signed(parent[unsigned(above)])
+        parent[unsigned(row)] = above  # Any ancestor will do, so a race here is harmless.
     return above
 
 
@@ -113,7 +114,7 @@ def _outside(parent: Array1D[np.int32], start: int, lanes: int, root: int) -> in
     others = 0
     while lanes:
         lane, lanes = pop_bit(lanes)
-        others |= np.int64(_root(parent, start + lane) != root) << lane
+        others |= signed(_root(parent, start + lane) != root) << lane
     return others
 
 

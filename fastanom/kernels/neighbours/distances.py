@@ -12,6 +12,7 @@ from fastanom.kernels import simd_neighbours as more
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
 from fastanom.kernels.compile import inline
 from fastanom.kernels.neighbours.tree import LEAF, Nodes, Sketches
+from fastanom.kernels.neighbours.words import signed, unsigned
 from fastanom.kernels.simd import LANES, Vector
 
 # Rows that each loop takes at once: enough registers to hide the latency of a sum.
@@ -31,11 +32,11 @@ def distance(queries: Matrix, query: int, rows: Matrix, row: int, manhattan: boo
             gaps = simd.load(queries, (query, first), 8) - simd.load(rows, (row, first), 8)
             sums += simd.absolute(gaps) if manhattan else gaps * gaps
         result = simd.total(sums)
-    column = np.uint64(whole)
-    while column < np.uint64(width):
-        gap = queries[np.uint64(query), column] - rows[np.uint64(row), column]
+    column = unsigned(whole)
+    while column < unsigned(width):
+        gap = queries[unsigned(query), column] - rows[unsigned(row), column]
         result += abs(gap) if manhattan else gap * gap
-        column += np.uint64(1)
+        column += unsigned(1)
     return result
 
 
@@ -50,8 +51,8 @@ def fine_box(
             sums = simd.splat(0.0, _FINE_BOX)
             for column in range(tile.shape[0]):
                 values = simd.load(tile, (column, first), _FINE_BOX)
-                low = simd.splat(nodes.low[np.uint64(node), column], _FINE_BOX)
-                high = simd.splat(nodes.high[np.uint64(node), column], _FINE_BOX)
+                low = simd.splat(nodes.low[unsigned(node), column], _FINE_BOX)
+                high = simd.splat(nodes.high[unsigned(node), column], _FINE_BOX)
                 sums = _add_fine(sums, values - _clamp(values, low, high), manhattan)
             reached |= within(sums, simd.load(limits, first, _FINE_BOX)) << first
     return reached & lanes
@@ -72,8 +73,8 @@ def coarse_box(
             sums = simd.splat(np.int32(0), _COARSE_BOX)
             for pair in range(sketches.low.shape[1]):
                 values = _halves(simd.load(tile, (pair, first), _COARSE_BOX))
-                low = _halves(simd.splat(sketches.low[np.uint64(node), pair], _COARSE_BOX))
-                high = _halves(simd.splat(sketches.high[np.uint64(node), pair], _COARSE_BOX))
+                low = _halves(simd.splat(sketches.low[unsigned(node), pair], _COARSE_BOX))
+                high = _halves(simd.splat(sketches.high[unsigned(node), pair], _COARSE_BOX))
                 sums = _add_coarse(sums, values - _clamp(values, low, high), manhattan)
             reached |= within(sums, simd.load(limits, first, _COARSE_BOX)) << first
     return reached & lanes
@@ -84,7 +85,7 @@ def fine_rows(leaf: Matrix, tile: Matrix, lane: int, manhattan: bool) -> Vector:
     """The distances, but for rounding, from one query in a tile to the rows of a leaf."""
     sums = simd.splat(0.0, LEAF)
     for column in range(tile.shape[0]):
-        query = simd.splat(tile[column, np.uint64(lane)], LEAF)
+        query = simd.splat(tile[column, unsigned(lane)], LEAF)
         sums = _add_fine(sums, simd.load(leaf, (column, 0), LEAF) - query, manhattan)
     return sums
 
@@ -101,7 +102,7 @@ def coarse_rows(
 
     Integers do not cancel, so a squared distance can be taken from the norms and a dot product.
     """
-    one, two, pairs = np.uint64(lanes[0]), np.uint64(lanes[1]), tile.shape[0] - 1
+    one, two, pairs = unsigned(lanes[0]), unsigned(lanes[1]), tile.shape[0] - 1
     near_one = near_two = 0
     for first in range(0, LEAF, _COARSE_ROWS):
         sums_one = sums_two = simd.splat(np.int32(0), _COARSE_ROWS)
@@ -128,7 +129,7 @@ def coarse_rows(
 
 @inline
 def within(sums: Vector, limits: Vector) -> int:
-    return np.int64(simd.bits(sums <= limits))
+    return signed(simd.bits(sums <= limits))
 
 
 @inline

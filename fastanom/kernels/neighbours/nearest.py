@@ -7,11 +7,12 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels import simd_neighbours as more
 from fastanom.kernels.arrays import Array2D, Matrix
-from fastanom.kernels.compile import inline, lean_kernel
+from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.neighbours import walk
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.tree import LEAF, ROW_BITS, Tree
-from fastanom.kernels.neighbours.walk import Packet, Queries, pop_bit
+from fastanom.kernels.neighbours.walk import Packet, Queries
+from fastanom.kernels.neighbours.words import pop_bit, signed, unsigned
 from fastanom.kernels.simd import LANES
 
 _NOBODY = np.iinfo(np.int64).max  # the tag of an empty slot, which loses every tie
@@ -27,79 +28,110 @@ class Neighbours(NamedTuple):
     rows: Array2D[np.int32]
 
 
-class Shortlists(NamedTuple):
-    """[lane, slot]: the best rows so far, in order. There are k slots, up to whole vectors."""
+class Lists(NamedTuple):
+    """[lane, slot]: rows in order of distance, then of tag."""
 
     reduced: Matrix
     tags: Array2D[np.int64]  # a row's rank in the high half, and the row in the low
 
 
+class Shortlists(NamedTuple):
+    """The best rows so far. A new row goes into `recent`, which is whole vectors long.
+
+    For a small k, `best` is the same list. For a large one, it has k slots more than `recent`,
+    which is merged into it when full.
+    """
+
+    recent: Lists
+    best: Lists
+
+
 @lean_kernel
 def find_nearest(
-    tree: Tree, packet: Packet, queries: Queries, bound: float, best: Shortlists, out: Neighbours
+    tree: Tree, packet: Packet, queries: Queries, bound: float, lists: Shortlists, out: Neighbours
 ) -> None:
-    k = out.rows.shape[1]
+    k, (recent, best) = out.rows.shape[1], lists
+    merges = recent.tags.shape[1] < k
     for start in range(0, queries.rows.shape[0], LEAF):
         count = walk.begin(tree, packet, queries, start, bound, k)
         for lane in range(count):
-            for slot in range(best.tags.shape[1]):
-                best.reduced[lane, slot], best.tags[lane, slot] = bound, _NOBODY
+            _clear(best, lane, bound)
+            if merges:
+                _clear(recent, lane, bound)
         branch, lanes = walk.next_branch(packet)
         while lanes:
             lanes = waiting = walk.enter(tree, packet, queries.rows, branch, lanes)
-            while (
-                waiting
-            ):  # The lanes take turns, because each insertion waits for its lane's last.
-                turn = waiting
-                while turn:
-                    lane, turn = pop_bit(turn)
-                    row, hits = pop_bit(packet.hits[np.uint64(lane)])
-                    packet.hits[np.uint64(lane)] = hits
-                    waiting ^= np.int64(hits == 0) << lane
-                    row += branch.first * LEAF
-                    reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
-                    _insert(
-                        best,
-                        np.uint64(lane),
-                        reduced,
-                        np.int64(tree.rank[np.uint64(row)]) << 32 | row,
-                    )
+            turn = 0
+            while waiting:  # Lanes take turns, because an insertion waits for its lane's last.
+                lane, turn = pop_bit(turn or waiting)
+                row, hits = pop_bit(packet.hits[unsigned(lane)])
+                packet.hits[unsigned(lane)] = hits
+                waiting ^= signed(hits == 0) << lane
+                row += branch.first * LEAF
+                reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
+                _insert(recent, lane, reduced, signed(tree.rank[unsigned(row)]) << 32 | row)
+                if merges and recent.tags[lane, -1] != _NOBODY:
+                    _merge(lists, lane, k)
             while lanes:
                 lane, lanes = pop_bit(lanes)
                 walk.set_bound(tree, packet, lane, best.reduced[lane, k - 1])
             branch, lanes = walk.next_branch(packet)
         for lane in range(count):
-            _write_out(tree, best, lane, out, np.uint64(start + lane))
+            if merges:
+                _merge(lists, lane, k)
+            _write_out(tree, best, lane, out, unsigned(start + lane))
 
 
 @inline
-def _insert(best: Shortlists, lane: int, reduced: float, tag: int) -> None:
+def _clear(lists: Lists, lane: int, bound: float) -> None:
+    for slot in range(lists.tags.shape[1]):
+        lists.reduced[lane, slot], lists.tags[lane, slot] = bound, _NOBODY
+
+
+@helper
+def _merge(lists: Shortlists, lane: int, k: int) -> None:
+    recent, best = lists
+    distances, tags, old = best.reduced[lane], best.tags[lane], k - 1
+    for new in range(recent.tags.shape[1] - 1, -1, -1):
+        reduced, tag = recent.reduced[lane, new], recent.tags[lane, new]
+        while old >= 0:
+            other, other_tag = distances[unsigned(old)], tags[unsigned(old)]
+            if other < reduced or (other == reduced and other_tag <= tag):
+                break
+            distances[unsigned(old + new + 1)], tags[unsigned(old + new + 1)] = other, other_tag
+            old -= 1
+        distances[old + new + 1], tags[old + new + 1] = reduced, tag
+    _clear(recent, lane, distances[k - 1])
+
+
+@inline
+def _insert(lists: Lists, lane: int, reduced: float, tag: int) -> None:
     """Shift every slot that the new row beats up by one, without a branch."""
     new = before = simd.splat(reduced, LANES)
     new_tags = tags_before = simd.splat(tag, LANES)
-    for slot in range(0, best.tags.shape[1], LANES):
-        old = simd.load(best.reduced, (lane, slot), LANES)
-        old_tags = simd.load(best.tags, (lane, slot), LANES)
+    for slot in range(0, lists.tags.shape[1], LANES):
+        old = simd.load(lists.reduced, (lane, slot), LANES)
+        old_tags = simd.load(lists.tags, (lane, slot), LANES)
         beaten = (new < old) | ((new == old) & (new_tags < old_tags))
         worse, worse_tags = simd.select(beaten, old, new), simd.select(beaten, old_tags, new_tags)
         shifted, shifted_tags = more.shift_in(before, worse), more.shift_in(tags_before, worse_tags)
-        simd.store(best.reduced, (lane, slot), simd.select(beaten, shifted, old))
-        simd.store(best.tags, (lane, slot), simd.select(beaten, shifted_tags, old_tags))
+        simd.store(lists.reduced, (lane, slot), simd.select(beaten, shifted, old))
+        simd.store(lists.tags, (lane, slot), simd.select(beaten, shifted_tags, old_tags))
         before, tags_before = worse, worse_tags
 
 
 @inline
-def _write_out(tree: Tree, best: Shortlists, lane: int, out: Neighbours, query: int) -> None:
-    k, place = np.uint64(out.rows.shape[1]), np.uint64(0)
+def _write_out(tree: Tree, best: Lists, lane: int, out: Neighbours, query: int) -> None:
+    k, place = unsigned(out.rows.shape[1]), unsigned(0)
     for slot in range(out.rows.shape[1]):
         tag, reduced = best.tags[lane, slot], best.reduced[lane, slot]
         row, copies = tag & ROW_BITS, k
         if tag == _NOBODY:
             row, reduced = 0, np.inf
         else:
-            copies = np.uint64(tree.copies[row])
+            copies = unsigned(tree.copies[row])
         while copies:
             out.distances[query, place], out.rows[query, place] = reduced, row
-            place, copies = place + np.uint64(1), copies - np.uint64(1)
+            place, copies = place + unsigned(1), copies - unsigned(1)
             if place == k:
                 return

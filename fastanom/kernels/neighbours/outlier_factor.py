@@ -6,13 +6,14 @@ Neighbours here have true distances. A training row's own list begins with the r
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.tree import Tree
+from fastanom.kernels.neighbours.words import signed, unsigned
+
+REWORKED = 32
 
 
 class Reach(NamedTuple):
@@ -26,8 +27,8 @@ def densities(lists: Neighbours, first: int, reach: Reach, out: Floats) -> None:
     """The local reachability density of each row, from the k places in its list from `first` on."""
     for row in range(out.size):
         total = 0.0
-        for place in range(np.uint64(first), np.uint64(first + reach.k)):
-            neighbour = np.uint64(lists.rows[row, place])
+        for place in range(unsigned(first), unsigned(first + reach.k)):
+            neighbour = unsigned(lists.rows[row, place])
             total += max(lists.distances[row, place], reach.k_distance[neighbour])
         out[row] = _density(total, reach)
 
@@ -39,43 +40,55 @@ def neighbours_densities(
     """The mean density of the same neighbours. Over the row's own, it is the outlier factor."""
     for row in range(out.size):
         total = 0.0
-        for place in range(np.uint64(first), np.uint64(first + k)):
-            total += density[np.uint64(lists.rows[row, place])]
+        for place in range(unsigned(first), unsigned(first + k)):
+            total += density[unsigned(lists.rows[row, place])]
         out[row] = total / k
 
 
+class Fitted(NamedTuple):
+    """What leaving a row out starts from, for each training row."""
+
+    lists: Neighbours  # of k + 2 places
+    reach: Reach
+    widened: Floats  # the (k + 1)-distance
+    density: Floats
+
+
 @lean_kernel
-def left_out_factors(
-    tree: Tree, lists: Neighbours, reach: Reach, widened: Floats, rows: Integers, out: Floats
-) -> None:
+def left_out_factors(tree: Tree, fitted: Fitted, rows: Integers, out: Floats) -> None:
     """The factor that each of these training rows would get, as a new row, from all the others.
 
-    The lists have k + 2 places, and `widened` is the (k + 1)-distance of each training row.
+    Past REWORKED neighbours, the small change in their densities is taken from that many.
     """
+    lists, k = fitted.lists, fitted.reach.k
+    step = (k - 1) // REWORKED + 1
     for i in range(rows.size):
         row = rows[i]
-        own_total = theirs = 0.0
-        for place in range(1, reach.k + 1):
-            neighbour = lists.rows[row, place]
-            k_distance = _k_distance_without(tree, reach, widened, neighbour, row)
-            own_total += max(lists.distances[row, place], k_distance)
-            total, skipped = 0.0, 0
-            for onward in range(1, reach.k + 1):
-                if lists.rows[neighbour, onward] == row:
-                    skipped = 1
-                other = lists.rows[neighbour, onward + skipped]
-                k_distance = _k_distance_without(tree, reach, widened, other, row)
-                total += max(lists.distances[neighbour, onward + skipped], k_distance)
-            theirs += _density(total, reach)
-        out[i] = theirs / reach.k / _density(own_total, reach)
+        own_total = theirs = before = after = 0.0
+        for place in range(1, k + 1):
+            neighbour = signed(lists.rows[row, place])
+            own_total += _reach_without(tree, fitted, row, place, row)
+            theirs += fitted.density[neighbour]
+            if (place - 1) % step == 0:
+                total, skipped = 0.0, 0
+                for onward in range(1, k + 1):
+                    skipped |= lists.rows[neighbour, onward] == row
+                    total += _reach_without(tree, fitted, neighbour, onward + skipped, row)
+                before += fitted.density[neighbour]
+                after += _density(total, fitted.reach)
+        out[i] = theirs / k * (after / before) / _density(own_total, fitted.reach)
 
 
 @inline
-def _k_distance_without(tree: Tree, reach: Reach, widened: Floats, row: int, absent: int) -> float:
-    reduced = distance(tree.rows, absent, tree.rows, np.int64(row), tree.manhattan)
-    apart = reduced if tree.manhattan else math.sqrt(reduced)
-    near, far = reach.k_distance[row], widened[row]
-    return far if apart <= near else near
+def _reach_without(tree: Tree, fitted: Fitted, row: int, place: int, absent: int) -> float:
+    """The reachability distance from a row to the one at a place in its list, but for `absent`."""
+    apart = fitted.lists.distances[row, unsigned(place)]
+    other = unsigned(fitted.lists.rows[row, unsigned(place)])
+    if apart >= fitted.widened[other]:
+        return apart
+    reduced = distance(tree.rows, absent, tree.rows, signed(other), tree.manhattan)
+    near, far = fitted.reach.k_distance[other], fitted.widened[other]
+    return max(apart, far if (reduced if tree.manhattan else math.sqrt(reduced)) <= near else near)
 
 
 @inline

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
+from fastanom.kernels.neighbours.words import signed, unsigned
 
 LEAF = 64  # rows in a leaf: one bit for each in an int64
 SKETCHED_COLUMNS = 5  # Narrower rows are compared as fast without sketches.
@@ -80,7 +81,7 @@ def sketch(grid: Grid, row: Floats, out: Array1D[np.int32]) -> int:
     for column in range(row.size):
         low, high = grid.low[column], grid.high[column]
         value = min(max(row[column], low), high)
-        steps = np.int64((value - low) * grid.per_unit)
+        steps = signed((value - low) * grid.per_unit)
         packed = packed | steps << 16 if column & 1 else steps
         out[column >> 1] = packed
         norm += steps * steps
@@ -94,9 +95,9 @@ def split_nodes(rows: Matrix, keys: Integers, nodes: Nodes, branches: Array2D[np
         branch = Branch(branches[i, 0], branches[i, 1], branches[i, 2])
         start, stop = branch.first * LEAF, min(branch.stop * LEAF, keys.size)
         column, centre = _widest_column(rows, keys, start, stop)
-        for place in range(np.uint64(start), np.uint64(stop)):
+        for place in range(unsigned(start), unsigned(stop)):
             row = keys[place] & ROW_BITS
-            raw = np.int64(np.float32(rows[row, column] - centre).view(np.int32))
+            raw = signed(np.float32(rows[row, column] - centre).view(np.int32))
             keys[place] = (raw ^ (raw >> 31 & 0x7FFF_FFFF)) << 32 | row  # sorts as the float does
         middle = children(branch)[1].first * LEAF
         _select(keys, start, stop, middle)
@@ -182,12 +183,12 @@ def _select(keys: Integers, start: int, stop: int, middle: int) -> None:
         elif (keys[a] < keys[c]) == (keys[c] < keys[b]):
             a = c
         pivot, keys[a] = keys[a], keys[stop - 1]
-        below = np.uint64(start)
-        for place in range(np.uint64(start), np.uint64(stop - 1)):
+        below = unsigned(start)
+        for place in range(unsigned(start), unsigned(stop - 1)):
             key = keys[place]
             keys[place], keys[below] = keys[below], key
-            below += np.uint64(key < pivot)
-        settled = np.int64(below)
+            below += unsigned(key < pivot)
+        settled = signed(below)
         keys[stop - 1], keys[settled] = keys[settled], pivot
         if settled >= middle:
             stop = settled

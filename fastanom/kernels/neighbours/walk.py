@@ -6,7 +6,7 @@ rows that `enter` lets through. `set_bound` narrows a lane's reach as the search
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from fastanom.kernels.neighbours.tree import (
     leaf_count,
     sketch,
 )
+from fastanom.kernels.neighbours.words import first_bits, pop_bit, signed, unsigned
 from fastanom.kernels.simd import Vector
 
 HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
@@ -32,6 +33,7 @@ _ROUNDING = 1 + 1e-10  # covers the rounding of a sum over 100,000 columns, in a
 _UNDERFLOW = 1e-300
 # What the fine filter costs, in rows measured: to lay a leaf out, and to scan it for one lane.
 _HITS_PER_LEAF, _HITS_PER_SCAN = 32, 4
+_MANHATTAN, _EUCLIDEAN = cast(tuple[bool, bool], (np.True_, np.False_))  # Numba types these once.
 _DEPTH, _CREDIT, _GUIDE, _WANTED = range(4)
 
 
@@ -86,14 +88,14 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
 def set_bound(tree: Tree, packet: Packet, lane: int, bound: float) -> None:
     """Rows beyond this reduced distance are of no more interest to the lane."""
     limit = bound * _ROUNDING + _UNDERFLOW
-    packet.fine_limits[np.uint64(lane)] = limit
+    packet.fine_limits[unsigned(lane)] = limit
     if _is_coarse(packet):
         slack = 1.001 * tree.rows.shape[1]
         if tree.manhattan:
             steps = limit * tree.grid.per_unit + slack
         else:
             steps = (math.sqrt(limit) * tree.grid.per_unit + math.sqrt(slack)) ** 2
-        packet.coarse_limits[np.uint64(lane)] = np.int32(min(steps + 1, 2.0**31 - 1))
+        packet.coarse_limits[unsigned(lane)] = np.int32(min(steps + 1, 2.0**31 - 1))
 
 
 @inline
@@ -103,27 +105,16 @@ def next_branch(packet: Packet) -> tuple[Branch, int]:
     if depth < 0:
         return Branch(0, 0, 0), 0
     packet.state[_DEPTH] = depth
-    top, stack = np.uint64(depth), packet.stack
+    top, stack = unsigned(depth), packet.stack
     return Branch(stack[top, 0], stack[top, 1], stack[top, 2]), stack[top, 3]
-
-
-@inline
-def first_bits(count: int) -> int:
-    return -1 if count >= LEAF else (1 << count) - 1
-
-
-@inline
-def pop_bit(mask: int) -> tuple[int, int]:
-    """The place of the lowest bit, and the mask without it."""
-    return more.lowest_bit(mask), mask & mask - 1
 
 
 @inline
 def enter(tree: Tree, packet: Packet, queries: Matrix, branch: Branch, lanes: int) -> int:
     """Queue a node's children, or scan a leaf and return the lanes that have `hits` in it."""
     if tree.manhattan:  # A constant gives each metric inner loops of its own.
-        return _enter(tree, packet, queries, branch, lanes, np.bool_(True))
-    return _enter(tree, packet, queries, branch, lanes, np.bool_(False))
+        return _enter(tree, packet, queries, branch, lanes, _MANHATTAN)
+    return _enter(tree, packet, queries, branch, lanes, _EUCLIDEAN)
 
 
 @inline
@@ -163,7 +154,7 @@ def _scan_fine(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: boo
     found = 0
     while lanes:
         lane, lanes = pop_bit(lanes)
-        limit = packet.fine_limits[np.uint64(lane)]
+        limit = packet.fine_limits[unsigned(lane)]
         sums = distances.fine_rows(packet.leaf, packet.tile, lane, manhattan)
         if limit == np.inf and count == LEAF:
             limit = _enclosing(sums, packet.state[_WANTED]) * _ROUNDING + _UNDERFLOW
@@ -203,8 +194,8 @@ def _enclosing(sums: Vector, k: int) -> float:
 
 @inline
 def _keep(packet: Packet, lane: int, hits: int) -> int:
-    packet.hits[np.uint64(lane)] = hits
-    return np.int64(hits != 0) << lane
+    packet.hits[unsigned(lane)] = hits
+    return signed(hits != 0) << lane
 
 
 @inline
@@ -214,12 +205,12 @@ def _is_coarse(packet: Packet) -> bool:
 
 @inline
 def _at_home(packet: Packet, leaf: int) -> int:
-    return np.int64(simd.bits(simd.load(packet.homes, 0, LEAF) == simd.splat(leaf, LEAF)))
+    return signed(simd.bits(simd.load(packet.homes, 0, LEAF) == simd.splat(leaf, LEAF)))
 
 
 @inline
 def _push(packet: Packet, branch: Branch, lanes: int) -> None:
-    top, stack = np.uint64(packet.state[_DEPTH]), packet.stack
+    top, stack = unsigned(packet.state[_DEPTH]), packet.stack
     stack[top, 0], stack[top, 1], stack[top, 2] = branch
     stack[top, 3] = lanes
     packet.state[_DEPTH] += 1
@@ -230,6 +221,6 @@ def _transpose(rows: Matrix, start: int, count: int, tile: Matrix) -> None:
     for first in range(0, count, 8):
         for column in range(rows.shape[1]):
             for row in range(8):
-                tile[column, np.uint64(first + row)] = rows[
-                    np.uint64(start + min(first + row, count - 1)), column
+                tile[column, unsigned(first + row)] = rows[
+                    unsigned(start + min(first + row, count - 1)), column
                 ]
