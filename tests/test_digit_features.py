@@ -206,6 +206,18 @@ def test_every_container_of_numbers(values):
     assert_features(values, ["120", None, "35"])
 
 
+@pytest.mark.parametrize("table", [dict, pd.DataFrame])
+def test_a_frame_keeps_every_digit_of_a_long_integer(table):
+    data = table({"n": [7**40, None, 12], "who": list("aba")})
+    assert_features(data, [str(7**40), None, "12"], column="n")
+    assert fa.digits.benford(data, by="who").groups["count"].to_pylist() == [2, 0]
+
+
+def test_a_long_list_of_strings():
+    found = fa.digits.features(["007", None] * 70_000)["count_0"]
+    assert found.to_pylist() == [2, None] * 70_000
+
+
 def test_width_pads_whole_numbers():
     assert_features([12, -7, 123456, None], ["0012", "0007", "123456", None], width=4)
     assert_features(["12", "1.5"], ["0" * 38 + "12", "15"], width=40)

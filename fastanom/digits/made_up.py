@@ -134,6 +134,7 @@ def write_classes(
     classifier = _Classifier.of(model)
     numbers, _ = open_column(data, column, n_jobs)
     keep, totals = list(dict.fromkeys([numbers.name, *keep])), Counter[Any]()
+    unfamiliar: list[int] = []
 
     def counted() -> Iterator[pa.RecordBatch]:
         for batch in classifier.batches(numbers, keep):
@@ -142,14 +143,12 @@ def write_classes(
             unfamiliar.append(batch["familiar"].false_count)
             yield batch
 
-    unfamiliar: list[int] = []
     if output is None:
         rows = sum(batch.num_rows for batch in counted())
     else:
         rows = write_rows(numbers, output, keep, classifier.schema, counted())
-    return Classified(
-        rows, {str(c): totals[c] for c in classifier.classes.to_pylist()}, sum(unfamiliar)
-    )
+    predicted = {str(name): totals[name] for name in classifier.classes.to_pylist()}
+    return Classified(rows, predicted, sum(unfamiliar))
 
 
 class _Classifier(NamedTuple):

@@ -58,6 +58,7 @@ def open_column(
         if unnamed := [what for what, given in beside.items() if not isinstance(given, str)]:
             raise FastanomError(f"With a table or a file, {unnamed[0]} must be a column's name.")
         name = _only_column(source, list(names.values())) if column is None else column
+        source = _with_exact_objects(values, name) or source
     source.require([name, *names.values()])
     if not has_digits(kind := source.schema.field(name).type):
         raise FastanomError(f"Column {name!r} holds {kind}. Give numbers, or strings of digits.")
@@ -78,6 +79,14 @@ def _only_column(source: Source, taken: list[str]) -> str:
             f"Name the column that holds the numbers (column=, or --column): {listing(names)}."
         )
     return names[0]
+
+
+def _with_exact_objects(data: Any, name: str) -> Source | None:
+    """A frame's source rounds Python integers past 64 bits to floats, which loses digits."""
+    columns = {str(key): column for key, column in data.items()} if hasattr(data, "items") else {}
+    if name not in columns or getattr(columns[name], "dtype", np.dtype(object)) != np.dtype(object):
+        return None
+    return open_source(columns | {name: _as_arrow(columns[name], "values")})
 
 
 def _plain_source(values: Any, beside: dict[str, Any]) -> Source:

@@ -44,7 +44,9 @@ _NONE = 255  # before a row's first digit, and after its last
 _ENDINGS = np.repeat(np.array([0, _NONE], np.uint8), _STRETCH)
 
 # Runs of vectors. They are flat so that the compiler knows where each vector lies.
-Bytes, Shorts, Longs = Array1D[np.uint8], Array1D[np.int16], Array1D[np.int32]
+Bytes = Array1D[np.uint8]
+Shorts = Array1D[np.int16]
+Longs = Array1D[np.int32]
 Totals = Shorts | Longs
 
 # `totals` holds a vector for each feature, then the current streak of each "longest" one.
@@ -181,7 +183,7 @@ def _count_keypad(window: Bytes, place: int, sums: Bytes) -> None:
 
 @inline
 def _summarise_counts(totals: Totals, longest: int, entropy: Floats, row: int) -> None:
-    """With f(n) = n log n, length × entropy is f(length) − Σ f(count). It is summed rise by rise."""
+    """With f(n) = n log n, length × entropy is f(length) − Σ f(count), summed rise by rise."""
     one = simd.convert(_all(1), totals)
     common = _digits_with(totals, one)
     _put(totals, _DISTINCT, common)

@@ -22,7 +22,10 @@ def benford(result: "Benford", *, ax: Axes | None = None) -> Axes:
     name = result.test.replace("-", " ") + (" digits" if len(digits) > 10 else " digit")
     ax = style.axes(ax, title, x=name, y="share of values")
     shares, far = result.observed / total, result.z > _FAR
-    for chosen, colour, label in ((~far, style.PALE, "observed"), (far, style.ALERT, "too common (z > 3)")):
+    for chosen, colour, label in (
+        (~far, style.PALE, "observed"),
+        (far, style.ALERT, "too common (z > 3)"),
+    ):
         if chosen.any():
             ax.bar(digits[chosen], shares[chosen], color=colour, label=label)
     ax.plot(digits, result.expected / total, color=style.MAIN, label="Benford's law")
