@@ -13,7 +13,7 @@ from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.forests.trees import signed
 
-Ranks = Array1D[np.int32]
+Counts = Array1D[np.int32]
 
 CUTS_PER_PLANE = 255
 LOWEST_CODE = -128  # AVX2 compares signed bytes only.
@@ -27,7 +27,7 @@ class Codebook(NamedTuple):
     cuts: Floats  # each column's in rising order, and then WINDOW infinities
     first_cut: Integers  # where each column's begin, and then where the last one's end
     first_plane: Integers  # likewise
-    below: Ranks  # BUCKETS_PER_CUT for each of `cuts`: the cuts in lower buckets
+    below: Counts  # BUCKETS_PER_CUT for each of `cuts`: the cuts in lower buckets
 
 
 class _Buckets(NamedTuple):
@@ -54,7 +54,7 @@ def fill_buckets(book: Codebook) -> None:
 
 @inline
 def encode(
-    book: Codebook, column: int, values: Floats, ranks: Ranks, codes: Array2D[np.int8], at: int
+    book: Codebook, column: int, values: Floats, ranks: Counts, codes: Array2D[np.int8], at: int
 ) -> None:
     """Write one column's planes of `codes[plane, at + row]`. `ranks` is room to work in."""
     cuts, below = _pages(book, column)
@@ -70,7 +70,7 @@ def encode(
 
 
 @inline
-def _count_ranks(cuts: Floats, values: Floats, out: Ranks) -> None:
+def _count_ranks(cuts: Floats, values: Floats, out: Counts) -> None:
     zero, one = simd.splat(0.0, ROWS_AT_ONCE), simd.splat(1.0, ROWS_AT_ONCE)
     for first in range(0, values.size, ROWS_AT_ONCE):
         some, counts = simd.load(values, first, ROWS_AT_ONCE), zero
@@ -80,7 +80,7 @@ def _count_ranks(cuts: Floats, values: Floats, out: Ranks) -> None:
 
 
 @inline
-def _look_up_ranks(cuts: Floats, below: Ranks, values: Floats, out: Ranks) -> None:
+def _look_up_ranks(cuts: Floats, below: Counts, values: Floats, out: Counts) -> None:
     buckets = _buckets(cuts)
     for row in range(values.size):
         out[row] = _bucket(buckets, values[row])
@@ -96,7 +96,7 @@ def _look_up_ranks(cuts: Floats, below: Ranks, values: Floats, out: Ranks) -> No
 
 
 @inline
-def _pages(book: Codebook, column: int) -> tuple[Floats, Ranks]:
+def _pages(book: Codebook, column: int) -> tuple[Floats, Counts]:
     start, stop = book.first_cut[column], book.first_cut[column + 1]
     return book.cuts[start:stop], book.below[start * BUCKETS_PER_CUT : stop * BUCKETS_PER_CUT]
 
