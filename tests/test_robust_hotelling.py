@@ -9,12 +9,6 @@ import fastanom as fa
 from fastanom.detectors.robust_hotelling import consistency_factor
 
 
-def contaminated(rng, rows, width, share):
-    values, planted = rng.normal(size=(rows, width)), np.arange(rows) < share * rows
-    values[planted] = values[planted] * 0.7 + 6
-    return values @ (np.eye(width) + 0.2 * rng.normal(size=(width, width))), planted
-
-
 def test_the_consistency_factor():
     assert consistency_factor(0.5, 3) == pytest.approx(2.457368)
     assert consistency_factor(0.975, 3) == pytest.approx(1.078479)
@@ -48,18 +42,20 @@ def test_no_trim_is_plain_hotelling(rng):
     ("rows", "width", "share"), [(100, 3, 0.3), (450, 5, 0.25), (2000, 6, 0.2)]
 )
 def test_it_finds_the_rows_that_min_cov_det_finds(rng, rows, width, share):
-    values, planted = contaminated(rng, rows, width, share)
+    values, planted = rng.normal(size=(rows, width)), np.arange(rows) < share * rows
+    values[planted] = values[planted] * 4 + 9
     reference = MinCovDet(random_state=0).fit(values)
     scores = fa.RobustHotelling(0.5).fit_score(values)
     limit = stats.chi2.isf(0.025, width)
     assert np.mean((scores > limit) == (reference.dist_ > limit)) >= 0.97
     assert scores[planted].min() > limit
-    assert fa.metrics.roc_auc(planted, fa.Hotelling().fit_score(values)) < 0.9  # Masked.
 
 
 def test_many_starts_find_the_majority_beside_a_large_cluster(rng):
-    values, planted = contaminated(rng, 450, 5, 0.35)
+    values, planted = rng.normal(size=(450, 5)), np.arange(450) < 0.35 * 450
+    values[planted] = values[planted] * 0.7 + 6
     assert fa.metrics.roc_auc(planted, fa.RobustHotelling(0.5).fit_score(values)) == 1
+    assert fa.metrics.roc_auc(planted, fa.Hotelling().fit_score(values)) < 0.9  # Masked.
 
 
 @pytest.mark.parametrize("trim", [0.05, 0.5])

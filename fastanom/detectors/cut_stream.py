@@ -51,7 +51,7 @@ class Stream:
             scores[places[done:count]], packed = self._learn(rows[done:count], explain)
             shingles = slice_block(block, start, stop)
             parts = self.model.fold(shingles, scores[start:stop], packed) if explain else None
-            yield Streamed(_slice(chunk, start, stop), scores[start:stop], limit, parts)
+            yield Streamed(chunk.slice(start, stop), scores[start:stop], limit, parts)
             done, start = count, stop
 
     def notes(self) -> list[str]:
@@ -113,8 +113,3 @@ def stream_threshold(model: CutTrees, alpha: float | None, fixed_limit: float | 
 def _beyond_reach(model: CutTrees) -> float:
     """A row cannot displace more rows than a tree holds."""
     return model.capacity + 1.0
-
-
-def _slice(chunk: Chunk, start: int, stop: int) -> Chunk:
-    kept = {name: array[start:stop] for name, array in chunk.kept.items()}
-    return Chunk(chunk.start + start, slice_block(chunk.block, start, stop), kept)

@@ -46,6 +46,7 @@ class Training:
         extended = self._copy()
         reservoir = extended.reservoir
         reservoir.cutoff = min(reservoir.cutoff, cutoff or 1.0)
+        reservoir.reserve(rows.source.rows or 0)
 
         def work(chunk: Chunk) -> tuple[int, Summary | None, Sample]:
             return chunk.block.rows, summarise(chunk.block), reservoir.draw(chunk, self.rows)
@@ -73,7 +74,6 @@ class Training:
                 f"One has {listing(self.names)} and the other {listing(other.names)}."
             )
         merged = self._copy()
-        merged.reservoir.capacity = min(self.reservoir.capacity, other.reservoir.capacity)
         shifted = other.sample._replace(positions=other.sample.positions + self.rows)
         merged._absorb(other.rows, copy.deepcopy(other.summary), shifted)
         return merged
@@ -86,5 +86,5 @@ class Training:
 
     def _copy(self) -> Self:
         twin = copy.copy(self)
-        twin.summary, twin.reservoir = copy.deepcopy(self.summary), self.reservoir.copy()
+        twin.summary, twin.reservoir = copy.deepcopy(self.summary), copy.copy(self.reservoir)
         return twin

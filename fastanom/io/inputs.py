@@ -40,6 +40,8 @@ def open_source(data: Data, csv: CsvOptions | None = None, *, once: bool = False
         return _open_files(paths, options, assume_csv=options != CsvOptions())
     if isinstance(data, np.ndarray) and data.dtype.names:
         return record_source(data)
+    if hasattr(data, "toarray"):
+        raise FastanomError("Sparse input is not supported. Pass its .toarray().")
     if isinstance(data, Mapping):
         return mapping_source(data)
     if _is_from("pandas", data, "DataFrame", "Series"):

@@ -22,8 +22,6 @@ class ArraySource(Source):
     named = False
 
     def __init__(self, data: Any) -> None:
-        if hasattr(data, "toarray"):
-            raise FastanomError("Sparse input is not supported. Pass its .toarray().")
         try:
             masked = hasattr(data, "filled")
             array = data.astype(np.float64).filled(np.nan) if masked else np.asarray(data)

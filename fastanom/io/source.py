@@ -19,10 +19,12 @@ class Chunk(NamedTuple):
     block: Block  # the number columns
     kept: dict[str, pa.Array]  # the kept columns, as they came
 
+    def slice(self, start: int, stop: int) -> "Chunk":
+        kept = {name: array[start:stop] for name, array in self.kept.items()}
+        return Chunk(self.start + start, slice_block(self.block, start, stop), kept)
+
     def split(self, size: int) -> Iterator["Chunk"]:
-        for start, stop in spans(self.block.rows, size):
-            kept = {name: array[start:stop] for name, array in self.kept.items()}
-            yield Chunk(self.start + start, slice_block(self.block, start, stop), kept)
+        return (self.slice(*span) for span in spans(self.block.rows, size))
 
 
 class Request(NamedTuple):

@@ -9,7 +9,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, is_numeric
 from fastanom.io.blocks import matrix_block, slice_columns, take_rows
 from fastanom.io.source import Chunk, Piece, Request, Source, View
-from fastanom.kernels.arrays import Floats
+from fastanom.stats.confusion import LABEL_RULE, not_binary
 
 
 class Labelled(View):
@@ -18,7 +18,7 @@ class Labelled(View):
     def __init__(self, source: Source, label: str, normal_only: bool = False) -> None:
         source.require([label])
         if not is_numeric(kind := source.schema.field(label).type):
-            raise FastanomError(f"The label {label!r} holds {kind}. {_REMEDY}")
+            raise FastanomError(f"The label {label!r} holds {kind}. {LABEL_RULE}")
         super().__init__(source)
         self._label, self._normal_only = label, normal_only
 
@@ -31,7 +31,11 @@ class Labelled(View):
     def _detach_label(self, chunk: Chunk) -> Chunk:
         width = chunk.block.address.size - 1
         labels = take_rows(slice_columns(chunk.block, width, width + 1))[:, 0]
-        self._check(labels, chunk.start)
+        if (odd := not_binary(labels)).size:
+            row = chunk.start + int(np.argmax(labels == odd[0]))
+            raise FastanomError(
+                f"The label {self._label!r} is {odd[0]:g} in row {row:,}. {LABEL_RULE}"
+            )
         block, kept = slice_columns(chunk.block, 0, width), chunk.kept
         if self._normal_only:
             values = take_rows(block)
@@ -41,12 +45,3 @@ class Labelled(View):
             known = ~np.isnan(labels)  # A CSV file keeps its columns as text.
             kept = kept | {self._label: arrow_array((labels == 1).astype(np.int8), known)}
         return Chunk(chunk.start, block, kept)
-
-    def _check(self, labels: Floats, start: int) -> None:
-        if (odd := np.flatnonzero((labels != 0) & (labels != 1) & ~np.isnan(labels))).size:
-            raise FastanomError(
-                f"The label {self._label!r} is {labels[odd[0]]:g} in row {start + odd[0]:,}. {_REMEDY}"
-            )
-
-
-_REMEDY = "Labels are 0 for a normal row and 1 for an anomaly."

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
+from operator import getitem
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -111,9 +113,7 @@ def score(
             ranking = None
         summary["seconds"] = time.perf_counter() - started
         if page:
-            page.write(
-                summary, detector, Rows(source, names, jobs), ranking
-            )
+            page.write(summary, detector, Rows(source, names, jobs), ranking)
     return summary
 
 
@@ -140,13 +140,12 @@ def _streamed(
     reasons: int,
     work: Callable[[Scored], Result],
 ) -> Iterator[Result]:
-    if source.rows == 0:
-        yield from _batched(detector, source, keep, False, work)
-        return
-    for chunk, scores, limit, parts in detector.stream_chunks(
-        source, names, keep, explain=reasons > 0
-    ):
-        yield work(Scored(chunk, scores, limit, {}, lambda rows, parts=parts: parts[rows]))
+    empty = True
+    for step in detector.stream_chunks(source, names, keep, explain=reasons > 0):
+        empty = False
+        yield work(Scored(step.chunk, step.scores, step.limit, {}, partial(getitem, step.parts)))
+    if empty:
+        raise FastanomError("The input has no rows to stream.")
 
 
 def _check_outputs(source: Source, output: PathLike | None, report: PathLike | None) -> None:

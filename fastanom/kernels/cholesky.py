@@ -15,13 +15,6 @@ DEPENDENT = 1e-13
 def factorise(
     covariance: Matrix, order: Integers, lower: Matrix, left: Floats, rank: int, steps: int
 ) -> int:
-    return eliminate(covariance, order, lower, left, rank, steps)
-
-
-@helper
-def eliminate(
-    covariance: Matrix, order: Integers, lower: Matrix, left: Floats, rank: int, steps: int
-) -> int:
     """Add up to `steps` columns to a factor of `rank` columns, and return its new rank.
 
     Then covariance = lower @ lower.T, with lower[order] triangular. `left` holds the share of

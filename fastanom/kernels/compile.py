@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, get_type_hints
@@ -66,6 +67,11 @@ def helper(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A helper that is always inlined, for inner loops."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def nested(kernel: Function) -> Function:
+    """A kernel's code, for other kernels to call."""
+    return helper(inspect.unwrap(kernel))
 
 
 def compilers() -> dict[str, Callable[[], Any]]:

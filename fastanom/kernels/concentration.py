@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels.arrays import Array2D, Flags, Floats, Matrix
-from fastanom.kernels.cholesky import eliminate
-from fastanom.kernels.compile import helper, kernel
-from fastanom.kernels.mahalanobis import Factor, distances_of
-from fastanom.kernels.moments import moments_of
+from fastanom.kernels.cholesky import factorise
+from fastanom.kernels.compile import helper, kernel, nested
+from fastanom.kernels.mahalanobis import Factor, score
+from fastanom.kernels.moments import sum_moments
 from fastanom.kernels.tiles import Block
+
+_factorise, _score, _sum_moments = nested(factorise), nested(score), nested(sum_moments)
 
 
 class Guard(NamedTuple):
@@ -22,11 +24,6 @@ class Guard(NamedTuple):
 
 @kernel
 def factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
-    return _factor_guarded(covariance, guard, factor)
-
-
-@helper
-def _factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
     """Guard the covariance in place, fill in its factor, and return its log-determinant."""
     width = guard.floor.size
     order, left = np.empty(width, np.int64), np.empty(width)
@@ -36,7 +33,7 @@ def _factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
             covariance[i, j] *= guard.inflation
         covariance[i, i] = max(covariance[i, i], guard.floor[i])
     for _ in range(width + 1):
-        rank = eliminate(covariance, order, lower, left, 0, width)
+        rank = _factorise(covariance, order, lower, left, 0, width)
         if rank == width:
             break
         for place in range(rank, width):
@@ -54,6 +51,9 @@ def _factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
     return log_determinant
 
 
+_factor_guarded = nested(factor_guarded)
+
+
 @kernel
 def refine(
     block: Block,
@@ -69,7 +69,7 @@ def refine(
     offset, covariance, distances = np.empty(width), np.empty((width, width)), np.empty(block.rows)
     for subset in range(keep.shape[0]):
         for step in range(steps + 1):
-            rows = moments_of(block, keep[subset], factor.mean, offset, covariance)
+            rows = _sum_moments(block, keep[subset], factor.mean, offset, covariance)
             for i in range(width):
                 factor.mean[i] += offset[i]
                 for j in range(width):
@@ -77,7 +77,7 @@ def refine(
             out[subset] = _factor_guarded(covariance, guard, factor)
             if step == steps:
                 break
-            distances_of(block, factor, distances)
+            _score(block, factor, distances)
             if not _keep_nearest(distances, count, keep[subset]):
                 break
 

@@ -43,11 +43,6 @@ class Factor(NamedTuple):
 
 @kernel
 def score(block: Block, factor: Factor, out: Floats) -> None:
-    distances_of(block, factor, out)
-
-
-@helper
-def distances_of(block: Block, factor: Factor, out: Floats) -> None:
     width, last = factor.mean.size, factor.free.size
     tile, z, places = _new_tile(width), new_tile(last + 1, _ROWS), np.empty(width, np.int64)
     zero = simd.splat(0.0, _ROWS)

@@ -13,11 +13,6 @@ _TILE_ROWS = 264  # Not a power of two, so that the columns fall in different ca
 
 @kernel
 def sum_moments(block: Block, keep: Flags, origin: Floats, mean: Floats, scatter: Matrix) -> int:
-    return moments_of(block, keep, origin, mean, scatter)
-
-
-@helper
-def moments_of(block: Block, keep: Flags, origin: Floats, mean: Floats, scatter: Matrix) -> int:
     """Count the finite rows that `keep` marks; an empty `keep` marks all.
 
     Fills an origin, their mean less that origin, and the sum of their centred outer products.
@@ -106,7 +101,7 @@ def _drop_rows(tile: Matrix, rows: int, keep: Flags, sums: Floats) -> int:
 
 @inline
 def _add_products(tile: Matrix, rows: int, products: Matrix, block: Block, ahead: int) -> None:
-    """Add the lower triangle, 4 columns by 3 at a time: 12 sums fit in any processor's registers."""
+    """Add the lower triangle, 4 columns by 3 at a time: 12 sums fit in the registers."""
     width = block.address.size
     zero = simd.splat(0.0, LANES)
     fetched = 0

@@ -146,7 +146,7 @@ def settle_parts(tile: Matrix, parts: Matrix) -> None:
 
 @kernel
 def take_rows(block: Block, rows: Integers, out: Matrix) -> None:
-    """Copy the given rows into `out[i, column]`."""
+    """Copy the given rows into `out[i, column]`. With rising rows, `out` may be the block."""
     width = block.address.size
     if block.row_major and block.kind[0] == 0 and width >= 4:
         for i in range(rows.size):

@@ -4,13 +4,13 @@ Each row's position draws a lot, and the rows with the lowest lots are kept. So 
 depends on the seed and the shard alone: not on values, chunks or threads.
 """
 
-import copy
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastanom.io.blocks import take_rows
+from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.source import Chunk
+from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.chance import draw_lots
 
@@ -24,13 +24,12 @@ class Sample(NamedTuple):
     positions: Integers
     lots: Floats
 
-    def lowest(self, count: int) -> "Sample":
-        if count >= len(self.lots):
-            return self
-        return self.subset(np.flatnonzero(among_lowest(self.lots, count)))
+    @classmethod
+    def room(cls, rows: int, width: int) -> "Sample":
+        return cls(np.empty((rows, width)), np.empty(rows, np.int64), np.empty(rows))
 
-    def subset(self, rows: Integers) -> "Sample":
-        return Sample(self.values.take(rows, axis=0), self.positions[rows], self.lots[rows])
+    def first(self, count: int) -> "Sample":
+        return Sample(self.values[:count], self.positions[:count], self.lots[:count])
 
 
 class Reservoir:
@@ -43,50 +42,67 @@ class Reservoir:
         self.cutoff = 1.0  # no higher lot can enter the sample
         self._stream = (seed, shard)
         self._complete_only = complete_only
-        self._parts = [Sample(np.empty((0, width)), np.empty(0, np.int64), np.empty(0))]
-        self.held = 0
+        self._rows, self._held = Sample.room(0, width), 0
 
-    def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._parts = list(self._parts)
-        return twin
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle has no spare room, so it moves to its own memory before it changes."""
+        rows = self.sample()
+        return vars(self) | {"_rows": rows}
+
+    def reserve(self, rows: int) -> None:
+        """Make room for what so many more rows will bring, so that the sample need not move."""
+        expected = min(int(1.05 * self.cutoff * rows) + 64, rows, 2 * self.capacity)
+        self._grow(self._held + expected)
 
     def draw(self, chunk: Chunk, offset: int = 0) -> Sample:
         """The chunk's candidates. `offset` counts the rows of earlier inputs."""
         start = chunk.start + offset
         rows, lots = np.empty(chunk.block.rows, np.int64), np.empty(chunk.block.rows)
         count = draw_lots(*self._stream, start, self.cutoff, rows, lots)
-        drawn = Sample(
-            take_rows(chunk.block, rows[:count]), start + rows[:count], lots[:count].copy()
-        )
+        rows = rows[:count]
+        drawn = Sample(take_rows(chunk.block, rows), start + rows, lots[:count].copy())
         if self._complete_only and not (finite := np.isfinite(drawn.values)).all():
-            return drawn.subset(np.flatnonzero(finite.all(axis=1)))
+            return _compact(drawn, finite.all(axis=1))
         return drawn
 
-    def add(self, drawn: Sample) -> Self:
-        self._parts.append(drawn)
-        self.held += len(drawn.lots)
-        if self.held > 1.5 * self.capacity:
+    def add(self, drawn: Sample) -> None:
+        if not len(drawn.lots):
+            return
+        held = self._held + len(drawn.lots)
+        if held > len(self._rows.lots):
+            self._grow(max(held, 2 * self._held))
+        for array, added in zip(self._rows, drawn, strict=True):
+            array[self._held : held] = added
+        self._held = held
+        if held > 1.5 * self.capacity:
             self.sample()
-        return self
 
     def sample(self) -> Sample:
-        if len(self._parts) > 1:
-            lots = np.concatenate([part.lots for part in self._parts])
-            kept = among_lowest(lots, self.capacity)
-            positions = np.concatenate([part.positions for part in self._parts])[kept]
-            values = np.empty((len(positions), self._parts[0].values.shape[1]))
-            seen = filled = 0
-            self._parts.reverse()
-            while self._parts:  # Each part is freed as it is copied, to halve the peak.
-                part = self._parts.pop().values
-                rows = np.flatnonzero(kept[seen : seen + len(part)])
-                part.take(rows, axis=0, out=values[filled : filled + len(rows)], mode="clip")
-                seen, filled = seen + len(part), filled + len(rows)
-            self._parts, self.held = [Sample(values, positions, lots[kept])], filled
-            if filled == self.capacity:
-                self.cutoff = float(self._parts[0].lots.max())
-        return self._parts[0]
+        rows = self._rows.first(self._held)
+        if self._held > self.capacity:
+            rows = _compact(rows, among_lowest(rows.lots, self.capacity))
+            self._held = self.capacity
+        if self._held == self.capacity:
+            self.cutoff = float(rows.lots.max())
+        return rows
+
+    def _grow(self, size: int) -> None:
+        if size > len(self._rows.lots):
+            held, self._rows = (
+                self._rows.first(self._held),
+                Sample.room(size, self._rows.values.shape[1]),
+            )
+            for array, earlier in zip(self._rows, held, strict=True):
+                array[: self._held] = earlier
+
+
+def _compact(sample: Sample, kept: Flags) -> Sample:
+    """Move the kept rows to the front, in place."""
+    rows = np.flatnonzero(kept)
+    front = sample.first(len(rows))
+    tiles.take_rows(matrix_block(sample.values), rows, front.values)
+    front.positions[:], front.lots[:] = sample.positions[rows], sample.lots[rows]
+    return front
 
 
 def among_lowest(lots: Floats, count: int) -> Flags:

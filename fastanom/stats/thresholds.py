@@ -8,6 +8,7 @@ import numpy as np
 from fastanom.errors import TooFewRowsError
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats
+from fastanom.kernels.sorting import sort
 
 DEFAULT_ALPHA = 0.01
 
@@ -138,7 +139,9 @@ def _rank(alpha: float, rows: int) -> int:
 
 
 def _descending(scores: Floats) -> Floats:
-    return np.sort(scores[np.isfinite(scores)])[::-1]
+    finite = scores[np.isfinite(scores)]
+    sort(finite)
+    return finite[::-1]
 
 
 def _tail(descending: Floats, limit_rank: int) -> EmpiricalTail:
