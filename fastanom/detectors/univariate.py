@@ -177,7 +177,7 @@ class Tukey(Univariate):
 
 
 def _require_values(names: Sequence[str], moments: ColumnMoments) -> None:
-    if empty := [names[column] for column in np.flatnonzero(moments.count == 0)]:
+    if empty := [names[column] for column in np.flatnonzero(moments.count == 0).tolist()]:
         raise TooFewRowsError(
             f"Every value is missing or infinite in {listing(empty)}, so there is nothing to fit. "
             "Leave out the columns that are empty."

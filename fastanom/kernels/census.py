@@ -84,8 +84,8 @@ def count_bins(block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int6
 def bins_as_cells(counts: Integers, step: float, origin: float, totals: Floats, out: Cells) -> int:
     """List one column's infinities and the bins that hold values. Return how many those are."""
     out.low[0] = out.high[0] = -np.inf
-    out.count[0] = totals[MINUS_INFINITE]
-    size = np.int64(out.count[0] > 0)
+    out.mass[0] = totals[MINUS_INFINITE]
+    size = np.int64(out.mass[0] > 0)
     for place, number in enumerate(_RISING):
         if counts[number]:
             start, stop = _STARTS[place], _STARTS[place + 1]
@@ -94,11 +94,11 @@ def bins_as_cells(counts: Integers, step: float, origin: float, totals: Floats, 
             low = np.nextafter(low, np.inf) if _is_odd(start) else low
             high = high if _is_odd(stop) else np.nextafter(high, -np.inf)
             out.low[size], out.high[size] = max(low, totals[LOW]), min(high, totals[HIGH])
-            out.count[size] = counts[number]
+            out.mass[size] = counts[number]
             size += 1
     out.low[size] = out.high[size] = np.inf
-    out.count[size] = totals[PLUS_INFINITE]
-    return size + (out.count[size] > 0)
+    out.mass[size] = totals[PLUS_INFINITE]
+    return size + (out.mass[size] > 0)
 
 
 @kernel
@@ -173,5 +173,5 @@ def _is_odd(steps: float) -> bool:
 
 
 @inline
-def _lowest(word: np.uint64) -> int:
+def _lowest(word: np.uint64) -> np.int64:
     return np.int64(trailing_zeros(word))

@@ -16,7 +16,7 @@ _ROWS = 16  # the same on every processor, so that all of them add in one order
 
 
 class _Run(NamedTuple):
-    count: float
+    size: float
     mean: float
     rest: float
     std: float
@@ -108,12 +108,12 @@ def _keep_finite(values: Floats, count: int, totals: Floats) -> int:
         plus += values[row] == np.inf
     totals[MINUS_INFINITE] += minus
     totals[PLUS_INFINITE] += plus
-    kept = np.uint64(0)
+    kept = 0
     for row in range(count):
         value = values[row]
-        values[kept] = value
-        kept += np.uint64(abs(value) < np.inf)
-    return np.int64(kept)
+        values[np.uint64(kept)] = value
+        kept += abs(value) < np.inf
+    return kept
 
 
 @inline
@@ -121,9 +121,9 @@ def _add_run(totals: Floats, run: _Run) -> None:
     """The pairwise update of Chan, Golub and LeVeque (1979)."""
     if not totals[COUNT]:
         totals[COUNT], totals[MEAN], totals[REST], totals[STD], totals[LOW], totals[HIGH] = run
-    elif run.count:
-        count = totals[COUNT] + run.count
-        old, new = totals[COUNT] / count, run.count / count
+    elif run.size:
+        count = totals[COUNT] + run.size
+        old, new = totals[COUNT] / count, run.size / count
         low, high = min(totals[LOW], run.low), max(totals[HIGH], run.high)
         unit = _unit(low, high)
         factor = 1 / unit

@@ -11,11 +11,11 @@ MEDIAN, MAD, QUANTILES = range(3)  # the places of the answers; the quantiles ta
 
 
 class Cells(NamedTuple):
-    """In rising order, `count` values from `low` to `high`. A cell with low == high is exact."""
+    """In rising order, `mass` values from `low` to `high`. A cell with low == high is exact."""
 
     low: Floats
     high: Floats
-    count: Integers
+    mass: Integers
 
 
 class Question(NamedTuple):
@@ -45,10 +45,10 @@ def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
 def answer_into(
     cells: Cells, question: Question, spans: Array2D[np.int64], out: Matrix, wanted: Flags
 ) -> bool:
-    ends = np.empty(cells.count.size, np.int64)
+    ends = np.empty(cells.mass.size, np.int64)
     total = 0
     for cell in range(ends.size):
-        total += cells.count[cell]
+        total += cells.mass[cell]
         ends[cell] = total
     for span in range(len(spans)):
         first, count = spans[span, 0], spans[span, 1] - spans[span, 0]
@@ -64,11 +64,11 @@ def answer_into(
 @helper
 def merge_into(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
     new = size = 0
-    for old in range(cells.count.size + 1):
-        last = old == cells.count.size
+    for old in range(cells.mass.size + 1):
+        last = old == cells.mass.size
         if not last and dropped[old]:
             continue
-        while new < added.count.size and (last or added.low[new] < cells.low[old]):
+        while new < added.mass.size and (last or added.low[new] < cells.low[old]):
             _copy(added, new, out, size)
             new, size = new + 1, size + 1
         if not last:
@@ -80,7 +80,7 @@ def merge_into(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
 def _copy(cells: Cells, cell: int, out: Cells, place: int) -> None:
     source, target = np.uint64(cell), np.uint64(place)
     out.low[target], out.high[target] = cells.low[source], cells.high[source]
-    out.count[target] = cells.count[source]
+    out.mass[target] = cells.mass[source]
 
 
 @inline

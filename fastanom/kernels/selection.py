@@ -32,17 +32,17 @@ def answer_columns(
     for column in range(len(columns)):
         values = columns[column]
         _deal(values, codes, buckets, picked)
-        cells = _first(buckets, buckets.count.size - 1)
-        wanted = np.zeros(buckets.count.size, np.bool_)
+        cells = _first(buckets, buckets.mass.size - 1)
+        wanted = np.zeros(buckets.mass.size, np.bool_)
         if answer_into(cells, question, spans[column], out[column], wanted):
             continue
-        size = np.uint64(0)
+        size = 0
         for row in range(rows):
-            picked[size] = values[row]
-            size += np.uint64(wanted[codes[row]])
-        exact = _first(Cells(picked, picked, ones), np.int64(size))
+            picked[np.uint64(size)] = values[row]
+            size += wanted[codes[row]]
+        exact = _first(Cells(picked, picked, ones), size)
         _sort(exact.low)
-        finer = _new_cells(cells.count.size - np.count_nonzero(wanted) + exact.count.size)
+        finer = _new_cells(cells.mass.size - wanted.sum() + size)
         merge_into(cells, wanted, exact, finer)
         answer_into(finer, question, spans[column], out[column], np.zeros(finer.low.size, np.bool_))
 
@@ -91,4 +91,4 @@ def _new_cells(size: int) -> Cells:
 
 @inline
 def _first(cells: Cells, size: int) -> Cells:
-    return Cells(cells.low[:size], cells.high[:size], cells.count[:size])
+    return Cells(cells.low[:size], cells.high[:size], cells.mass[:size])

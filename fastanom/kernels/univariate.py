@@ -6,6 +6,7 @@ import numpy as np
 
 from fastanom.kernels import simd, simd_report
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
+from fastanom.kernels.column_moments import TILE_ROWS, band_of, tile_for
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.simd import Vector
 from fastanom.kernels.tiles import (
@@ -46,7 +47,7 @@ class Side(NamedTuple):
 @kernel
 def score(block: Block, ruler: Ruler, out: Floats) -> None:
     width = ruler.scale.size
-    tile, ahead, zero = _tile_for(width), _ahead(width), simd.splat(0.0, _ROWS)
+    tile, ahead, zero = _rows_tile(width), _ahead(width), simd.splat(0.0, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
         probe = zero
@@ -66,7 +67,7 @@ def score(block: Block, ruler: Ruler, out: Floats) -> None:
 @kernel
 def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
     width = ruler.scale.size
-    tile, parts, ahead = _tile_for(width), _tile_for(width), _ahead(width)
+    tile, parts, ahead = _rows_tile(width), _rows_tile(width), _ahead(width)
     least, most = simd.splat(-LARGEST, _ROWS), simd.splat(LARGEST, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
@@ -84,36 +85,40 @@ def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
 
 @kernel
 def tally(block: Block, ruler: Ruler, limit: float, flagged: Integers, totals: Floats) -> None:
-    """For each column, count the scores above `limit`, and add up those that are finite."""
-    tile, ahead = _tile_for(flagged.size), _ahead(flagged.size)
+    """For each column, count the scores above `limit`, and add up those of finite values."""
+    tile = tile_for(block)
     zero, infinite = simd.splat(0.0, _ROWS), simd.splat(np.inf, _ROWS)
-    for start in range(0, block.rows, tile.shape[1]):
-        count = gather(block, start, tile)
-        for column in range(len(tile)):
-            prefetch(block, start + ahead, tile.shape[1], column)
-            tile[column, count:] = np.nan
-            for row in range(0, count, _ROWS):
-                values = simd.load(tile, (column, row), _ROWS)
-                scores = simd.absolute(_signed_scores(values, ruler, column))
-                flagged[column] += simd_report.count(scores > simd.splat(limit, _ROWS))
-                finite = simd.absolute(values) < infinite
-                totals[column] += simd.total(simd.select(finite, scores, zero))
+    for first in range(0, flagged.size, len(tile)):
+        band = band_of(block, first, tile)
+        for start in range(0, block.rows, TILE_ROWS):
+            count = gather(band, start, tile)
+            for place in range(band.address.size):
+                tile[place, count : count + _ROWS] = np.nan
+                above, sums = 0, zero
+                for row in range(0, count, _ROWS):
+                    prefetch(band, start + TILE_ROWS + row, _ROWS, place)
+                    values = simd.load(tile, (place, row), _ROWS)
+                    scores = simd.absolute(_signed_scores(values, ruler, first + place))
+                    above += simd_report.count(scores > simd.splat(limit, _ROWS))
+                    sums += simd.select(simd.absolute(values) < infinite, scores, zero)
+                flagged[first + place] += above
+                totals[first + place] += simd.total(sums)
 
 
 @kernel
 def count_below(block: Block, edges: Matrix, out: Array2D[np.int64]) -> None:
     """For each column, count the values below each of its `edges[column]`."""
-    tile = _tile_for(len(edges))
-    for start in range(0, block.rows, tile.shape[1]):
-        count = gather(block, start, tile)
-        for column in range(len(tile)):
-            tile[column, count:] = np.nan
-            for row in range(0, count, _ROWS):
-                values = simd.load(tile, (column, row), _ROWS)
+    tile = tile_for(block)
+    for first in range(0, len(edges), len(tile)):
+        band = band_of(block, first, tile)
+        for start in range(0, block.rows, TILE_ROWS):
+            count = gather(band, start, tile)
+            for place in range(band.address.size):
                 for edge in range(edges.shape[1]):
-                    out[column, edge] += simd_report.count(
-                        values < simd.splat(edges[column, edge], _ROWS)
-                    )
+                    value, below = edges[first + place, edge], 0
+                    for row in range(count):
+                        below += tile[place, row] < value
+                    out[first + place, edge] += below
 
 
 @kernel
@@ -150,7 +155,7 @@ def _signed_scores(values: Vector, ruler: Ruler, column: int) -> Vector:
 
 
 @inline
-def _tile_for(width: int) -> Matrix:
+def _rows_tile(width: int) -> Matrix:
     return new_tile(width, max(32 // width, 1) * 32)
 
 

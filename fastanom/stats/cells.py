@@ -76,7 +76,7 @@ class Sieve:
         """The column's cells, with finer ones in the place of those that were wanted."""
         cells, wanted = self._outlines[column]
         caught = self._coarsened(self._haul, column) if self._coarse else self._haul.cells(column)
-        if caught.count.sum() != cells.count[wanted].sum():
+        if caught.mass.sum() != cells.mass[wanted].sum():
             raise FastanomError(
                 f"Column {self._names[column]!r} changed while it was read. "
                 "Run again when nothing is writing to the input."
@@ -116,7 +116,7 @@ def _windows(outlines: Sequence[Outline]) -> Windows:
     lows, highs = [], []
     for cells, wanted in outlines:
         places = wanted.nonzero()[0]
-        crowded = cells.count[places] > cells.count.sum() // census.WORD
+        crowded = cells.mass[places] > cells.mass.sum() // census.WORD
         apart = np.ones(len(places) + 1, np.bool_)
         apart[1:-1] = (places[1:] > places[:-1] + 1) | crowded[1:] | crowded[:-1]
         lows.append(cells.low[places[apart[:-1]]])
@@ -136,7 +136,7 @@ def _joined_in_parts(cells: Cells, parents: Cells) -> Cells:
     size = (stop - start) // np.uint64(max(PARTS // len(start), 2)) + np.uint64(1)
     part = (_float_rank(cells.low) - start[parent]) // size[parent]
     first = np.flatnonzero(np.append(True, (np.diff(parent) != 0) | (np.diff(part) != 0)))
-    high, count = np.maximum.reduceat(cells.high, first), np.add.reduceat(cells.count, first)
+    high, count = np.maximum.reduceat(cells.high, first), np.add.reduceat(cells.mass, first)
     return Cells(cells.low[first], high, count)
 
 
@@ -148,10 +148,10 @@ def _float_rank(values: Floats) -> np.typing.NDArray[np.uint64]:
 
 def _merged(cells: Cells, added: Cells, dropped: Flags | None = None) -> Cells:
     dropped = np.zeros(len(cells.low), np.bool_) if dropped is None else dropped
-    out = empty_cells(len(dropped) - np.count_nonzero(dropped) + len(added.low))
+    out = empty_cells(len(dropped) - int(np.count_nonzero(dropped)) + len(added.low))
     ranks.merge(cells, dropped, added, out)
     return out
 
 
 def _subset(cells: Cells, which: Flags | Integers) -> Cells:
-    return Cells(cells.low[which], cells.high[which], cells.count[which])
+    return Cells(cells.low[which], cells.high[which], cells.mass[which])

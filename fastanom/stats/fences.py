@@ -90,7 +90,7 @@ def mean_deviation(rows: Rows, moments: ColumnMoments, median: Floats, *rules: R
         def work(chunk: Chunk) -> Floats:
             return _tally(chunk.block, shares, np.inf)[1]
 
-        some = rows._replace(names=[rows.names[column] for column in columns])
+        some = rows._replace(names=[rows.names[column] for column in columns.tolist()])
         out[columns] = sum(some.map(work, "Measuring ties"))
     return out
 

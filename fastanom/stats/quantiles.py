@@ -149,7 +149,7 @@ def _search(rows: Rows, grid: Grid, task: _Task) -> int:
 def _count(rows: Rows, grid: Grid) -> tuple[int, ColumnMoments, Callable[[int], Cells]]:
     width = len(rows.names)
     # Counts add up alike in any order, so each thread keeps its own.
-    by_thread = defaultdict(lambda: np.zeros((width, census.BINS), np.int64))
+    by_thread: dict[int, Integers] = defaultdict(lambda: np.zeros((width, census.BINS), np.int64))
 
     def work(chunk: Chunk) -> tuple[int, ColumnMoments]:
         part = ColumnMoments(width)
@@ -166,7 +166,7 @@ def _count(rows: Rows, grid: Grid) -> tuple[int, ColumnMoments, Callable[[int], 
         cells = empty_cells(census.BINS + 2)
         step, origin, totals = grid.step[column], grid.origin[column], moments.totals[column]
         size = census.bins_as_cells(counts[column], step, origin, totals, cells)
-        return Cells(cells.low[:size], cells.high[:size], cells.count[:size])
+        return Cells(cells.low[:size], cells.high[:size], cells.mass[:size])
 
     return count, moments, cells_of
 
