@@ -110,6 +110,11 @@ class ZScore(Univariate, IncrementalDetector[Fences]):
     method = "zscore"
     _conventional_limit = fences.Z_LIMIT
 
+    def _sample_size(self, width: int, rows: int | None) -> int:
+        """A limit that is not drawn from the sample leaves it only the p-values to serve."""
+        size = super()._sample_size(width, rows)
+        return size if self.alpha or isinstance(self.threshold, str) else min(size, 10_000)
+
     def _summarise(self, block: Block) -> ColumnMoments:
         return ColumnMoments.of(block)
 
