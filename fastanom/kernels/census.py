@@ -7,9 +7,8 @@ beyond, as in an HDR histogram. The step is a power of two, so every edge is exa
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from fastanom.kernels import simd, simd_report
+from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.column_moments import (
     HIGH,
@@ -24,6 +23,7 @@ from fastanom.kernels.column_moments import (
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.ranks import Cells
 from fastanom.kernels.simd import Vector
+from fastanom.kernels.simd_neighbours import count_bits, lowest_bit
 from fastanom.kernels.tiles import Block, gather, prefetch, value_at
 
 # A bin's number is the upper half of a float32: its exponent and 7 bits of its mantissa.
@@ -41,6 +41,7 @@ _RISING = np.concatenate([np.arange(BINS - 1, _SIDE, -1), np.arange(_SIDE)])
 _STARTS = np.concatenate([[-np.inf], 1 - _STEPS[:1:-1], _STEPS, [np.inf]])
 _ROUNDER = 1.5 * 2**52  # Floats of this size are whole numbers.
 _ROWS = 2 * simd.LANES
+_MASK_ROWS = WORD if simd.LANES == 8 else 16  # Without AVX-512, longer masks are slow.
 _CROWD = 2  # More of a word's values than this in one window suggest a tie.
 
 
@@ -91,8 +92,8 @@ def bins_as_cells(counts: Integers, step: float, origin: float, totals: Floats, 
             start, stop = _STARTS[place], _STARTS[place + 1]
             low, high = (origin + start - 0.5) * step, (origin + stop - 0.5) * step
             # A value halfway between two steps goes to the even one.
-            low = np.nextafter(low, np.inf) if _is_odd(start) else low
-            high = high if _is_odd(stop) else np.nextafter(high, -np.inf)
+            low = _just_above(low) if _is_odd(start) else low
+            high = high if _is_odd(stop) else -_just_above(-high)
             out.low[size], out.high[size] = max(low, totals[LOW]), min(high, totals[HIGH])
             out.mass[size] = counts[number]
             size += 1
@@ -121,20 +122,18 @@ def mark(
                 values[count : count + WORD] = np.nan
                 for row in range(0, count, WORD):
                     prefetch(band, start + TILE_ROWS + row, WORD, place)
-                    some = simd.load(values, row, WORD)
-                    wanted = some < some  # no lane
+                    word = np.uint64(0)
                     for window in own:
-                        low, high = windows.low[window], windows.high[window]
-                        inside = (some >= simd.splat(low, WORD)) & (some <= simd.splat(high, WORD))
-                        if simd_report.count(inside) > _CROWD:
+                        inside = _within(values, row, windows.low[window], windows.high[window])
+                        if count_bits(inside) > _CROWD:
                             if not tied[window]:
-                                tie[window] = values[row + _lowest(simd.bits(inside))]
-                            copies = some == simd.splat(tie[window], WORD)
-                            tied[window] += simd_report.count(copies)
+                                tie[window] = values[row + lowest_bit(inside)]
+                            copies = _within(values, row, tie[window], tie[window])
+                            tied[window] += count_bits(copies)
                             inside ^= copies
-                        wanted |= inside
-                    marks[column, (start + row) // WORD] = simd.bits(wanted)
-                    marked += simd_report.count(wanted)
+                        word |= inside
+                    marks[column, (start + row) // WORD] = word
+                    marked += count_bits(word)
     return marked
 
 
@@ -146,7 +145,7 @@ def take_marked(block: Block, marks: Array2D[np.uint64], first: Integers, out: F
         for place in range(marks.shape[1]):
             word = marks[column, place]
             while word:
-                out[size] = value_at(block, place * WORD + _lowest(word), column)
+                out[size] = value_at(block, place * WORD + lowest_bit(word), column)
                 word &= word - np.uint64(1)
                 size += 1
         first[column + 1] = size
@@ -173,5 +172,17 @@ def _is_odd(steps: float) -> bool:
 
 
 @inline
-def _lowest(word: np.uint64) -> np.int64:
-    return np.int64(trailing_zeros(word))
+def _within(values: Floats, row: int, low: float, high: float) -> np.uint64:
+    """A bit for each of the WORD values from `row`."""
+    word = np.uint64(0)
+    for lane in range(0, WORD, _MASK_ROWS):
+        some = simd.load(values, np.uint64(row + lane), _MASK_ROWS)
+        inside = (some >= simd.splat(low, _MASK_ROWS)) & (some <= simd.splat(high, _MASK_ROWS))
+        word |= simd.bits(inside) << np.uint64(lane)
+    return word
+
+
+@inline
+def _just_above(value: float) -> float:
+    """`np.nextafter` for a value other than 0 and +inf, without the call."""
+    return np.int64(np.float64(value).view(np.int64) + (1 if value > 0 else -1)).view(np.float64)
