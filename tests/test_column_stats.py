@@ -108,6 +108,15 @@ def test_ordinary_sorted_and_tied_columns_take_two_passes(rng, monkeypatch):
     assert source.passes == 1 + 2  # The first is a look at one chunk.
 
 
+def test_one_more_pass_settles_ordinary_columns_that_are_too_long_to_hold(rng, monkeypatch):
+    monkeypatch.setattr(cells, "MOST_VALUES", 0)
+    monkeypatch.setattr(cells, "PARTS", 512)
+    values = rng.standard_t(4, (300_000, 3)).astype(np.float32).astype(float)
+    source = Counted(ArraySource(values))
+    assert_equals_numpy(values, source)
+    assert source.passes == 1 + 3
+
+
 def test_memory_does_not_grow_with_the_rows(rng, monkeypatch):
     monkeypatch.setattr(cells, "MOST_VALUES", 20_000)
     peaks = []

@@ -28,32 +28,33 @@ class Outline(NamedTuple):
 
 
 class _Catch(NamedTuple):
-    """One chunk's values in the windows, as `census.mark` and `census.take_marked` give them."""
+    """One chunk's values in the windows. Those of column c are values[first[c] : first[c + 1]]."""
 
     values: Floats
-    first: list[int]
-    tie: Floats
-    tied: Integers
+    first: Integers
+    tie_columns: Integers
+    ties: Floats
+    copies: Integers  # of each tie
 
 
 class _Haul:
-    """The catches of many chunks, by column."""
+    """The catches of one or more chunks, by column."""
 
-    def __init__(self, catches: Sequence[_Catch], windows: Windows) -> None:
-        self._catches, self._first = catches, windows.first.tolist()
-        shape = (len(catches), len(windows.low))
-        self._tie = np.array([catch.tie for catch in catches]).reshape(shape)
-        self._tied = np.array([catch.tied for catch in catches]).reshape(shape)
+    def __init__(self, catches: Sequence[_Catch]) -> None:
+        self._values, firsts, *others = zip(*catches, strict=True)
+        self._first = np.column_stack(firsts)
+        columns, ties, copies = map(np.concatenate, others)
+        order = np.lexsort((ties, columns))
+        self._ties = _subset(Cells(ties, ties, copies), order)
+        self._first_tie = np.searchsorted(columns[order], np.arange(len(self._first))).tolist()
 
     def cells(self, column: int) -> Cells:
-        parts = (c.values[c.first[column] : c.first[column + 1]] for c in self._catches)
-        cells = _exact_cells(np.concatenate([np.empty(0), *parts]))
-        own = slice(self._first[column], self._first[column + 1])
-        tie, tied = self._tie[:, own], self._tied[:, own]
-        if not tied.any():
-            return cells
-        ties = _subset(Cells(tie, tie, tied), tied > 0)
-        return _merged(cells, _subset(ties, ties.low.argsort()))
+        spans = zip(self._values, *self._first[column : column + 2].tolist(), strict=True)
+        values = np.concatenate([part[start:stop] for part, start, stop in spans])
+        sort(values)
+        cells = Cells(values, values, np.ones(len(values), np.int64))
+        start, stop = self._first_tie[column : column + 2]
+        return _merged(cells, _subset(self._ties, slice(start, stop))) if start < stop else cells
 
 
 class Sieve:
@@ -62,20 +63,21 @@ class Sieve:
     def __init__(self, rows: Rows, outlines: Sequence[Outline]) -> None:
         self._names, self._outlines = rows.names, outlines
         self._windows = _windows(outlines)
-        self._coarse: list[Cells] = []
-        catches, held = [], 0
+        self._earlier: list[Cells] = []  # for each column, what was condensed to make room
+        catches: list[_Catch] = []
+        held = 0
         for catch in rows.map(self._sift, "Ranking"):
-            catches.append(catch)
-            held += len(catch.values) + 4 * (len(catch.tie) + len(catch.first))
             if held > MOST_VALUES:
-                self._coarsen(_Haul(catches, self._windows), rows.jobs)
+                self._condense(_Haul(catches), rows.jobs)
                 catches, held = [], 0
-        self._haul = _Haul(catches, self._windows)
+            catches.append(catch)
+            held += sum(map(len, catch))
+        self._haul = _Haul(catches or [self._sift(rows.empty_chunk(()))])
 
     def cells(self, column: int) -> Cells:
         """The column's cells, with finer ones in the place of those that were wanted."""
         cells, wanted = self._outlines[column]
-        caught = self._coarsened(self._haul, column) if self._coarse else self._haul.cells(column)
+        caught = self._caught(self._haul, column, most=None)
         if caught.mass.sum() != cells.mass[wanted].sum():
             raise FastanomError(
                 f"Column {self._names[column]!r} changed while it was read. "
@@ -90,25 +92,27 @@ class Sieve:
         values = np.empty(census.mark(block, windows, tie, tied, marks))
         first = np.empty_like(windows.first)
         census.take_marked(block, marks, first, values)
-        return _Catch(values, first.tolist(), tie, tied)
+        crowded = tied.nonzero()[0]
+        columns = windows.first.searchsorted(crowded, "right") - 1
+        return _Catch(values, first, columns, tie[crowded], tied[crowded])
 
-    def _coarsen(self, haul: _Haul, jobs: int) -> None:
-        self._coarse = run_all(partial(self._coarsened, haul), range(len(self._names)), jobs)
+    def _condense(self, haul: _Haul, jobs: int) -> None:
+        condensed = partial(self._caught, haul, most=PARTS)
+        self._earlier = run_all(condensed, range(len(self._names)), jobs)
 
-    def _coarsened(self, haul: _Haul, column: int) -> Cells:
-        cells = haul.cells(column)
-        so_far = _merged(cells, self._coarse[column]) if self._coarse else cells
-        return _joined_in_parts(so_far, _subset(*self._outlines[column]))
+    def _caught(self, haul: _Haul, column: int, most: int | None) -> Cells:
+        """All that was caught so far: exactly, unless that takes or took more than `most` cells."""
+        cells, coarse = haul.cells(column), False
+        if self._earlier:
+            earlier = self._earlier[column]
+            cells, coarse = _merged(cells, earlier), bool((earlier.low < earlier.high).any())
+        if coarse or (most is not None and len(cells.low) > most):
+            return _joined_in_parts(cells, _subset(*self._outlines[column]))
+        return cells
 
 
 def empty_cells(size: int) -> Cells:
     return Cells(np.empty(size), np.empty(size), np.empty(size, np.int64))
-
-
-def _exact_cells(values: Floats) -> Cells:
-    """A cell for each value. They are sorted in place."""
-    sort(values)
-    return Cells(values, values, np.ones(len(values), np.int64))
 
 
 def _windows(outlines: Sequence[Outline]) -> Windows:
@@ -127,17 +131,21 @@ def _windows(outlines: Sequence[Outline]) -> Windows:
 def _joined_in_parts(cells: Cells, parents: Cells) -> Cells:
     """Join the cells that lie in one part of one parent.
 
-    A parent is cut evenly in the order of the floats, so 64 bits bound the number of passes.
+    A parent is cut twice over. Even cuts by value suit most data, and even cuts in the order of
+    the floats let 64 bits bound the number of passes for the rest.
     """
-    if not len(cells.low):
-        return cells
+    parts = max(PARTS // (2 * len(parents.low)), 2)
     parent = np.searchsorted(parents.low, cells.low, "right") - 1
     start, stop = _float_rank(parents.low), _float_rank(parents.high)
-    size = (stop - start) // np.uint64(max(PARTS // len(start), 2)) + np.uint64(1)
-    part = (_float_rank(cells.low) - start[parent]) // size[parent]
-    first = np.flatnonzero(np.append(True, (np.diff(parent) != 0) | (np.diff(part) != 0)))
-    high, count = np.maximum.reduceat(cells.high, first), np.add.reduceat(cells.mass, first)
-    return Cells(cells.low[first], high, count)
+    size = (stop - start) // np.uint64(parts) + np.uint64(1)
+    by_rank = (_float_rank(cells.low) - start[parent]) // size[parent]
+    grain = np.spacing(np.minimum(np.abs(parents.low), np.abs(parents.high)))
+    width = np.maximum(parents.high / parts - parents.low / parts, grain)
+    by_value = np.floor(cells.low / width[parent])
+    turns = (np.diff(parent) != 0) | (np.diff(by_rank) != 0) | (np.diff(by_value) != 0)
+    first = np.flatnonzero(np.append(True, turns))
+    high, mass = np.maximum.reduceat(cells.high, first), np.add.reduceat(cells.mass, first)
+    return Cells(cells.low[first], high, mass)
 
 
 def _float_rank(values: Floats) -> np.typing.NDArray[np.uint64]:
@@ -153,5 +161,5 @@ def _merged(cells: Cells, added: Cells, dropped: Flags | None = None) -> Cells:
     return out
 
 
-def _subset(cells: Cells, which: Flags | Integers) -> Cells:
+def _subset(cells: Cells, which: Flags | Integers | slice) -> Cells:
     return Cells(cells.low[which], cells.high[which], cells.mass[which])
