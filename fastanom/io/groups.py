@@ -2,11 +2,12 @@
 
 import tempfile
 import threading
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import pairwise
-from typing import IO
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from fastanom.kernels.arrays import Matrix
 from fastanom.threads import spans
 
 MAX_GROUPS = 1000
-BUFFER_BYTES = 2**25  # Rows wait in memory up to this size, and a shorter input never leaves it.
+BUFFER_BYTES = 2**25  # A shorter input never reaches the disk.
 
 Label = str | None
 
@@ -31,48 +32,60 @@ def split(rows: Rows, by: str) -> Iterator[dict[Label, Rows]]:
     rows.source.require([by])
     # The file has no name, so it goes away however the process ends.
     with tempfile.SpooledTemporaryFile(BUFFER_BYTES) as file:
-        lock = threading.Lock()
-        groups: dict[Label, _Group] = defaultdict(lambda: _Group(rows.names, file, lock))
-        waiting = 0
-        for parts in rows.map(lambda chunk: _split_chunk(chunk, by), "Grouping", keep=[by]):
-            for label, values in parts:
-                groups[label].waiting.append(values)
-                waiting += values.nbytes
+        spool = _Spool(file, threading.Lock())
+        groups: dict[Label, _Group] = defaultdict(lambda: _Group(rows.names, spool))
+
+        def work(chunk: Chunk) -> tuple[int, list[tuple[Label, int]]]:
+            values, sizes = _sorted_by_label(chunk, by)
+            return spool.append(values), sizes
+
+        for offset, sizes in rows.map(work, "Grouping", keep=[by]):
+            for label, size in sizes:
+                groups[label].add(offset, size)
+                offset += 8 * len(rows.names) * size
             _check_count(len(groups), by)
-            if waiting > BUFFER_BYTES:
-                waiting = 0
-                for group in groups.values():
-                    group.write()
-        for group in groups.values():
-            group.write()
         yield {label: rows._replace(source=groups[label]) for label in sorted(groups, key=_order)}
 
 
-class _Group(Source):
-    """Rows of float64, in segments of a file that all groups share."""
+class _Spool(NamedTuple):
+    """A file that threads share."""
 
-    rows: int
+    file: "tempfile.SpooledTemporaryFile[bytes]"
+    lock: threading.Lock
 
-    def __init__(self, names: Sequence[str], file: IO[bytes], lock: threading.Lock) -> None:
-        self.schema, self.rows = pa.schema([(name, pa.float64()) for name in names]), 0
-        self.waiting: list[Matrix] = []
-        self._file, self._lock = file, lock
-        self._segments: list[tuple[int, int, int]] = []  # offset, first row, row past the last
-
-    def write(self) -> None:
-        first, offset = self.rows, self._file.tell()
+    def append(self, values: Matrix) -> int:
+        """Returns where the values begin."""
         try:
-            for values in self.waiting:
-                self._file.write(values.data)
-                self.rows += len(values)
-            self._file.flush()
+            with self.lock:
+                offset = self.file.tell()
+                self.file.write(values.data)
+                self.file.flush()
         except OSError as error:
             raise FastanomError(
                 f"Cannot copy the groups to {tempfile.gettempdir()}: {error.strerror or error}. "
                 "Set TMPDIR to a folder with more room."
             ) from error
-        self._segments.append((offset, first, self.rows))
-        self.waiting = []
+        return offset
+
+    def read(self, offset: int, out: Matrix) -> None:
+        with self.lock:
+            self.file.seek(offset)
+            self.file.readinto(out.data)
+
+
+class _Group(Source):
+    """Rows of float64, in segments of the spool."""
+
+    rows: int
+
+    def __init__(self, names: Sequence[str], spool: _Spool) -> None:
+        self.schema, self.rows = pa.schema([(name, pa.float64()) for name in names]), 0
+        self._spool, self._offsets, self._starts = spool, array("q"), array("q", [0])
+
+    def add(self, offset: int, rows: int) -> None:
+        self.rows += rows
+        self._offsets.append(offset)
+        self._starts.append(self.rows)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         places = np.array([self.schema.get_field_index(name) for name in request.numbers])
@@ -85,16 +98,18 @@ class _Group(Source):
 
     def _read(self, start: int, stop: int) -> Matrix:
         values = np.empty((stop - start, len(self.schema)))
-        for offset, first, last in self._segments:
+        for segment in range(
+            bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)
+        ):
+            first, last = self._starts[segment : segment + 2]
             low, high = max(start, first), min(stop, last)
-            if low < high:
-                with self._lock:
-                    self._file.seek(offset + (low - first) * values[0].nbytes)
-                    self._file.readinto(values[low - start : high - start])  # type: ignore[attr-defined]
+            offset = self._offsets[segment] + (low - first) * values[0].nbytes
+            self._spool.read(offset, values[low - start : high - start])
         return values
 
 
-def _split_chunk(chunk: Chunk, by: str) -> list[tuple[Label, Matrix]]:
+def _sorted_by_label(chunk: Chunk, by: str) -> tuple[Matrix, list[tuple[Label, int]]]:
+    """The chunk's rows, and each label with the length of its run."""
     try:
         encoded = decoded(chunk.kept[by]).dictionary_encode(null_encoding="encode")
         _check_count(len(encoded.dictionary), by)
@@ -105,8 +120,7 @@ def _split_chunk(chunk: Chunk, by: str) -> list[tuple[Label, Matrix]]:
         ) from error
     codes = numbers_of(encoded.indices).astype(np.uint16)
     values = take_rows(chunk.block, codes.argsort(kind="stable"))
-    ends = [0, *np.bincount(codes, minlength=len(labels)).cumsum()]
-    return [(label, values[a:b]) for label, (a, b) in zip(labels, pairwise(ends), strict=True)]
+    return values, list(zip(labels, np.bincount(codes).tolist(), strict=True))
 
 
 def _check_count(groups: int, by: str) -> None:
