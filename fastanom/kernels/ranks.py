@@ -32,19 +32,6 @@ def answer(
 
     If not, they will be once the cells that this sets in `wanted` are exact.
     """
-    return answer_into(cells, question, spans, out, wanted)
-
-
-@kernel
-def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
-    """The cells that are not dropped and those added, in order."""
-    merge_into(cells, dropped, added, out)
-
-
-@helper
-def answer_into(
-    cells: Cells, question: Question, spans: Array2D[np.int64], out: Matrix, wanted: Flags
-) -> bool:
     ends = np.empty(cells.mass.size, np.int64)
     total = 0
     for cell in range(ends.size):
@@ -61,8 +48,9 @@ def answer_into(
     return exact
 
 
-@helper
-def merge_into(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
+@kernel
+def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
+    """The cells that are not dropped and those added, in order."""
     new = size = 0
     for old in range(cells.mass.size + 1):
         last = old == cells.mass.size

@@ -5,14 +5,14 @@ A column is counted into buckets, and only the values of the buckets that matter
 
 import numpy as np
 
-from fastanom.kernels import sorting
+from fastanom.kernels import ranks, sorting
 from fastanom.kernels.arrays import Array1D, Array3D, Floats, Matrix
-from fastanom.kernels.compile import helper, inline, kernel
-from fastanom.kernels.ranks import Cells, Question, answer_into, merge_into
+from fastanom.kernels.compile import inline, kernel, nested
+from fastanom.kernels.ranks import Cells, Question
 from fastanom.kernels.tiles import Block, gather
 
 _PILOT = 32
-_sort = helper(sorting.sort.__wrapped__)  # type: ignore[attr-defined]
+_answer, _merge, _sort = nested(ranks.answer), nested(ranks.merge), nested(sorting.sort)
 
 
 @kernel
@@ -34,7 +34,7 @@ def answer_columns(
         _deal(values, codes, buckets, picked)
         cells = _first(buckets, buckets.mass.size - 1)
         wanted = np.zeros(buckets.mass.size, np.bool_)
-        if answer_into(cells, question, spans[column], out[column], wanted):
+        if _answer(cells, question, spans[column], out[column], wanted):
             continue
         size = 0
         for row in range(rows):
@@ -43,8 +43,8 @@ def answer_columns(
         exact = _first(Cells(picked, picked, ones), size)
         _sort(exact.low)
         finer = _new_cells(cells.mass.size - wanted.sum() + size)
-        merge_into(cells, wanted, exact, finer)
-        answer_into(finer, question, spans[column], out[column], np.zeros(finer.low.size, np.bool_))
+        _merge(cells, wanted, exact, finer)
+        _answer(finer, question, spans[column], out[column], np.zeros(finer.low.size, np.bool_))
 
 
 @inline
