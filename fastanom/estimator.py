@@ -1,16 +1,23 @@
 """scikit-learn's parameter protocol, without scikit-learn."""
 
 import inspect
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
 from fastanom.errors import check_integer, unknown
 
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass_transform(eq_default=False)
+def parameters(estimator: Class) -> Class:
+    """Make a constructor that only stores the class's annotated fields. `fit` checks them."""
+    return cast(Class, dataclass(eq=False, repr=False)(estimator))
+
 
 class Estimator:
-    """A constructor only stores its arguments, under their own names. `fit` checks them."""
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 

@@ -42,13 +42,13 @@ def control_groups(membership: str = "/proc/self/cgroup") -> set[Path]:
 
 @cache
 def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
-    """The tightest CPU quota, in cores, of this process's control groups (version 1 or 2)."""
+    """The tightest CPU quota, in cores, of this process's control groups."""
     cores = MAX_THREADS
     for group in control_groups(membership):
         legacy = Path(root, "cpu", group)
         for limit in (
             read_setting(Path(root, group, "cpu.max")),
-            f"{read_setting(legacy / 'cpu.cfs_quota_us')} {read_setting(legacy / 'cpu.cfs_period_us')}",
+            " ".join(read_setting(legacy / f"cpu.cfs_{name}_us") for name in ("quota", "period")),
         ):
             match limit.split():
                 case [quota, period] if quota.isdigit():

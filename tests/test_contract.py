@@ -263,9 +263,10 @@ def test_models_survive_files_and_pickles(fitted, values, tmp_path):
 
 def test_the_file_job_gives_the_same_answers(make, fitted, values, tmp_path):
     pq.write_table(table(values), tmp_path / "in.parquet", row_group_size=500)
-    job = lambda detector: fa.score(
-        tmp_path / "in.parquet", tmp_path / "out.parquet", detector, explain=2
-    )  # noqa: E731
+
+    def job(detector):
+        return fa.score(tmp_path / "in.parquet", tmp_path / "out.parquet", detector, explain=2)
+
     job(fitted)
     assert pq.read_table(
         tmp_path / "out.parquet", columns=["score", "is_anomaly"]

@@ -93,7 +93,7 @@ def test_seven_of_ten_values_equal(trim):
 
 
 def test_trim_is_checked(rng):
-    with pytest.raises(fa.FastanomError, match="trim must be a number from 0 to 0.5"):
+    with pytest.raises(fa.FastanomError, match=r"trim must be a number from 0 to 0\.5"):
         fa.RobustHotelling(0.6).fit(rng.normal(size=(50, 2)))
 
 

@@ -27,7 +27,7 @@ def main() -> None:
     os.environ.setdefault(
         "OPENBLAS_NUM_THREADS", "1"
     )  # Its idle threads spin, and ours need the cores.
-    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+    gc.set_threshold(2_000_000)  # Imports make many objects and no garbage.
     try:
         app(prog_name="fastanom")
     finally:

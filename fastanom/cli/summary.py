@@ -51,10 +51,8 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "By column", _some([f"{name} {_percent(rates[name])}" for name in ranked], 30)
     if summary.get("roc_auc") is not None:
         yield "Caught", f"{summary['caught']:,} of {summary['positives']:,} labelled anomalies"
-        yield (
-            "Quality",
-            f"ROC AUC {summary['roc_auc']:.4f}, average precision {summary['average_precision']:.4f}",
-        )
+        area, precision = summary["roc_auc"], summary["average_precision"]
+        yield "Quality", f"ROC AUC {area:.4f}, average precision {precision:.4f}"
     for note in summary["notes"]:
         yield "Note", note
     if summary["output"]:

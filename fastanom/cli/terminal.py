@@ -23,9 +23,8 @@ def show_error(text: str) -> None:
 
 def show_json(value: Any) -> None:
     """JSON has no NaN or infinity, so they become null."""
-    _console().out(
-        json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)
-    )
+    _stop_bars()
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
 
 
 def show_facts(facts: Iterable[tuple[str, str]]) -> None:
@@ -79,9 +78,14 @@ def progress_bar() -> Iterator[None]:
 _bars: list[Any] = []
 
 
+def _stop_bars() -> None:
+    """Results replace the bar."""
+    while _bars:
+        _bars.pop().stop()
+
+
 def _console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
-    while _bars:  # Results replace the bar.
-        _bars.pop().stop()
+    _stop_bars()
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

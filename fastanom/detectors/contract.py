@@ -5,6 +5,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from fastanom.errors import (
     check_choice,
     check_number,
 )
-from fastanom.estimator import Estimator, check_seed
+from fastanom.estimator import Estimator, check_seed, parameters
 from fastanom.io.arrow import arrow_array
 from fastanom.io.atomic import PathLike
 from fastanom.io.inputs import Data, open_source
@@ -69,16 +70,28 @@ class Fitted(NamedTuple):
     notes: list[str]
 
 
-class Detector(Estimator, ABC, Generic[M]):
-    """The base of all detectors.
+@parameters
+class Settings(Estimator):
+    """The parameters that every detector takes.
 
-    Shared parameters:
+    Parameters:
         columns: The columns to use, by name or place. By default, every numeric one.
         alpha: The share of new rows, drawn like the training rows, to flag. By default 0.01.
         threshold: A number, which wins over `alpha`, or the rule that turns `alpha` into one.
         n_jobs: Threads. By default, the cores that this process may use.
         random_state: The seed of all sampling.
     """
+
+    _: KW_ONLY
+    columns: Columns = None
+    alpha: float | None = None
+    threshold: float | str | None = None
+    n_jobs: int | None = None
+    random_state: int | None = 0
+
+
+class Detector(Settings, ABC, Generic[M]):
+    """The base of all detectors."""
 
     method: ClassVar[str]  # its name on the command line and in model files
     max_columns: ClassVar[int] = 100_000
@@ -90,21 +103,6 @@ class Detector(Estimator, ABC, Generic[M]):
 
     model_: M
     fitted_: Fitted
-
-    def __init__(
-        self,
-        *,
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        self.columns = columns
-        self.alpha = alpha
-        self.threshold = threshold
-        self.n_jobs = n_jobs
-        self.random_state = random_state
 
     # Fitting
 

@@ -16,10 +16,11 @@ from fastanom.detectors.neighbourhood import (
 )
 from fastanom.detectors.training import Training
 from fastanom.errors import NotFittedError, check_integer, check_number
+from fastanom.estimator import parameters
 from fastanom.io.arrow import arrow_array
 from fastanom.io.inputs import Data, open_source
 from fastanom.io.model_file import expect
-from fastanom.io.rows import Columns, Rows
+from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
@@ -60,6 +61,7 @@ class ClusterModel(NamedTuple):
         expect(clusters.SHORTEST <= radius <= clusters.LONGEST, "its eps is out of range")
 
 
+@parameters
 class DBSCAN(NeighbourDetector[ClusterModel]):
     """Clusters the dense rows, and scores a row by its distance to the nearest core row over `eps`.
 
@@ -74,36 +76,12 @@ class DBSCAN(NeighbourDetector[ClusterModel]):
         max_samples: Fit on a uniform sample of at most this many rows. By default, on all.
     """
 
+    eps: float | None = None
+    min_samples: int = 5
+
     method = "dbscan"
     _model_type = ClusterModel
     _conventional_limit = 1.0
-
-    def __init__(
-        self,
-        eps: float | None = None,
-        *,
-        min_samples: int = 5,
-        metric: str = "euclidean",
-        standardize: bool = False,
-        max_samples: int | None = None,
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            columns=columns,
-            alpha=alpha,
-            threshold=threshold,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.eps = eps
-        self.min_samples = min_samples
-        self.metric = metric
-        self.standardize = standardize
-        self.max_samples = max_samples
 
     def fit(self, data: Data, y: Any = None) -> Self:
         """Cluster the rows. With `max_samples`, a second pass labels those outside the sample."""

@@ -10,7 +10,8 @@ from fastanom.detectors.incremental import IncrementalDetector
 from fastanom.detectors.t_squared import TSquared, checked_covariance, leave_one_out
 from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, check_choice
-from fastanom.io.rows import Columns, Rows
+from fastanom.estimator import parameters
+from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.mahalanobis import BROKEN
@@ -18,34 +19,18 @@ from fastanom.stats import thresholds
 from fastanom.stats.thresholds import DEFAULT_ALPHA, Threshold
 
 
+@parameters
 class Hotelling(TSquared, IncrementalDetector[Ellipsoid]):
     """The textbook T², with the divisor n - 1.
 
     `covariance="diagonal"` ignores correlations. The rules for `threshold` are "empirical",
-    "exact", "chi2" and "moment". `Detector` describes the shared parameters.
+    "exact", "chi2" and "moment". `Settings` describes the shared parameters.
     """
+
+    covariance: Literal["full", "diagonal"] = "full"
 
     method = "hotelling"
     _rules = ("empirical", "exact", "chi2", "moment")
-
-    def __init__(
-        self,
-        covariance: Literal["full", "diagonal"] = "full",
-        *,
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            columns=columns,
-            alpha=alpha,
-            threshold=threshold,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.covariance = covariance
 
     def _check_params(self) -> None:
         super()._check_params()

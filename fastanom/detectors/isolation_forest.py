@@ -8,8 +8,8 @@ from fastanom.detectors.contract import Detector, Fit
 from fastanom.detectors.isolation_model import IsolationModel, average_lengths, grow_trees
 from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, TooFewRowsError, check_integer, listing
-from fastanom.estimator import check_seed
-from fastanom.io.rows import Columns, Rows
+from fastanom.estimator import check_seed, parameters
+from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.forests.fences import Fences, find_extremes
 from fastanom.kernels.forests.isolation_growth import Recipe
@@ -26,6 +26,7 @@ _FOLDS = 8
 _FEWEST_TO_TRIM = 32
 
 
+@parameters
 class IsolationForest(Detector[IsolationModel]):
     """Scores a row by how few random cuts set it apart: 2^(-mean path length / c(n)).
 
@@ -34,29 +35,11 @@ class IsolationForest(Detector[IsolationModel]):
         max_samples: The rows that each tree is grown on, or all where there are fewer.
     """
 
+    n_estimators: int = 100
+    max_samples: int = 256
+
     method = "isolation-forest"
     _model_type = IsolationModel
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        max_samples: int = 256,
-        *,
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            columns=columns,
-            alpha=alpha,
-            threshold=threshold,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.n_estimators = n_estimators
-        self.max_samples = max_samples
 
     def details(self) -> dict[str, Any]:
         return {"trees": self.model_.trees.roots.size - 1, "nodes": self.model_.lengths.size}

@@ -16,8 +16,9 @@ from fastanom.detectors.neighbourhood import (
 )
 from fastanom.detectors.training import Training
 from fastanom.errors import TooFewRowsError, check_integer
+from fastanom.estimator import parameters
 from fastanom.io.model_file import expect
-from fastanom.io.rows import Columns, Rows
+from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.neighbours import outlier_factor
@@ -65,6 +66,7 @@ class FactorModel(NamedTuple):
         return _ratio(theirs, own)
 
 
+@parameters
 class LocalOutlierFactor(NeighbourDetector[FactorModel]):
     """Scores a row by how much sparser its surroundings are than those of its nearest rows.
 
@@ -77,33 +79,10 @@ class LocalOutlierFactor(NeighbourDetector[FactorModel]):
         max_samples: Fit on a uniform sample of at most this many rows. By default, on all.
     """
 
+    n_neighbors: int = 20
+
     method = "lof"
     _model_type = FactorModel
-
-    def __init__(
-        self,
-        n_neighbors: int = 20,
-        *,
-        metric: str = "euclidean",
-        standardize: bool = False,
-        max_samples: int | None = None,
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            columns=columns,
-            alpha=alpha,
-            threshold=threshold,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.standardize = standardize
-        self.max_samples = max_samples
 
     def score_chunk(self, chunk: Chunk, out: Floats, own: bool) -> dict[str, pa.Array]:
         if not (own and self._own):

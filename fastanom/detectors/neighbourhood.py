@@ -1,7 +1,7 @@
 """What the two detectors that hold their training rows share."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from fastanom.detectors.contract import Detector, M
 from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, check_choice, check_integer
+from fastanom.estimator import parameters
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.capacity import memory_limit
 from fastanom.io.rows import Rows
@@ -112,15 +113,16 @@ def probe_rows(sample: Sample, count: int) -> Integers:
     return np.flatnonzero(sample.lots <= sample.lots.max() * min(count / len(sample.lots), 1))
 
 
+@parameters
 class NeighbourDetector(Detector[M]):
-    """Its subclasses take `metric`, `standardize` and `max_samples`."""
-
     max_columns = 10_000
 
-    metric: str
-    standardize: bool
-    max_samples: int | None
-    _own: Own | None = None
+    _: KW_ONLY
+    metric: str = "euclidean"
+    standardize: bool = False
+    max_samples: int | None = None
+
+    _own: Own | None = field(default=None, init=False)
 
     def learn(self, training: Training, rows: Rows | None = None) -> Self:
         before = self._own

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,12 +19,12 @@ from fastanom.errors import (
     check_integer,
     check_number,
 )
-from fastanom.estimator import check_seed
+from fastanom.estimator import check_seed, parameters
 from fastanom.io.atomic import PathLike
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.inputs import Data, open_source
 from fastanom.io.model_file import ModelFile
-from fastanom.io.rows import Columns, Rows, choose_columns
+from fastanom.io.rows import Rows, choose_columns
 from fastanom.io.shingles import no_rows_before, shingled
 from fastanom.io.source import Request, Source
 from fastanom.kernels.arrays import Floats, Matrix
@@ -41,6 +42,7 @@ class _Latest(NamedTuple):
         return later if len(later.rows) else self
 
 
+@parameters
 class RandomCutForest(Detector[CutTrees]):
     """Robust Random Cut Forest (Guha, Mishra, Roy and Schrijvers, 2016).
 
@@ -55,33 +57,14 @@ class RandomCutForest(Detector[CutTrees]):
             row. By default 0.1 / `max_samples`; 0 samples the whole stream evenly.
     """
 
+    n_estimators: int = 100
+    max_samples: int = 256
+    shingle_size: int = 1
+    _: KW_ONLY
+    time_decay: float | None = None
+
     method = "random-cut-forest"
     _model_type = CutTrees
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        max_samples: int = 256,
-        shingle_size: int = 1,
-        *,
-        time_decay: float | None = None,
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            columns=columns,
-            alpha=alpha,
-            threshold=threshold,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.n_estimators = n_estimators
-        self.max_samples = max_samples
-        self.shingle_size = shingle_size
-        self.time_decay = time_decay
 
     def stream(self, data: Data) -> Floats:
         """Score each row and then learn it, going on from the last `stream` or `fit` if any."""

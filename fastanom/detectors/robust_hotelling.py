@@ -1,4 +1,4 @@
-"""Hotelling's T² from the rows that fit best, so that outliers cannot hide in their own covariance."""
+"""Hotelling's T² from the rows that fit best, so that outliers cannot mask themselves."""
 
 import math
 from typing import Any
@@ -11,8 +11,8 @@ from fastanom.detectors.t_squared import TSquared, checked_covariance, leave_one
 from fastanom.detectors.training import Training
 from fastanom.detectors.trimming import Search, moments_of
 from fastanom.errors import check_number
-from fastanom.estimator import check_seed
-from fastanom.io.rows import Columns, Rows
+from fastanom.estimator import check_seed, parameters
+from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Flags, Floats, Matrix
 from fastanom.kernels.concentration import Guard
 from fastanom.stats.moments import Moments
@@ -23,36 +23,20 @@ _FAST_MCD_FROM = 0.25
 _REWEIGHTED_SHARE = 0.975
 
 
+@parameters
 class RobustHotelling(TSquared):
     """T² with the mean and covariance of the best-fitting 1 - `trim` of the rows.
 
     From `trim` 0.25 up this is the reweighted FastMCD of Rousseeuw and Van Driessen (1999).
-    The rules for `threshold` are "empirical", "chi2" and "moment". `Detector` describes the
+    The rules for `threshold` are "empirical", "chi2" and "moment". `Settings` describes the
     shared parameters.
     """
+
+    trim: float = 0.05
 
     method = "robust-hotelling"
     max_columns = 2048
     _rules = ("empirical", "chi2", "moment")
-
-    def __init__(
-        self,
-        trim: float = 0.05,
-        *,
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            columns=columns,
-            alpha=alpha,
-            threshold=threshold,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.trim = trim
 
     def details(self) -> dict[str, Any]:
         return {"trim": self.trim, **super().details()}
@@ -84,7 +68,7 @@ class RobustHotelling(TSquared):
             model = Ellipsoid.full(mean, follow @ model.covariance @ follow.T)
         own = self._score_values(model, sample)
         held_out = own.copy()  # A trimmed row is held out already.
-        held_out[kept] = leave_one_out(own[kept] * inflation, np.count_nonzero(kept)) / inflation
+        held_out[kept] = leave_one_out(own[kept] * inflation, int(kept.sum())) / inflation
         return Fit(model, held_out, own, model.notes(training.names))
 
     def _trim(

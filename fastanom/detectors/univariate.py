@@ -1,6 +1,7 @@
 """Detectors that judge each column alone. A row's score is that of its most extreme column."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from fastanom.detectors.contract import Detector, Fit
 from fastanom.detectors.incremental import IncrementalDetector
 from fastanom.detectors.training import Training
 from fastanom.errors import TooFewRowsError, listing
-from fastanom.io.rows import Columns, Rows
+from fastanom.estimator import parameters
+from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranks import Question
 from fastanom.kernels.tiles import Block
@@ -104,7 +106,7 @@ class Univariate(Detector[Fences]):
 class ZScore(Univariate, IncrementalDetector[Fences]):
     """|x - mean| / std, with the divisor n. Without `alpha` or `threshold`, the limit is 3.
 
-    `Detector` describes the parameters.
+    `Settings` describes the parameters.
     """
 
     method = "zscore"
@@ -131,7 +133,7 @@ class ZScore(Univariate, IncrementalDetector[Fences]):
 class ModifiedZScore(Univariate):
     """0.6745 |x - median| / MAD (Iglewicz and Hoaglin, 1993). The conventional limit is 3.5.
 
-    `Detector` describes the parameters.
+    `Settings` describes the parameters.
     """
 
     method = "modified-zscore"
@@ -142,33 +144,18 @@ class ModifiedZScore(Univariate):
         return self._learn_robustly(training, rows, fences.modified_z_score, question)
 
 
+@parameters
 class Tukey(Univariate):
     """The distance beyond the nearer quartile, in IQRs (Tukey, 1977). The usual limit is 1.5.
 
-    `quantile_method` is NumPy's "linear" or "weibull". `Detector` describes the other parameters.
+    `quantile_method` is NumPy's "linear" or "weibull". `Settings` describes the other parameters.
     """
+
+    _: KW_ONLY
+    quantile_method: QuantileMethod = "linear"
 
     method = "tukey"
     _conventional_limit = fences.TUKEY_LIMIT
-
-    def __init__(
-        self,
-        *,
-        quantile_method: QuantileMethod = "linear",
-        columns: Columns = None,
-        alpha: float | None = None,
-        threshold: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            columns=columns,
-            alpha=alpha,
-            threshold=threshold,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.quantile_method = quantile_method
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from fastanom.errors import (
     check_integer,
     check_number,
 )
-from fastanom.estimator import Estimator, check_seed
+from fastanom.estimator import Estimator, check_seed, parameters
 from fastanom.io.atomic import PathLike
 from fastanom.io.blocks import take_rows
 from fastanom.io.inputs import Data, open_source
@@ -45,6 +46,7 @@ class Vocabulary(NamedTuple):
     class_dtype: str
 
 
+@parameters
 class RandomForestClassifier(Estimator):
     """Trees grown on bootstrap samples, each node cut where Gini impurity falls most.
 
@@ -59,29 +61,18 @@ class RandomForestClassifier(Estimator):
         random_state: The seed. It alone decides the trees, whatever the threads.
     """
 
-    forest_: Forest
-    vocabulary_: Vocabulary
+    n_estimators: int = 100
+    _: KW_ONLY
+    max_depth: int | None = None
+    max_features: str | float | None = "sqrt"
+    min_samples_leaf: int = 1
+    columns: Columns = None
+    metadata: dict[str, Any] | None = None
+    n_jobs: int | None = None
+    random_state: int | None = 0
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        max_depth: int | None = None,
-        max_features: str | float | None = "sqrt",
-        min_samples_leaf: int = 1,
-        columns: Columns = None,
-        metadata: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_depth = max_depth
-        self.max_features = max_features
-        self.min_samples_leaf = min_samples_leaf
-        self.columns = columns
-        self.metadata = metadata
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    forest_: Forest = field(init=False)
+    vocabulary_: Vocabulary = field(init=False)
 
     def fit(self, data: Data, y: Any) -> Self:
         """`y` is a label for each row, or the name of the column that holds them."""

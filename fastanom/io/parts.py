@@ -36,7 +36,6 @@ class Part(ABC):
     schema: pa.Schema
     rows: int | None = None  # None where only reading can tell
     keeps_text = False  # kept columns come as text, whatever the schema says
-    missing_words: Sequence[str] = ()
 
     @abstractmethod
     def runs(self, request: Request, alone: bool) -> Iterator[Run]:
@@ -61,7 +60,6 @@ class FileSource(Source):
         counts = [part.rows for part in parts if part.rows is not None]
         self.rows = sum(counts) if len(counts) == len(parts) else None
         self.incidental = frozenset(self._keys).union(*(p.incidental for p in self._layouts))
-        self.missing_words = max((part.missing_words for part in self._layouts), key=len)
         self.files = [part.file.info.path for part in parts if part.file.is_local]
 
     @property

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from operator import getitem
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from fastanom.detectors.contract import Detector
 from fastanom.errors import FastanomError, check_integer
@@ -143,7 +144,9 @@ def _streamed(
     empty = True
     for step in detector.stream_chunks(source, names, keep, explain=reasons > 0):
         empty = False
-        yield work(Scored(step.chunk, step.scores, step.limit, {}, partial(getitem, step.parts)))
+        yield work(
+            Scored(step.chunk, step.scores, step.limit, {}, partial(np.take, step.parts, axis=0))
+        )
     if empty:
         raise FastanomError("The input has no rows to stream.")
 

@@ -72,7 +72,7 @@ class Tally:
             total.caught + counts.caught,
             total.unscored + counts.unscored,
             total.missing + counts.missing,
-            flags if total.column_flags is None else total.column_flags + flags,
+            flags if flags is None or total.column_flags is None else total.column_flags + flags,
             sorted(total.top + counts.top, key=lambda row: -row["score"])[:TOP_ROWS],
         )
 

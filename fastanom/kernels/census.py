@@ -22,8 +22,7 @@ from fastanom.kernels.column_moments import (
 )
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.ranks import Cells
-from fastanom.kernels.simd import Vector
-from fastanom.kernels.simd_neighbours import count_bits, lowest_bit
+from fastanom.kernels.simd import Vector, count_bits, lowest_bit
 from fastanom.kernels.tiles import Block, gather, prefetch, value_at
 
 # A bin's number is the upper half of a float32: its exponent and 7 bits of its mantissa.

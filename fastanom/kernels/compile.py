@@ -5,7 +5,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 import numba
 import numpy as np
@@ -61,12 +61,26 @@ def _kernel(function: Function, options: dict[str, Any]) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that only kernels and other helpers call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _helper(function)
 
 
 def inline(function: Function) -> Function:
     """A helper that is always inlined, for inner loops."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return _helper(function, forceinline=True)
+
+
+def _helper(function: Function, **options: bool) -> Function:
+    # A helper is compiled once, with its first caller's options. Arrays that it returns must be
+    # counted even if that caller is lean, or a later caller would free them twice.
+    if _holds_arrays(get_type_hints(function, include_extras=True)["return"]):
+        options["_nrt"] = True
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+
+
+def _holds_arrays(annotation: Any) -> bool:
+    if hasattr(annotation, "_fields"):
+        return any(map(_holds_arrays, get_type_hints(annotation, include_extras=True).values()))
+    return bool(array_spec(annotation)) or any(map(_holds_arrays, get_args(annotation)))
 
 
 def nested(kernel: Function) -> Function:

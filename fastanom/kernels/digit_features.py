@@ -11,8 +11,7 @@ from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats
 from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.digits import Digits
-from fastanom.kernels.simd import Vector
-from fastanom.kernels.simd_digits import fence, stream
+from fastanom.kernels.simd import Vector, fence, stream
 
 LANES = max(simd.REGISTER_BYTES, 32)  # A vector of output fills a cache line.
 _LAGS = 5

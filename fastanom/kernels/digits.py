@@ -8,7 +8,7 @@ from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Flags, Floats, Input1D, Input2D, Integers
 from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
 from fastanom.kernels.shortest import POWERS_OF_TEN, Format, shortest
-from fastanom.kernels.simd_digits import leading_zeros
+from fastanom.kernels.simd import leading_zeros
 
 SPARE = 16  # bytes at each end of `Digits.values`, so that vectors may overshoot a row
 _GROUP = np.uint64(10**8)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels import simd, simd_report
+from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Floats, Input1D, Integers
 from fastanom.kernels.compile import helper, inline, kernel
 
@@ -106,7 +106,7 @@ def _find_slots(ladder: Ladder, scores: Values, slots: Array1D[np.uint32]) -> No
             rung += half * np.uint64(rungs[rung + half] < scores[i])
             left -= half
         lower = simd.load(rungs, rung, WINDOW) < simd.splat(scores[i], WINDOW)
-        rung += np.uint64(simd_report.count(lower))
+        rung += np.uint64(simd.count(lower))
         slots[i] = rung + rung + np.uint64(rungs[rung] == scores[i])
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels.compile import helper, inline
-from fastanom.kernels.simd_digits import choose, high_product
+from fastanom.kernels.simd import choose, high_product
 
 POWERS_OF_TEN = np.array([10**power for power in range(20)], np.uint64)
 # Whole floats below this keep their trailing zeros, as they do in Python's `repr`.

@@ -130,7 +130,7 @@ def settle_scores(tile: Matrix, width: int, scores: Floats) -> None:
 
 @helper
 def settle_parts(tile: Matrix, parts: Matrix) -> None:
-    """Likewise for `parts[row, column]`: a missing value blanks its row; an infinite one takes all."""
+    """In `parts[row, column]`, a missing value blanks its row, an infinity takes all."""
     rows, width = parts.shape
     for first in range(0, rows, 8):
         if nonfinite_rows(tile, width, first):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels import simd, simd_report
+from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.column_moments import TILE_ROWS, band_of, tile_for
 from fastanom.kernels.compile import inline, kernel
@@ -99,7 +99,7 @@ def tally(block: Block, ruler: Ruler, limit: float, flagged: Integers, totals: F
                     prefetch(band, start + TILE_ROWS + row, _ROWS, place)
                     values = simd.load(tile, (place, row), _ROWS)
                     scores = simd.absolute(_signed_scores(values, ruler, first + place))
-                    above += simd_report.count(scores > simd.splat(limit, _ROWS))
+                    above += simd.count(scores > simd.splat(limit, _ROWS))
                     sums += simd.select(simd.absolute(values) < infinite, scores, zero)
                 flagged[first + place] += above
                 totals[first + place] += simd.total(sums)

@@ -62,7 +62,7 @@ class Reservoir:
         rows = rows[:count]
         drawn = Sample(take_rows(chunk.block, rows), start + rows, lots[:count].copy())
         if self._complete_only and not (finite := np.isfinite(drawn.values)).all():
-            return _compact(drawn, finite.all(axis=1))
+            return _compact(drawn, np.all(finite, axis=1))
         return drawn
 
     def add(self, drawn: Sample) -> None:

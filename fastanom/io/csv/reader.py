@@ -33,7 +33,6 @@ _TELLING_CELLS = 200
 
 class CsvPart(Part):
     keeps_text = True
-    missing_words = cells.MISSING
 
     def __init__(self, file: File, options: CsvOptions) -> None:
         self.file, self._options = file, checked(options)

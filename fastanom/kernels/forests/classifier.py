@@ -12,6 +12,7 @@ from fastanom.kernels.forests import gini, trees
 from fastanom.kernels.forests.gini import Column, Cut, Draws, Node, Scratch
 from fastanom.kernels.forests.trees import WALK_ROWS, Ranks, Trees, Words
 from fastanom.kernels.tiles import Block
+from fastanom.kernels.words import signed
 
 _WORK_PER_CALL = 2**23  # rows times columns tried, so that Ctrl-C is heard
 _FEW_CLASSES = 4  # are quicker to add up in every leaf than to branch on
@@ -82,7 +83,7 @@ def grow(examples: Examples, rules: Rules, sapling: Sapling, scratch: Scratch) -
         draws = sapling.draws[start:stop]
         node = _weigh(draws, rules.min_samples_leaf, scratch.totals)
         if node.squares == node.weight * node.weight:
-            nodes[at] = trees.leaf(layout, at, trees.signed(gini.class_of(draws[0])))
+            nodes[at] = trees.leaf(layout, at, signed(gini.class_of(draws[0])))
             continue
         column, cut = 0, Cut(0.0, 0, 0)
         if depth < rules.max_depth and node.rows >= 2 * node.least_rows:
@@ -218,7 +219,7 @@ def _partition(column: Column, below: int, draws: Draws, spare: Draws) -> int:
         lefts, rights = lefts + np.uint64(goes_left), rights + np.uint64(not goes_left)
     for i in range(rights):
         draws[lefts + i] = spare[i]
-    return trees.signed(lefts)
+    return signed(lefts)
 
 
 @inline

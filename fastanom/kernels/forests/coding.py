@@ -6,12 +6,11 @@ Ranks fit lanes of one byte, because a column has a plane of bytes for each 255 
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
 from fastanom.kernels.compile import inline, kernel
-from fastanom.kernels.forests.trees import signed
+from fastanom.kernels.words import signed
 
 Counts = Array1D[np.int32]
 
@@ -87,7 +86,7 @@ def _look_up_ranks(cuts: Floats, below: Counts, values: Floats, out: Counts) -> 
     for row in range(values.size):
         value, bucket = values[row], np.uint32(out[row])
         rank = np.uint32(below[bucket])
-        passed = trailing_zeros(
+        passed = simd.lowest_bit(
             ~simd.bits(simd.load(cuts, rank, WINDOW) < simd.splat(value, WINDOW))
         )
         out[row] = rank + passed
@@ -108,7 +107,7 @@ def _buckets(cuts: Floats) -> _Buckets:
     lowest, highest = _key(centre, spread, cuts[0]), _key(centre, spread, cuts[last])
     count = cuts.size * BUCKETS_PER_CUT - 2
     # The least shift that fits the cuts into the buckets. Halves, because the span may overflow.
-    shift = 65 - leading_zeros(((highest >> 1) - (lowest >> 1)) // (count - 1) | 1)
+    shift = 65 - simd.leading_zeros(((highest >> 1) - (lowest >> 1)) // (count - 1) | 1)
     return _Buckets(centre, spread, shift, lowest >> shift, count)
 
 

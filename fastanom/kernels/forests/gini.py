@@ -10,7 +10,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Array2D, Integers
 from fastanom.kernels.compile import helper, inline
-from fastanom.kernels.forests.trees import signed
+from fastanom.kernels.words import signed
 
 # A drawn row in one word: its position in the high half, then its class, then its weight.
 # For sorting, the rank of its value takes the place of its position.

@@ -11,6 +11,7 @@ from fastanom.kernels.chance import random_bits, random_fraction
 from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.forests import trees
 from fastanom.kernels.forests.trees import Words
+from fastanom.kernels.words import signed
 
 _PREFETCHED_BYTES = 256  # of each drawn row
 
@@ -124,4 +125,4 @@ def _partition(rows: Integers, cut: float, room: Room) -> int:
         lefts, rights = lefts + np.uint64(not goes_right), rights + np.uint64(goes_right)
     for i in range(rights):
         rows[lefts + i] = room.spare[i]
-    return trees.signed(lefts)
+    return signed(lefts)

@@ -21,6 +21,7 @@ from fastanom.kernels.forests import coding, fences, trees
 from fastanom.kernels.forests.coding import Codebook
 from fastanom.kernels.forests.isolation import Isolation, finish_scores
 from fastanom.kernels.tiles import Block
+from fastanom.kernels.words import signed
 
 ROWS = 8 * simd.REGISTER_BYTES
 SECTIONS_AT_ONCE = 4
@@ -64,7 +65,7 @@ def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
         nodes = model.trees.nodes[roots[tree] : roots[tree + 1]]
         under = np.empty(nodes.size, np.int64)  # the leaves under each node
         for place in range(nodes.size - 1, -1, -1):
-            left = trees.signed(trees.left_of(layout, nodes[place]))
+            left = signed(trees.left_of(layout, nodes[place]))
             under[place] = 1 if left == place else under[left] + under[left + 1]
         run = _MOST_LEAVES if under[0] <= _MOST_LEAVES else _RUN_OF_LEAVES
         for begin in range(0, under[0], run):
@@ -89,7 +90,7 @@ def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
                 out.plane[step] = book.first_plane[trees.column_of(layout, node)] + plane
                 out.code[step] = code + coding.LOWEST_CODE
                 out.advance[step], out.left_leaves[step], counted = leaves - counted, leaves, leaves
-                left = trees.signed(trees.left_of(layout, node))
+                left = signed(trees.left_of(layout, node))
                 _set(pending, waiting, left + 1, first + under[left], step)
                 _set(pending, waiting + 1, left, first, -1)
                 step, waiting = step + 1, waiting + 2

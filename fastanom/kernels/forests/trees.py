@@ -9,16 +9,17 @@ word, and the carry into the middle field picks the child. A leaf names a furthe
 ranks are all 0, and leads to itself. Its lowest field holds a number of the forest's choice.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
 from fastanom.kernels import simd, tiles
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
 from fastanom.kernels.chance import random_fraction
 from fastanom.kernels.compile import helper, inline, kernel
+from fastanom.kernels.simd import leading_zeros
 from fastanom.kernels.tiles import Block
+from fastanom.kernels.words import signed
 
 Words = Array1D[np.uint64]
 Ranks = Array2D[np.uint32]  # [row, column]
@@ -40,12 +41,6 @@ class Layout(NamedTuple):
     width: np.uint64
     bits: np.uint64  # in each of the lower two
     mask: np.uint64
-
-
-@inline
-def signed(integer: Any) -> int:
-    """Numba's `int` keeps an unsigned type, and mixing the two kinds gives a float."""
-    return int(np.int64(integer))
 
 
 @inline

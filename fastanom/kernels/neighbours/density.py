@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels import simd_neighbours as more
+from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Flags, Integers
 from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.neighbours import walk
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.tree import LEAF, Branch, Tree, children
 from fastanom.kernels.neighbours.walk import HOME, Packet, Queries
-from fastanom.kernels.neighbours.words import first_bits, pop_bit, signed, unsigned
+from fastanom.kernels.words import first_bits, pop_bit, signed, unsigned
 
 
 class Sets(NamedTuple):
@@ -104,7 +104,7 @@ def _join(parent: Array1D[np.int32], one: int, two: int) -> int:
     while True:
         one, two = _root(parent, one), _root(parent, two)
         low, high = min(one, two), max(one, two)
-        if low == high or more.swap_if(parent, high, high, low):
+        if low == high or simd.swap_if(parent, high, high, low):
             return low
 
 

@@ -8,12 +8,11 @@ and the coarse one on 16-bit sketches, four times as fast.
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels import simd_neighbours as more
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
 from fastanom.kernels.compile import inline
 from fastanom.kernels.neighbours.tree import LEAF, Nodes, Sketches
-from fastanom.kernels.neighbours.words import signed, unsigned
 from fastanom.kernels.simd import LANES, Vector
+from fastanom.kernels.words import signed, unsigned
 
 # Rows that each loop takes at once: enough registers to hide the latency of a sum.
 _FINE_BOX = 2 * LANES
@@ -114,8 +113,8 @@ def coarse_rows(
                 sums_one = _add_coarse(sums_one, values - query_one, manhattan)
                 sums_two = _add_coarse(sums_two, values - query_two, manhattan)
             else:
-                sums_one += more.dot_pairs(values, query_one)
-                sums_two += more.dot_pairs(values, query_two)
+                sums_one += simd.dot_pairs(values, query_one)
+                sums_two += simd.dot_pairs(values, query_two)
         limit_one, limit_two = limits[one], limits[two]
         if not manhattan:
             norms = simd.load(leaf, (pairs, first), _COARSE_ROWS)
@@ -134,7 +133,7 @@ def within(sums: Vector, limits: Vector) -> int:
 
 @inline
 def _halves(pairs: Vector) -> Vector:
-    return more.reinterpret(pairs, np.int16)
+    return simd.reinterpret(pairs, np.int16)
 
 
 @inline
@@ -152,5 +151,5 @@ def _add_fine(sums: Vector, gaps: Vector, manhattan: bool) -> Vector:
 def _add_coarse(sums: Vector, gaps: Vector, manhattan: bool) -> Vector:
     if manhattan:
         ones = simd.convert(gaps == gaps, np.int16)
-        return sums + more.dot_pairs(more.magnitude(gaps), ones)
-    return sums + more.dot_pairs(gaps, gaps)
+        return sums + simd.dot_pairs(simd.magnitude(gaps), ones)
+    return sums + simd.dot_pairs(gaps, gaps)

@@ -5,15 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels import simd_neighbours as more
 from fastanom.kernels.arrays import Array2D, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.neighbours import walk
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.tree import LEAF, ROW_BITS, Tree
 from fastanom.kernels.neighbours.walk import Packet, Queries
-from fastanom.kernels.neighbours.words import pop_bit, signed, unsigned
 from fastanom.kernels.simd import LANES
+from fastanom.kernels.words import pop_bit, signed, unsigned
 
 _NOBODY = np.iinfo(np.int64).max  # the tag of an empty slot, which loses every tie
 
@@ -114,7 +113,7 @@ def _insert(lists: Lists, lane: int, reduced: float, tag: int) -> None:
         old_tags = simd.load(lists.tags, (lane, slot), LANES)
         beaten = (new < old) | ((new == old) & (new_tags < old_tags))
         worse, worse_tags = simd.select(beaten, old, new), simd.select(beaten, old_tags, new_tags)
-        shifted, shifted_tags = more.shift_in(before, worse), more.shift_in(tags_before, worse_tags)
+        shifted, shifted_tags = simd.shift_in(before, worse), simd.shift_in(tags_before, worse_tags)
         simd.store(lists.reduced, (lane, slot), simd.select(beaten, shifted, old))
         simd.store(lists.tags, (lane, slot), simd.select(beaten, shifted_tags, old_tags))
         before, tags_before = worse, worse_tags

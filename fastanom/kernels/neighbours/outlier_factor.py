@@ -11,7 +11,7 @@ from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.neighbours.distances import distance
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.tree import Tree
-from fastanom.kernels.neighbours.words import signed, unsigned
+from fastanom.kernels.words import signed, unsigned
 
 REWORKED = 32
 

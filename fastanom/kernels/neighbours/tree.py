@@ -10,7 +10,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
-from fastanom.kernels.neighbours.words import signed, unsigned
+from fastanom.kernels.words import signed, unsigned
 
 LEAF = 64  # rows in a leaf: one bit for each in an int64
 SKETCHED_COLUMNS = 5  # Narrower rows are compared as fast without sketches.

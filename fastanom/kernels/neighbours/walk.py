@@ -11,7 +11,6 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels import simd_neighbours as more
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline
 from fastanom.kernels.neighbours import distances
@@ -25,8 +24,8 @@ from fastanom.kernels.neighbours.tree import (
     leaf_count,
     sketch,
 )
-from fastanom.kernels.neighbours.words import first_bits, pop_bit, signed, unsigned
 from fastanom.kernels.simd import Vector
+from fastanom.kernels.words import first_bits, pop_bit, signed, unsigned
 
 HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
 _ROUNDING = 1 + 1e-10  # covers the rounding of a sum over 100,000 columns, in any order
@@ -78,7 +77,7 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
         lanes = first_bits(count)
         _push(packet, Branch(0, 0, leaf_count(tree.rows)), lanes)
         while lanes:
-            home = packet.homes[more.lowest_bit(lanes)]
+            home = packet.homes[simd.lowest_bit(lanes)]
             _push(packet, Branch(HOME, home, home + 1), lanes & _at_home(packet, home))
             lanes &= ~_at_home(packet, home)
     return count
@@ -166,7 +165,7 @@ def _scan_fine(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: boo
 @inline
 def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: bool) -> int:
     present = first_bits(tree.rows.shape[0] - leaf * LEAF)
-    found, credit = 0, _HITS_PER_LEAF + _HITS_PER_SCAN * more.count_bits(lanes)
+    found, credit = 0, _HITS_PER_LEAF + _HITS_PER_SCAN * simd.count_bits(lanes)
     while lanes:
         one, lanes = pop_bit(lanes)
         two, lanes = pop_bit(lanes or 1 << one)
@@ -174,7 +173,7 @@ def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: b
             tree.sketches.leaves[leaf], packet.sketch, packet.coarse_limits, (one, two), manhattan
         )
         found |= _keep(packet, one, hits_one & present) | _keep(packet, two, hits_two & present)
-        credit -= more.count_bits(hits_one) + more.count_bits(hits_two)
+        credit -= simd.count_bits(hits_one) + simd.count_bits(hits_two)
     packet.state[_CREDIT] += credit
     return found
 
@@ -185,7 +184,7 @@ def _enclosing(sums: Vector, k: int) -> float:
     limit, trial = np.inf, simd.total(sums) / (2 * LEAF)
     step = trial
     for _ in range(5):
-        enough = more.count_bits(distances.within(sums, simd.splat(trial, LEAF))) >= k
+        enough = simd.count_bits(distances.within(sums, simd.splat(trial, LEAF))) >= k
         step *= 0.5
         limit = trial if enough else limit
         trial += step - 2 * step * enough

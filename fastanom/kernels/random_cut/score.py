@@ -7,7 +7,6 @@ leaves, and then climb from there towards the root side by side, one to a vector
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
@@ -27,10 +26,9 @@ from fastanom.kernels.random_cut.tree import (
     smaller,
     top_of,
 )
-from fastanom.kernels.simd import Vector
-from fastanom.kernels.simd_cutforest import compress, take
-from fastanom.kernels.simd_report import count
+from fastanom.kernels.simd import Vector, compress, count, take
 from fastanom.kernels.tiles import new_tile
+from fastanom.kernels.words import unsigned
 
 _LANES = 2 * simd.LANES
 _COMPRESSES = simd.REGISTER_BYTES == 64  # Without AVX-512, `compress` is slower than a plain loop.
@@ -195,7 +193,7 @@ def _distances(forest: Forest, node: int, lanes: Matrix, bounds: Matrix) -> tupl
         exceeded = _exceeded_columns(forest, node, bounds, base)
         outside |= exceeded != 0
         while exceeded:
-            column = np.uint64(base) + trailing_zeros(exceeded)
+            column = unsigned(base + simd.lowest_bit(exceeded))
             exceeded &= exceeded - np.uint64(1)
             values = simd.load(lanes, (column, 0), _LANES)
             start = smaller(simd.splat(forest.corners[high_corner(node, column)], _LANES), values)

@@ -5,13 +5,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastanom.kernels import simd_neighbours as more
+from fastanom.kernels import simd
 from fastanom.kernels.compile import inline
 
+# Numba's `int` keeps an unsigned type, and mixing the two kinds gives a float.
 signed = cast(Callable[[Any], int], np.int64)
-unsigned = cast(
-    Callable[[Any], int], np.uint64
-)  # As an index, it is not checked for being below 0.
+# An unsigned index is not checked for being below 0.
+unsigned = cast(Callable[[Any], int], np.uint64)
 
 
 @inline
@@ -22,4 +22,4 @@ def first_bits(count: int) -> int:
 @inline
 def pop_bit(mask: int) -> tuple[int, int]:
     """The place of the lowest bit, and the mask without it."""
-    return more.lowest_bit(mask), mask & mask - 1
+    return simd.lowest_bit(mask), mask & mask - 1
