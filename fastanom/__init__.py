@@ -9,14 +9,14 @@ from fastanom.progress import on_progress
 if TYPE_CHECKING:
     from fastanom import digits, metrics, plot, spark
     from fastanom.catalog import load
-    from fastanom.detectors.dbscan import DBSCAN
     from fastanom.detectors.hotelling import Hotelling
-    from fastanom.detectors.isolation_forest import IsolationForest
-    from fastanom.detectors.local_outlier_factor import LocalOutlierFactor
-    from fastanom.detectors.random_cut_forest import RandomCutForest
+    from fastanom.detectors.isolation.forest import IsolationForest
+    from fastanom.detectors.neighbours.dbscan import DBSCAN
+    from fastanom.detectors.neighbours.local_outlier_factor import LocalOutlierFactor
+    from fastanom.detectors.random_cut.forest import RandomCutForest
     from fastanom.detectors.robust_hotelling import RobustHotelling
     from fastanom.detectors.univariate import ModifiedZScore, Tukey, ZScore
-    from fastanom.digits.random_forest import RandomForestClassifier
+    from fastanom.digits.forest.classifier import RandomForestClassifier
     from fastanom.io.inputs import open_csv
     from fastanom.job import fit, score
     from fastanom.stats.columns import column_stats
@@ -53,14 +53,14 @@ __all__ = [
 # Names are imported on first use, so that `fastanom --help` does not wait for Numba.
 _SUBMODULES = ("digits", "metrics", "plot", "spark")
 _HOMES = {
-    "DBSCAN": "detectors.dbscan",
+    "DBSCAN": "detectors.neighbours.dbscan",
     "Hotelling": "detectors.hotelling",
-    "IsolationForest": "detectors.isolation_forest",
-    "LocalOutlierFactor": "detectors.local_outlier_factor",
+    "IsolationForest": "detectors.isolation.forest",
+    "LocalOutlierFactor": "detectors.neighbours.local_outlier_factor",
     "ModifiedZScore": "detectors.univariate",
     "Moments": "stats.moments",
-    "RandomCutForest": "detectors.random_cut_forest",
-    "RandomForestClassifier": "digits.random_forest",
+    "RandomCutForest": "detectors.random_cut.forest",
+    "RandomForestClassifier": "digits.forest.classifier",
     "RobustHotelling": "detectors.robust_hotelling",
     "Tukey": "detectors.univariate",
     "ZScore": "detectors.univariate",

@@ -11,7 +11,7 @@ from scipy.stats import kstest, spearmanr
 from sklearn import datasets, ensemble
 
 import fastanom as fa
-from fastanom.detectors.isolation_model import average_lengths
+from fastanom.detectors.isolation.model import average_lengths
 from fastanom.io.blocks import matrix_block
 from fastanom.kernels.forests import isolation
 from tests.naive import forests as naive

@@ -9,14 +9,13 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import StandardScaler
 
 import fastanom as fa
-from fastanom.detectors import neighbourhood
+from fastanom.detectors.neighbours import holding, search
 from fastanom.io.blocks import matrix_block
 from fastanom.io.capacity import memory_limit
 from fastanom.io.memory import ArraySource
 from fastanom.io.model_file import DamagedModelError
 from fastanom.io.source import Chunk, Request
 from fastanom.progress import on_progress
-from fastanom.stats import neighbours
 from fastanom.stats.sample import Reservoir
 from tests.naive import neighbours as naive
 
@@ -47,15 +46,15 @@ def draw(shape, rows, width, seed):
 
 
 def tree_of(rows, manhattan):
-    copies = np.bincount(neighbours.find_originals(rows))
-    return neighbours.build_tree(rows, np.flatnonzero(copies), copies, manhattan, 2)
+    copies = np.bincount(search.find_originals(rows))
+    return search.build_tree(rows, np.flatnonzero(copies), copies, manhattan, 2)
 
 
 def assert_nearest(rows, new, k, manhattan):
     tree = tree_of(rows, manhattan)
-    queries, order = neighbours.new_queries(tree, new)
-    found = neighbours.find_nearest(tree, queries, k)
-    originals = np.sort(neighbours.find_originals(rows))
+    queries, order = search.new_queries(tree, new)
+    found = search.find_nearest(tree, queries, k)
+    originals = np.sort(search.find_originals(rows))
     distances, places = naive.nearest(new[order], rows[originals], k, manhattan)
     assert_array_equal(found.distances[:, : len(rows)], distances)
     assert_array_equal(tree.rank[found.rows[:, : len(rows)]], originals[places])
@@ -90,17 +89,17 @@ def test_counts_and_links_within_a_radius_are_exact(shape, rows, width, manhatta
     reduced = naive.reduced_distances(tree.rows, tree.rows, manhattan)
     bound = float(np.quantile(reduced, (0.005, 0.02, 0.3)[seed % 3], method="higher"))
     within = reduced <= bound
-    counts = neighbours.count_within(tree, bound, 12, 3)
+    counts = search.count_within(tree, bound, 12, 3)
     assert_array_equal(counts, np.minimum(within @ tree.copies, 12))
     _, sets = connected_components(within)
     first = np.unique(sets, return_index=True)[1]
-    assert_array_equal(neighbours.connect_within(tree, bound, 3), first[sets])
+    assert_array_equal(search.connect_within(tree, bound, 3), first[sets])
 
 
 def test_each_row_is_matched_with_its_first_copy(rng):
     rows = rng.integers(0, 40, (200_000, 3)).astype(np.float64)
     _, first, inverse = np.unique(rows @ [1600, 40, 1], return_index=True, return_inverse=True)
-    assert_array_equal(neighbours.find_originals(rows), first[inverse])
+    assert_array_equal(search.find_originals(rows), first[inverse])
 
 
 @both
@@ -152,8 +151,9 @@ def test_max_samples_fits_on_a_sample_and_scores_the_rest_as_new(method, rng, mo
     monkeypatch.setattr(Request, "chunk_rows", 700)
     rows, make = rng.normal(size=(5000, 3)), getattr(fa, method)
     detector = make(max_samples=800, alpha=0.05)
-    held = Reservoir(3, 800, seed=0)
-    held = held.add(held.draw(Chunk(0, matrix_block(rows), {}))).sample().positions
+    reservoir = Reservoir(3, 800, seed=0)
+    reservoir.add(reservoir.draw(Chunk(0, matrix_block(rows), {})))
+    held = reservoir.sample().positions
     twin = make(alpha=0.05).fit(rows[held])
     expected = twin.anomaly_score(rows)
     expected[held] = twin.fit_score(rows[held])
@@ -165,7 +165,7 @@ def test_max_samples_fits_on_a_sample_and_scores_the_rest_as_new(method, rng, mo
 @both
 @pytest.mark.parametrize("length_known", [True, False])
 def test_an_input_beyond_memory_is_refused_with_the_remedy(method, length_known, rng, monkeypatch):
-    monkeypatch.setattr(neighbourhood, "memory_limit", lambda: 500_000)
+    monkeypatch.setattr(holding, "memory_limit", lambda: 500_000)
     monkeypatch.setattr(Request, "chunk_rows", 500)
     source, done = ArraySource(rng.normal(size=(50_000, 3))), [0]
     source.rows = source.rows if length_known else None
@@ -193,11 +193,11 @@ def test_a_fit_reports_progress_and_an_interrupted_one_changes_nothing(method, r
     detector = getattr(fa, method)()
     with on_progress(lambda stage, done, total: stages.append(stage)):
         before = detector.fit(rows).anomaly_score(rows)
-    search = "Finding core rows" if method == "DBSCAN" else "Finding neighbours"
-    assert stages.count(search) > 3
+    longest = "Finding core rows" if method == "DBSCAN" else "Finding neighbours"
+    assert stages.count(longest) > 3
 
     def interrupt(stage, done, total):
-        if stage == search:
+        if stage == longest:
             raise KeyboardInterrupt
 
     with on_progress(interrupt), pytest.raises(KeyboardInterrupt):
@@ -240,4 +240,4 @@ def test_a_tree_that_splits_a_column_that_it_lacks_is_refused(rng):
     tree = tree_of(rng.normal(size=(300, 2)), False)
     tree.nodes.column[0] = 2
     with pytest.raises(DamagedModelError, match="column"):
-        neighbours.check_tree(tree, 2)
+        search.check_tree(tree, 2)

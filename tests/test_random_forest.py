@@ -15,7 +15,7 @@ from sklearn import datasets, ensemble
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastanom as fa
-from fastanom.digits import random_forest
+from fastanom.digits.forest import classifier
 from fastanom.kernels.forests import classifier
 from fastanom.kernels.forests.trees import field_bits
 from tests.naive import forests as naive
@@ -98,7 +98,7 @@ def test_a_bootstrap_draws_as_many_rows_with_replacement():
     ("classes", "width", "leaf"), [(2, 3, 1), (3, 30, 4), (20, 5, 1), (9, 2, 3)]
 )
 def test_probabilities_equal_a_naive_walk(rng, monkeypatch, classes, width, leaf):
-    monkeypatch.setattr(random_forest, "_VOTES_PER_CALL", 1000)
+    monkeypatch.setattr(classifier, "_VOTES_PER_CALL", 1000)
     values = rng.standard_cauchy((900, width)).round(2)
     fitted = fa.RandomForestClassifier(7, min_samples_leaf=leaf)
     fitted.fit(values[:600], rng.integers(classes, size=600))

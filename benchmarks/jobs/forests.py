@@ -103,7 +103,7 @@ def one_row(prepare: Callable[..., Any]) -> Rival:
 
 def grow_ours(values: Matrix) -> Call:
     """What a peer's fit does: draw each tree's rows from the whole table, and grow it."""
-    from fastanom.detectors.isolation_model import average_lengths, grow_trees
+    from fastanom.detectors.isolation.model import average_lengths, grow_trees
     from fastanom.kernels.forests.isolation_growth import Recipe
 
     def grow() -> object:

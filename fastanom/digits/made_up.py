@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastanom.digits.describing import check_width, feature_arrays, with_kept, write_rows
 from fastanom.digits.examples import hold_out, random_twins, read_examples
 from fastanom.digits.extraction import Extracted
-from fastanom.digits.random_forest import RandomForestClassifier
+from fastanom.digits.forest.classifier import RandomForestClassifier
 from fastanom.digits.values import Column, open_column
 from fastanom.errors import FastanomError
 from fastanom.estimator import check_seed

@@ -10,7 +10,7 @@ from fastanom.text import number
 
 if TYPE_CHECKING:
     from fastanom.digits import Benford
-    from fastanom.digits.random_forest import RandomForestClassifier
+    from fastanom.digits.forest.classifier import RandomForestClassifier
 
 _FAR = 3  # in z; among 100 digits, a lower limit marks several by chance
 

@@ -121,7 +121,7 @@ def distinct_distances(tree: Tree, rows: Integers, k: int, jobs: int) -> Floats:
     def fill(part: slice, queries: Queries) -> None:
         out[part] = find_nearest(single, queries, k + 1).distances[:, k]
 
-    search(fill, tree, own_queries(tree, rows), k, jobs, "Weighing repeated rows")
+    run(fill, tree, own_queries(tree, rows), k, jobs, "Weighing repeated rows")
     return out
 
 
@@ -132,7 +132,7 @@ def count_within(tree: Tree, bound: float, enough: int, jobs: int) -> Integers:
     def count(part: slice, queries: Queries) -> None:
         density.count_within(tree, _packet(tree), queries, bound, enough, counts[part])
 
-    search(count, tree, own_queries(tree), 1, jobs, "Finding core rows")
+    run(count, tree, own_queries(tree), 1, jobs, "Finding core rows")
     return counts
 
 
@@ -144,12 +144,12 @@ def connect_within(tree: Tree, bound: float, jobs: int) -> NDArray[np.int32]:
     def link(_: slice, queries: Queries) -> None:
         density.link_within(tree, _packet(tree), queries, bound, sets)
 
-    search(link, tree, own_queries(tree), 1, jobs, "Joining clusters")
+    run(link, tree, own_queries(tree), 1, jobs, "Joining clusters")
     density.flatten(parent)
     return parent
 
 
-def search(
+def run(
     task: Callable[[slice, Queries], None],
     tree: Tree,
     queries: Queries,
@@ -159,14 +159,14 @@ def search(
 ) -> None:
     """Run `task(part, its queries)` for short runs of the queries, on all threads."""
 
-    def run(span: tuple[int, int]) -> int:
+    def run_part(span: tuple[int, int]) -> int:
         part = slice(*span)
         task(part, some(queries, part))
         return part.stop
 
     total = len(queries.rows)
     size = min(task_rows(tree, k), LEAF * (total // (8 * jobs * LEAF) + 4))
-    for done in ordered_map(run, spans(total, size), jobs):
+    for done in ordered_map(run_part, spans(total, size), jobs):
         progress.report(stage, done, total)
 
 

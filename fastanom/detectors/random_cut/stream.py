@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.detectors.cut_trees import CutTrees, pack
+from fastanom.detectors.random_cut.trees import CutTrees, pack
 from fastanom.errors import TooFewRowsError
 from fastanom.io.blocks import slice_block
 from fastanom.io.shingles import shingle

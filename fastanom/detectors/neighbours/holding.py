@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastanom.detectors.contract import Detector, M
+from fastanom.detectors.neighbours import search
+from fastanom.detectors.neighbours.space import Space, plain_space, standard_space
 from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, check_choice, check_integer
 from fastanom.estimator import parameters
@@ -18,9 +20,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.tiles import LARGEST, Block
-from fastanom.stats import neighbours
 from fastanom.stats.sample import EVERY_ROW, Sample
-from fastanom.stats.space import Space, plain_space, standard_space
 from fastanom.threads import thread_count
 
 METRICS = ("euclidean", "manhattan")
@@ -58,8 +58,8 @@ def look_up(space: Space, tree: Tree, block: Block, k: int) -> Found:
     values = take_rows(block)
     finite = np.isfinite(values)
     places = np.arange(len(values)) if finite.all() else np.flatnonzero(finite.all(axis=1))
-    queries, order = neighbours.new_queries(tree, space.place(values.take(places, axis=0)))
-    return Found(places[order], queries.rows, neighbours.find_nearest(tree, queries, k), values)
+    queries, order = search.new_queries(tree, space.place(values.take(places, axis=0)))
+    return Found(places[order], queries.rows, search.find_nearest(tree, queries, k), values)
 
 
 class Held(NamedTuple):
@@ -142,7 +142,7 @@ class NeighbourDetector(Detector[M]):
         if not isinstance(self.standardize, bool | np.bool_):
             raise FastanomError(f"standardize must be true or false, not {self.standardize!r}.")
         if self.max_samples is not None:
-            check_integer("max_samples", self.max_samples, 1, neighbours.MAX_ROWS)
+            check_integer("max_samples", self.max_samples, 1, search.MAX_ROWS)
 
     def _sample_size(self, width: int, rows: int | None) -> int:
         capacity = self.max_samples or EVERY_ROW
@@ -156,16 +156,16 @@ class NeighbourDetector(Detector[M]):
     def _tally(self, rows: int, width: int) -> _Tally:
         # At the peak, a row stands as it was read, in a tree or two, and as a query.
         row_bytes = 36 * width + 12 * self._list_length() + 150
-        most = min(int(_MEMORY_SHARE * memory_limit() / row_bytes), neighbours.MAX_ROWS)
+        most = min(int(_MEMORY_SHARE * memory_limit() / row_bytes), search.MAX_ROWS)
         return _Tally(rows, width, most)
 
     def _hold(self, sample: Sample) -> Held:
         space = (standard_space if self.standardize else plain_space)(sample.values)
         rows = space.place(sample.values)
-        originals = neighbours.find_originals(rows)
+        originals = search.find_originals(rows)
         copies = np.bincount(originals)
         manhattan, jobs = self.metric == "manhattan", thread_count(self.n_jobs)
-        tree = neighbours.build_tree(rows, np.flatnonzero(copies), copies, manhattan, jobs)
+        tree = search.build_tree(rows, np.flatnonzero(copies), copies, manhattan, jobs)
         place_of = np.empty(len(rows), np.int64)
         place_of[tree.rank] = np.arange(len(tree.rank))
         return Held(space, tree, place_of[originals])

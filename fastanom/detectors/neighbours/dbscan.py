@@ -7,13 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.detectors.contract import Fit
-from fastanom.detectors.neighbourhood import (
+from fastanom.detectors.neighbours import clusters, search
+from fastanom.detectors.neighbours.clusters import NOISE, Cores
+from fastanom.detectors.neighbours.holding import (
     MAX_NEIGHBOURS,
     NeighbourDetector,
     Own,
     look_up,
     probe_rows,
 )
+from fastanom.detectors.neighbours.space import Space
 from fastanom.detectors.training import Training
 from fastanom.errors import NotFittedError, check_integer, check_number
 from fastanom.estimator import parameters
@@ -24,9 +27,7 @@ from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
-from fastanom.stats import clusters, neighbours, thresholds
-from fastanom.stats.clusters import NOISE, Cores
-from fastanom.stats.space import Space
+from fastanom.stats import thresholds
 from fastanom.stats.thresholds import Threshold
 from fastanom.threads import thread_count
 
@@ -56,7 +57,7 @@ class ClusterModel(NamedTuple):
     def check(self, width: int) -> None:
         self.space.check(width)
         tree, labels, radius = self.cores
-        neighbours.check_tree(tree, width)
+        search.check_tree(tree, width)
         expect(len(labels) == len(tree.rows) and (labels >= 0).all(), "it lacks cluster labels")
         expect(clusters.SHORTEST <= radius <= clusters.LONGEST, "its eps is out of range")
 
@@ -140,7 +141,7 @@ class DBSCAN(NeighbourDetector[ClusterModel]):
         return 0
 
     def _task_rows(self) -> int:
-        return neighbours.task_rows(self.model_.cores.tree, 1)
+        return search.task_rows(self.model_.cores.tree, 1)
 
     def _learn(self, training: Training, rows: Rows) -> Fit[ClusterModel]:
         sample, jobs, least = training.sample, thread_count(self.n_jobs), int(self.min_samples)

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastanom import progress
 from fastanom.detectors.contract import Detector, Fit, Fitted
-from fastanom.detectors.cut_stream import Stream, Streamed, stream_threshold
-from fastanom.detectors.cut_trees import CutTrees, forest_bytes, pack
+from fastanom.detectors.random_cut.stream import Stream, Streamed, stream_threshold
+from fastanom.detectors.random_cut.trees import CutTrees, forest_bytes, pack
 from fastanom.detectors.training import Training
 from fastanom.errors import (
     FastanomError,

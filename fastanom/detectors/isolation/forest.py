@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastanom.detectors.contract import Detector, Fit
-from fastanom.detectors.isolation_model import IsolationModel, average_lengths, grow_trees
+from fastanom.detectors.isolation.model import IsolationModel, average_lengths, grow_trees
 from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, TooFewRowsError, check_integer, listing
 from fastanom.estimator import check_seed, parameters

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.digits.growing import grow_forest, rank_examples
-from fastanom.digits.labels import number_classes, read_labels
+from fastanom.digits.forest.growing import grow_forest, rank_examples
+from fastanom.digits.forest.labels import number_classes, read_labels
 from fastanom.errors import (
     FastanomError,
     NotFittedError,

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastanom.detectors.neighbours import search
 from fastanom.errors import TooFewRowsError
 from fastanom.kernels.arrays import Array1D, Floats, Integers, Matrix
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import LARGEST
-from fastanom.stats import neighbours, thresholds
+from fastanom.stats import thresholds
 
 NOISE = -1
 SHORTEST, LONGEST = 2.0**-500, 2.0**500  # radii whose squares fit, and that no distance passes
@@ -31,7 +32,7 @@ class Cores(NamedTuple):
     def scores(self, reduced: Floats) -> Floats:
         """Distances over the radius. Rounding never hides that one lies beyond it."""
         with np.errstate(over="ignore"):
-            ratios = neighbours.unreduced(self.tree, reduced.copy()) / self.radius
+            ratios = search.unreduced(self.tree, reduced.copy()) / self.radius
         return np.where(reduced > self.bound, np.clip(ratios, 1 + 2**-52, LARGEST), ratios)
 
 
@@ -41,15 +42,13 @@ class Clustering:
     def __init__(self, tree: Tree, radius: float, min_samples: int, jobs: int) -> None:
         self._tree, self._least, self._jobs = tree, min_samples, jobs
         bound = Cores(tree, np.empty(0, np.int64), radius).bound
-        self._counts = neighbours.count_within(tree, bound, min_samples + 1, jobs)
+        self._counts = search.count_within(tree, bound, min_samples + 1, jobs)
         dense = np.flatnonzero(self._counts >= min_samples)
         # On the grid of all the rows, the noise far from any core row has useful sketches too.
-        cores = neighbours.build_tree(
-            tree.rows, dense, tree.copies, tree.manhattan, jobs, tree.grid
-        )
+        cores = search.build_tree(tree.rows, dense, tree.copies, tree.manhattan, jobs, tree.grid)
         self._core_places = cores.rank.astype(np.int64)
         cores = cores._replace(rank=tree.rank[self._core_places])
-        roots = neighbours.connect_within(cores, bound, jobs)
+        roots = search.connect_within(cores, bound, jobs)
         self.cores = Cores(cores, _number(roots, cores.rank), radius)
 
     def assign(self) -> tuple[Floats, Integers]:
@@ -58,22 +57,22 @@ class Clustering:
         scores, labels = np.zeros(count), np.full(count, NOISE)
         labels[self._core_places] = cores.labels
         sparse = np.flatnonzero(self._counts < self._least)
-        queries, order = neighbours.new_queries(cores.tree, self._tree.rows.take(sparse, axis=0))
+        queries, order = search.new_queries(cores.tree, self._tree.rows.take(sparse, axis=0))
         sparse = sparse[order]
 
         def fill(part: slice, queries: Queries) -> None:
             rows = sparse[part]
-            nearest = neighbours.find_nearest(cores.tree, queries, 1)
+            nearest = search.find_nearest(cores.tree, queries, 1)
             scores[rows] = cores.scores(nearest.distances[:, 0])
             border = scores[rows] <= 1
             # A row that is no core row has fewer than min_samples within reach.
-            near = neighbours.find_nearest(
-                cores.tree, neighbours.some(queries, border), self._least, cores.bound
+            near = search.find_nearest(
+                cores.tree, search.some(queries, border), self._least, cores.bound
             )
             choices = np.where(near.distances < math.inf, cores.labels[near.rows], count)
             labels[rows[border]] = choices.min(axis=1)
 
-        neighbours.search(fill, cores.tree, queries, self._least, self._jobs, "Placing other rows")
+        search.run(fill, cores.tree, queries, self._least, self._jobs, "Placing other rows")
         return scores, labels
 
     def left_out(self, rows: Integers) -> Floats:
@@ -106,7 +105,7 @@ def choose_radius(
     core_distances = np.empty((2, len(tree.rows)))
 
     def fill(part: slice, queries: Queries) -> None:
-        near = neighbours.find_nearest(tree, queries, min_samples + 1)
+        near = search.find_nearest(tree, queries, min_samples + 1)
         core_distances[:, part] = near.distances[:, -2:].T
 
     def cost(near: Neighbours) -> Matrix:
@@ -114,12 +113,12 @@ def choose_radius(
         with_probe, without = core_distances[:, near.rows]
         return np.where(near.distances > with_probe, near.distances, without)
 
-    neighbours.search(fill, tree, neighbours.own_queries(tree), min_samples, jobs, "Choosing eps")
+    search.run(fill, tree, search.own_queries(tree), min_samples, jobs, "Choosing eps")
     bounds = _least_cost(tree, tree.rows.take(probes, axis=0), 1, cost, min_samples, jobs)
     threshold = thresholds.empirical(bounds, bounds, alpha)
     bound = threshold.limit
     if not bound:  # Nearly all rows have many copies. Keep the distinct ones apart.
-        bound = neighbours.distinct_distances(tree, np.arange(len(tree.rows)), 1, jobs).min() / 4
+        bound = search.distinct_distances(tree, np.arange(len(tree.rows)), 1, jobs).min() / 4
     radius = bound if tree.manhattan else math.sqrt(bound)
     # A hair less makes noise of the probe at the limit, which in a small table is the strangest
     # row. Where others tie with it, that would exceed alpha.
@@ -135,19 +134,19 @@ def _least_cost(
     No cost may be below its distance. So the search widens until it has passed the least cost,
     which should take about `reach` rows.
     """
-    queries, order = neighbours.new_queries(tree, rows)
+    queries, order = search.new_queries(tree, rows)
     least = np.empty(len(rows))
 
     def fill(part: slice, queries: Queries) -> None:
         open_rows, k = order[part], 2 + skip
         while len(open_rows):
-            near = neighbours.find_nearest(tree, queries, k)
+            near = search.find_nearest(tree, queries, k)
             costs = np.where(near.distances < math.inf, cost(near), math.inf)
             least[open_rows] = costs[:, skip:].min(axis=1)
             unsure = least[open_rows] > near.distances[:, -1]
-            open_rows, queries, k = open_rows[unsure], neighbours.some(queries, unsure), 4 * k
+            open_rows, queries, k = open_rows[unsure], search.some(queries, unsure), 4 * k
 
-    neighbours.search(fill, tree, queries, 4 * reach, jobs, "Setting the limit")
+    search.run(fill, tree, queries, 4 * reach, jobs, "Setting the limit")
     return least
 
 

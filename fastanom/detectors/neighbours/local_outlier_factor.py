@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.detectors.contract import Fit
-from fastanom.detectors.neighbourhood import (
+from fastanom.detectors.neighbours import search
+from fastanom.detectors.neighbours.holding import (
     MAX_NEIGHBOURS,
     Found,
     NeighbourDetector,
@@ -14,6 +15,7 @@ from fastanom.detectors.neighbourhood import (
     look_up,
     probe_rows,
 )
+from fastanom.detectors.neighbours.space import Space
 from fastanom.detectors.training import Training
 from fastanom.errors import TooFewRowsError, check_integer
 from fastanom.estimator import parameters
@@ -27,9 +29,8 @@ from fastanom.kernels.neighbours.outlier_factor import Reach
 from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import LARGEST, Block
-from fastanom.stats import neighbours, thresholds
+from fastanom.stats import thresholds
 from fastanom.stats.sample import among_lowest
-from fastanom.stats.space import Space
 from fastanom.threads import run_all, spans, thread_count
 
 _SKLEARN_CUSHION = 1e-10
@@ -53,13 +54,13 @@ class FactorModel(NamedTuple):
 
     def check(self, width: int) -> None:
         self.space.check(width)
-        neighbours.check_tree(self.tree, width)
+        search.check_tree(self.tree, width)
         rows = len(self.tree.rows)
         expect(rows == len(self.density) == len(self.reach.k_distance) > 0, "it lacks densities")
         expect(1 <= self.reach.k <= MAX_NEIGHBOURS, "its number of neighbours is out of range")
 
     def _factors(self, found: Found) -> Floats:
-        neighbours.unreduced(self.tree, found.nearest.distances)
+        search.unreduced(self.tree, found.nearest.distances)
         own, theirs = np.empty((2, len(found.places)))
         outlier_factor.densities(found.nearest, 0, self.reach, own)
         outlier_factor.neighbours_densities(found.nearest, 0, self.reach.k, self.density, theirs)
@@ -110,7 +111,7 @@ class LocalOutlierFactor(NeighbourDetector[FactorModel]):
         return int(self.n_neighbors) + 2
 
     def _task_rows(self) -> int:
-        return neighbours.task_rows(self.model_.tree, self.model_.reach.k)
+        return search.task_rows(self.model_.tree, self.model_.reach.k)
 
     def _learn(self, training: Training, rows: Rows) -> Fit[FactorModel]:
         sample, jobs = training.sample, thread_count(self.n_jobs)
@@ -144,17 +145,17 @@ class _Graph:
 
     def __init__(self, tree: Tree, k: int, jobs: int) -> None:
         self._tree, self._jobs = tree, jobs
-        self._lists = neighbours.new_neighbours(len(tree.rows), k + 2)
+        self._lists = search.new_neighbours(len(tree.rows), k + 2)
 
         def fill(part: slice, queries: Queries) -> None:
-            found = neighbours.find_nearest(tree, queries, k + 2, out=self._part(part))
-            neighbours.unreduced(tree, found.distances)
+            found = search.find_nearest(tree, queries, k + 2, out=self._part(part))
+            search.unreduced(tree, found.distances)
 
-        neighbours.search(fill, tree, neighbours.own_queries(tree), k, jobs, "Finding neighbours")
+        search.run(fill, tree, search.own_queries(tree), k, jobs, "Finding neighbours")
         # A row with more than k copies would have a k-distance of 0. It takes the paper's
         # k-distinct-distance instead, shortened a little as the copies grow many.
         self._heaps = heaps = np.flatnonzero(tree.copies >= k)
-        distinct = neighbours.unreduced(tree, neighbours.distinct_distances(tree, heaps, k, jobs))
+        distinct = search.unreduced(tree, search.distinct_distances(tree, heaps, k, jobs))
         self._heap_distances = distinct / (1 + np.log(tree.copies[heaps] / k))
 
     def reach(self, k: int, unit: float) -> Reach:

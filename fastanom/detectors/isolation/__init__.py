@@ -1,0 +1,1 @@
+"""Isolation Forest: the detector, and the model that it grows."""

@@ -1,0 +1,1 @@
+"""Local Outlier Factor and DBSCAN, and the exact search that they share."""
