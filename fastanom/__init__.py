@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fastanom.digits.forest.classifier import RandomForestClassifier
     from fastanom.io.inputs import open_csv
     from fastanom.job import fit, score
-    from fastanom.stats.columns import column_stats
+    from fastanom.stats.columns.table import column_stats
     from fastanom.stats.moments import Moments
 
 __version__ = "0.1.0"
@@ -64,7 +64,7 @@ _HOMES = {
     "RobustHotelling": "detectors.robust_hotelling",
     "Tukey": "detectors.univariate",
     "ZScore": "detectors.univariate",
-    "column_stats": "stats.columns",
+    "column_stats": "stats.columns.table",
     "fit": "job",
     "load": "catalog",
     "open_csv": "io.inputs",

@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays
 import fastanom as fa
 from fastanom.io.memory import ArraySource
 from fastanom.io.source import View
-from fastanom.stats import cells, quantiles
+from fastanom.stats.columns import cells, quantiles
 from tests.naive import columns as naive
 
 SHAPES = {

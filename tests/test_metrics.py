@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 import fastanom as fa
-from fastanom.stats import bands
-from fastanom.stats import ranking as ranking_module
 from fastanom.stats.confusion import Costs
-from fastanom.stats.ranking import Ranking
+from fastanom.stats.ranking import Ranking, bands
+from fastanom.stats.ranking import ranking as ranking_module
 
 SHAPES = {
     "normal": lambda rng, labels: rng.normal(size=len(labels)) + labels,

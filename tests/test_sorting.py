@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastanom.kernels.sorting import sort
-from fastanom.stats.ladder import count_by_slot, distinct, ladder_of
+from fastanom.stats.ranking.ladder import count_by_slot, distinct, ladder_of
 
 FLOATS = st.lists(st.floats(allow_nan=False), max_size=200).map(lambda v: np.array(v, float))
 SHAPES = {

@@ -49,8 +49,8 @@ def profile(
     """Show exact statistics, outlier counts and a histogram for each column."""
     from fastanom.io.rows import Rows, choose_columns
     from fastanom.io.writers import check_output, open_writer
-    from fastanom.stats.columns import ask
-    from fastanom.stats.profile import profile, profile_groups
+    from fastanom.stats.columns.profile import profile, profile_groups
+    from fastanom.stats.columns.table import ask
     from fastanom.threads import thread_count
 
     if output:

@@ -13,14 +13,15 @@ from fastanom.errors import TooFewRowsError, listing
 from fastanom.estimator import parameters
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.ranks import Question
+from fastanom.kernels.columns.ranks import Question
+from fastanom.kernels.columns.univariate import Ruler, Side, score_left_out
 from fastanom.kernels.tiles import Block
-from fastanom.kernels.univariate import Ruler, Side, score_left_out
-from fastanom.stats import fences, thresholds
-from fastanom.stats.column_moments import ColumnMoments
-from fastanom.stats.columns import QuantileMethod, ask
-from fastanom.stats.fences import Fences, Robust
-from fastanom.stats.quantiles import Answers, Trim, survey
+from fastanom.stats import thresholds
+from fastanom.stats.columns import fences
+from fastanom.stats.columns.fences import Fences, Robust
+from fastanom.stats.columns.moments import ColumnMoments
+from fastanom.stats.columns.quantiles import Answers, Trim, survey
+from fastanom.stats.columns.table import QuantileMethod, ask
 
 # The finite values; those without their lowest; and without their highest. Leaving out any value
 # beyond the quartiles and the MAD moves them as far as leaving out the most extreme one does.

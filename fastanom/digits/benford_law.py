@@ -15,7 +15,7 @@ from fastanom.errors import FastanomError, check_choice
 from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.benford import CODES, MISSING, SLOTS, ZERO
+from fastanom.kernels.digits.benford import CODES, MISSING, SLOTS, ZERO
 
 _USUAL = 0.99  # so that a few values such as 0.30000000000000004 do not set the decimal places
 

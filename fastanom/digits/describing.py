@@ -14,9 +14,9 @@ from fastanom.io.atomic import PathLike
 from fastanom.io.names import kept_names
 from fastanom.io.source import Chunk
 from fastanom.io.writers import check_output, open_writer
-from fastanom.kernels import digit_features as kernels
-from fastanom.kernels.digit_features import LANES, NAMES
-from fastanom.kernels.digits import Digits
+from fastanom.kernels.digits import features as kernels
+from fastanom.kernels.digits.features import LANES, NAMES
+from fastanom.kernels.digits.spelling import Digits
 
 MAX_WIDTH = 1000
 _STAGE = "Reading digits"

@@ -12,7 +12,7 @@ from fastanom.digits.values import Column
 from fastanom.errors import FastanomError, TooFewRowsError, listing
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Flags, Integers
-from fastanom.kernels.digits import Digits
+from fastanom.kernels.digits.spelling import Digits
 
 HELD_OUT = 0.2
 _NO_GROUP = -1

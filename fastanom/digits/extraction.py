@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike, NDArray
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import decoded, validity_of, without_views
 from fastanom.io.csv import cells
-from fastanom.kernels import digits as kernels
 from fastanom.kernels.arrays import Flags, Floats
-from fastanom.kernels.digits import SPARE, Digits
-from fastanom.kernels.shortest import Format
+from fastanom.kernels.digits import spelling as kernels
+from fastanom.kernels.digits.shortest import Format
+from fastanom.kernels.digits.spelling import SPARE, Digits
 from fastanom.text import shortened
 
 MAX_DIGITS = 10**8  # in one number, so that its features fit 32 bits

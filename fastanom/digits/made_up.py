@@ -20,7 +20,7 @@ from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.atomic import PathLike
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Flags
-from fastanom.kernels.digits import Digits, evaluate
+from fastanom.kernels.digits.spelling import Digits, evaluate
 from fastanom.kernels.tiles import LARGEST
 from fastanom.progress import on_progress
 from fastanom.stats.confusion import Confusion

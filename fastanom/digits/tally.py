@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from fastanom.digits.extraction import Binary, Extracted, Scaled, flat
 from fastanom.errors import FastanomError
-from fastanom.kernels import benford as kernels
 from fastanom.kernels.arrays import Integers
-from fastanom.kernels.benford import CODES, MISSING, SLOTS, ZERO
+from fastanom.kernels.digits import benford as kernels
+from fastanom.kernels.digits.benford import CODES, MISSING, SLOTS, ZERO
 
 
 class Tally(NamedTuple):

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 from fastanom.io.blocks import slice_columns, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Request
-from fastanom.kernels import census, ranks, selection
 from fastanom.kernels.arrays import Array3D, Floats, Integers, Matrix
-from fastanom.kernels.census import Grid
-from fastanom.kernels.ranks import Cells, Question
+from fastanom.kernels.columns import census, ranks, selection
+from fastanom.kernels.columns.census import Grid
+from fastanom.kernels.columns.ranks import Cells, Question
 from fastanom.kernels.tiles import Block
-from fastanom.stats.cells import Outline, Sieve, empty_cells
-from fastanom.stats.column_moments import ColumnMoments
+from fastanom.stats.columns.cells import Outline, Sieve, empty_cells
+from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
 HELD_ROWS = 45_000  # Up to here, one pass that holds the rows beats two that do not.

@@ -5,10 +5,11 @@ A column is counted into buckets, and only the values of the buckets that matter
 
 import numpy as np
 
-from fastanom.kernels import ranks, sorting
+from fastanom.kernels import sorting
 from fastanom.kernels.arrays import Array1D, Array3D, Floats, Matrix
+from fastanom.kernels.columns import ranks
+from fastanom.kernels.columns.ranks import Cells, Question
 from fastanom.kernels.compile import inline, kernel, nested
-from fastanom.kernels.ranks import Cells, Question
 from fastanom.kernels.tiles import Block, gather
 
 _PILOT = 32

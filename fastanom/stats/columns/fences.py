@@ -7,12 +7,12 @@ import numpy as np
 from fastanom.io.model_file import expect
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
-from fastanom.kernels import univariate
 from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.columns import univariate
+from fastanom.kernels.columns.univariate import Ruler
 from fastanom.kernels.tiles import LARGEST, Block
-from fastanom.kernels.univariate import Ruler
-from fastanom.stats.column_moments import ColumnMoments
-from fastanom.stats.quantiles import Answers
+from fastanom.stats.columns.moments import ColumnMoments
+from fastanom.stats.columns.quantiles import Answers
 
 Z_LIMIT, MODIFIED_Z_LIMIT, TUKEY_LIMIT = 3.0, 3.5, 1.5
 

@@ -11,8 +11,8 @@ from fastanom.errors import FastanomError, check_choice, check_number
 from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Columns, Rows, choose_columns
-from fastanom.kernels.ranks import Question
-from fastanom.stats.quantiles import Survey, survey
+from fastanom.kernels.columns.ranks import Question
+from fastanom.stats.columns.quantiles import Survey, survey
 from fastanom.threads import thread_count
 
 QuantileMethod = Literal["linear", "weibull"]

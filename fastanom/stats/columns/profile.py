@@ -10,13 +10,13 @@ from fastanom.io.groups import split
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Integers, Matrix
-from fastanom.kernels.ranks import Question
-from fastanom.kernels.univariate import count_below
-from fastanom.stats import fences
-from fastanom.stats.column_moments import ColumnMoments
-from fastanom.stats.columns import stats_columns
-from fastanom.stats.fences import Fences
-from fastanom.stats.quantiles import Trim, survey
+from fastanom.kernels.columns.ranks import Question
+from fastanom.kernels.columns.univariate import count_below
+from fastanom.stats.columns import fences
+from fastanom.stats.columns.fences import Fences
+from fastanom.stats.columns.moments import ColumnMoments
+from fastanom.stats.columns.quantiles import Trim, survey
+from fastanom.stats.columns.table import stats_columns
 
 BINS = 10
 

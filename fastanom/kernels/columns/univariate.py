@@ -6,7 +6,7 @@ import numpy as np
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
-from fastanom.kernels.column_moments import TILE_ROWS, band_of, tile_for
+from fastanom.kernels.columns.moments import TILE_ROWS, band_of, tile_for
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.simd import Vector
 from fastanom.kernels.tiles import (

@@ -10,7 +10,7 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats
 from fastanom.kernels.compile import inline, lean_kernel
-from fastanom.kernels.digits import Digits
+from fastanom.kernels.digits.spelling import Digits
 from fastanom.kernels.simd import Vector, fence, stream
 
 LANES = max(simd.REGISTER_BYTES, 32)  # A vector of output fills a cache line.

@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from fastanom.kernels import column_moments as kernels
 from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.columns import moments as kernels
 from fastanom.kernels.tiles import Block
 
 

@@ -15,10 +15,10 @@ from fastanom import progress
 from fastanom.errors import FastanomError
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranking import Band, Ladder, sweep
-from fastanom.stats.bands import Bands
 from fastanom.stats.confusion import BestThreshold, Confusion, Costs, Curve, check_threshold
-from fastanom.stats.ladder import count_by_slot, distinct, ladder_of
-from fastanom.stats.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spool, Spooled
+from fastanom.stats.ranking.bands import Bands
+from fastanom.stats.ranking.ladder import count_by_slot, distinct, ladder_of
+from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spool, Spooled
 from fastanom.threads import ordered_map, run_all, spans, thread_count
 
 Result = TypeVar("Result")

@@ -9,10 +9,10 @@ import numpy as np
 from fastanom.errors import FastanomError
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
-from fastanom.kernels import census, ranks
 from fastanom.kernels.arrays import Flags, Floats, Integers
-from fastanom.kernels.census import Windows
-from fastanom.kernels.ranks import Cells
+from fastanom.kernels.columns import census, ranks
+from fastanom.kernels.columns.census import Windows
+from fastanom.kernels.columns.ranks import Cells
 from fastanom.kernels.sorting import sort
 from fastanom.threads import run_all
 

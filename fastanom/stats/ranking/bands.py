@@ -6,8 +6,8 @@ import numpy as np
 
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranking import Band, group_by_slot
-from fastanom.stats.ladder import count_by_slot, distinct, ladder_of, slot_count
-from fastanom.stats.runs import NEGATIVE, POSITIVE, Run
+from fastanom.stats.ranking.ladder import count_by_slot, distinct, ladder_of, slot_count
+from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Run
 from fastanom.threads import run_all
 
 BAND_ROWS = 2**15  # positives whose ladder and counts fit the L2 cache

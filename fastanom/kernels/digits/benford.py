@@ -7,8 +7,8 @@ import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Input1D, Integers
 from fastanom.kernels.compile import inline, kernel, lean_kernel
-from fastanom.kernels.digits import Digits, digit_count
-from fastanom.kernels.shortest import POWERS_OF_TEN, Format, shortest
+from fastanom.kernels.digits.shortest import POWERS_OF_TEN, Format, shortest
+from fastanom.kernels.digits.spelling import Digits, digit_count
 from fastanom.kernels.simd import choose, high_product
 
 Codes = Array1D[np.uint16]

@@ -7,7 +7,7 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Flags, Floats, Input1D, Input2D, Integers
 from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
-from fastanom.kernels.shortest import POWERS_OF_TEN, Format, shortest
+from fastanom.kernels.digits.shortest import POWERS_OF_TEN, Format, shortest
 from fastanom.kernels.simd import leading_zeros
 
 SPARE = 16  # bytes at each end of `Digits.values`, so that vectors may overshoot a row

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
-from fastanom.kernels.column_moments import (
+from fastanom.kernels.columns.moments import (
     HIGH,
     LOW,
     MINUS_INFINITE,
@@ -20,8 +20,8 @@ from fastanom.kernels.column_moments import (
     band_of,
     tile_for,
 )
+from fastanom.kernels.columns.ranks import Cells
 from fastanom.kernels.compile import inline, kernel
-from fastanom.kernels.ranks import Cells
 from fastanom.kernels.simd import Vector, count_bits, lowest_bit
 from fastanom.kernels.tiles import Block, gather, prefetch, value_at
 

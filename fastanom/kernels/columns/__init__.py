@@ -1,0 +1,1 @@
+"""Kernels that take each column alone: moments, exact quantiles and fences."""

@@ -1,0 +1,1 @@
+"""Exact statistics of each column alone, and the outlier rules that rest on them."""
