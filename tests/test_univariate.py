@@ -169,3 +169,9 @@ def test_a_damaged_model_is_refused(rng, damage):
     model = fa.Tukey().fit(rng.normal(size=(20, 2))).model_
     with pytest.raises(DamagedModelError):
         model._replace(ruler=model.ruler._replace(**damage)).check(2)
+
+
+def test_an_infinite_part_keeps_its_sign():
+    detector = fa.ZScore().fit([[1.0, 2.0], [3.0, 5.0]])
+    parts = detector.explain([[-np.inf, 2.0], [1.0, np.inf], [-np.inf, np.nan]])
+    assert_array_equal(parts, [[-np.inf, 0], [0, np.inf], [np.nan, np.nan]])

@@ -10,16 +10,8 @@ import numpy as np
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
-from fastanom.kernels.columns.moments import (
-    HIGH,
-    LOW,
-    MINUS_INFINITE,
-    PLUS_INFINITE,
-    TILE_ROWS,
-    add_values,
-    band_of,
-    tile_for,
-)
+from fastanom.kernels.columns.bands import TILE_ROWS, band_of, tile_for
+from fastanom.kernels.columns.moments import HIGH, LOW, MINUS_INFINITE, PLUS_INFINITE, add_values
 from fastanom.kernels.columns.ranks import Cells
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.simd import Vector, count_bits, lowest_bit
@@ -155,8 +147,7 @@ def _bin_codes(values: Vector, per_step: float, origin: float) -> Vector:
     """Each value's distance in whole steps, plus one octave, and moved up a side if negative."""
     shifted = simd.fma(values, simd.splat(per_step, _ROWS), simd.splat(_ROUNDER - origin, _ROWS))
     steps = simd.convert(shifted - simd.splat(_ROUNDER, _ROWS), np.float32)
-    distance, farthest = simd.absolute(steps), _singles(_FARTHEST)
-    codes = simd.select(distance < farthest, distance, farthest) + _singles(OCTAVE)
+    codes = simd.smaller(simd.absolute(steps), _singles(_FARTHEST)) + _singles(OCTAVE)
     return simd.select(steps < _singles(0), codes * _singles(2**_OCTAVES), codes)
 
 

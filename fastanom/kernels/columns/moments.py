@@ -6,12 +6,12 @@ import numpy as np
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.columns.bands import TILE_ROWS, band_of, tile_for
 from fastanom.kernels.compile import helper, inline, kernel
-from fastanom.kernels.tiles import Block, gather, new_tile
+from fastanom.kernels.tiles import Block, gather
 
 # The fields of one column's totals. MEAN + REST holds the mean to twice the usual precision.
 COUNT, MEAN, REST, STD, LOW, HIGH, MINUS_INFINITE, PLUS_INFINITE = range(8)
-TILE_ROWS = 17 * 64  # not a power of two, or a tile's columns would share their cache sets
 _ROWS = 16  # the same on every processor, so that all of them add in one order
 
 
@@ -42,21 +42,6 @@ def merge(totals: Matrix, other: Matrix) -> None:
         _add_run(totals[column], _Run(count, mean, rest, std, low, high))
         totals[column, MINUS_INFINITE] += minus_infinite
         totals[column, PLUS_INFINITE] += plus_infinite
-
-
-@inline
-def tile_for(block: Block) -> Matrix:
-    """For one column at a time, or for as many as it takes to read rows in whole cache lines."""
-    return new_tile(min(block.address.size, 32) if block.row_major else 1, TILE_ROWS)
-
-
-@inline
-def band_of(block: Block, first: int, tile: Matrix) -> Block:
-    """The columns from `first` on that the tile has room for."""
-    band = slice(first, first + len(tile))
-    return Block(
-        block.rows, block.address[band], block.stride[band], block.kind[band], block.row_major
-    )
 
 
 @helper
@@ -91,8 +76,7 @@ def _range(values: Floats, count: int) -> tuple[float, float, bool]:
     probe = zero = simd.splat(0.0, _ROWS)
     for row in range(0, count, _ROWS):
         some = simd.load(values, row, _ROWS)
-        lows = simd.select(some < lows, some, lows)
-        highs = simd.select(some > highs, some, highs)
+        lows, highs = simd.smaller(some, lows), simd.larger(some, highs)
         probe = simd.fma(some, zero, probe)
     low = high = values[0]
     for lane in range(_ROWS):

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
-from fastanom.kernels.columns.moments import TILE_ROWS, band_of, tile_for
+from fastanom.kernels.columns.bands import TILE_ROWS, band_of, tile_for
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.simd import Vector
 from fastanom.kernels.tiles import (
@@ -57,7 +57,7 @@ def score(block: Block, ruler: Ruler, out: Floats) -> None:
                 prefetch(block, start + ahead + row, _ROWS, column)
                 values = simd.load(tile, (column, row), _ROWS)
                 probe = simd.fma(values, zero, probe)
-                worst = _larger(simd.absolute(_signed_scores(values, ruler, column)), worst)
+                worst = simd.larger(simd.absolute(_signed_scores(values, ruler, column)), worst)
             probe = simd.fma(worst, zero, probe)
             _store_some(out, start + row, worst)
         if simd.bits(probe != zero):
@@ -71,16 +71,23 @@ def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
     least, most = simd.splat(-LARGEST, _ROWS), simd.splat(LARGEST, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
+        probe = zero = simd.splat(0.0, _ROWS)
         for column in range(width):
             prefetch(block, start + ahead, tile.shape[1], column)
             for row in range(0, count, _ROWS):
-                signed = _signed_scores(simd.load(tile, (column, row), _ROWS), ruler, column)
-                simd.store(parts, (column, row), _smaller(_larger(signed, least), most))
+                values = simd.load(tile, (column, row), _ROWS)
+                probe = simd.fma(values, zero, probe)
+                signed = _signed_scores(values, ruler, column)
+                simd.store(parts, (column, row), simd.smaller(simd.larger(signed, least), most))
         rows = out[start : start + count]
         for row in range(count):
             for column in range(width):
                 rows[row, column] = parts[column, row]
         settle_parts(tile, rows)
+        for row in range(count if simd.bits(probe != zero) else 0):  # Infinities keep their sign.
+            for column in range(width):
+                if tile[column, row] == -np.inf:
+                    rows[row, column] *= -1
 
 
 @kernel
@@ -147,7 +154,7 @@ def score_left_out(block: Block, below: Side, above: Side, squared: bool, out: F
 def _signed_scores(values: Vector, ruler: Ruler, column: int) -> Vector:
     """A true division keeps a whole number that lies on a bound from being flagged."""
     low, high = simd.splat(ruler.low[column], _ROWS), simd.splat(ruler.high[column], _ROWS)
-    gaps, scale = values - _smaller(_larger(values, low), high), ruler.scale[column]
+    gaps, scale = values - simd.smaller(simd.larger(values, low), high), ruler.scale[column]
     if scale:
         return gaps / simd.splat(scale, _ROWS)
     zero, changed = simd.splat(0.0, _ROWS), simd.splat(CHANGED, _ROWS)
@@ -173,13 +180,3 @@ def _store_some(out: Floats, start: int, values: Vector) -> None:
     else:
         for lane in range(out.size - start):
             out[start + lane] = simd.lane(values, lane)
-
-
-@inline
-def _larger(a: Vector, b: Vector) -> Vector:
-    return simd.select(a > b, a, b)
-
-
-@inline
-def _smaller(a: Vector, b: Vector) -> Vector:
-    return simd.select(a < b, a, b)

@@ -195,7 +195,7 @@ def _summarise_counts(totals: Totals, longest: int, entropy: Floats, row: int) -
         rising = simd.convert(length >= level, totals) - common
         bits += simd.convert(rising, np.float64) * simd.splat(height - below, LANES)
         below = height
-    length = simd.select(length > one, length, one)
+    length = simd.larger(length, one)
     simd.store(entropy, row, bits / simd.convert(length, np.float64))
 
 
@@ -222,7 +222,7 @@ def _streak(totals: Totals, feature: int, goes_on: Vector, fresh: Vector) -> Non
     longer = _at(totals, feature + _TO_STREAK) + simd.convert(_all(1), totals)
     streak, best = simd.select(goes_on, longer, simd.convert(fresh, totals)), _at(totals, feature)
     _put(totals, feature + _TO_STREAK, streak)
-    _put(totals, feature, simd.select(streak > best, streak, best))
+    _put(totals, feature, simd.larger(streak, best))
 
 
 @inline

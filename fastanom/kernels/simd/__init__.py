@@ -23,6 +23,7 @@ from fastanom.kernels.simd.lanes import (
     unzip,
 )
 from fastanom.kernels.simd.memory import fence, load, prefetch, read, store, stream, swap_if, take
+from fastanom.kernels.simd.order import larger, smaller
 from fastanom.kernels.simd.vector import LANES, REGISTER_BYTES, Vector
 from fastanom.kernels.simd.words import choose, count_bits, high_product, leading_zeros, lowest_bit
 
@@ -43,6 +44,7 @@ __all__ = [
     "high_product",
     "join",
     "lane",
+    "larger",
     "leading_zeros",
     "load",
     "lowest_bit",
@@ -52,6 +54,7 @@ __all__ = [
     "reinterpret",
     "select",
     "shift_in",
+    "smaller",
     "splat",
     "store",
     "stream",

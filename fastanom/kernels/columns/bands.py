@@ -1,0 +1,22 @@
+"""Long tiles of a few columns, for kernels that take one column at a time."""
+
+from fastanom.kernels.arrays import Matrix
+from fastanom.kernels.compile import inline
+from fastanom.kernels.tiles import Block, new_tile
+
+TILE_ROWS = 17 * 64  # not a power of two, or a tile's columns would share their cache sets
+
+
+@inline
+def tile_for(block: Block) -> Matrix:
+    """For one column at a time, or for as many as it takes to read rows in whole cache lines."""
+    return new_tile(min(block.address.size, 32) if block.row_major else 1, TILE_ROWS)
+
+
+@inline
+def band_of(block: Block, first: int, tile: Matrix) -> Block:
+    """The columns from `first` on that the tile has room for."""
+    band = slice(first, first + len(tile))
+    return Block(
+        block.rows, block.address[band], block.stride[band], block.kind[band], block.row_major
+    )
