@@ -60,4 +60,4 @@ def _writable(value: Any) -> Any:
     """joblib hands its workers read-only maps of large arrays, which no kernel takes in a tuple."""
     if hasattr(value, "_fields"):
         return type(value)(*map(_writable, value))
-    return np.require(value, requirements="WE") if isinstance(value, np.ndarray) else value
+    return np.require(value, requirements=["W", "E"]) if isinstance(value, np.ndarray) else value

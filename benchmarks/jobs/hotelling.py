@@ -105,7 +105,7 @@ def numpy_explain(values: Matrix) -> Call:
 
 
 def intelex_moments(values: Matrix) -> Call:
-    from sklearnex.covariance import EmpiricalCovariance
+    from sklearnex.preview.covariance import EmpiricalCovariance
 
     return partial(EmpiricalCovariance(store_precision=False).fit, values)
 

@@ -45,7 +45,6 @@ class Factor(NamedTuple):
 def score(block: Block, factor: Factor, out: Floats) -> None:
     width, last = factor.mean.size, factor.free.size
     tile, z, places = _new_tile(width), new_tile(last + 1, _ROWS), np.empty(width, np.int64)
-    zero = simd.splat(0.0, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = locate(block, start, tile, places)
         finite = factor.bound.size == 0
@@ -54,7 +53,7 @@ def score(block: Block, factor: Factor, out: Floats) -> None:
             total = distance
             for b in range(factor.bound.size):
                 total += _penalty(places, row, factor, z, b, distance)
-            finite &= simd.bits(total - total != zero) == 0
+            finite &= _all_finite(total)
             if row + _ROWS <= count:
                 simd.store(out, start + row, total)
             else:
@@ -75,8 +74,10 @@ def explain(block: Block, factor: Factor, precision: Floats, out: Matrix) -> Non
     z, parts = new_tile(factor.free.size, _ROWS), new_tile(width, _ROWS)
     for start in range(0, block.rows, tile.shape[1]):
         count = locate(block, start, tile, places)
+        finite = factor.bound.size == 0
         for row in range(0, count, _ROWS):
             distance = _solve(places, row, factor, z, block, start + tile.shape[1] + row)
+            finite &= _all_finite(distance)
             for b in range(factor.bound.size):
                 simd.store(
                     parts, (factor.bound[b], 0), _penalty(places, row, factor, z, b, distance)
@@ -98,14 +99,15 @@ def explain(block: Block, factor: Factor, precision: Floats, out: Matrix) -> Non
             for done in range(min(_ROWS, count - row)):
                 for column in range(width):
                     out[np.uint64(start + row + done), column] = parts[column, done]
-        gather(block, start, tile)
-        settle_parts(tile, out[start : start + count])
+        if not finite:
+            gather(block, start, tile)
+            settle_parts(tile, out[start : start + count])
 
 
 @helper
 def _new_tile(width: int) -> Matrix:
-    """About 12 KB, so that it shares the first-level cache with `z` and the factor."""
-    return new_tile(width, 32 * max(56 // (width + 2), 1))
+    """About 14 KB, so that it shares the first-level cache with `z` and the factor."""
+    return new_tile(width, 32 * max(64 // (width + 2), 1))
 
 
 @inline
@@ -153,6 +155,11 @@ def _penalty(
     residual = residual / simd.splat(factor.tolerance[b], _ROWS)
     # Rounding grows with the distance from the mean, so the tolerance does too.
     return simd.select(residual * residual > one + distance, simd.splat(BROKEN, _ROWS), zero)
+
+
+@inline
+def _all_finite(squares: Vector) -> bool:
+    return simd.count(squares < simd.splat(np.inf, _ROWS)) == _ROWS
 
 
 @inline
