@@ -94,6 +94,8 @@ class Search(NamedTuple):
             found.append(np.pad(best, ((0, 0), (rows[0], len(merged) - 1 - rows[-1]))))
         finalists = self._refine(merged, share, np.concatenate(found), steps=2)
         finalists = np.pad(finalists, ((0, 0), (0, len(values) - len(merged))))
+        if len(values) < total:  # The winner goes on with all rows, so a few steps settle it.
+            finalists = self._refine(values, share, finalists, steps=6)[:2]
         return self.refit(values, self._refine(values, share, finalists, _MAX_STEPS)[0]).ellipsoid
 
     def _refine(self, values: Matrix, share: float, subsets: Subsets, steps: int) -> Subsets:

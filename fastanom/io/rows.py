@@ -18,7 +18,7 @@ from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.threads import ordered_map
 
 Result = TypeVar("Result")
-Columns = Sequence[str | int] | str | None
+Columns = Sequence[str | int] | str | int | None
 
 
 class Rows(NamedTuple):
@@ -86,7 +86,9 @@ def choose_columns(source: Source, columns: Columns, never: Iterable[str] = ()) 
             found = f"The columns are {listing(source.names)}." if source.names else "It has none."
             raise FastanomError(f"The input has no numeric column to score. {found}")
     else:
-        names = [_name(source, c) for c in ([columns] if isinstance(columns, str) else columns)]
+        names = [
+            _name(source, c) for c in ([columns] if isinstance(columns, str | int) else columns)
+        ]
         if not names:
             raise FastanomError("The list of columns is empty. Name at least one.")
         if twice := [name for name, count in Counter(names).items() if count > 1]:

@@ -93,7 +93,7 @@ def empirical(held_out: Floats, own: Floats, alpha: float | None) -> Threshold:
     Only scores above a limit are flagged, so ties at the limit lower the rate. Without an `alpha`,
     rows too few for the default get the most extreme limit that they support.
     """
-    held_out, own = _descending(held_out), _descending(own)
+    held_out, own = _descending(held_out), own[np.isfinite(own)]
     count = len(held_out)
     if not count or not len(own):
         raise TooFewRowsError("There is no complete row to set a threshold from.")
@@ -106,7 +106,8 @@ def empirical(held_out: Floats, own: Floats, alpha: float | None) -> Threshold:
         )
     rank = min(_rank(rate, count), count)
     own_flagged = min(max(round(rate * len(own)), 1), len(own) - 1)
-    limit, own_limit = float(held_out[rank - 1]), float(own[own_flagged])
+    own.partition(-1 - own_flagged)
+    limit, own_limit = float(held_out[rank - 1]), float(own[-1 - own_flagged])
     return Threshold("empirical", rate, limit, own_limit, _tail(held_out, rank))
 
 
