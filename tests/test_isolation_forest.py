@@ -282,3 +282,9 @@ def test_a_bad_parameter_is_named(params, cause):
 def test_two_rows_are_too_few():
     with pytest.raises(fa.FastanomError, match="needs 3 complete rows"):
         fa.IsolationForest().fit([1.0, 2.0])
+
+
+def test_parameters_may_be_narrow_numpy_integers(rng):
+    values = rng.normal(size=(3000, 2))
+    narrow = fa.IsolationForest(np.int8(100), np.int16(4000))
+    assert_array_equal(narrow.fit_score(values), fa.IsolationForest(100, 4000).fit_score(values))

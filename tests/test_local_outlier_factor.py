@@ -55,12 +55,14 @@ def test_a_lone_row_beside_nothing_but_copies_stands_out():
     assert fa.LocalOutlierFactor().fit_score(np.r_[np.zeros(1000), 50])[-1] > 4
 
 
-@pytest.mark.parametrize(("count", "k"), [(60, 1), (60, 6), (12, 20)])
+@pytest.mark.parametrize(("count", "k"), [(60, 1), (60, 6), (12, 11)])
 def test_the_limit_comes_from_exact_leave_one_out_scores(rng, count, k):
     rows = rng.normal(size=(count, 2))
     rows[:3] = rows[3:6] if k > 1 else rows[:3]
     left_out = [
-        fa.LocalOutlierFactor(k).fit(np.delete(rows, i, axis=0)).anomaly_score(rows[i : i + 1])[0]
+        fa.LocalOutlierFactor(min(k, count - 2))
+        .fit(np.delete(rows, i, axis=0))
+        .anomaly_score(rows[i : i + 1])[0]
         for i in range(count)
     ]
     tail = fa.LocalOutlierFactor(k).fit(rows).fitted_.threshold.tail
@@ -106,10 +108,29 @@ def test_flags_on_the_toy_sets_are_scikit_learns(rows):
 
 def test_few_rows_lower_the_number_of_neighbours(rng):
     detector = fa.LocalOutlierFactor().fit(rng.normal(size=(8, 2)))
-    assert detector.details() == {"n_neighbors": 7, "held_rows": 8, "distinct_rows": 8}
-    assert "each has 7 neighbours" in detector.notes_[0]
+    assert detector.details() == {"n_neighbors": 4, "held_rows": 8, "distinct_rows": 8}
+    assert "each has 4 neighbours" in detector.notes_[0]
     with pytest.raises(fa.FastanomError, match="at least 3"):
         detector.fit(rng.normal(size=(2, 2)))
+
+
+@pytest.mark.parametrize("count", [5, 8, 15, 20])
+def test_an_outlier_ranks_first_among_fewer_rows_than_neighbours(rng, count):
+    rows = np.append(rng.normal(size=count - 1), 50)
+    assert fa.LocalOutlierFactor().fit_score(rows).argmax() == count - 1
+
+
+def test_one_neighbourhood_for_all_rows_gets_a_note(rng):
+    assert "Lower n_neighbors" in fa.LocalOutlierFactor().fit(rng.normal(size=21)).notes_[0]
+
+
+def test_the_limit_is_exact_where_only_some_rows_are_left_out(rng, monkeypatch):
+    rows, new = rng.standard_t(3, (2, 3000, 5))
+    quick = fa.LocalOutlierFactor().fit(rows)
+    monkeypatch.setattr("fastanom.detectors.neighbours.local_outlier_factor._EXACT_HEAD", 3000)
+    full = fa.LocalOutlierFactor().fit(rows)
+    assert quick.threshold_ == full.threshold_
+    assert_allclose(quick.p_value(new), full.p_value(new), atol=0.04)
 
 
 @pytest.mark.parametrize("k", [0, 2.5, 5001])

@@ -1,5 +1,7 @@
 """The neighbour search, and what the two detectors that hold their rows share."""
 
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,6 +20,7 @@ from fastanom.io.source import Chunk, Request
 from fastanom.progress import on_progress
 from fastanom.stats.sample import Reservoir
 from tests.naive import neighbours as naive
+from tests.processes import start
 
 # Whole numbers, so that distances are exact in any order of adding, and ties are true ties.
 SHAPES = {
@@ -213,6 +216,39 @@ def test_a_fit_reports_progress_and_an_interrupted_one_changes_nothing(method, r
 def test_a_bad_parameter_is_named(method, params, rng):
     with pytest.raises(fa.FastanomError, match=next(iter(params))):
         getattr(fa, method)(**params).fit(rng.normal(size=(50, 2)))
+
+
+LONG_FIT = """
+import signal, sys, numpy as np, fastanom as fa
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rows = np.random.default_rng(0).random((400_000, 24))
+detector = getattr(fa, sys.argv[1])(standardize=True).fit(rows[:100])
+with fa.on_progress(lambda stage, done, total: print(stage, flush=True)):
+    try:
+        detector.fit(rows)
+    except KeyboardInterrupt:
+        print("interrupted with", detector.fitted_.rows)
+"""
+
+
+@both
+def test_ctrl_c_ends_a_long_fit(method):
+    with start("-c", LONG_FIT, method) as process:
+        try:
+            assert any(line.startswith(("Finding", "Choosing")) for line in process.stdout)
+            process.send_signal(signal.SIGINT)
+            output = process.stdout.read().splitlines()
+        finally:
+            process.kill()
+    assert output[-1] == "interrupted with 100"
+    assert len(output) < 100  # of thousands of steps
+
+
+def test_long_tables_are_standardized_in_parts(rng, monkeypatch):
+    rows = rng.normal(size=(500, 3)) * [1, 100, 1e-3] + 5
+    whole = fa.LocalOutlierFactor(standardize=True).fit_score(rows)
+    monkeypatch.setattr("fastanom.detectors.neighbours.space.VALUES_PER_RUN", 100)
+    assert_allclose(fa.LocalOutlierFactor(standardize=True).fit_score(rows), whole, rtol=1e-9)
 
 
 def cut_short(record):

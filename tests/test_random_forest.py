@@ -15,7 +15,6 @@ from sklearn import datasets, ensemble
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastanom as fa
-from fastanom.digits.forest import classifier
 from fastanom.kernels.forests import classifier
 from fastanom.kernels.forests.trees import field_bits
 from tests.naive import forests as naive
@@ -98,7 +97,7 @@ def test_a_bootstrap_draws_as_many_rows_with_replacement():
     ("classes", "width", "leaf"), [(2, 3, 1), (3, 30, 4), (20, 5, 1), (9, 2, 3)]
 )
 def test_probabilities_equal_a_naive_walk(rng, monkeypatch, classes, width, leaf):
-    monkeypatch.setattr(classifier, "_VOTES_PER_CALL", 1000)
+    monkeypatch.setattr("fastanom.digits.forest.classifier._VOTES_PER_CALL", 1000)
     values = rng.standard_cauchy((900, width)).round(2)
     fitted = fa.RandomForestClassifier(7, min_samples_leaf=leaf)
     fitted.fit(values[:600], rng.integers(classes, size=600))
@@ -294,3 +293,15 @@ INAPPLICABLE_CHECKS = {
 def test_the_estimator_checks_of_scikit_learn():
     forest = fa.RandomForestClassifier(10)
     check_estimator(forest, expected_failed_checks=INAPPLICABLE_CHECKS, on_skip=None)
+
+
+def test_numpy_scalars_serve_as_labels_and_parameters(tmp_path):
+    rows, labels = np.arange(20.0), np.array([*np.arange(20) // 10], dtype=object)
+    forest = fa.RandomForestClassifier(5, max_features=np.float32(0.5)).fit(rows, labels)
+    forest.save(tmp_path / "saved.model")
+    assert fa.load(tmp_path / "saved.model").predict([0, 19]).tolist() == [0, 1]
+
+
+def test_lists_of_labels_are_refused():
+    with pytest.raises(fa.FastanomError, match="one label for each row"):
+        fa.RandomForestClassifier().fit([1, 2], [[1], [1, 2]])

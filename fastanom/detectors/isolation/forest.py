@@ -59,8 +59,12 @@ class IsolationForest(Detector[IsolationModel]):
         return max(super()._sample_size(width, rows), _DILUTION * int(self.max_samples))
 
     def _task_rows(self) -> int | None:
-        slow = self.n_estimators * max(self.max_samples, 256) > 2**16
-        return max(2**22 // int(self.n_estimators), 512) if slow else None
+        trees = int(self.n_estimators)
+        slow = trees * max(int(self.max_samples), 256) > 2**16
+        return max(2**22 // trees, 512) if slow else None
+
+    def _rows_of(self, values: Matrix) -> Rows:
+        return super()._rows_of(values)._replace(task_rows=self._task_rows())
 
     def _learn(self, training: Training, rows: Rows) -> Fit[IsolationModel]:
         values = training.sample.values
@@ -70,7 +74,7 @@ class IsolationForest(Detector[IsolationModel]):
             )
         model, extremes = self._grow(values, np.arange(len(values)))
         own = self._score_values(model, values)
-        if len(values) < _DILUTION * self.max_samples:
+        if len(values) < _DILUTION * int(self.max_samples):
             held_out = self._cross_scores(values, training.sample.lots)
         else:  # The trees hardly know any one row, but each fence rests on a few.
             without_them = model._replace(fences=_fences(values, extremes[:, 1:], len(values)))
@@ -86,10 +90,10 @@ class IsolationForest(Detector[IsolationModel]):
         for side, sign in zip(extremes, (-1.0, 1.0), strict=True):
             find_extremes(values, rows, sign, side)
         fences = _fences(values, extremes, len(rows))
-        average = average_lengths(min(self.max_samples, len(rows)))
+        average = average_lengths(min(int(self.max_samples), len(rows)))
         recipe = Recipe(check_seed(self.random_state), rows, np.flatnonzero(fences.unit), average)
-        trees, lengths = grow_trees(values, recipe, self.n_estimators, thread_count(self.n_jobs))
-        return IsolationModel(trees, lengths, fences), extremes
+        grown = grow_trees(values, recipe, int(self.n_estimators), thread_count(self.n_jobs))
+        return IsolationModel(*grown, fences), extremes
 
     def _cross_scores(self, values: Matrix, lots: Floats) -> Floats:
         """Each row's score from a forest that was grown without it."""

@@ -57,7 +57,7 @@ class Clustering:
         scores, labels = np.zeros(count), np.full(count, NOISE)
         labels[self._core_places] = cores.labels
         sparse = np.flatnonzero(self._counts < self._least)
-        queries, order = search.new_queries(cores.tree, self._tree.rows.take(sparse, axis=0))
+        queries, order = search.new_queries(cores.tree, search.take(self._tree.rows, sparse))
         sparse = sparse[order]
 
         def fill(part: slice, queries: Queries) -> None:

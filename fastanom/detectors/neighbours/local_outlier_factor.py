@@ -30,12 +30,11 @@ from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import LARGEST, Block
 from fastanom.stats import thresholds
-from fastanom.stats.sample import among_lowest
 from fastanom.threads import run_all, spans, thread_count
 
 _SKLEARN_CUSHION = 1e-10
-_EXACT_HEAD = 2000  # the fewest rows, from the top, whose left-out factors are all worked out
-_BODY_STEP = 32  # below them, one row stands for this many
+_EXACT_HEAD = 200  # the fewest rows, from the top, whose left-out factors are all worked out
+_BODY_SHARE = 0.5  # so many more, for each of those, stand for all the rows below
 
 
 class FactorModel(NamedTuple):
@@ -118,9 +117,7 @@ class LocalOutlierFactor(NeighbourDetector[FactorModel]):
         count, width = sample.values.shape
         if count < 3:
             raise TooFewRowsError(f"LOF needs at least 3 complete rows, and there are {count}.")
-        k, notes = min(int(self.n_neighbors), count - 1), []
-        if k < self.n_neighbors:
-            notes.append(f"There are only {count:,} rows, so each has {k:,} neighbours.")
+        k, notes = _neighbours_among(count, int(self.n_neighbors))
         space, tree, places = self._hold(sample)
         graph = _Graph(tree, k, jobs)
         reach = graph.reach(k, space.unit)
@@ -187,8 +184,9 @@ class _Graph:
         Each takes hundreds of distances. So only the head, where the limit falls, is done in full.
         """
         head = max(_EXACT_HEAD, int(4 * (alpha or thresholds.DEFAULT_ALPHA) * len(probes)))
-        in_head = among_lowest(-own, head)
-        rows = np.append(probes[in_head], probes[~in_head][::_BODY_STEP])
+        head_rows, body_rows = np.split(probes[np.argsort(-own, kind="stable")], [head])
+        step = int(len(body_rows) / (_BODY_SHARE * head)) + 1
+        rows = np.append(head_rows, body_rows[::step])
         fitted = outlier_factor.Fitted(self._lists, reach, self._k_distances(reach.k + 1), density)
         out = np.empty(len(rows))
         cost = outlier_factor.REWORKED * reach.k * self._tree.rows.shape[1]
@@ -197,8 +195,8 @@ class _Graph:
             part = slice(*span)
             outlier_factor.left_out_factors(self._tree, fitted, rows[part], out[part])
 
-        run_all(work, spans(len(rows), min(2**25 // cost + 1, 256)), self._jobs)
-        return np.fmin(np.append(out[:head], out[head:].repeat(_BODY_STEP)), LARGEST)[: len(probes)]
+        run_all(work, spans(len(rows), min(2**25 // cost + 1, 160)), self._jobs)
+        return np.fmin(np.append(out[:head], out[head:].repeat(step)), LARGEST)[: len(probes)]
 
     def _part(self, part: slice) -> Neighbours:
         return Neighbours(self._lists.distances[part], self._lists.rows[part])
@@ -207,6 +205,17 @@ class _Graph:
         distances, heaps = self._lists.distances[:, k].copy(), self._heaps
         distances[heaps] = np.where(distances[heaps] > 0, distances[heaps], self._heap_distances)
         return distances
+
+
+def _neighbours_among(rows: int, wanted: int) -> tuple[int, list[str]]:
+    """If all rows share one neighbourhood, the most remote has the lowest factor."""
+    if wanted >= rows:
+        return rows // 2, [f"There are only {rows:,} rows, so each has {rows // 2:,} neighbours."]
+    if wanted == rows - 1:
+        return wanted, [
+            "Every row is a neighbour of all others, which hides outliers. Lower n_neighbors."
+        ]
+    return wanted, []
 
 
 def _ratio(theirs: Floats, own: Floats) -> Floats:

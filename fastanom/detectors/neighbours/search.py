@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fastanom import progress
+from fastanom.detectors.neighbours.space import VALUES_PER_RUN, short_runs
+from fastanom.io.aligned import aligned_zeros
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.neighbours import density, distinct, nearest
@@ -20,7 +22,6 @@ from fastanom.threads import ordered_map, run_all, spans
 
 MAX_ROWS = 2**31 - 1
 _CYCLES_PER_TASK = 5e8
-_VALUES_PER_TASK = 2**18
 _LONGEST_SINGLE_LIST, _RECENT = 64, 32  # in slots: see `Shortlists`
 
 
@@ -28,9 +29,16 @@ def find_originals(rows: Matrix) -> Integers:
     """For each row, the first that equals it. Bits are compared, so no value may be -0.0."""
     table = np.full(2 << len(rows).bit_length(), -1, np.int32)
     first = np.empty(len(rows), np.int64)
-    for span in spans(len(rows), _VALUES_PER_TASK // rows.shape[1] + 1):
-        distinct.find_originals(rows.view(np.int64), *span, table, first)
+    for part in short_runs(*rows.shape):
+        distinct.find_originals(rows.view(np.int64), part.start, part.stop, table, first)
     return first
+
+
+def take(rows: Matrix, places: Integers) -> Matrix:
+    taken = np.empty((len(places), rows.shape[1]))
+    for part in short_runs(*taken.shape):
+        rows.take(places[part], axis=0, out=taken[part], mode="clip")  # "raise" copies twice.
+    return taken
 
 
 def build_tree(
@@ -49,7 +57,7 @@ def build_tree(
     keys = chosen.copy()
 
     def share(step: Callable[[NDArray[np.int64]], None], branches: NDArray[np.int64]) -> None:
-        parts = min(len(branches), count * width // _VALUES_PER_TASK + 1)
+        parts = min(len(branches), count * width // VALUES_PER_RUN + 1)
         run_all(step, np.array_split(branches, max(parts, 1)), jobs)
 
     for depth, level in enumerate(levels):
@@ -57,10 +65,10 @@ def build_tree(
         inner = level[level[:, 2] - level[:, 1] > 1]
         share(lambda branches: trees.split_nodes(rows, keys, nodes, branches), inner)
     order = keys & ROW_BITS
-    held, pairs = rows.take(order, axis=0), (width + 1) // 2
+    held, pairs = take(rows, order), (width + 1) // 2
     for level in reversed(levels):
         share(lambda branches: trees.enclose_nodes(held, nodes, branches), level)
-    leaves = _aligned(((size + 1) // 2, pairs + 1, LEAF), np.int32)
+    leaves = aligned_zeros(((size + 1) // 2, pairs + 1, LEAF), np.int32)
     sketches = Sketches(leaves, *np.zeros((2, size, pairs), np.int32))
     no_grid = Grid(np.zeros(width), np.zeros(width), 0.0)
     tree = Tree(held, copies[order], order.astype(np.int32), nodes, no_grid, sketches, manhattan)
@@ -74,7 +82,7 @@ def own_queries(tree: Tree, rows: Integers | None = None) -> Queries:
     """The tree's own rows as queries: all, or those at these rising places."""
     if rows is None:
         return Queries(tree.rows, np.arange(len(tree.rows)) // LEAF)
-    return Queries(tree.rows.take(rows, axis=0), rows // LEAF)
+    return Queries(take(tree.rows, rows), rows // LEAF)
 
 
 def new_queries(tree: Tree, rows: Matrix) -> tuple[Queries, Integers]:
@@ -84,7 +92,7 @@ def new_queries(tree: Tree, rows: Matrix) -> tuple[Queries, Integers]:
     order = np.argsort(
         (homes * 2**16 // max(len(tree.sketches.leaves), 1)).astype(np.uint16), kind="stable"
     )
-    return Queries(rows.take(order, axis=0), homes[order]), order
+    return Queries(take(rows, order), homes[order]), order
 
 
 def some(queries: Queries, part: slice | Flags) -> Queries:
@@ -132,7 +140,7 @@ def count_within(tree: Tree, bound: float, enough: int, jobs: int) -> Integers:
     def count(part: slice, queries: Queries) -> None:
         density.count_within(tree, _packet(tree), queries, bound, enough, counts[part])
 
-    run(count, tree, own_queries(tree), 1, jobs, "Finding core rows")
+    run(count, tree, own_queries(tree), enough, jobs, "Finding core rows")
     return counts
 
 
@@ -157,7 +165,7 @@ def run(
     jobs: int,
     stage: str,
 ) -> None:
-    """Run `task(part, its queries)` for short runs of the queries, on all threads."""
+    """Run `task(part, its queries)` for short runs of queries that find k rows each."""
 
     def run_part(span: tuple[int, int]) -> int:
         part = slice(*span)
@@ -223,14 +231,14 @@ def _grid(rows: Matrix, nodes: Nodes) -> Grid:
 
 
 def _lists(slots: int) -> Lists:
-    return Lists(_aligned((LEAF, slots), np.float64), _aligned((LEAF, slots), np.int64))
+    return Lists(aligned_zeros((LEAF, slots)), aligned_zeros((LEAF, slots), np.int64))
 
 
 def _packet(tree: Tree) -> Packet:
     width = tree.rows.shape[1]
-    floats = _aligned((2 * width + 1, LEAF), np.float64)
-    narrow = _aligned(((width + 1) // 2 + 2, LEAF), np.int32)
-    integers = _aligned((11, LEAF), np.int64)
+    floats = aligned_zeros((2 * width + 1, LEAF))
+    narrow = aligned_zeros(((width + 1) // 2 + 2, LEAF), np.int32)
+    integers = aligned_zeros((11, LEAF), np.int64)
     return Packet(
         tile=floats[:width],
         sketch=narrow[:-1],
@@ -242,11 +250,3 @@ def _packet(tree: Tree) -> Packet:
         stack=integers[3:].reshape(2 * LEAF, 4),  # for a home in each lane, or the tree's depth
         state=integers[2],
     )
-
-
-def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that begin on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    skip = -memory.ctypes.data % 64
-    return memory[skip : skip + size].view(dtype).reshape(shape)

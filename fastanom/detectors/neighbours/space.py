@@ -1,12 +1,16 @@
 """The coordinates in which distances between rows are taken."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.tiles import LARGEST
+from fastanom.threads import spans
 
+VALUES_PER_RUN = 2**18
 EDGE = 2.0**480  # Coordinates end here, so that no squared distance overflows.
 
 
@@ -17,17 +21,23 @@ class Space(NamedTuple):
 
     def place(self, rows: Matrix) -> Matrix:
         """Finite rows in these coordinates, as a new array without any -0.0."""
-        if self.centre.any() or (self.scale != 1).any():
+        moves, placed = self.centre.any() or (self.scale != 1).any(), np.empty(rows.shape)
+        for part in short_runs(*rows.shape):
             with np.errstate(over="ignore"):
-                rows = (rows - self.centre) * self.scale
-        placed = np.clip(rows, -EDGE, EDGE)
-        placed += 0.0
+                moved = (rows[part] - self.centre) * self.scale if moves else rows[part]
+            np.clip(moved, -EDGE, EDGE, out=placed[part])
+            placed[part] += 0.0
         return placed
 
     def check(self, width: int) -> None:
         expect(self.centre.shape == self.scale.shape == (width,), "its scaling is misshapen")
         finite = np.isfinite([*self.centre, *self.scale, self.unit]).all()
         expect(finite and (self.scale > 0).all() and self.unit > 0, "its scaling is not valid")
+
+
+def short_runs(count: int, width: int) -> Iterator[slice]:
+    """Slices of a table's rows. Ctrl-C waits for a call, which on all the rows may take seconds."""
+    return (slice(*span) for span in spans(count, VALUES_PER_RUN // width + 1))
 
 
 def plain_space(rows: Matrix) -> Space:
@@ -41,15 +51,16 @@ def plain_space(rows: Matrix) -> Space:
 
 def standard_space(rows: Matrix) -> Space:
     """Each column with mean 0 and variance 1 (divisor n). A constant column keeps its units."""
-    low, high = rows.min(axis=0), rows.max(axis=0)
+    runs = [rows[part] for part in short_runs(*rows.shape)]
+    low = np.min([run.min(axis=0) for run in runs], axis=0)
+    high = np.max([run.max(axis=0) for run in runs], axis=0)
     shrink = _inverse_power(np.maximum(-low, high))
-    small = rows * shrink
+    mean = sum((run * shrink).sum(axis=0) for run in runs) / len(rows)
+    variance = sum(np.square(run * shrink - mean).sum(axis=0) for run in runs) / len(rows)
     with np.errstate(over="ignore", divide="ignore"):
-        scale = np.minimum(shrink / small.std(axis=0), np.finfo(np.float64).max)
+        scale = np.minimum(shrink / np.sqrt(variance), LARGEST)
     varies = low < high
-    return Space(
-        np.where(varies, small.mean(axis=0) / shrink, low), np.where(varies, scale, 1), 1.0
-    )
+    return Space(np.where(varies, mean / shrink, low), np.where(varies, scale, 1), 1.0)
 
 
 def _inverse_power(sizes: Floats | float) -> Floats:

@@ -184,12 +184,8 @@ class RandomCutForest(Detector[CutTrees]):
                 yield from stream.feed(chunk, explain, flags)
                 done += chunk.block.rows
                 progress.report("Streaming", done, source.rows)
-        self.model_, self.fitted_ = (
-            stream.model,
-            fitted._replace(
-                rows=fitted.rows + done, threshold=stream.threshold, notes=stream.notes()
-            ),
-        )
+        fitted = fitted._replace(rows=fitted.rows + done, threshold=stream.threshold)
+        self.model_, self.fitted_ = stream.model, fitted._replace(notes=stream.notes())
 
     def _begin(
         self, source: Source, names: Sequence[str] | None, fixed: float | None

@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastanom import progress
+from fastanom.io.aligned import aligned_zeros
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Array2D, Array3D, Floats, Matrix
+from fastanom.kernels.arrays import Array2D, Floats, Matrix
 from fastanom.kernels.random_cut import learn, score
 from fastanom.kernels.random_cut.rows import FARTHEST, pack_rows, settle_skipped
 from fastanom.kernels.random_cut.tree import PAD, Forest
@@ -26,9 +27,8 @@ class CutTrees(NamedTuple):
 
     @classmethod
     def empty(cls, trees: int, capacity: int, before: Matrix, decay: float, seed: int) -> Self:
-        tops = np.arange(0, 2 * trees * capacity, 2 * capacity, dtype=np.uint32).repeat(
-            2 * capacity
-        )
+        nodes = 2 * capacity
+        tops = np.arange(0, trees * nodes, nodes, dtype=np.uint32).repeat(nodes)
         forest = Forest(
             parent=tops,
             children=np.column_stack([tops, tops]),
@@ -36,7 +36,7 @@ class CutTrees(NamedTuple):
             cut=np.zeros(tops.size),
             mass=np.zeros(tops.size, np.int32),
             span=np.zeros(tops.size),
-            corners=_padded_zeros(trees * capacity, 3, before.size + before.shape[1]),
+            corners=aligned_zeros((trees * capacity, 3, _padded(before.size + before.shape[1]))),
             lots=np.zeros((trees, capacity)),
             leaves=np.zeros((trees, capacity), np.uint32),
             seen=np.zeros(trees, np.int64),
@@ -151,7 +151,7 @@ class CutTrees(NamedTuple):
         return scores.cumsum(axis=0)[-1] / self.trees, parts.cumsum(axis=0)[-1] / self.trees
 
     def copy(self) -> Self:
-        corners = _padded_zeros(*self.forest.corners.shape)
+        corners = aligned_zeros(self.forest.corners.shape)
         corners[:] = self.forest.corners
         rest = deepcopy(self.forest._replace(corners=corners[:0]))
         return self._replace(forest=rest._replace(corners=corners))
@@ -162,7 +162,7 @@ class CutTrees(NamedTuple):
         return self._replace(forest=self.forest._replace(corners=rows))
 
     def with_boxes(self) -> Self:
-        corners = _padded_zeros(self.trees * self.capacity, 3, self.width)
+        corners = aligned_zeros((self.trees * self.capacity, 3, _padded(self.width)))
         corners[:, -1] = self.forest.corners[:, -1]
         forest = self.forest._replace(corners=corners, span=np.zeros(self.forest.span.size))
         nodes = np.argsort(forest.mass)
@@ -196,7 +196,7 @@ class CutTrees(NamedTuple):
 
 def pack(block: Block, scores: Floats) -> Matrix:
     """The block's finite rows, for the kernels. Their scores become 0, and the others' final."""
-    rows = _padded_zeros(block.rows, 1, block.address.size)[:, 0]
+    rows = aligned_zeros((block.rows, _padded(block.address.size)))
     return rows[: pack_rows(block, rows, scores)]
 
 
@@ -245,10 +245,3 @@ def _check_links(forest: Forest, held: int) -> None:
 
 def _padded(width: int) -> int:
     return -(-width // PAD) * PAD
-
-
-def _padded_zeros(count: int, rows: int, width: int) -> Array3D[np.float64]:
-    """Every row begins a cache line: loads across two lines take twice as long."""
-    size = count * rows * _padded(width)
-    memory = np.zeros(size + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(count, rows, _padded(width))

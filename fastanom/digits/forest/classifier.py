@@ -98,7 +98,10 @@ class RandomForestClassifier(Estimator):
         del values
         self.forest_ = grow_forest(examples, len(classes), rules, trees, jobs)
         array_width = 0 if source.named else len(source.names)
-        self.vocabulary_ = Vocabulary(names, array_width, classes.tolist(), classes.dtype.str)
+        plain = [
+            label.item() if isinstance(label, np.generic) else label for label in classes.tolist()
+        ]
+        self.vocabulary_ = Vocabulary(names, array_width, plain, classes.dtype.str)
         return self
 
     def predict_proba(self, data: Data) -> Matrix:
@@ -201,7 +204,7 @@ def _columns_to_try(max_features: str | float | None, width: int) -> int:
     if isinstance(max_features, str):
         rule = check_choice("max_features rule", max_features, ("sqrt", "log2"))
         return max(int(getattr(math, rule)(width)), 1)
-    if isinstance(max_features, float):
+    if isinstance(max_features, float | np.floating):
         return max(int(check_number("max_features", max_features, 0, 1, closed=True) * width), 1)
     return check_integer("max_features", max_features, 1, width)
 

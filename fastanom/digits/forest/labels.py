@@ -23,7 +23,10 @@ def read_labels(source: Source, y: Any) -> NDArray[Any]:
         y = _read_column(source, y)
     elif isinstance(y, pa.Array | pa.ChunkedArray):
         y = y.to_pylist()
-    labels = np.asarray(y)
+    try:
+        labels = np.asarray(y)
+    except ValueError as error:
+        raise FastanomError("y holds lists of labels. Give one label for each row.") from error
     if labels.dtype.kind == "U" and not isinstance(y, np.ndarray):
         labels = np.asarray(y, dtype=object)  # NumPy would turn a NaN among text into "nan".
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -40,7 +43,8 @@ def number_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32
         classes, numbers = np.unique(labels[~missing], return_inverse=True)
     except TypeError as error:
         raise FastanomError(
-            f"The labels cannot be put in order ({error}). Give each row one, all of one type."
+            f"The labels cannot be put in order ({error}). "
+            "Give each row one, all of one type and none missing."
         ) from error
     if classes.dtype.kind == "f":
         missing |= np.isinf(labels)
