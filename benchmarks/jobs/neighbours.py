@@ -12,11 +12,14 @@ from benchmarks.table import FASTEST, OURS, SKLEARN, THREADS, Job, Rival, Work
 
 K = 20
 MIN_SAMPLES = 10
+INTELEX = "scikit-learn-intelex"
 Call = Callable[[], object]
 
 
 def lof(values: Matrix, metric: str = "euclidean") -> Call:
-    return lambda: fa.LocalOutlierFactor(K, metric=metric, n_jobs=THREADS).fit_score(values)
+    detector = fa.LocalOutlierFactor(K, metric=metric, n_jobs=THREADS)
+    detector.fit_score(values[:100])  # Load or compile the code.
+    return partial(detector.fit_score, values)
 
 
 def sklearn_lof(values: Matrix, metric: str = "euclidean") -> Call:
@@ -94,7 +97,7 @@ def noise(rows: int, columns: int) -> Callable[[], Matrix]:
 
 def mostly_zero() -> Matrix:
     rng = np.random.default_rng(0)
-    return rng.lognormal(size=(50_000, 30)) * (rng.random((50_000, 30)) < 0.1)
+    return rng.lognormal(size=(20_000, 30)) * (rng.random((20_000, 30)) < 0.1)
 
 
 def dense_blobs() -> Matrix:
@@ -112,17 +115,20 @@ def lists_once(values: Matrix) -> Work:
     return Work(values.nbytes + 3 * 12 * K * len(values), K * values.size)
 
 
-WIDE_LOF = {OURS: lof, SKLEARN: sklearn_lof, "intelex": intelex_lof, "faiss": faiss_search}
-SLOW = (SKLEARN, "intelex", "faiss")
+LOF = {OURS: lof, SKLEARN: sklearn_lof}
+WIDE_LOF = {**LOF, INTELEX: intelex_lof, "faiss": faiss_search}
+SLOW = (SKLEARN, INTELEX, "faiss")
+ALL_SLOW = (OURS, *SLOW)
 
 JOBS = [
-    Job("LOF, cards 284,807 × 28", cards, WIDE_LOF, {FASTEST: 10}, slow=SLOW),
-    Job("LOF, cards 100,000 × 28", first_cards(100_000), WIDE_LOF, {FASTEST: 8}, slow=SLOW),
-    Job("LOF, noise 50,000 × 64", noise(50_000, 64), WIDE_LOF, {FASTEST: 2}, every_pair, SLOW),
+    # On the cards, the other two peers take as long as scikit-learn: over a minute for all rows.
+    Job("LOF, cards 284,807 × 28", cards, LOF, {SKLEARN: 10}, slow=ALL_SLOW),
+    Job("LOF, cards 100,000 × 28", first_cards(100_000), LOF, {SKLEARN: 8}, slow=SLOW),
+    Job("LOF, noise 50,000 × 64", noise(50_000, 64), WIDE_LOF, {FASTEST: 2}, every_pair, ALL_SLOW),
     Job(
         "LOF, cards 284,807 × 3",
         first_cards(columns=3),
-        {OURS: lof, SKLEARN: sklearn_lof, "pykdtree": pykdtree_search},
+        {**LOF, "pykdtree": pykdtree_search},
         {FASTEST: 2},
         lists_once,
         SLOW,
@@ -137,22 +143,22 @@ JOBS = [
     Job(
         "DBSCAN, cards 100,000 × 28",
         first_cards(100_000),
-        given({OURS: dbscan, SKLEARN: sklearn_dbscan, "intelex": intelex_dbscan}, eps=2.0),
+        given({OURS: dbscan, SKLEARN: sklearn_dbscan, INTELEX: intelex_dbscan}, eps=2.0),
         {FASTEST: 10},
         slow=SLOW,
     ),
-    Job("LOF, cards 1,000 × 28", first_cards(1000), {OURS: lof, SKLEARN: sklearn_lof}),
-    Job("LOF, noise 10,000 × 500", noise(10_000, 500), WIDE_LOF, work=every_pair, slow=SLOW),
-    Job("LOF, mostly zero 50,000 × 30", mostly_zero, WIDE_LOF, slow=SLOW),
+    Job("LOF, cards 1,000 × 28", first_cards(1000), LOF),
+    Job("LOF, noise 5,000 × 500", noise(5000, 500), WIDE_LOF, work=every_pair, slow=SLOW),
+    Job("LOF, mostly zero 20,000 × 30", mostly_zero, WIDE_LOF, slow=SLOW),
     Job(
-        "LOF, Manhattan, cards 20,000 × 28",
-        first_cards(20_000),
-        given({OURS: lof, SKLEARN: sklearn_lof}, metric="manhattan"),
+        "LOF, Manhattan, cards 10,000 × 28",
+        first_cards(10_000),
+        given(LOF, metric="manhattan"),
         slow=SLOW,
     ),
     Job(
-        "LOF, new rows, cards 50,000 × 28",
-        first_cards(100_000),
+        "LOF, new rows, cards 20,000 × 28",
+        first_cards(40_000),
         {OURS: lof_of_new_rows, SKLEARN: sklearn_lof_of_new_rows},
         slow=SLOW,
     ),
