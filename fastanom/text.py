@@ -12,6 +12,13 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
+def cell(value: object, most: int = 80) -> str:
+    """A value of the user's, on one line. Ids and amounts keep their digits."""
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return "" if value is None else shortened(printable(str(value)), most)
+
+
 def number(value: float | None, digits: int = 4) -> str:
     """A figure that is short enough for a table."""
     if value is None or math.isnan(value):

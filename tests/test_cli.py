@@ -70,6 +70,7 @@ def test_a_stream_goes_on_from_its_saved_model(cli, table):
         ("score in.parquet --param trimm=1", "Did you mean 'trim'"),
         ("score in.parquet --param trim", "NAME=VALUE"),
         ("score in.parquet --param trim=much", "trim must be a number"),
+        ("score in.parquet --param trim={[]}", "trim must be a number"),
         ("score in.parquet --alpha 5", "alpha must be a number above 0 and below 1"),
         ("score in.parquet --alpha 0.0001", "smallest alpha"),
         ("score in.parquet --threshold exact", "rule 'exact'"),
@@ -94,3 +95,8 @@ def test_names_and_values_cannot_inject_markup(cli, table):
     assert "\x1b" not in printed
     assert all(text in printed for text in ("[bold]a[/oops]", "\\x1b[2Jb:smile:", "[red]"))
     assert "\x1b" not in cli("score", "in.parquet", "--keep", "nope", status=2).stderr
+
+
+def test_a_kept_amount_is_shown_with_its_digits(cli, table):
+    pq.write_table(table.append_column("amount", [[123456789.25] * 900]), "in.parquet")
+    assert "123456789.25" in cli("score", "in.parquet", "--keep", "amount").stdout

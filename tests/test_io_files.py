@@ -280,3 +280,16 @@ def test_reading_and_writing_import_no_pandas(table, tmp_path):
         command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
     )
     assert run.stdout.strip() == "set()", run.stderr
+
+
+@pytest.mark.parametrize("group_rows", [700, 5000])
+def test_a_wide_file_comes_in_the_same_small_chunks_on_any_threads(
+    rng, tmp_path, monkeypatch, group_rows
+):
+    monkeypatch.setattr(Request, "chunk_rows", 100)
+    values, path = rng.normal(size=(200, 2000)), tmp_path / "wide.parquet"
+    pq.write_table(pa.table({f"c{i}": v for i, v in enumerate(values)}), path, group_rows)
+    one, four = ([chunk.block.rows for chunk in chunks(path, jobs=jobs)] for jobs in (1, 4))
+    assert one == four
+    assert max(one) == 100
+    assert_array_equal(numbers(path, jobs=4), values.T)

@@ -153,7 +153,8 @@ def test_a_column_of_nothing_is_not_chosen_but_reads_as_missing():
     ("data", "message"),
     [
         (np.zeros((2, 2, 2)), "3 dimensions"),
-        (np.array([1j]), "not real numbers"),
+        (np.array([1j]), "Complex data"),
+        (np.array(["1"]), "not real numbers"),
         ([[1, 2], [3]], "not a table"),
         ({"a": [1, 2], "b": [3]}, "one length"),
         ({"a": 1}, "list or an array"),

@@ -151,6 +151,7 @@ def test_a_stream_that_can_be_read_once_is_fitted_and_scored(table):
         ({"normal_only": True}, "needs a label"),
         ({"stream": True}, "random cut forest"),
         ({"explain": -1}, "explain"),
+        ({"label": np.zeros(3000)}, "label takes a column's name"),
         ({"detector": "hotelling"}, "not one of fastanom's detectors"),
     ],
 )
@@ -184,3 +185,41 @@ def test_progress_goes_to_the_callback_and_nothing_is_printed(path, capfd):
     assert ("Fitting", 3000, 3000) in calls
     assert ("Scoring", 3000, 3000) in calls
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("ids", [[2**63 + 1, 7], [10**22 + 1, None], [2**60 + 1, 0.5], [10**90, 1]])
+def test_long_python_integers_keep_their_digits(table, tmp_path, ids):
+    data = {"id": ids, "a": [0.0, 1.0]}
+    fa.score(data, tmp_path / "out.parquet", fa.ZScore(columns=["a"]).fit(table), keep="id")
+    assert int(pq.read_table(tmp_path / "out.parquet")["id"][0].as_py()) == ids[0]
+
+
+def test_columns_that_pandas_numbered_can_be_named_by_number(table):
+    frame = table.to_pandas().set_axis(range(6), axis=1)
+    summary = fa.score(frame, keep=[0], label=5, exclude=None)
+    assert summary.skipped == {"0": "kept", "1": "not numeric", "5": "label"}
+
+
+def test_a_batch_that_has_no_labels_yet_is_still_scored(table):
+    summary = fa.score(table.set_column(5, "fraud", pa.nulls(3000)), label="fraud")
+    assert (summary.rows, summary.roc_auc) == (3000, None)
+
+
+def test_a_report_does_not_replace_a_data_file(path, table):
+    with pytest.raises(fa.FastanomError, match="names a data file"):
+        fa.score(table, report=path)
+    assert pq.read_table(path) == table
+
+
+@pytest.mark.parametrize(
+    ("data", "output", "cause"),
+    [
+        ("", None, "path is empty"),
+        ({"a": {0: 5.0, 1: 7.0}}, None, "as a list or an array"),
+        ({"a": [5.0, 7.0]}, fa.Hotelling(), "not a path"),
+        ({"a": [5.0, 7.0]}, "o" * 300 + ".csv", "Cannot write"),
+    ],
+)
+def test_what_is_no_input_or_no_output_is_refused(data, output, cause):
+    with pytest.raises(fa.FastanomError, match=cause):
+        fa.score(data, output)

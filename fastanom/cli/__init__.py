@@ -15,6 +15,8 @@ app = typer.Typer(
     help="Score the rows of Parquet, Arrow and CSV files for anomalies.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
 for function in (score, fit, evaluate, profile, warmup):
@@ -24,9 +26,7 @@ app.add_typer(digits_app, name="digits")
 
 def main() -> None:
     # These settings suit a process that is ours alone, so the library leaves them be.
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # Its idle threads spin, and ours need the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on our cores.
     gc.set_threshold(2_000_000)  # Imports make many objects and no garbage.
     try:
         app(prog_name="fastanom")

@@ -43,20 +43,22 @@ def split_names(lists: list[str] | None, known: list[str]) -> list[str]:
 
 
 def _csv_option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel="CSV input")
+    return typer.Option(metavar=metavar, help=f"CSV input: {help}")
 
 
 def _open_input(
     inputs: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUT...", help="Parquet, Arrow or CSV: files, folders, globs or URIs."
+            metavar="INPUT", help="Parquet, Arrow or CSV: files, folders, globs or URIs."
         ),
     ],
-    encoding: Annotated[str, _csv_option("NAME", "The text's encoding, such as cp1252.")] = "utf-8",
-    separator: Annotated[str | None, _csv_option("CHAR", "What separates the cells.")] = None,
-    decimal: Annotated[str | None, _csv_option("CHAR", "The decimal mark: . or ,")] = None,
-    header_row: Annotated[int | None, _csv_option("N", "The line with the column names.")] = None,
+    encoding: Annotated[str, _csv_option("NAME", "the text's encoding, such as cp1252.")] = "utf-8",
+    separator: Annotated[str | None, _csv_option("CHAR", "what separates the cells.")] = None,
+    decimal: Annotated[str | None, _csv_option("CHAR", "the decimal mark: . or ,")] = None,
+    header_row: Annotated[
+        int | None, _csv_option("N", "the line with the column names, or 0 for none.")
+    ] = None,
 ) -> Any:
     from fastanom.io.inputs import open_source
 

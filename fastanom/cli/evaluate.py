@@ -34,7 +34,7 @@ def evaluate(
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Rate a scores file against its labels, and choose a threshold by cost."""
+    """Rate scores against labels, and choose a threshold by cost."""
     from fastanom.stats.confusion import Costs
     from fastanom.stats.evaluation import evaluate_scores
 

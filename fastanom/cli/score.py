@@ -1,6 +1,5 @@
 """`fastanom score` and `fastanom fit`."""
 
-import ast
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -57,7 +56,9 @@ def score(
     param: Params = None,
     columns: Columns = None,
     exclude: Exclude = None,
-    keep: Annotated[list[str] | None, names_option("Columns to copy to the output.")] = None,
+    keep: Annotated[
+        list[str] | None, names_option("Columns to copy to the output, and not to score.")
+    ] = None,
     label: Label = None,
     normal_only: NormalOnly = False,
     alpha: Alpha = None,
@@ -80,7 +81,10 @@ def score(
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score and flag every row. Fits on the input first, unless there is a --model."""
+    """Score and flag every row.
+
+    Fits on the input first, unless there is a --model. Without -o, only prints the summary.
+    """
     from fastanom.io.atomic import check_target
 
     if model is None:
@@ -128,16 +132,19 @@ def fit(
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a detector and save it, for `score --model`."""
+    """Fit a detector and save it, for score --model."""
     from fastanom.io.atomic import check_target
-    from fastanom.job.summary import describe, roles
+    from fastanom.job.roles import Roles
+    from fastanom.job.summary import describe
 
     check_target(output, source.files)
     detector = _new_detector(source, method, param, columns, alpha, threshold, jobs)
     excluded = split_names(exclude, source.names)
     fastanom.fit(source, detector, label=label, exclude=excluded, normal_only=normal_only)
     detector.save(output)
-    summary = describe(detector, source, detector.fitted_.names, roles(label, excluded))
+    summary = describe(
+        detector, source, detector.fitted_.names, Roles.checked(source, label, excluded)
+    )
     summary.update(rows=detector.fitted_.rows, output=str(output))
     (show_json if as_json else show_summary)(summary)
 
@@ -186,6 +193,7 @@ def _saved_detector(
 
 def _value(text: str) -> Any:
     """A number, true, false or none, and otherwise the text itself."""
-    with suppress(ValueError, SyntaxError):
-        return ast.literal_eval(text.strip().capitalize())
-    return text.strip()
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return {"true": True, "false": False, "none": None}.get(text.strip().lower(), text.strip())

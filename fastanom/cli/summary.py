@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from fastanom.cli.terminal import show, show_facts, show_table
-from fastanom.text import number
+from fastanom.text import cell, number, percent
 
 _ROWS_SHOWN = 10
 _KEPT_SHOWN = 3
@@ -24,9 +24,9 @@ def show_summary(summary: Mapping[str, Any]) -> None:
 
 def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     details = (
-        f"{name.replace('_', ' ')} {_text(value)}"
+        f"{name.replace('_', ' ')} {number(value, 6) if isinstance(value, float) else value}"
         for name, value in summary["details"].items()
-        if not isinstance(value, list | dict)
+        if not isinstance(value, list | dict | None)
     )
     yield "Method", ", ".join([summary["method"], *details])
     yield "Columns", f"{len(summary['columns']):,}: {_some(summary['columns'], 30)}"
@@ -44,11 +44,11 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if "flagged" in summary:
         yield (
             "Flagged",
-            f"{summary['flagged']:,} ({_percent(summary['flagged_rate'])} of scored rows)",
+            f"{summary['flagged']:,} ({percent(summary['flagged_rate'])} of scored rows)",
         )
     if rates := summary.get("column_rates"):
         ranked = sorted(rates, key=rates.get, reverse=True)
-        yield "By column", _some([f"{name} {_percent(rates[name])}" for name in ranked], 30)
+        yield "By column", _some([f"{name} {percent(rates[name])}" for name in ranked], 30)
     if summary.get("roc_auc") is not None:
         yield "Caught", f"{summary['caught']:,} of {summary['positives']:,} labelled anomalies"
         area, precision = summary["roc_auc"], summary["average_precision"]
@@ -65,19 +65,11 @@ def _cells(row: Mapping[str, Any], kept: list[str]) -> list[str]:
     )
     return [
         str(row["row"]),
-        *(_text(row["kept"][name])[:40] for name in kept),
+        *(cell(row["kept"][name], 40) for name in kept),
         number(row["score"]),
         "yes" if row["is_anomaly"] else "no",
         ", ".join(reasons),
     ]
-
-
-def _text(value: Any) -> str:
-    return number(value, 6) if value is None or isinstance(value, float) else str(value)
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
 
 
 def _some(items: Collection[str], most: int) -> str:

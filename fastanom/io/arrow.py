@@ -11,7 +11,7 @@ from fastanom.kernels.arrays import Flags, Floats, Integers
 
 _PLAIN = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 _DTYPE_OF_ID = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in _PLAIN}
-_EXACT_INTEGER, _EXACT_POWER_OF_TEN = 2**53, 22  # the largest that float64 holds
+EXACT_INTEGER, _EXACT_POWER_OF_TEN = 2**53, 22  # the largest that float64 holds
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -116,7 +116,7 @@ def _decimals(array: pa.Array) -> Floats:
     size, scale = array.type.byte_width, array.type.scale
     words = _values(array, np.dtype((f"i{min(size, 8)}", (max(size // 8, 1),))))
     low = np.ascontiguousarray(words[:, 0], np.int64)
-    small = int(low.min()) >= -_EXACT_INTEGER and int(low.max()) <= _EXACT_INTEGER
+    small = int(low.min()) >= -EXACT_INTEGER and int(low.max()) <= EXACT_INTEGER
     if small and 0 <= scale <= _EXACT_POWER_OF_TEN and (low >> 63 == words[:, 1:].T).all():
         return low / float(10**scale)  # Both are exact, so the quotient is rounded once.
     return numbers_of(array.cast(pa.string()).cast(pa.float64()))

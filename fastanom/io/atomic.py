@@ -13,13 +13,21 @@ PathLike = str | os.PathLike[str]
 
 def check_target(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
+    if not isinstance(path, str | os.PathLike):
+        raise FastanomError(f"Name the file to write: a {type(path).__name__} is not a path.")
+    if "://" in str(path):
+        raise FastanomError("The output must be a local file, not a URI. Copy it there afterwards.")
     target = Path(path)
-    if not target.parent.is_dir():
+    with _writing(path):
+        folder_exists, exists = target.parent.is_dir(), target.exists()
+    if not folder_exists:
         raise FastanomError(f"Cannot write {target}: the folder {target.parent} does not exist.")
-    if target.exists() and not target.is_file():
+    if exists and not target.is_file():
         raise FastanomError(f"Cannot write {target}: it is not an ordinary file. Name a file.")
-    if target.exists() and any(target.samefile(source) for source in inputs):
+    if exists and any(target.samefile(source) for source in inputs):
         raise FastanomError(f"{target} is also an input, and would be lost. Name another output.")
+    if not os.access(folder := target.resolve().parent, os.W_OK):
+        raise FastanomError(f"Cannot write {target}: you may not write in {folder}.")
 
 
 @contextmanager
@@ -29,13 +37,20 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
-        draft.touch()
-        if target.exists():
-            draft.chmod(target.stat().st_mode | 0o200)  # A private file stays private.
-        yield draft
-        draft.replace(target)
-    except OSError as error:
-        raise FastanomError(f"Cannot write {path}: {error.strerror or error}.") from error
+        with _writing(path):
+            draft.touch()
+            if target.exists():
+                draft.chmod(target.stat().st_mode | 0o200)  # A private file stays private.
+            yield draft
+            draft.replace(target)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FastanomError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -88,7 +88,8 @@ def _split(start: int, batch: pa.RecordBatch, request: Request) -> Iterator[Piec
 
 def _chunks(start: int, batches: Iterable[pa.RecordBatch], request: Request) -> Iterator[Chunk]:
     for batch in batches:
-        yield _chunk(start, batch, request)
+        chunk = _chunk(start, batch, request)
+        yield from chunk.split(request.chunk_rows) if len(batch) > request.chunk_rows else [chunk]
         start += batch.num_rows
 
 

@@ -84,7 +84,8 @@ def find_files(locations: Sequence[PathLike]) -> list[File]:
 
 def _files_at(location: PathLike) -> list[File]:
     """The data files at one path, folder, glob or URI, in the order of their names."""
-    text = os.fspath(location)
+    if not (text := os.fspath(location)):  # It would stand for the whole working folder.
+        raise FastanomError("The input's path is empty. Name a file, or . for this folder.")
     uri = _URI.fullmatch(text)
     name = uri["scheme"] + uri["place"] if uri else text
     with reading(name):

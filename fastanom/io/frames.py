@@ -3,10 +3,11 @@
 Converting a frame to Arrow takes longer than scoring it, so numbers are read where they lie.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import is_numeric, numbers_of
+from fastanom.io.arrow import EXACT_INTEGER, is_numeric, numbers_of
 from fastanom.io.blocks import new_layout, slice_block
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.kernels.tiles import KINDS, Block
@@ -50,10 +51,11 @@ class ColumnSource(Source):
             return
         self.require(doubtful)
         for name in doubtful:
-            if not is_numeric(self._type(name)) and self._holds_numbers(name):
+            mixed = not is_numeric(self._type(name)) and self._holds_numbers(name)
+            if mixed and (words := _words(self._by_name[name])):
                 raise FastanomError(
-                    f"Column {name!r} holds numbers, but also "
-                    f"{_words(self._by_name[name])[0]!r}. Mend that value, or leave it out."
+                    f"Column {name!r} holds numbers, but also {words[0]!r}. "
+                    "Mend that value, or leave it out."
                 )
         super().require_numeric(doubtful)
 
@@ -121,10 +123,11 @@ def record_source(array: NDArray[Any]) -> ColumnSource:
 
 def mapping_source(columns: Mapping[Any, Any]) -> ColumnSource:
     try:
-        lengths = {len(column) for column in columns.values() if not isinstance(column, str)}
+        lengths = {len(column) for column in columns.values()}
     except TypeError:
         lengths = set()
-    if len(lengths) != 1 or any(isinstance(column, str) for column in columns.values()):
+    # Each of these has a length, but would yield its letters or its keys.
+    if len(lengths) != 1 or any(isinstance(c, str | Mapping | Set) for c in columns.values()):
         raise FastanomError("Give each column as a list or an array, and all of one length.")
     return ColumnSource(list(columns), list(columns.values()), lengths.pop())
 
@@ -152,9 +155,18 @@ def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _mixed(values: list[Any]) -> pa.Array:
-    """Objects of no one type: numbers if all are, else text."""
-    spell: Any = str if _words(values) else float
-    return pa.array([None if _is_missing(value) else spell(value) for value in values])
+    """Objects of no one type: numbers if all are, else text. A long integer keeps its digits."""
+
+    def spelled(spell: Any) -> pa.Array:
+        return pa.array([None if _is_missing(value) else spell(value) for value in values])
+
+    if _words(values):
+        return spelled(str)
+    if not any(isinstance(value, Integral) and abs(int(value)) > EXACT_INTEGER for value in values):
+        return spelled(float)
+    with suppress(pa.ArrowException, ArithmeticError, TypeError):
+        return spelled(lambda value: Decimal(str(value)))
+    return spelled(str)  # No decimal type holds over 76 digits.
 
 
 def _peek(column: Any) -> list[Any]:

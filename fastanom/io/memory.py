@@ -15,6 +15,8 @@ from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.threads import spans
 
+_DOORS = "Give paths, an array of rows × columns, a data frame, or an Arrow table or stream."
+
 
 class ArraySource(Source):
     """A NumPy array of any numeric dtype and layout. A 1-D array is one column."""
@@ -28,13 +30,15 @@ class ArraySource(Source):
             if array.dtype == object:
                 array = array.astype(np.float64)
         except (TypeError, ValueError) as error:
-            raise FastanomError(f"This {type(data).__name__} is not a table: {error}") from error
+            raise FastanomError(
+                f"This {type(data).__name__} is not a table: {error}. {_DOORS}"
+            ) from error
         if array.dtype.kind == "c":
             raise FastanomError("Complex data not supported. Pass its real and imaginary parts.")
         if array.dtype.kind not in "biuf":
             raise FastanomError(f"The array holds {array.dtype}, not real numbers.")
         if array.ndim == 0:
-            raise FastanomError(f"A {type(data).__name__} is not a table. Give rows × columns.")
+            raise FastanomError(f"A {type(data).__name__} is not a table. {_DOORS}")
         if array.ndim > 2:
             raise FastanomError(f"The array has {array.ndim} dimensions. Give rows × columns.")
         if not array.dtype.isnative or array.dtype.itemsize > 8:  # Arrow has no such types.

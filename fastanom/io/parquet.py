@@ -20,6 +20,8 @@ from fastanom.threads import ordered_map
 _RUN_ROWS, _KEPT_BYTES = 2**20, 2**25
 # For each column, a reader holds up to three pages: as stored, unpacked, and the dictionary.
 _PAGE_BYTES, _READER_BYTES = 2**20, 2**26
+# Each column of each batch has a fixed cost, so a wide batch holds several chunks.
+_COLUMNS_A_CHUNK, _MOST_CHUNKS = 64, 8
 _SMALL_FILE_BYTES = 2**19  # One read of all of it beats a read for each column.
 _SHARE_COLUMNS = 4  # With fewer, a thread spends its time in Python.
 # Pages larger than the buffer bypass it, which saves a copy. A remote read is a round trip.
@@ -59,8 +61,9 @@ class ParquetPart(Part):
 
     def _limits(self, request: Request) -> tuple[int, int]:
         """The most rows in a batch, and in a run."""
+        chunks = min(len(request.columns) // _COLUMNS_A_CHUNK + 1, _MOST_CHUNKS)
         # Arrow rounds its buffers up to a power of two.
-        size = 1 << (request.chunk_rows.bit_length() - 1)
+        size = 1 << ((chunks * request.chunk_rows).bit_length() - 1)
         kinds = [self.schema.field(name).type for name in request.keep]
         if all(pa.types.is_primitive(kind) and kind != pa.null() for kind in kinds):
             kept_bytes = sum(kind.bit_width for kind in kinds) // 8

@@ -25,13 +25,14 @@ class _Writer(Protocol):
 
 def check_output(path: PathLike, source: Source) -> None:
     """Refuse, before any work, an output that cannot be written or would replace the input."""
-    _output_format(path)
     check_target(path, source.files)
+    _output_format(path)
 
 
 @contextmanager
 def open_writer(path: PathLike, jobs: int = 1) -> Iterator[Callable[[pa.RecordBatch], None]]:
     """Yield `write(batch)`. The first batch sets the schema, so write one even for no rows."""
+    check_target(path)
     form = _output_format(path)
     held: list[pa.RecordBatch] = []
     writer: _Writer | None = None
@@ -65,8 +66,6 @@ def open_writer(path: PathLike, jobs: int = 1) -> Iterator[Callable[[pa.RecordBa
 
 
 def _output_format(path: PathLike) -> Format:
-    if "://" in str(path):
-        raise FastanomError("The output must be a local file, not a URI. Copy it there afterwards.")
     form = format_of(path)
     if form.kind is None:
         raise FastanomError(

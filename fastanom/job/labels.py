@@ -17,7 +17,7 @@ class Labelled(View):
 
     def __init__(self, source: Source, label: str, normal_only: bool = False) -> None:
         source.require([label])
-        if not is_numeric(kind := source.schema.field(label).type):
+        if not is_numeric(kind := source.schema.field(label).type) and kind != pa.null():
             raise FastanomError(f"The label {label!r} holds {kind}. {LABEL_RULE}")
         super().__init__(source)
         self._label, self._normal_only = label, normal_only

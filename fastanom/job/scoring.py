@@ -5,28 +5,38 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fastanom.detectors.contract import Detector
 from fastanom.errors import FastanomError, check_integer
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_target
+from fastanom.io.formats import format_of
 from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.io.writers import check_output, open_writer
-from fastanom.job.fitting import as_names, feature_names, fit_on, or_default, refuse_left_out
+from fastanom.job.fitting import fit_on, or_default
 from fastanom.job.labels import Labelled
 from fastanom.job.results import Layout, Scored
-from fastanom.job.summary import Summary, Tally, describe, rate_against_labels, roles
+from fastanom.job.roles import Roles
+from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
-Result = TypeVar("Result")
-
 _REASONS_IN_REPORT = 3
+
+
+class _Result(NamedTuple):
+    """What a chunk leaves while it waits for its turn. Parts that nothing will read are None."""
+
+    counts: Counts
+    batch: pa.RecordBatch | None
+    labels: Any
+    scores: Any
 
 
 def score(
@@ -57,65 +67,66 @@ def score(
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
     """
-    started = time.perf_counter()
-    detector = or_default(detector)
+    started, detector = time.perf_counter(), or_default(detector)
     fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)
-    source = open_source(data, once=(stream or not fits) and report is None)
+    _check_mode(detector, stream, normal_only)
     explain = check_integer("explain", explain, 0, detector.max_columns)
-    keep = list(dict.fromkeys([*as_names(keep), *([] if label is None else [label])]))
-    source.require([*keep, *as_names(exclude)])
+    source = open_source(data, once=(stream or not fits) and report is None)
+    roles = Roles.checked(source, label, exclude, keep)
     _check_outputs(source, output, report)
-    page = None if report is None else _open_report(report)
+    label, page = roles.label, None if report is None else _open_report(report)
     labelled = source if label is None else Labelled(source, label)
-    if normal_only and (stream or not fits):
-        raise FastanomError("Only a new batch fit can be limited to the normal rows.")
-    if stream and not hasattr(detector, "stream_chunks"):
-        raise FastanomError(
-            "Only the random cut forest can learn as it scores. Choose that method."
-        )
     if fits:
-        names: Sequence[str] = feature_names(source, detector, label, exclude, keep)
-        if not stream:
-            fit_on(source, detector, names, label, normal_only)
+        names = roles.features(source, detector.columns)
     else:
-        refuse_left_out(names := detector.columns_in(source), label, exclude)
+        names = roles.allowed(detector.columns_in(source))
 
+    reasons = explain or (_REASONS_IN_REPORT if page else 0)
     layout = Layout(names, explain, detector.signed_parts, only_anomalies)
-    tally = Tally(detector, names, explain or (_REASONS_IN_REPORT if page else 0))
+    tally = Tally(detector, names, label, reasons)
 
-    def work(scored: Scored) -> tuple[Any, ...]:
+    def work(scored: Scored) -> _Result:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
         batch = None if output is None else layout.batch(scored)
-        return tally.count(scored, labels), batch, labels, scored.scores if page or label else None
+        scores = None if page is None and labels is None else scored.scores
+        return _Result(tally.count(scored, labels), batch, labels, scores)
 
     if stream:
-        results = _streamed(detector, labelled, names if fits else None, keep, tally.reasons, work)
+        results = _streamed(detector, labelled, names if fits else None, roles.keep, reasons, work)
     else:
-        results = _batched(detector, labelled, keep, fits, work)
+        if fits:
+            fit_on(source, detector, names, label, normal_only)
+        results = _batched(detector, labelled, roles.keep, fits, work)
     with ExitStack() as stack:
         write = None if output is None else stack.enter_context(open_writer(output, jobs))
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
-        for counts, batch, labels, scores in results:
-            tally.add(counts)
-            if write:
-                write(batch)
-            if ranking:
-                ranking.add(labels, scores)
-            if page:
-                page.add(scores)
-        summary = describe(detector, source, names, roles(label, as_names(exclude), keep))
+        _gather(results, tally, write, ranking, page)
+        summary = describe(detector, source, names, roles)
+        summary.update(tally.figures(), output=output and str(output), stream=stream)
         if fits and not stream:
             summary["threshold"] = detector.fitted_.threshold.own_limit
-        summary.update(tally.figures(), label=label, output=None if output is None else str(output))
-        summary["stream"] = stream
-        if ranking is None:
-            del summary["caught"]
-        elif not rate_against_labels(summary, ranking):
-            ranking = None
+        rated = ranking is not None and rate_against_labels(summary, ranking)
         summary["seconds"] = time.perf_counter() - started
         if page:
-            page.write(summary, detector, Rows(source, names, jobs), ranking)
+            page.write(summary, detector, Rows(source, names, jobs), ranking if rated else None)
     return summary
+
+
+def _gather(
+    results: Iterator[_Result],
+    tally: Tally,
+    write: Callable[[pa.RecordBatch], None] | None,
+    ranking: Ranking | None,
+    page: Any,
+) -> None:
+    for result in results:
+        tally.add(result.counts)
+        if write:
+            write(result.batch)
+        if ranking:
+            ranking.add(result.labels, result.scores)
+        if page:
+            page.add(result.scores)
 
 
 def _batched(
@@ -123,8 +134,8 @@ def _batched(
     source: Source,
     keep: Sequence[str],
     own: bool,
-    work: Callable[[Scored], Result],
-) -> Iterator[Result]:
+    work: Callable[[Scored], _Result],
+) -> Iterator[_Result]:
     rows, empty = detector.bind(source), True
     for result in rows.map(lambda chunk: work(Scored.by(detector, chunk, own)), "Scoring", keep):
         empty = False
@@ -139,8 +150,8 @@ def _streamed(
     names: Sequence[str] | None,
     keep: Sequence[str],
     reasons: int,
-    work: Callable[[Scored], Result],
-) -> Iterator[Result]:
+    work: Callable[[Scored], _Result],
+) -> Iterator[_Result]:
     empty = True
     for step in detector.stream_chunks(source, names, keep, explain=reasons > 0):
         empty = False
@@ -151,6 +162,15 @@ def _streamed(
         raise FastanomError("The input has no rows to stream.")
 
 
+def _check_mode(detector: Detector[Any], stream: bool, normal_only: bool) -> None:
+    if normal_only and (stream or detector.__sklearn_is_fitted__()):
+        raise FastanomError("Only a new batch fit can be limited to the normal rows.")
+    if stream and not hasattr(detector, "stream_chunks"):
+        raise FastanomError(
+            "Only the random cut forest can learn as it scores. Choose that method."
+        )
+
+
 def _check_outputs(source: Source, output: PathLike | None, report: PathLike | None) -> None:
     if output is not None:
         check_output(output, source)
@@ -158,6 +178,8 @@ def _check_outputs(source: Source, output: PathLike | None, report: PathLike | N
         check_target(report, source.files)
         if output is not None and Path(report).resolve() == Path(output).resolve():
             raise FastanomError(f"The scores and the report cannot both go to {output}.")
+        if format_of(report).kind:  # as in `--report day1.csv day2.csv`, taking it for a flag
+            raise FastanomError(f"{report} names a data file. End the report's name in .html.")
 
 
 def _open_report(path: PathLike) -> Any:

@@ -13,6 +13,7 @@ from fastanom.detectors.contract import Detector
 from fastanom.io.arrow import is_numeric
 from fastanom.io.source import Source
 from fastanom.job.results import Scored, top_reasons
+from fastanom.job.roles import Roles
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.tiles import count_missing
 from fastanom.stats.ranking import Ranking
@@ -43,8 +44,10 @@ class Counts(NamedTuple):
 class Tally:
     """`count` each chunk on any thread, then `add` the counts in input order."""
 
-    def __init__(self, detector: Detector[Any], names: Sequence[str], reasons: int) -> None:
-        self._detector, self._names, self.reasons = detector, names, reasons
+    def __init__(
+        self, detector: Detector[Any], names: Sequence[str], label: str | None, reasons: int
+    ) -> None:
+        self._detector, self._names, self._label, self._reasons = detector, names, label, reasons
         self._total = Counts(0, 0, 0, 0, np.zeros(len(names), np.int64), None, [])
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
@@ -79,15 +82,17 @@ class Tally:
     def figures(self) -> dict[str, Any]:
         rows, flagged, caught, unscored, missing, column_flags, top = self._total
         scored = max(rows - unscored, 1)
-        figures = {
+        figures: dict[str, Any] = {
+            "label": self._label,
             "rows": rows,
             "unscored": unscored,
             "missing": {name: int(n) for name, n in zip(self._names, missing, strict=True) if n},
             "flagged": flagged,
             "flagged_rate": flagged / scored,
-            "caught": caught,
             "top": top,
         }
+        if self._label is not None:
+            figures["caught"] = caught
         if column_flags is not None:
             rates = column_flags / np.maximum(rows - missing, 1)
             figures["column_rates"] = dict(zip(self._names, rates.tolist(), strict=True))
@@ -112,8 +117,8 @@ class Tally:
             }
             for row in rows.tolist()
         ]
-        if self.reasons and top:
-            reasons = top_reasons(scored.parts(rows), self.reasons, self._detector.signed_parts)
+        if self._reasons and top:
+            reasons = top_reasons(scored.parts(rows), self._reasons, self._detector.signed_parts)
             for entry, columns, parts in zip(top, *reasons, strict=True):
                 entry["reasons"] = [
                     {"column": self._names[column], "contribution": float(part)}
@@ -136,9 +141,9 @@ def _plain(value: pa.Scalar) -> Any:
 
 
 def describe(
-    detector: Detector[Any], source: Source, names: Sequence[str], reasons: dict[str, str]
+    detector: Detector[Any], source: Source, names: Sequence[str], roles: Roles
 ) -> Summary:
-    """What was fitted, on which columns. `reasons` says why some columns were left out."""
+    """What was fitted, on which columns, and why the others were left out."""
     threshold, used = detector.fitted_.threshold, set(names)
 
     def why_skipped(field: pa.Field) -> str:
@@ -150,7 +155,7 @@ def describe(
         method=detector.method,
         columns=list(names),
         skipped={
-            field.name: reasons.get(field.name) or why_skipped(field)
+            field.name: roles.role_of(field.name) or why_skipped(field)
             for field in source.schema
             if field.name not in used
         },
@@ -160,11 +165,6 @@ def describe(
         details=detector.details(),
         notes=list(detector.notes_),
     )
-
-
-def roles(label: str | None, exclude: Sequence[str], keep: Sequence[str] = ()) -> dict[str, str]:
-    named = dict.fromkeys(exclude, "excluded") | dict.fromkeys(keep, "kept")
-    return named if label is None else named | {label: "label"}
 
 
 def rate_against_labels(summary: Summary, ranking: Ranking) -> bool:

@@ -135,13 +135,6 @@ def _rough(value: float) -> str:
     return _score(float(f"{value:.3g}"))
 
 
-def _cell(value: Any) -> str:
-    """A value of the user's, on one line. Ids and amounts keep all their digits."""
-    if isinstance(value, float):
-        return f"{value:.15g}"
-    return "" if value is None else text.shortened(text.printable(str(value)), 80)
-
-
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fastanom.report", "."),
@@ -150,6 +143,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats = (text.compact, text.number, text.percent, text.printable, _cell, _rough, _score)
+    formats = (text.cell, text.compact, text.number, text.percent, text.printable, _rough, _score)
     environment.filters.update({function.__name__.lstrip("_"): function for function in formats})
     return environment.get_template("page.html")

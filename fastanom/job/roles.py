@@ -1,0 +1,56 @@
+"""The columns that a job is told about, and does not score."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from fastanom.errors import FastanomError
+from fastanom.io.rows import Columns, choose_columns
+from fastanom.io.source import Source
+
+
+class Roles(NamedTuple):
+    label: str | None
+    exclude: list[str]
+    keep: list[str]  # with the label
+
+    @classmethod
+    def checked(
+        cls, source: Source, label: str | None, exclude: Columns, keep: Columns = None
+    ) -> "Roles":
+        labels = [] if label is None else [_name("label", label)]
+        kept = list(dict.fromkeys(_names("keep", keep) + labels))
+        roles = cls(labels[0] if labels else None, _names("exclude", exclude), kept)
+        source.require([*roles.keep, *roles.exclude])
+        return roles
+
+    def features(self, source: Source, columns: Columns) -> Sequence[str]:
+        """The columns to fit on. A kept one is among them only if `columns` names it."""
+        return self.allowed(choose_columns(source, columns, never=[*self.exclude, *self.keep]))
+
+    def allowed(self, scored: Sequence[str]) -> Sequence[str]:
+        if self.label in scored:
+            raise FastanomError(
+                f"{self.label!r} is the label, so it cannot be one of the scored columns."
+            )
+        if both := [name for name in self.exclude if name in scored]:
+            raise FastanomError(f"{both[0]!r} is excluded, but the detector's columns include it.")
+        return scored
+
+    def role_of(self, name: str) -> str | None:
+        if name == self.label:
+            return "label"
+        return "kept" if name in self.keep else "excluded" if name in self.exclude else None
+
+
+def _names(what: str, names: Any) -> list[str]:
+    if names is None:
+        return []
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [_name(what, name) for name in (names if several else [names])]
+
+
+def _name(what: str, name: Any) -> str:
+    if not isinstance(name, str | Integral):  # pandas numbers its columns by default
+        raise FastanomError(f"{what} takes a column's name, not a {type(name).__name__}.")
+    return str(name)
