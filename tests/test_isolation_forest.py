@@ -288,3 +288,12 @@ def test_parameters_may_be_narrow_numpy_integers(rng):
     values = rng.normal(size=(3000, 2))
     narrow = fa.IsolationForest(np.int8(100), np.int16(4000))
     assert_array_equal(narrow.fit_score(values), fa.IsolationForest(100, 4000).fit_score(values))
+
+
+@pytest.mark.parametrize(("width", "size"), [(1, 256), (4, 1500), (28, 256), (100, 64)])
+def test_sweep_and_walk_explain_alike(rng, monkeypatch, width, size):
+    values, new = rng.random((1500, width)), rng.normal(0.5, 0.5, (1400, width))
+    new[3, 0], new[600, 0] = np.nan, np.inf
+    swept = fa.IsolationForest(7, size).fit(values).explain(new)
+    monkeypatch.setattr("fastanom.detectors.isolation.model._MOST_TABULATED", 0)
+    assert_allclose(fa.IsolationForest(7, size).fit(values).explain(new), swept, atol=1e-13)

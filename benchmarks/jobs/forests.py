@@ -93,7 +93,7 @@ def scoring(
         {rival: partial(prepare, size=size) for rival, prepare in rivals.items()},
         dict(targets),
         partial(scoring_work, size=size),
-        slow=[NAIVE],
+        slow=[NAIVE] if size == 256 else [SKLEARN],
     )
 
 
@@ -139,7 +139,7 @@ def digit_features(seed: int) -> Labelled:
 
 
 def continuous_features(seed: int) -> Labelled:
-    x = np.random.default_rng(seed).normal(size=(12, 200_000))
+    x = np.random.default_rng(seed).normal(size=(12, 50_000))
     return x[:11].T.copy(), (x[0] + x[1] * x[2] + x[11] > 0).astype(int)
 
 
@@ -154,21 +154,24 @@ def classifier(rival: str) -> Any:
 
 
 def classifying(name: str, examples: Callable[[int], Labelled], targets: Any = ()) -> list[Job]:
+    fitted: dict[str, Any] = {}  # by the first job, for the second
+
     def fit(rival: str, both: list[Labelled]) -> Call:
         classifier(rival).fit(*(part[:100] for part in both[0]))  # Load or compile the code.
-        return partial(classifier(rival).fit, *both[0])
+        return lambda: fitted.update({rival: classifier(rival).fit(*both[0])})
 
     def predict(rival: str, both: list[Labelled]) -> Call:
-        return partial(classifier(rival).fit(*both[0]).predict_proba, both[1][0])
+        forest = fitted.pop(rival) if rival in fitted else classifier(rival).fit(*both[0])
+        return partial(forest.predict_proba, both[1][0])
 
     rivals = (OURS, INTELEX, SKLEARN)
     return [
         Job(
-            f"Random forest, {step.__name__} 200,000 × 11 {name} features",
+            f"Random forest, {step.__name__} {name} features",
             lambda: [examples(0), examples(1)],
             {rival: partial(step, rival) for rival in rivals},
             dict(targets),
-            slow=rivals if step is fit else (),
+            slow=rivals if step is fit else [SKLEARN],
         )
         for step in (fit, predict)
     ]
@@ -177,7 +180,7 @@ def classifying(name: str, examples: Callable[[int], Labelled], targets: Any = (
 THRICE = {"coniferest": 3}
 JOBS = [
     scoring(
-        "284,807 × 28",
+        "cards 284,807 × 28",
         data.cards,
         256,
         {FASTEST: 6},
@@ -185,12 +188,12 @@ JOBS = [
         isotree=isotree,
         **{NAIVE: naive},
     ),
-    scoring("284,807 × 3", lambda: data.cards()[:, :3].copy(), 256, THRICE),
-    scoring("284,807 × 200", lambda: data.card_like(data.CARD_ROWS, 200), 256, THRICE),
-    scoring("284,807 × 28, trees of 4,096 rows", data.cards, 4096, THRICE),
+    scoring("cards 284,807 × 3", lambda: data.cards()[:, :3].copy(), 256, THRICE),
+    scoring("generated 284,807 × 200", lambda: data.card_like(data.CARD_ROWS, 200), 256, THRICE),
+    scoring("cards 284,807 × 28, trees of 4,096 rows", data.cards, 4096, THRICE),
     scoring("uniform rows, trees of 4,096 rows", uniform, 4096),
     scoring("mostly zeros with heavy tails", mostly_zero),
-    scoring("100 × 28", lambda: data.cards()[:100]),
+    scoring("cards 100 × 28", lambda: data.cards()[:100]),
     Job(
         "Isolation Forest, score one row",
         data.cards,
@@ -214,6 +217,6 @@ JOBS = [
             "coniferest": fit_coniferest_with_limit,
         },
     ),
-    *classifying("digit", digit_features, {FASTEST: 2}),
-    *classifying("continuous", continuous_features),
+    *classifying("200,000 × 11 digit", digit_features, {FASTEST: 2}),
+    *classifying("50,000 × 11 continuous", continuous_features),
 ]

@@ -18,7 +18,8 @@ from benchmarks.table import FASTEST, OURS, THREADS, Job, Work
 
 TREES, SAMPLE = 100, 256
 DEPTH = 12  # about the number of boxes on a row's path
-PEERS = {"krcf": False, "krcf on threads": True}
+ON_THREADS = "krcf on threads"  # the faster of the two, so the only one where there is no target
+PEERS = {"krcf": False, ON_THREADS: True}
 
 
 def taxi() -> Matrix:
@@ -64,22 +65,22 @@ def krcf_stream(shingle: int, threads: bool, values: Matrix) -> Callable[[], obj
     return stream
 
 
-def krcf_fitted(threads: bool, rows: list[list[float]]) -> Any:
-    forest = theirs(len(rows[0]), 1, threads, decay=0.0)
+def krcf_fitted(rows: list[list[float]]) -> Any:
+    forest = theirs(len(rows[0]), 1, threads=True, decay=0.0)
     for row in rows:
         forest.update(row)
     return forest
 
 
-def krcf_fit(threads: bool, values: Matrix) -> Callable[[], object]:
+def krcf_fit(values: Matrix) -> Callable[[], object]:
     """As many rows as ours samples, learned and then scored for a limit."""
     rows = np.random.default_rng(0).permutation(values)[:50_000].tolist()
-    return lambda: np.quantile(list(map(krcf_fitted(threads, rows).displacement_score, rows)), 0.99)
+    return lambda: np.quantile(list(map(krcf_fitted(rows).displacement_score, rows)), 0.99)
 
 
-def krcf_score(threads: bool, values: Matrix) -> Callable[[], object]:
+def krcf_score(values: Matrix) -> Callable[[], object]:
     rows = values.tolist()
-    forest = krcf_fitted(threads, _training(values).tolist())
+    forest = krcf_fitted(_training(values).tolist())
     return lambda: list(map(forest.displacement_score, rows))
 
 
@@ -98,7 +99,7 @@ def walks(values: Matrix, shingle: int = 1) -> Work:
 
 def stream_job(name: str, data: Callable[[], Matrix], shingle: int) -> Job:
     return Job(
-        f"Random cut forest: stream {name}",
+        f"Random cut forest, stream {name}",
         data,
         {
             OURS: lambda values: lambda: ours(shingle).stream(values),
@@ -112,9 +113,9 @@ def stream_job(name: str, data: Callable[[], Matrix], shingle: int) -> Job:
 
 def score_job(name: str, data: Callable[[], Matrix]) -> Job:
     return Job(
-        f"Random cut forest: score {name}",
+        f"Random cut forest, score {name}",
         data,
-        {OURS: our_score, **{peer: partial(krcf_score, on) for peer, on in PEERS.items()}},
+        {OURS: our_score, ON_THREADS: krcf_score},
         work=walks,
         slow=PEERS,
     )
@@ -122,17 +123,14 @@ def score_job(name: str, data: Callable[[], Matrix]) -> Job:
 
 JOBS = [
     stream_job("the taxi series, shingles of 48", taxi, 48),
-    stream_job("10,000 × 3", partial(card_like, 10_000, 3), 1),
+    stream_job("generated 10,000 × 3", partial(card_like, 10_000, 3), 1),
     Job(
-        "Random cut forest: fit 284,807 × 28",
+        "Random cut forest, fit cards 284,807 × 28",
         cards,
-        {
-            OURS: lambda values: lambda: ours().fit(values),
-            **{peer: partial(krcf_fit, threads) for peer, threads in PEERS.items()},
-        },
+        {OURS: lambda values: partial(ours().fit, values), ON_THREADS: krcf_fit},
         slow=PEERS,
     ),
-    score_job("284,807 × 28", cards),
-    score_job("40,000 × 3", partial(card_like, 40_000, 3)),
-    score_job("10,000 × 200", partial(card_like, 10_000, 200)),
+    score_job("cards 40,000 × 28", lambda: cards()[:40_000]),
+    score_job("generated 40,000 × 3", partial(card_like, 40_000, 3)),
+    score_job("generated 5,000 × 200", partial(card_like, 5000, 200)),
 ]

@@ -5,9 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from fastanom import progress
+from fastanom.io.aligned import aligned_zeros
+from fastanom.io.blocks import slice_block
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.forests import coding, isolation, isolation_growth, sweep
+from fastanom.kernels.forests import coding, isolation, isolation_credits, isolation_growth, sweep
 from fastanom.kernels.forests.coding import Codebook
 from fastanom.kernels.forests.isolation import Isolation
 from fastanom.kernels.forests.isolation_growth import Grown, Recipe, Room
@@ -21,6 +23,8 @@ _ROWS_PER_CALL = 2**17
 # A walk is quicker for fewer rows or for larger trees. Both ways give the same bits.
 _FEWEST_ROWS_TO_SWEEP = 40
 _MOST_NODES_TO_SWEEP = 3 * sweep.ROWS
+_MOST_COLUMNS_TO_TABULATE, _MOST_TABULATED = 128, 2**23
+_CREDITS_AT_ONCE = 2**17
 
 
 class IsolationModel(Isolation):
@@ -33,7 +37,19 @@ class IsolationModel(Isolation):
             isolation.score_by_walking(Isolation(*self), block, out)
 
     def explain(self, block: Block, out: Matrix) -> None:
-        isolation.explain(Isolation(*self), block, out)
+        """Walk and sweep round differently here, so the model alone chooses between them."""
+        model, width = Isolation(*self), block.address.size
+        for start, stop in spans(block.rows, max(_CREDITS_AT_ONCE // width, 1)):
+            rows = slice_block(block, start, stop)
+            if self._plan and (table := self._leaf_credits) is not None:
+                book, steps = self._plan
+                credits = aligned_zeros((rows.rows, table.shape[1]))
+                room = sweep.new_room(width, book.first_plane[-1])
+                sweep.sum_credits(book, steps, table, rows, room, credits)
+            else:
+                credits = np.zeros((rows.rows, width + 1))
+                isolation_credits.sum_by_walking(model, rows, credits)
+            isolation_credits.share_out(model, rows, credits, out[start:stop])
 
     def check(self, width: int) -> None:
         highest = check_trees(self.trees, width)
@@ -57,6 +73,17 @@ class IsolationModel(Isolation):
         steps = sweep.new_sweep(nodes.size + sweep.SECTIONS_AT_ONCE)
         sections = sweep.plan(Isolation(*self), book, steps)
         return (book, steps._replace(starts=steps.starts[: sections + 1])) if sections else None
+
+    @cached_property
+    def _leaf_credits(self) -> Matrix | None:
+        """For each of the sweep's leaves. A wide row takes longer to add than a path to walk."""
+        nodes, width = self.lengths.size, -(-self.fences.low.size // sweep.PAD) * sweep.PAD
+        if not self._plan or width > _MOST_COLUMNS_TO_TABULATE or nodes * width > _MOST_TABULATED:
+            return None
+        steps, credits = self._plan[1], np.zeros((nodes, width))
+        isolation_credits.tabulate(Isolation(*self), credits)
+        leaves = steps.nodes[: steps.starts[-1]]
+        return credits.take(leaves, axis=0, out=aligned_zeros((leaves.size, width)))
 
 
 def average_lengths(most: int) -> Floats:

@@ -25,6 +25,7 @@ from fastanom.kernels.words import signed
 
 ROWS = 8 * simd.REGISTER_BYTES
 SECTIONS_AT_ONCE = 4
+PAD = 8  # A row of credits has a multiple of so many columns.
 _MOST_LEAVES = 256
 _RUN_OF_LEAVES = 216  # The rest stand for what is cut off, on both sides of 20 levels.
 _TILE_VALUES = 2**14
@@ -40,6 +41,7 @@ class Sweep(NamedTuple):
     advance: Array1D[np.uint8]  # from the previous step's first leaf to this one's
     left_leaves: Array1D[np.uint8]
     lengths: Floats  # of the path to each leaf; 0 for a part of the tree that is cut off
+    nodes: Integers  # each leaf's place in the forest; 0, a root, for a part that is cut off
 
 
 class Room(NamedTuple):
@@ -51,9 +53,10 @@ class Room(NamedTuple):
 
 
 def new_sweep(places: int) -> Sweep:
-    starts, plane = np.zeros(places, np.int64), np.zeros(places, np.int32)
+    starts, nodes = np.zeros((2, places), np.int64)
+    plane, code = np.zeros(places, np.int32), np.zeros(places, np.int8)
     advance, left_leaves = np.zeros((2, places), np.uint8)
-    return Sweep(starts, plane, np.zeros(places, np.int8), advance, left_leaves, np.zeros(places))
+    return Sweep(starts, plane, code, advance, left_leaves, np.zeros(places), nodes)
 
 
 @kernel
@@ -81,6 +84,7 @@ def plan(model: Isolation, book: Codebook, out: Sweep) -> int:
                 kept = begin - under[place] < first < begin + run
                 if under[place] == 1 or not kept:
                     out.lengths[start + leaves] = model.lengths[roots[tree] + place] * kept
+                    out.nodes[start + leaves] = (roots[tree] + place) * kept
                     leaves += 1
                     continue
                 if step - start == _MOST_LEAVES - 1:
@@ -140,6 +144,24 @@ def score(
         finish_scores(model, totals, scores)
 
 
+@lean_kernel
+def sum_credits(
+    book: Codebook, sweep: Sweep, credits: Matrix, block: Block, room: Room, out: Matrix
+) -> None:
+    """Add to `out[row]` the `credits[place]` of each of the row's leaves. Both are padded."""
+    width, tile_rows = room.tile.shape
+    for start in range(0, block.rows, ROWS):
+        totals = out[start : start + ROWS]
+        for at in range(0, len(totals), tile_rows):
+            tiles.gather(block, start + at, room.tile)
+            for column in range(width):
+                coding.encode(book, column, room.tile[column], room.ranks, room.codes, at)
+        for first in range(0, sweep.starts.size - 1, SECTIONS_AT_ONCE):
+            for i in range(SECTIONS_AT_ONCE):
+                simd.store(room.leaves, (i, 0), _find_leaves(sweep, first + i, room.codes))
+            _add_credits(sweep.starts[first:], credits, room.leaves, totals)
+
+
 @inline
 def _find_leaves(sweep: Sweep, section: int, codes: Array2D[np.int8]) -> simd.Vector:
     leaves, counted = simd.splat(np.uint8(0), ROWS), 0
@@ -148,7 +170,7 @@ def _find_leaves(sweep: Sweep, section: int, codes: Array2D[np.int8]) -> simd.Ve
         leaves -= simd.splat(sweep.advance[step], ROWS)
         least = simd.splat(sweep.left_leaves[step], ROWS)
         right = simd.load(codes, (sweep.plane[step], 0), ROWS) > simd.splat(sweep.code[step], ROWS)
-        leaves = simd.select(right, simd.select(leaves > least, leaves, least), leaves)
+        leaves = simd.select(right, simd.larger(leaves, least), leaves)
     return leaves + simd.splat(np.uint8(counted), ROWS)
 
 
@@ -160,6 +182,18 @@ def _add_lengths(sweep: Sweep, first: int, leaves: Array2D[np.uint8], totals: Fl
     for row in range(totals.size):
         total = totals[row] + a[leaves[0, row]] + b[leaves[1, row]]
         totals[row] = total + c[leaves[2, row]] + d[leaves[3, row]]
+
+
+@inline
+def _add_credits(starts: Integers, credits: Matrix, leaves: Array2D[np.uint8], out: Matrix) -> None:
+    a, b, c, d = starts[0], starts[1], starts[2], starts[3]
+    for row in range(len(out)):
+        places = a + leaves[0, row], b + leaves[1, row], c + leaves[2, row], d + leaves[3, row]
+        for column in range(0, out.shape[1], PAD):
+            total = simd.load(out, (row, column), PAD)
+            for place in places:
+                total += simd.load(credits, (place, column), PAD)
+            simd.store(out, (row, column), total)
 
 
 @inline

@@ -138,8 +138,7 @@ def _halves(pairs: Vector) -> Vector:
 
 @inline
 def _clamp(values: Vector, low: Vector, high: Vector) -> Vector:
-    raised = simd.select(values > low, values, low)
-    return simd.select(raised < high, raised, high)
+    return simd.smaller(simd.larger(values, low), high)
 
 
 @inline

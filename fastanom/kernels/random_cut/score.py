@@ -20,13 +20,11 @@ from fastanom.kernels.random_cut.tree import (
     displacement,
     high_corner,
     is_leaf,
-    larger,
     low_corner,
     parent_of,
-    smaller,
     top_of,
 )
-from fastanom.kernels.simd import Vector, compress, count, take
+from fastanom.kernels.simd import Vector, compress, count, larger, smaller, take
 from fastanom.kernels.tiles import new_tile
 from fastanom.kernels.words import unsigned
 

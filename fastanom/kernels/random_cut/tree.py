@@ -13,7 +13,7 @@ from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
 from fastanom.kernels.chance import random_fraction
 from fastanom.kernels.compile import helper, inline
-from fastanom.kernels.simd import Vector
+from fastanom.kernels.simd import Vector, larger, smaller
 
 PAD = 8  # Rows are padded with zeros to a multiple of this, on every machine, so sums agree.
 _SMALLEST = 5e-324
@@ -61,16 +61,6 @@ def low_corner(node: int, column: int) -> tuple[int, int, int]:
 @inline
 def high_corner(node: int, column: int) -> tuple[int, int, int]:
     return node >> 1, 1 + (node & 1), column
-
-
-@inline
-def larger(a: Vector, b: Vector) -> Vector:
-    return simd.select(a > b, a, b)
-
-
-@inline
-def smaller(a: Vector, b: Vector) -> Vector:
-    return simd.select(a < b, a, b)
 
 
 @inline
