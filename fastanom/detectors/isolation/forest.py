@@ -6,8 +6,9 @@ import numpy as np
 
 from fastanom.detectors.contract import Detector, Fit
 from fastanom.detectors.isolation.model import IsolationModel, average_lengths, grow_trees
+from fastanom.detectors.notes import constant_columns
 from fastanom.detectors.training import Training
-from fastanom.errors import FastanomError, TooFewRowsError, check_integer, listing
+from fastanom.errors import FastanomError, TooFewRowsError, check_integer
 from fastanom.estimator import check_seed, parameters
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats, Integers, Matrix
@@ -80,9 +81,8 @@ class IsolationForest(Detector[IsolationModel]):
             without_them = model._replace(fences=_fences(values, extremes[:, 1:], len(values)))
             held_out, outermost = own.copy(), np.unique(extremes[:, :2])
             held_out[outermost] = self._score_values(without_them, values[outermost])
-        constant = [training.names[i] for i in np.flatnonzero(model.fences.unit == 0)]
-        note = f"A row is flagged if it differs in these constant columns: {listing(constant)}."
-        return Fit(model, held_out, own, [note] if constant else [])
+        notes = constant_columns(training.names, np.flatnonzero(model.fences.unit == 0))
+        return Fit(model, held_out, own, notes)
 
     def _grow(self, values: Matrix, rows: Integers) -> tuple[IsolationModel, Integers]:
         """A forest, and the rows with each column's three lowest and three highest values."""
