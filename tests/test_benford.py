@@ -201,3 +201,18 @@ def test_a_refused_update_or_merge_changes_nothing():
         with pytest.raises(fa.FastanomError, match=message):
             mistake()
     assert result.count == 2
+
+
+@pytest.mark.parametrize(
+    ("by", "groups"),
+    [
+        (list(np.array([7, -7, 7])), {7: 2, -7: 1}),
+        (list(np.array([1.5, -1.5, 1.5])), {1.5: 2, -1.5: 1}),
+        ([Decimal("1.5"), Decimal("-1.5"), Decimal("1.5")], {"1.5": 2, "-1.5": 1}),
+        ([1, -1.0, 1.0], {1: 2, -1: 1}),
+        (["a", np.nan, "a"], {"a": 2, None: 1}),
+    ],
+)
+def test_groups_in_a_list_keep_their_labels(by, groups):
+    found = fa.digits.benford([1, 2, 3], by=by).groups.to_pydict()
+    assert dict(zip(found["group"], found["count"], strict=True)) == groups

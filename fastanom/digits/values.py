@@ -107,12 +107,12 @@ def _as_arrow(values: Any, what: str) -> pa.Array | pa.ChunkedArray:
         try:
             return pa.chunked_array(values)
         except pa.ArrowException:  # Arrow has no type for polars' 128-bit integers.
-            return _from_objects(list(values))
+            return _from_objects(list(values), what)
     if hasattr(values, "__array__"):
         return _from_numpy(np.asanyarray(values), what)
     if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
         raise FastanomError(f"{what} must be a list or an array here, not {values!r}.")
-    return _from_objects(list(values))
+    return _from_objects(list(values), what)
 
 
 def _from_numpy(array: NDArray[Any], what: str) -> pa.Array:
@@ -128,11 +128,14 @@ def _from_numpy(array: NDArray[Any], what: str) -> pa.Array:
             bounds = np.arange(len(array) + 1) * (len(characters) // len(array))
             buffers = [None, pa.py_buffer(bounds), pa.py_buffer(characters.astype(np.uint8))]
             return pa.Array.from_buffers(pa.large_string(), len(array), buffers)
-    return _from_objects(list(array) if array.dtype.kind in "mM" else array.tolist())
+    return _from_objects(list(array) if array.dtype.kind in "mM" else array.tolist(), what)
 
 
-def _from_objects(items: list[Any]) -> pa.Array:
+def _from_objects(items: list[Any], what: str) -> pa.Array:
     kinds = set(map(type, items))
+    if what != "values" and not kinds <= {str, int, bool, type(None)}:
+        items = _as_labels(items)
+        kinds = set(map(type, items))
     kind = kinds - {type(None)}
     if kind <= {str}:  # Arrow's own conversion is far quicker, once it has imported pandas.
         return text_array(items) if len(items) < 2**17 else pa.array(items, pa.large_string())
@@ -143,12 +146,28 @@ def _from_objects(items: list[Any]) -> pa.Array:
         filled = items if valid is None else [item or 0 for item in items]
         with suppress(OverflowError):
             return arrow_array(np.fromiter(filled, np.int64 if int in kind else np.bool_), valid)
+    if what != "values":
+        return text_array([None if item is None else str(item) for item in items])
     return text_array([_as_text(item) for item in items])
+
+
+def _as_labels(items: list[Any]) -> list[Any]:
+    """Python's own values, with None for a missing one. Among floats, 1 is the label 1.0."""
+    items = [item.item() if isinstance(item, np.number | np.bool_) else item for item in items]
+    items = [None if _is_missing(item) else item for item in items]
+    if set(map(type, items)) - {type(None)} == {int, float}:
+        return [None if item is None else float(item) for item in items]
+    return items
+
+
+def _is_missing(item: Any) -> bool:
+    """None, NaN, or pandas' NA, which has no truth value."""
+    return item is None or type(item).__name__ == "NAType" or (item != item) is True
 
 
 def _as_text(item: Any) -> str | None:
     """Text with the digits that the item would have in an array of its own type."""
-    if item is None or type(item).__name__ == "NAType":  # pandas' missing value
+    if _is_missing(item):
         return None
     if isinstance(item, bool) or not isinstance(item, Real | Decimal):
         return str(item)

@@ -25,7 +25,7 @@ def column_stats(
     data: Data,
     *,
     columns: Columns = None,
-    quantiles: Sequence[float] = (),
+    quantiles: Sequence[float] | None = None,
     quantile_method: QuantileMethod = "linear",
     n_jobs: int | None = None,
 ) -> pa.Table:
@@ -41,9 +41,11 @@ def column_stats(
     return pa.table(stats_columns(rows.names, question, survey(rows, question)))
 
 
-def ask(quantiles: Sequence[float] = (), method: str = "linear", mad: bool = True) -> Question:
+def ask(
+    quantiles: Sequence[float] | None = None, method: str = "linear", mad: bool = True
+) -> Question:
     """The quartiles, then the other quantiles."""
-    given = np.ravel(np.asarray(quantiles, object)).tolist()
+    given = [] if quantiles is None else np.ravel(np.asarray(quantiles, object)).tolist()
     levels = dict.fromkeys(check_number("A quantile", q, 0, 1, closed=True) for q in given)
     if len(levels) > MAX_QUANTILES:
         raise FastanomError(f"Ask for up to {MAX_QUANTILES:,} quantiles, not {len(levels):,}.")
