@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
 from fastanom.kernels.columns.bands import TILE_ROWS, band_of, tile_for
 from fastanom.kernels.columns.moments import HIGH, LOW, MINUS_INFINITE, PLUS_INFINITE, add_values
 from fastanom.kernels.columns.ranks import Cells
@@ -28,7 +28,7 @@ _FIRST_BIN = int(np.float32(OCTAVE).view(np.int32)) >> 16
 _STEPS = ((_FIRST_BIN + np.arange(_SIDE, dtype=np.int32)) << 16).view(np.float32) - OCTAVE
 _FARTHEST = float(_STEPS[-1])
 # The bins in rising order of their values, and the first whole number of steps in each.
-_RISING = np.concatenate([np.arange(BINS - 1, _SIDE, -1), np.arange(_SIDE)])
+RISING = np.concatenate([np.arange(BINS - 1, _SIDE, -1), np.arange(_SIDE)])
 _STARTS = np.concatenate([[-np.inf], 1 - _STEPS[:1:-1], _STEPS, [np.inf]])
 _ROUNDER = 1.5 * 2**52  # Floats of this size are whole numbers.
 _ROWS = 2 * simd.LANES
@@ -41,6 +41,14 @@ class Grid(NamedTuple):
     origin: Floats  # in steps: a whole number below 2**50
 
 
+class Net(NamedTuple):
+    """Catches the values of the `wanted[column, bin]` bins in `values[column]`, while they fit."""
+
+    wanted: Array2D[np.bool_]
+    values: Matrix
+    sizes: Integers  # for each column, how many were caught
+
+
 class Windows(NamedTuple):
     """Closed ranges of values. Those of column c are first[c] up to first[c + 1]."""
 
@@ -50,10 +58,12 @@ class Windows(NamedTuple):
 
 
 @kernel
-def count_bins(block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int64]) -> None:
+def count_bins(
+    block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int64], net: Net
+) -> None:
     """Add the finite values to `counts[column, bin]`, and all to the columns' moments."""
     tile, codes = tile_for(block), np.empty(TILE_ROWS, np.float32)
-    bins = codes.view(np.uint16)
+    halves = codes.view(np.uint16)
     for first in range(0, len(totals), len(tile)):
         band = band_of(block, first, tile)
         for start in range(0, block.rows, TILE_ROWS):
@@ -69,7 +79,9 @@ def count_bins(block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int6
                 for run in range(0, finite, WORD):
                     prefetch(band, start + TILE_ROWS + run, WORD, place)
                     for row in range(run, min(run + WORD, finite)):
-                        tally[np.uint64(bins[np.uint64(2 * row + 1)] - _FIRST_BIN)] += 1
+                        tally[_bin_of(halves, row)] += 1
+                if net.sizes[column] + finite <= net.values.shape[1]:
+                    _catch(tile[place, :finite], halves, net, column)
 
 
 @kernel
@@ -78,7 +90,7 @@ def bins_as_cells(counts: Integers, step: float, origin: float, totals: Floats, 
     out.low[0] = out.high[0] = -np.inf
     out.mass[0] = totals[MINUS_INFINITE]
     size = np.int64(out.mass[0] > 0)
-    for place, number in enumerate(_RISING):
+    for place, number in enumerate(RISING):
         if counts[number]:
             start, stop = _STARTS[place], _STARTS[place + 1]
             low, high = (origin + start - 0.5) * step, (origin + stop - 0.5) * step
@@ -149,6 +161,20 @@ def _bin_codes(values: Vector, per_step: float, origin: float) -> Vector:
     steps = simd.convert(shifted - simd.splat(_ROUNDER, _ROWS), np.float32)
     codes = simd.smaller(simd.absolute(steps), _singles(_FARTHEST)) + _singles(OCTAVE)
     return simd.select(steps < _singles(0), codes * _singles(2**_OCTAVES), codes)
+
+
+@inline
+def _bin_of(halves: Array1D[np.uint16], row: int) -> np.uint64:
+    return np.uint64(halves[np.uint64(2 * row + 1)] - _FIRST_BIN)
+
+
+@inline
+def _catch(values: Floats, halves: Array1D[np.uint16], net: Net, column: int) -> None:
+    wanted, out, size = net.wanted[column], net.values[column], np.uint64(net.sizes[column])
+    for row in range(values.size):
+        out[size] = values[row]
+        size += np.uint64(wanted[_bin_of(halves, row)])
+    net.sizes[column] = size
 
 
 @inline

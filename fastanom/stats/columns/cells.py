@@ -9,10 +9,10 @@ import numpy as np
 from fastanom.errors import FastanomError
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
-from fastanom.kernels.arrays import Flags, Floats, Integers
+from fastanom.kernels.arrays import Array2D, Flags, Floats, Integers, Matrix
 from fastanom.kernels.columns import census, ranks
 from fastanom.kernels.columns.census import Windows
-from fastanom.kernels.columns.ranks import Cells
+from fastanom.kernels.columns.ranks import Cells, Question
 from fastanom.kernels.sorting import sort
 from fastanom.threads import run_all
 
@@ -45,16 +45,14 @@ class _Haul:
         self._first = np.column_stack(firsts)
         columns, ties, copies = map(np.concatenate, others)
         order = np.lexsort((ties, columns))
-        self._ties = _subset(Cells(ties, ties, copies), order)
+        self._ties = subset(Cells(ties, ties, copies), order)
         self._first_tie = np.searchsorted(columns[order], np.arange(len(self._first))).tolist()
 
     def cells(self, column: int) -> Cells:
         spans = zip(self._values, *self._first[column : column + 2].tolist(), strict=True)
-        values = np.concatenate([part[start:stop] for part, start, stop in spans])
-        sort(values)
-        cells = Cells(values, values, np.ones(len(values), np.int64))
+        cells = exact_cells(np.concatenate([part[start:stop] for part, start, stop in spans]))
         start, stop = self._first_tie[column : column + 2]
-        return _merged(cells, _subset(self._ties, slice(start, stop))) if start < stop else cells
+        return merged(cells, subset(self._ties, slice(start, stop))) if start < stop else cells
 
 
 class Sieve:
@@ -83,7 +81,7 @@ class Sieve:
                 f"Column {self._names[column]!r} changed while it was read. "
                 "Run again when nothing is writing to the input."
             )
-        return _merged(cells, caught, dropped=wanted)
+        return merged(cells, caught, dropped=wanted)
 
     def _sift(self, chunk: Chunk) -> _Catch:
         block, windows = chunk.block, self._windows
@@ -105,10 +103,23 @@ class Sieve:
         cells, coarse = haul.cells(column), False
         if self._earlier:
             earlier = self._earlier[column]
-            cells, coarse = _merged(cells, earlier), bool((earlier.low < earlier.high).any())
+            cells, coarse = merged(cells, earlier), bool((earlier.low < earlier.high).any())
         if coarse or (most is not None and len(cells.low) > most):
-            return _joined_in_parts(cells, _subset(*self._outlines[column]))
+            return _joined_in_parts(cells, subset(*self._outlines[column]))
         return cells
+
+
+def outline(cells: Cells, question: Question, spans: Array2D[np.int64], out: Matrix) -> Outline:
+    """Put the answers in `out`. They are exact if no cell is wanted."""
+    wanted = np.zeros(len(cells.low), np.bool_)
+    ranks.answer(cells, question, spans, out, wanted)
+    return Outline(cells, wanted)
+
+
+def exact_cells(values: Floats) -> Cells:
+    """A cell for each value. It sorts them in place."""
+    sort(values)
+    return Cells(values, values, np.ones(len(values), np.int64))
 
 
 def empty_cells(size: int) -> Cells:
@@ -154,12 +165,12 @@ def _float_rank(values: Floats) -> np.typing.NDArray[np.uint64]:
     return np.where(values < 0, middle - bits, middle + bits)
 
 
-def _merged(cells: Cells, added: Cells, dropped: Flags | None = None) -> Cells:
+def merged(cells: Cells, added: Cells, dropped: Flags | None = None) -> Cells:
     dropped = np.zeros(len(cells.low), np.bool_) if dropped is None else dropped
     out = empty_cells(len(dropped) - int(np.count_nonzero(dropped)) + len(added.low))
     ranks.merge(cells, dropped, added, out)
     return out
 
 
-def _subset(cells: Cells, which: Flags | Integers | slice) -> Cells:
+def subset(cells: Cells, which: Flags | Integers | slice) -> Cells:
     return Cells(cells.low[which], cells.high[which], cells.mass[which])

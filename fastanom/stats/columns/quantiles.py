@@ -3,26 +3,26 @@
 The first pass counts each column into fine bins, which tell where every answer must lie. The
 second reads the values in those few bins, about 1% of all. Only if even they are too many to hold
 does it count them in finer cells, for a further pass. Few rows are held, and read once.
+A long file is read once too, where its first rows foretell those bins.
 """
 
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastanom.io.blocks import slice_columns, take_rows
+from fastanom.io.blocks import slice_columns
 from fastanom.io.rows import Rows
-from fastanom.io.source import Chunk, Request
+from fastanom.io.source import Request
 from fastanom.kernels.arrays import Array3D, Floats, Integers, Matrix
-from fastanom.kernels.columns import census, ranks, selection
+from fastanom.kernels.columns import ranks, selection
 from fastanom.kernels.columns.census import Grid
-from fastanom.kernels.columns.ranks import Cells, Question
+from fastanom.kernels.columns.ranks import Question
 from fastanom.kernels.tiles import Block
-from fastanom.stats.columns.cells import Outline, Sieve, empty_cells
+from fastanom.stats.columns.cells import Outline, Sieve, outline
+from fastanom.stats.columns.census import Bins, Census, choose_grid, take_census
+from fastanom.stats.columns.forecast import forecast
 from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
@@ -32,7 +32,6 @@ _HELD_CELLS = 2**24
 _FEW_CELLS, _TASK_CELLS = 2**15, 2**18  # the least that is worth a thread, and the most in a task
 _MOST_HISTOGRAMS = 4096  # over all threads: 128 MiB
 _THREADED_ROWS = 2**20  # Below this, the work between passes is mostly Python's.
-_PILOT_ROWS = 64
 
 
 class Trim(NamedTuple):
@@ -69,7 +68,7 @@ def survey(rows: Rows, question: Question, trims: Sequence[Trim] = (Trim(),)) ->
         if is_whole:
             count = _select(head, task, rows.jobs)
         else:
-            grid = _grid(max(head, key=lambda block: block.rows))
+            grid = choose_grid(max(head, key=lambda block: block.rows))
             del head
             count = _search(some, grid, task)
     by_trim = np.ascontiguousarray(found.transpose(1, 2, 0))
@@ -125,69 +124,62 @@ def _select(blocks: list[Block], task: _Task, jobs: int) -> int:
 
 def _search(rows: Rows, grid: Grid, task: _Task) -> int:
     """Answer in passes, each over the columns that are still open. Returns the row count."""
-    count, moments, cells_of = _count(rows, grid)
-    task.totals[:] = moments.totals
-    ranges, columns = _rank_spans(moments, task.trims), list(range(len(rows.names)))
+    count, ranges, unsettled = _first_pass(rows, grid, task)
 
-    def answer(place: int) -> Outline | None:
-        cells, column = cells_of(place), columns[place]
-        wanted = np.zeros(len(cells.low), np.bool_)
-        exact = ranks.answer(cells, task.question, ranges[column], task.found[column], wanted)
-        return None if exact else Outline(cells, wanted)
+    def sieve_once(outlines: dict[int, Outline]) -> dict[int, Outline]:
+        columns = list(outlines)
+        some = rows._replace(names=[rows.names[column] for column in columns])
+        sieve = Sieve(some, list(outlines.values()))
 
-    jobs = rows.jobs if count > _THREADED_ROWS else 1
-    while True:
-        outlines = zip(columns, run_all(answer, range(len(columns)), jobs), strict=True)
-        unsettled = {column: outline for column, outline in outlines if outline}
-        if not unsettled:
-            return count
-        columns = list(unsettled)
-        names = [rows.names[column] for column in columns]
-        cells_of = Sieve(rows._replace(names=names), list(unsettled.values())).cells
+        def answer(place: int) -> Outline:
+            column = columns[place]
+            return outline(sieve.cells(place), task.question, ranges[column], task.found[column])
+
+        return _unsettled(answer, columns, rows.jobs, count)
+
+    while unsettled:
+        unsettled = sieve_once(unsettled)
+    return count
 
 
-def _count(rows: Rows, grid: Grid) -> tuple[int, ColumnMoments, Callable[[int], Cells]]:
-    width = len(rows.names)
-    # Counts add up alike in any order, so each thread keeps its own.
-    by_thread: dict[int, Integers] = defaultdict(lambda: np.zeros((width, census.BINS), np.int64))
+def _first_pass(rows: Rows, grid: Grid, task: _Task) -> tuple[int, Integers, dict[int, Outline]]:
+    """Count the rows into bins, and answer for the columns whose forecast holds.
 
-    def work(chunk: Chunk) -> tuple[int, ColumnMoments]:
-        part = ColumnMoments(width)
-        census.count_bins(chunk.block, grid, part.totals, by_thread[threading.get_ident()])
-        return chunk.block.rows, part
+    Returns the row count, the spans of ranks, and the columns that are still open.
+    """
+    counted = take_census(rows, grid, forecast(rows, grid, partial(_wanted_bins, task=task)))
+    task.totals[:] = counted.moments.totals
+    ranges = _rank_spans(counted.moments, task.trims)
 
-    count, moments = 0, ColumnMoments(width)
-    for part_rows, part in rows.map(work, "Counting"):
-        count += part_rows
-        moments.merge(part)
-    counts = reduce(np.ndarray.__iadd__, by_thread.values())
+    def answer(column: int) -> Outline:
+        asked = task.question, ranges[column], task.found[column]
+        rough = outline(counted.cells(column), *asked)
+        finer = counted.refine(column, rough)
+        return outline(finer, *asked) if finer else rough
 
-    def cells_of(column: int) -> Cells:
-        cells = empty_cells(census.BINS + 2)
-        step, origin, totals = grid.step[column], grid.origin[column], moments.totals[column]
-        size = census.bins_as_cells(counts[column], step, origin, totals, cells)
-        return Cells(cells.low[:size], cells.high[:size], cells.mass[:size])
-
-    return count, moments, cells_of
+    return counted.rows, ranges, _unsettled(answer, range(len(rows.names)), rows.jobs, counted.rows)
 
 
-def _grid(block: Block) -> Grid:
-    """Bins that suit a few rows of the first block. A poor guess costs time, never exactness."""
-    pilot = take_rows(block, np.linspace(0, block.rows - 1, _PILOT_ROWS).astype(np.int64)).T
-    centre = _middle(pilot, np.isfinite(pilot), 0.0)
-    with np.errstate(over="ignore"):
-        deviations = np.abs(pilot - centre[:, None])
-    usable = np.isfinite(deviations) & (deviations > 0)
-    spread = _middle(deviations, usable, np.where(centre, np.abs(centre), 1.0))
-    exponent = np.frexp(np.maximum(spread, np.abs(centre) * 2.0**-40))[1]
-    step = np.maximum(np.ldexp(0.25 / census.OCTAVE, exponent), 2.0**-1022)
-    return Grid(step, np.floor(centre / step))
+def _wanted_bins(counted: Census, task: _Task) -> Bins:
+    """Where the answers for just the counted rows lie."""
+    wanted, unused = np.empty(counted.counts.shape, np.bool_), np.empty_like(task.found[0])
+    for column, ranges in enumerate(_rank_spans(counted.moments, task.trims)):
+        rough = outline(counted.cells(column), task.question, ranges, unused)
+        wanted[column] = counted.wanted_bins(column, rough)
+    return wanted
 
 
-def _middle(values: Matrix, usable: NDArray[np.bool_], otherwise: Floats | float) -> Floats:
-    count = usable.sum(axis=1)
-    rising = np.sort(np.where(usable, values, np.inf))
-    return np.where(count, rising[np.arange(len(values)), count // 2], otherwise)
+def _unsettled(
+    answer: Callable[[int], Outline], columns: Sequence[int], jobs: int, rows: int
+) -> dict[int, Outline]:
+    """The columns that `answer(place in columns)` leaves waiting for cells."""
+
+    def waiting(place: int) -> Outline | None:
+        found = answer(place)
+        return found if found.wanted.any() else None
+
+    outlines = run_all(waiting, range(len(columns)), jobs if rows > _THREADED_ROWS else 1)
+    return {column: found for column, found in zip(columns, outlines, strict=True) if found}
 
 
 def _rank_spans(moments: ColumnMoments, trims: Sequence[Trim]) -> Integers:
