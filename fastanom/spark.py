@@ -1,7 +1,7 @@
 """Fitting and scoring Spark frames. Each partition runs the same steps as one machine does."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -30,7 +30,6 @@ def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
     _refuse_shingles(detector)
     source = _schema_of(frame)
     names = choose_columns(source, detector.columns)
-    frame = _select(frame, names)
     blank, rows = detector.new_training(source, names), frame.count()
     if blank.holds_every_row and rows > MOST_ROWS_HELD:
         raise FastanomError(
@@ -40,16 +39,16 @@ def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
     kind, params = type(detector), detector.get_params()
 
     def read(cutoff: float) -> Training:
-        def read_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def read_partition(sources: Iterator[Source]) -> Iterator[pa.RecordBatch]:
             worker, shard = _on_task(kind(**params)), TaskContext.get().partitionId()
             training = None
-            for source in map(open_source, batches):
+            for source in sources:
                 training = training or worker.new_training(source, names, shard)
                 training = worker.read_rows(training, source, cutoff)
             if training:
                 yield pa.record_batch({"training": [pickle.dumps(training)]})
 
-        parts = frame.mapInArrow(read_partition, "training binary").collect()
+        parts = _map(frame, names, read_partition, "training binary").collect()
         return reduce(Training.merge, (pickle.loads(part.training) for part in parts), blank)
 
     return detector.learn(blank.fill(read, rows))
@@ -71,15 +70,15 @@ def score(
     example = layout.batch(Scored.by(detector, detector.bind(source).empty_chunk(kept), own=False))
     shared = frame.sparkSession.sparkContext.broadcast(detector.model_only())
 
-    def score_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def score_partition(sources: Iterator[Source]) -> Iterator[pa.RecordBatch]:
         worker = _on_task(shared.value)
-        for batch in batches:
-            yield from worker.bind(open_source(batch)).map(
+        for batch in sources:
+            yield from worker.bind(batch).map(
                 lambda chunk: layout.batch(Scored.by(worker, chunk, own=False)), "Scoring", kept
             )
 
     needed = [name for name in source.names if name in {*names, *kept}]
-    return _select(frame, needed).mapInArrow(score_partition, from_arrow_schema(example.schema))
+    return _map(frame, needed, score_partition, from_arrow_schema(example.schema))
 
 
 def _on_task(detector: AnyDetector) -> AnyDetector:
@@ -91,8 +90,17 @@ def _schema_of(frame: DataFrame) -> Source:
     return open_source(to_arrow_schema(frame.schema, timezone="UTC").empty_table())
 
 
-def _select(frame: DataFrame, names: Sequence[str]) -> DataFrame:
-    return frame.select(*(f"`{name.replace('`', '``')}`" for name in names))
+def _map(
+    frame: DataFrame,
+    names: Sequence[str],
+    work: Callable[[Iterator[Source]], Iterator[pa.RecordBatch]],
+    schema: Any,
+) -> DataFrame:
+    """`mapInArrow` over these columns. It misreads a name with a dot, so they travel numbered."""
+    chosen = frame.select(*(f"`{name.replace('`', '``')}`" for name in names))
+    return chosen.toDF(*(f"c{place}" for place in range(len(names)))).mapInArrow(
+        lambda batches: work(open_source(batch.rename_columns(names)) for batch in batches), schema
+    )
 
 
 def _refuse_shingles(detector: Detector[Any]) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,10 @@ pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="Java is not in
 COLUMNS = ["a", "b.c", "d"]
 
 
+def executors(session):
+    return session.sparkContext._jsc.sc().getExecutorMemoryStatus().size() - 1  # less the driver
+
+
 @pytest.fixture(scope="module")
 def session():
     with pytest.MonkeyPatch.context() as patch:
@@ -30,9 +35,12 @@ def session():
             map={
                 "spark.ui.enabled": "false",
                 "spark.sql.execution.arrow.maxRecordsPerBatch": "700",
-                "spark.scheduler.minRegisteredResourcesRatio": "1",
             }
         ).getOrCreate()
+        deadline = time.monotonic() + 180
+        while executors(session) < 2:
+            assert time.monotonic() < deadline, "the executors did not start"
+            time.sleep(0.2)
         yield session
         session.stop()
 
@@ -54,10 +62,6 @@ def frame(session, table, tmp_path_factory):
     for part in range(4):
         pq.write_table(table.slice(2000 * part, 2000), folder / f"{part}.parquet")
     return session.read.parquet(str(folder))
-
-
-def test_the_cluster_has_two_executors(session):
-    assert session.sparkContext._jsc.sc().getExecutorMemoryStatus().size() == 3  # and the driver
 
 
 @pytest.mark.parametrize("method", METHODS)
