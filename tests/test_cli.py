@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import fastanom as fa
 from fastanom.catalog import METHODS
+from tests.processes import finish, start
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +101,18 @@ def test_names_and_values_cannot_inject_markup(cli, table):
 def test_a_kept_amount_is_shown_with_its_digits(cli, table):
     pq.write_table(table.append_column("amount", [[123456789.25] * 900]), "in.parquet")
     assert "123456789.25" in cli("score", "in.parquet", "--keep", "amount").stdout
+
+
+def test_the_summary_shows_the_first_kept_columns_and_the_label(cli, table):
+    for name in "xyz":
+        table = table.append_column(name, [np.arange(900) % 2])
+    pq.write_table(table, "in.parquet")
+    printed = cli("score", "in.parquet", "--keep", "id,x,y", "--label", "z").stdout
+    assert "row id x z score flag" in " ".join(printed.split())
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(table, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    pq.write_table(table.rename_columns(["id", "größe", "b"]), "in.parquet")
+    printed, _ = finish(start("-m", "fastanom", "score", "in.parquet"))
+    assert "gr\\xf6\\xdfe" in printed

@@ -89,7 +89,7 @@ def test_a_file_of_flagged_rows_only_is_pointed_out(cli, tmp_path, labelled):
     ("columns", "options", "message"),
     [
         ({"y": [0, 0], "score": [1, 2]}, (), "both classes"),
-        ({"y": [0, 1, 2], "score": [1, 2, 3]}, (), "the value 2"),
+        ({"y": [0, 1, 2], "score": [1, 2, 3]}, (), "'y' is 2 in row 2"),
         ({"y": ["no", "yes"], "score": [1, 2]}, (), "1 or true for an anomaly"),
         ({"Y": [0, 1], "score": [1, 2]}, (), "Did you mean 'Y'"),
         ({"y": [0, 1], "amount": [1, 2]}, (), "no column 'score'"),
@@ -103,3 +103,15 @@ def test_a_file_of_flagged_rows_only_is_pointed_out(cli, tmp_path, labelled):
 def test_mistakes_are_named(cli, scores_file, columns, options, message):
     result = cli("evaluate", scores_file(**columns), "--label", "y", *options, status=2)
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("spelling", [("0", "1"), ("false", "TRUE"), ("0,0", "1,0")])
+def test_a_label_that_was_kept_from_a_csv_file_can_be_rated(cli, tmp_path, labelled, spelling):
+    data, path = tmp_path / "in.csv", tmp_path / "scores.parquet"
+    rows = (f"{round(100 * row['a'])};{spelling[row['y']]}\n" for row in labelled.to_pylist())
+    data.write_text("a;y\n" + "".join(rows))
+    fa.score(data, path, fa.Hotelling(), keep=["y"])
+    result = json.loads(cli("evaluate", path, "--label", "y", "--json").stdout)
+    expected = reference.roc_auc_score(labelled["y"], pq.read_table(path)["score"])
+    assert result["roc_auc"] == pytest.approx(expected)
+    assert result["roc_auc"] == fa.score(data, None, fa.Hotelling(), label="y").roc_auc

@@ -190,6 +190,8 @@ def test_an_ambiguous_form_names_its_option(text, message, options, expected, sa
         (b"1", "Line 202 .* has 1 cells, but the header has 2"),
         (b"1,x,3", "Line 202 .* has 3 cells"),
         (b'1,"open\n2,x\n', "never closed"),
+        (b'1,"stray\n2,x\n3,"stray\n', "never closed"),
+        (b'1,"stray\n2,x\n3,"quoted"\n4,"stray\n', "never closed"),
         (b"1,\xe9", "--encoding"),
     ],
 )
@@ -229,3 +231,13 @@ def test_blocks_end_between_rows_whatever_is_quoted(tmp_path_factory, rows, sepa
         source = open_csv(path, decimal=".")
         assert_array_equal(numbers(source, ["n"])[:, 0], [number for number, _ in rows])
         assert kept(source, "note").to_pylist() == [note or None for _, note in rows]
+
+
+def test_codes_with_an_underscore_are_text(saved):
+    assert numbers(saved("month,a\n2024_01,1\n2024_02,2\n")).tolist() == [[1], [2]]
+
+
+def test_a_long_run_of_one_word_does_not_hide_a_numeric_column(saved):
+    text = "a,b\n" + "pending,1\n" * 200 + "".join(f"{i}.5,1\n" for i in range(900))
+    with pytest.raises(fa.FastanomError, match="'a' holds 'pending' on line 2"):
+        numbers(saved(text))

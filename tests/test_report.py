@@ -154,9 +154,9 @@ def test_a_wide_report_plots_the_columns_to_blame(report, rng, tmp_path):
 
 def test_the_users_plot_settings_neither_matter_nor_change(report, table):
     with matplotlib.rc_context({"text.usetex": True, "svg.fonttype": "path"}):
-        before = matplotlib.rcParams.copy()
+        before = dict(matplotlib.rcParams)  # Reading them all settles the backend.
         _, page = report(table, fa.Hotelling())
-        assert matplotlib.rcParams == before
+        assert dict(matplotlib.rcParams) == before
     assert "threshold" in page.plots["Histogram of the scores"]
 
 

@@ -21,12 +21,14 @@ Call = Callable[[], object]
 ROWS = 2_000_000
 
 
-def saved(name: str, rows: int, write: Callable[[pa.Table, Path], object]) -> Callable[[], Path]:
+def saved(
+    name: str, rows: int, write: Callable[[pa.Table, Path], object], columns: int = 28
+) -> Callable[[], Path]:
     def data() -> Path:
         path = scratch() / f"reading-{rows}-{name}"
         if not path.exists():
             draft = path.with_name(f"draft-{path.name}")
-            write(arrow_table(card_like(rows)), draft)
+            write(arrow_table(card_like(rows, columns)), draft)
             draft.rename(path)
         return path
 
@@ -161,6 +163,11 @@ JOBS = [
     reading(
         "Parquet, 1 million × 28 with zstd",
         saved("zstd.parquet", ROWS // 2, partial(pq.write_table, compression="zstd")),
+        PARQUET,
+    ),
+    reading(
+        "Parquet, 100,000 × 500",
+        saved("wide.parquet", ROWS // 20, partial(pq.write_table, use_dictionary=False), 500),
         PARQUET,
     ),
     reading("Parquet, 1,000 files of 500 × 28", saved("parts", ROWS // 4, write_parts), PARQUET),

@@ -1,7 +1,9 @@
 """The command line. Its modules import NumPy, Arrow and Numba only inside a command."""
 
 import gc
+import io
 import os
+import sys
 
 import typer
 
@@ -28,6 +30,8 @@ def main() -> None:
     # These settings suit a process that is ours alone, so the library leaves them be.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on our cores.
     gc.set_threshold(2_000_000)  # Imports make many objects and no garbage.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fastanom")
     finally:

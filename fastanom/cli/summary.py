@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from fastanom.cli.terminal import show, show_facts, show_table
-from fastanom.text import cell, number, percent
+from fastanom.text import cell, compact, number, percent
 
 _ROWS_SHOWN = 10
 _KEPT_SHOWN = 3
@@ -14,7 +14,9 @@ _KEPT_SHOWN = 3
 def show_summary(summary: Mapping[str, Any]) -> None:
     show_facts(_facts(summary))
     if top := summary.get("top", [])[:_ROWS_SHOWN]:
-        kept = list(top[0]["kept"])[-_KEPT_SHOWN:]  # The label comes last.
+        label = summary["label"]
+        others = [name for name in top[0]["kept"] if name != label]
+        kept = others[:_KEPT_SHOWN] if label is None else [*others[: _KEPT_SHOWN - 1], label]
         explained = any(row["reasons"] for row in top)
         header = ["row", *kept, "score", "flag", *(["reasons"] if explained else [])]
         show()
@@ -60,9 +62,7 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _cells(row: Mapping[str, Any], kept: list[str]) -> list[str]:
-    reasons = (
-        f"{reason['column']} ({number(reason['contribution'], 3)})" for reason in row["reasons"]
-    )
+    reasons = (f"{why['column']} ({compact(why['contribution'])})" for why in row["reasons"])
     return [
         str(row["row"]),
         *(cell(row["kept"][name], 40) for name in kept),

@@ -65,11 +65,14 @@ def progress_bar() -> Iterator[None]:
     from rich.progress import Progress
 
     with Progress(console=_console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Starting", total=None)
+        bar.add_task("Starting", total=None)
         _bars.append(bar)
 
         def advance(stage: str, done: int, total: int | None) -> None:
-            bar.update(task, description=stage, completed=done, total=total)
+            if (task := bar.tasks[0]).description != stage:  # Its total and its pace are past.
+                bar.remove_task(task.id)
+                bar.add_task(stage, total=total)
+            bar.update(bar.tasks[0].id, completed=done, total=total)
 
         with on_progress(advance):
             yield

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastanom.errors import FastanomError, listing
-from fastanom.io.arrow import is_numeric
 from fastanom.io.column import column_values
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats
-from fastanom.stats.confusion import LABEL_RULE, Confusion, Costs, check_threshold, not_binary
+from fastanom.stats.confusion import Confusion, Costs, check_threshold, not_binary
+from fastanom.stats.labels import labels_in
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
@@ -32,19 +32,19 @@ def evaluate_scores(
     if threshold is not None:
         check_threshold(threshold)
     has_flags = threshold is None and "is_anomaly" in source.names
-    names = [label, "score", *(["is_anomaly"] if has_flags else [])]
-    source.require(names)
-    if not is_numeric(kind := source.schema.field(label).type):
-        raise FastanomError(f"The label {label!r} holds {kind}. {LABEL_RULE}")
+    names = ["score", *(["is_anomaly"] if has_flags else [])]
+    source.require([label])
     source.require_numeric(names)
 
     def read(chunk: Chunk) -> tuple[Floats, Floats, tuple[int, ...]]:
-        labels, scores, *flags = (column_values(chunk.block, c) for c in range(len(names)))
+        labels = labels_in(chunk, label)
+        scores, *flags = (column_values(chunk.block, c) for c in range(len(names)))
         return labels, scores, _count_outcomes(labels, scores, *flags) if flags else (0, 0, 0, 0)
 
     counts = np.zeros(4, np.int64)
     with Ranking(n_jobs) as ranking:
-        for labels, scores, more in Rows(source, names, thread_count(n_jobs)).map(read, "Reading"):
+        rows = Rows(source, names, thread_count(n_jobs))
+        for labels, scores, more in rows.map(read, "Reading", [label]):
             ranking.add(labels, scores)
             counts += more
         outcome = Confusion(*counts.tolist()) if has_flags else None

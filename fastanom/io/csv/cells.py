@@ -52,7 +52,8 @@ def type_of(present: Sequence[str]) -> pa.DataType:
         return pa.null()
     with suppress(ValueError):
         list(map(float, present))
-        return pa.float64()
+        if "_" not in "".join(present):  # Python alone reads 2024_01 as a number.
+            return pa.float64()
     if 2 * sum(cell.lower() in _TRUTHS for cell in present) > len(present):
         return pa.bool_()
     distinct = set(present)

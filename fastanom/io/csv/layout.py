@@ -19,7 +19,7 @@ from fastanom.io.files import File
 Row = tuple[int, list[str]]  # the number of its last line, and its cells
 
 _SEPARATORS = "\t;|,"  # Where several fit, the first wins: 1,5;2,5 has decimal commas.
-_SAMPLE_LINES, _TITLE_LINES = 100, 30
+SAMPLE_LINES, _TITLE_LINES = 100, 30
 
 
 class Layout(NamedTuple):
@@ -75,7 +75,7 @@ def find_layout(file: File, options: CsvOptions) -> Layout:
         width,
         [name or f"column_{place + 1}" for place, name in enumerate(names)],
         types,
-        {p for p, name in enumerate(names) if name and not is_settled(samples[p], types[p])},
+        {p for p, name in enumerate(names) if name and _in_doubt(samples[p], types[p])},
         names[0] in ("", "Unnamed: 0"),
         header_lines,
         bom + sum(map(len, lines[:header_lines])),
@@ -87,6 +87,11 @@ def find_layout(file: File, options: CsvOptions) -> Layout:
 def is_settled(sample: list[str], kind: pa.DataType) -> bool:
     """A word or two among blanks may yet be strays among numbers."""
     return len(sample) >= 5 or is_numeric(kind)
+
+
+def _in_doubt(sample: list[str], kind: pa.DataType) -> bool:
+    """One word throughout, such as "pending", may stand in for the first numbers."""
+    return not is_settled(sample, kind) or (kind == pa.string() and len(set(sample)) == 1)
 
 
 def _split(
@@ -119,7 +124,7 @@ def _is_padded(text: str, separator: str) -> bool:
 
 def _first_lines(file: File, options: CsvOptions) -> tuple[int, list[bytes]]:
     """The length of the byte order mark, and the lines after it."""
-    wanted = _SAMPLE_LINES + (options.header_row or 0)
+    wanted = SAMPLE_LINES + (options.header_row or 0)
     with open_text(file, options.encoding) as stream:
         text = b""
         while more := stream.read(max(len(text), 2**15)):

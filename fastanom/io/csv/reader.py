@@ -15,7 +15,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, validity_of
 from fastanom.io.batches import Run, runs_of
 from fastanom.io.csv import cells
-from fastanom.io.csv.layout import checked, find_layout, is_settled
+from fastanom.io.csv.layout import SAMPLE_LINES, checked, find_layout, is_settled
 from fastanom.io.csv.text import blocks, rows_of, unpadded, wrong_encoding
 from fastanom.io.csv_options import CsvOptions
 from fastanom.io.files import File, reading
@@ -183,7 +183,7 @@ class CsvPart(Part):
         remedy = "Mend that cell, or leave the column out."
         if cells.marks_in([value], self._layout.separator).decimal:
             remedy = f"The decimal mark was taken to be {mark!r}. Mend it, or give --decimal."
-        elif line and not block[0] and not any(map(cells.looks_numeric, neighbours)):
+        elif 0 < line <= SAMPLE_LINES and not any(map(cells.looks_numeric, neighbours)):
             remedy += f" If that line holds the column names, give --header-row {line}."
         where = f"on line {line:,} of" if line else "in"
         return FastanomError(

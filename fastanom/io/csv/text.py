@@ -85,10 +85,15 @@ def _last_row_end(text: bytes, separator: str) -> int:
 
 
 def _open_quote(text: bytes, end: int, separator: str) -> int:
-    """The place of a quote that is still open at `end`, or -1. One inside a cell is just text."""
+    """The place of a quote that is still open at `end`, or -1. One inside a cell is just text.
+
+    Quotes around several lines must end their cell. Otherwise two strays would swallow rows.
+    """
     if text.find(b'"', 0, end) < 0:
         return -1
     inside = rb"[^\r\n" + re.escape(separator.encode()) + rb"]"
-    closed = rb'(?:[^"]*+(?:(?<=' + inside + rb')"|"[^"]*+(?:""[^"]*+)*+"))*+'
+    whole_cell = rb'"[^"]*+(?:""[^"]*+)*+" *(?!' + inside + rb")"
+    one_line = rb'"[^"\r\n]*+(?:""[^"\r\n]*+)*+"'
+    closed = rb'(?:[^"]*+(?:(?<=%b)"|%b|%b))*+' % (inside, whole_cell, one_line)
     match = re.compile(closed).match(text, 0, end)
     return text.find(b'"', match.end() if match else 0, end)
