@@ -21,7 +21,7 @@ _RUN_ROWS, _KEPT_BYTES = 2**20, 2**25
 # For each column, a reader holds up to three pages: as stored, unpacked, and the dictionary.
 _PAGE_BYTES, _READER_BYTES = 2**20, 2**26
 # Each column of each batch has a fixed cost, so a wide batch holds several chunks.
-_COLUMNS_A_CHUNK, _MOST_CHUNKS = 64, 8
+_COLUMNS_A_CHUNK, _MOST_CHUNKS = 64, 4
 _SMALL_FILE_BYTES = 2**19  # One read of all of it beats a read for each column.
 _SHARE_COLUMNS = 4  # With fewer, a thread spends its time in Python.
 # Pages larger than the buffer bypass it, which saves a copy. A remote read is a round trip.

@@ -16,13 +16,15 @@ from fastanom.threads import ordered_map
 # Both Python and Arrow read these patterns. A signed number is no formula, so it stays as it is.
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
 _SIGNED_NUMBER = r"^ *[-+][0-9.,]*([0-9][eE][-+]?[0-9]+)? *$"
-_TASK_ROWS = 2**15
+_TASK_ROWS, _FORMAT_ROWS = 2**15, 2**13
 
 
 class CsvWriter:
     def __init__(self, sink: pa.NativeFile, schema: pa.Schema, separator: str, jobs: int) -> None:
         self._sink, self._jobs = sink, jobs
-        self._options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
+        self._options = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=separator, batch_size=_FORMAT_ROWS
+        )
         header = io.StringIO()
         csv.writer(header, delimiter=separator).writerow(map(_inert_name, schema.names))
         sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
