@@ -147,6 +147,7 @@ def test_infinite_values_are_flagged_and_finite_ones_get_finite_scores(fitted, v
     rows[3], rows[4], rows[5] = 1.7e308, [1.7e308, -1.7e308, 1e200, 0, 0], 5e-324
     assert_array_equal(fitted.predict(rows[:3]), -1)
     assert np.isfinite(fitted.anomaly_score(rows[3:])).all()
+    assert not np.isnan(fitted.explain(rows)).any()
     assert fitted.predict(rows[3:4]) == -1
 
 

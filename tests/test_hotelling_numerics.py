@@ -70,7 +70,7 @@ def test_a_constant_column_adds_nothing_until_it_changes(make, rng):
     widened = np.insert(values, 1, 0.1, axis=1)
     detector = make().fit(widened)
     assert_allclose(detector.anomaly_score(widened), make().fit_score(values), rtol=1e-9)
-    assert "Constant in training: 'x1'" in detector.notes_[0]
+    assert "Constant" in detector.notes_[0] and "'x1'" in detector.notes_[0]
     assert detector.predict([[0, np.nextafter(0.1, 1), 0, 0]]) == -1
 
 

@@ -191,6 +191,9 @@ class Detector(Settings, ABC, Generic[M]):
         detector._check_params()
         fitted, model = file.record("fitted", Fitted), file.record("model", cls._model_type)
         expect(0 < len(fitted.names) <= cls.max_columns, "its columns are too few or too many")
+        if fitted.array_width:
+            places = [int(name.removeprefix("x")) for name in fitted.names]
+            expect(0 <= min(places) <= max(places) < fitted.array_width, "its columns are wrong")
         fitted.threshold.check()
         model.check(len(fitted.names))
         detector.fitted_, detector.model_ = fitted, model

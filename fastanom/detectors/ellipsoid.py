@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastanom.detectors.notes import constant_columns
 from fastanom.errors import listing
 from fastanom.io.blocks import matrix_block
 from fastanom.io.model_file import expect
@@ -93,20 +94,13 @@ class Ellipsoid(NamedTuple):
 
     def notes(self, names: Sequence[str]) -> list[str]:
         bound, tolerance = self.factor.bound, self.factor.tolerance
-        kinds = (
-            (
-                bound[tolerance == 0],
-                "Constant in training: {}. A row with another value is flagged.",
-            ),
-            (
-                bound[tolerance > 0],
-                f"Linearly dependent on the other columns: {{}}. The degrees of freedom fall to "
-                f"{self.rank}, and a row that breaks the relation is flagged.",
-            ),
-        )
-        return [
-            text.format(listing([names[c] for c in found])) for found, text in kinds if found.size
-        ]
+        notes = constant_columns(names, bound[tolerance == 0])
+        if dependent := [names[column] for column in bound[tolerance > 0]]:
+            notes.append(
+                f"Linearly dependent on the other columns: {listing(dependent)}. The degrees of "
+                f"freedom fall to {self.rank}, and a row that breaks the relation is flagged."
+            )
+        return notes
 
     def check(self, width: int) -> None:
         mean, free, scale, lower, bound, relation, tolerance = self.factor

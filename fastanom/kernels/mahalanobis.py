@@ -9,6 +9,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, kernel
 from fastanom.kernels.simd import Vector
 from fastanom.kernels.tiles import (
+    LARGEST,
     Block,
     gather,
     locate,
@@ -100,6 +101,12 @@ def explain(block: Block, factor: Factor, precision: Floats, out: Matrix) -> Non
                 for column in range(width):
                     out[np.uint64(start + row + done), column] = parts[column, done]
         if not finite:
+            for row in range(start, start + count):  # Finite values can overflow too.
+                for column in range(width):
+                    part = out[row, column]
+                    out[row, column] = (
+                        LARGEST if np.isnan(part) else min(max(part, -LARGEST), LARGEST)
+                    )
             gather(block, start, tile)
             settle_parts(tile, out[start : start + count])
 
