@@ -116,3 +116,11 @@ def test_a_name_that_the_terminal_cannot_encode_is_escaped(table, monkeypatch):
     pq.write_table(table.rename_columns(["id", "größe", "b"]), "in.parquet")
     printed, _ = finish(start("-m", "fastanom", "score", "in.parquet"))
     assert "gr\\xf6\\xdfe" in printed
+
+
+@pytest.mark.parametrize("group", [[], ["digits"]])
+def test_the_list_of_commands_cuts_no_sentence_short(group, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    printed, _ = finish(start("-m", "fastanom", *group, "--help"))
+    assert "..." not in printed.partition("Commands:")[2]
+    assert "Commands:" in printed

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fastanom.digits import Benford, Training
 
 app = typer.Typer(
-    help="Digit features, Benford tests, and telling made-up numbers from random ones.",
+    help="Digit features, Benford tests and a classifier of numbers.",
     no_args_is_help=True,
 )
 
@@ -123,7 +123,7 @@ def train(
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Learn to tell made-up numbers from random ones, and test that on a held-out 20%."""
+    """Learn to tell made-up numbers from random ones. A held-out 20% tests that."""
     from fastanom.io.atomic import check_target
 
     draw = _painter(plot, "importances", source, output)

@@ -46,7 +46,7 @@ def profile(
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show exact statistics, outlier counts and a histogram for each column."""
+    """Show each column's statistics, outliers and histogram."""
     from fastanom.io.rows import Rows, choose_columns
     from fastanom.io.writers import check_output, open_writer
     from fastanom.stats.columns.profile import profile, profile_groups
