@@ -88,11 +88,13 @@ def locate(block: Block, start: int, tile: Matrix, places: Integers) -> int:
 @inline
 def prefetch(block: Block, start: int, rows: int, column: int) -> None:
     """Ask for one column's share of `rows` rows. Spread these calls among the arithmetic."""
-    size = rows * _item_size(block.kind[column])
-    offset = start * block.stride[column]
-    address = block.address[0] + column * size if block.row_major else block.address[column]
+    stride, width = block.stride[column], block.address.size
+    address, size = block.address[column], rows * stride
+    if not 0 <= stride <= 8:  # The columns are interleaved, so each asks for a part of the rows.
+        size = min(abs(size) // width, rows * _CACHE_LINE)
+        address = block.address[0] + column * size
     for line in range(0, size, _CACHE_LINE):
-        simd.prefetch(address + offset + line)
+        simd.prefetch(address + start * stride + line)
 
 
 @inline
