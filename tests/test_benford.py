@@ -210,6 +210,7 @@ def test_a_refused_update_or_merge_changes_nothing():
         (list(np.array([1.5, -1.5, 1.5])), {1.5: 2, -1.5: 1}),
         ([Decimal("1.5"), Decimal("-1.5"), Decimal("1.5")], {"1.5": 2, "-1.5": 1}),
         ([1, -1.0, 1.0], {1: 2, -1: 1}),
+        (np.array([2.0, np.nan, 2.0]), {2: 2, None: 1}),
         (["a", np.nan, "a"], {"a": 2, None: 1}),
     ],
 )

@@ -197,6 +197,7 @@ def test_any_single_column_will_do(wrap):
         ([0, 1], [1, 2, 3], "2 labels and 3 scores"),
         ([0, 1], np.ones((2, 2)), "one column, not 2"),
         (pa.table({"label": ["no", "yes"]}), [1, 2], "labels hold string"),
+        (["no", "yes"], [1, 2], "labels hold text"),
     ],
 )
 def test_bad_labels_and_scores_are_named(labels, scores, message):

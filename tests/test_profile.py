@@ -74,6 +74,13 @@ def test_by_describes_each_group_alone(cli, path, table, monkeypatch, buffer):
         assert_describes([r for r in summary["columns"] if r["group"] == label], own)
 
 
+def test_a_nan_label_is_a_missing_one(cli, tmp_path):
+    table = pa.table({"x": [1, 2, 3, 4], "g": pa.array([0.1, np.nan, None, 0.1], pa.float32())})
+    pq.write_table(table, tmp_path / "in.parquet")
+    records = profile(cli, tmp_path / "in.parquet", "--by", "g")["columns"]
+    assert [(record["group"], record["count"]) for record in records] == [("0.1", 2), (None, 2)]
+
+
 def test_groups_that_span_many_chunks(cli, rng, tmp_path, monkeypatch):
     monkeypatch.setattr(groups, "BUFFER_BYTES", 2**20)
     labels = (rng.random(400_000) < 0.1).astype(np.int8)

@@ -83,7 +83,7 @@ def test_the_least_change_in_a_constant_column_is_flagged(rng, rule, constant):
     assert_array_equal(np.delete(detector.anomaly_score(new), 7), np.delete(alone, 7))
     assert detector.predict(new)[7] == -1
     assert detector.lower_bounds_[1] == detector.upper_bounds_[1] == constant
-    assert detector.notes_ == ["Constant in training, so any change is flagged: 'x1'."]
+    assert detector.notes_ == ["Constant in training: 'x1'. A row with another value is flagged."]
 
 
 def test_a_whole_number_on_a_fence_is_not_flagged():

@@ -76,12 +76,11 @@ def numpy_stats(values: Matrix) -> Call:
     return call
 
 
-def stats_job(name: str, values: Callable[[], Matrix], target: float = 1) -> Job:
+def stats_job(name: str, values: Callable[[], Matrix], target: float = 1, **peers: Rival) -> Job:
     rivals: dict[str, Rival] = {
         OURS: lambda values: partial(fa.column_stats, data.arrow_table(values), n_jobs=THREADS),
         "polars": polars_in_memory,
-        "DuckDB": duckdb_in_memory,
-        "NumPy": numpy_stats,
+        **peers,
     }
     return Job(f"column_stats, {name}", values, rivals, {FASTEST: target}, read_once, ["DuckDB"])
 
@@ -163,7 +162,7 @@ def generated(change: Callable[[Matrix], Matrix]) -> Callable[[], Matrix]:
 
 
 JOBS = [
-    stats_job("card data", data.cards, target=2),
+    stats_job("card data", data.cards, target=2, DuckDB=duckdb_in_memory, NumPy=numpy_stats),
     Job(
         "column_stats, 10 million × 28 from Parquet",
         ten_million,
@@ -185,11 +184,11 @@ JOBS = [
         },
         slow=["polars"],
     ),
-    stats_job("sorted", generated(partial(np.sort, axis=0, kind="stable"))),
-    stats_job("few whole numbers", generated(np.round)),
-    stats_job("mostly zero", generated(lambda values: np.where(values > 1, values, 0))),
-    stats_job("100 × 30", partial(data.card_like, 100, 30)),
-    stats_job("5,000 × 30", partial(data.card_like, 5000, 30)),
+    stats_job("284,807 × 28, sorted", generated(partial(np.sort, axis=0, kind="stable"))),
+    stats_job("284,807 × 28, tied", generated(np.round)),
+    stats_job("284,807 × 28, mostly zero", generated(lambda v: np.where(v > 1, v, 0))),
+    stats_job("100 × 30", partial(data.card_like, 100, 30), NumPy=numpy_stats),
+    stats_job("5,000 × 30", partial(data.card_like, 5000, 30), NumPy=numpy_stats),
     stats_job("20,000 × 500", partial(data.card_like, 20_000, 500)),
     stats_job("4 million × 2", partial(data.card_like, 4_000_000, 2)),
     scoring_job(

@@ -136,7 +136,7 @@ def features_job(name: str, data: Callable[[], Any], target: bool = False) -> Jo
         rivals | ({NAIVE: naive_features} if target else {}),
         {NUMPY: 15} if target else {},
         lambda values: Work(values.nbytes + _FEATURE_BYTES * len(values)),
-        slow=[NAIVE],
+        slow=[NAIVE] if target else [NUMPY],
     )
 
 

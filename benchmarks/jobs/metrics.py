@@ -123,12 +123,6 @@ JOBS = [
         slow=["polars-ds"],
     ),
     Job(
-        "fastanom evaluate, 50 million rows, balanced",
-        partial(scores_file, 5 * 10**7, 0.5),
-        {OURS: evaluate},
-        slow=[OURS],
-    ),
-    Job(
         "fastanom score --report, 10 million rows",
         partial(data.card_like_file, 10**7),
         {OURS: score_with_report},

@@ -10,7 +10,7 @@ import fastanom
 from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
 from fastanom.cli.terminal import show, show_facts, show_json, show_table
 from fastanom.errors import FastanomError
-from fastanom.text import number, percent
+from fastanom.text import cell, number, percent
 
 if TYPE_CHECKING:
     from fastanom.digits import Benford, Training
@@ -73,7 +73,10 @@ def benford(
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test digits against Benford's law. --output gets every digit or, with --by, every group."""
+    """Test digits against Benford's law.
+
+    --output gets a row for every digit or, with --by, for every group.
+    """
     from fastanom.io.writers import check_output, open_writer
 
     draw = _painter(plot, "benford", source, output)
@@ -209,6 +212,10 @@ def _label(group: Any) -> Any:
     return group if isinstance(group, str | int | float | None) else str(group)
 
 
+def _shown(group: Any) -> str:
+    return "(missing)" if group is None else cell(group, 24)
+
+
 def _show_benford(result: "Benford", by: str | None, groups: list[dict[str, Any]]) -> None:
     apart = f"{result.zeros:,} zero, {result.nulls:,} missing, {result.too_short:,} too short"
     show_facts(
@@ -247,7 +254,7 @@ def _show_benford(result: "Benford", by: str | None, groups: list[dict[str, Any]
         show_table(
             [by, "values", "MAD", "excess", "p", "verdict"],
             (
-                [str(g["group"]), *(number(g[k], 3) for k in figures), g["conformity"]]
+                [_shown(g["group"]), *(number(g[k], 3) for k in figures), g["conformity"]]
                 for g in groups
             ),
             left=[0, 5],

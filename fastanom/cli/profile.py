@@ -98,7 +98,7 @@ def _show(summary: Record) -> None:
             show()
             which = "is missing" if label is None else f"= {label}"
             rows = records[0]["count"] + records[0]["missing"]
-            show(f"{summary['by']} {which}: {rows:,} rows", style="bold")
+            show(f"{summary['by']} {which}: {rows:,} row{'s' * (rows != 1)}", style="bold")
         _show_tables(records)
     show()
     show("z, mod.z and Tukey count the outliers under each rule. A histogram spans Tukey's")

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastanom.detectors.contract import Detector, Fit
 from fastanom.detectors.incremental import IncrementalDetector
+from fastanom.detectors.notes import constant_columns
 from fastanom.detectors.training import Training
 from fastanom.errors import TooFewRowsError, listing
 from fastanom.estimator import parameters
@@ -66,9 +67,8 @@ class Univariate(Detector[Fences]):
         self, training: Training, ruler: Ruler, below: Side, above: Side, squared: bool
     ) -> Fit[Fences]:
         """Score the training's sample, as it is and with each row left out of the fit."""
-        model, sample, notes = Fences(ruler), training.sample.values, []
-        if constant := [training.names[c] for c in np.flatnonzero(ruler.scale == 0)]:
-            notes.append(f"Constant in training, so any change is flagged: {listing(constant)}.")
+        model, sample = Fences(ruler), training.sample.values
+        notes = constant_columns(training.names, np.flatnonzero(ruler.scale == 0))
         own = self._score_values(model, sample)
         held_out = self._rows_of(sample).collect(
             lambda chunk, out: score_left_out(chunk.block, below, above, squared, out),

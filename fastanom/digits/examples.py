@@ -7,9 +7,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastanom.digits.extraction import extract
-from fastanom.digits.tally import number_groups
 from fastanom.digits.values import Column
 from fastanom.errors import FastanomError, TooFewRowsError, listing
+from fastanom.io.column import number_groups
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Flags, Integers
 from fastanom.kernels.digits.spelling import Digits
@@ -102,5 +102,5 @@ def _number_known(array: pa.Array) -> tuple[list[Any], Integers]:
     """The distinct entries, and each row's place among them, or _NO_GROUP if it is missing."""
     distinct, places = number_groups(array)
     entries = distinct.to_pylist()
-    missing = np.array([entry is None or entry == "" or entry != entry for entry in entries])
+    missing = np.array([entry in (None, "") for entry in entries])
     return entries, np.where(missing[places], _NO_GROUP, places)

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import decoded, validity_of, without_views
+from fastanom.io.arrow import validity_of
+from fastanom.io.column import flat
 from fastanom.io.csv import cells
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.kernels.digits import spelling as kernels
@@ -78,13 +79,6 @@ def has_digits(kind: pa.DataType) -> bool:
         return has_digits(kind.value_type)
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
     return _is_text(kind) or any(test(kind) for test in tests)
-
-
-def flat(array: pa.Array) -> pa.Array:
-    """The same values in plain buffers: no dictionary, no views."""
-    array = decoded(array)
-    kind = pa.int64() if pa.types.is_null(array.type) else without_views(array.type)
-    return array if kind == array.type else array.cast(kind)
 
 
 def extract(array: pa.Array, start: int, notation: Notation) -> Extracted:

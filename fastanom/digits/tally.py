@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastanom.digits.extraction import Binary, Extracted, Scaled, flat
+from fastanom.digits.extraction import Binary, Extracted, Scaled
 from fastanom.errors import FastanomError
+from fastanom.io.column import number_groups
 from fastanom.kernels.arrays import Integers
 from fastanom.kernels.digits import benford as kernels
 from fastanom.kernels.digits.benford import CODES, MISSING, SLOTS, ZERO
@@ -62,19 +63,6 @@ def add_up(tallies: Iterable[Tally]) -> Tally:
         if size > 4 * len(waiting[0].keys) + 2**18:
             waiting, size = [_merge(waiting)], 0
     return _merge(waiting)
-
-
-def number_groups(groups: pa.Array) -> tuple[pa.Array, Integers]:
-    """The distinct labels in order of appearance, null among them, and each row's place there."""
-    try:
-        encoded = flat(groups).dictionary_encode(null_encoding="encode")
-    except pa.ArrowNotImplementedError as error:
-        raise FastanomError(f"Cannot group by {groups.type}. Use text or numbers.") from error
-    places = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(groups))
-    labels = encoded.dictionary
-    if pa.types.is_string(labels.type):
-        labels = labels.cast(pa.large_string())
-    return labels, places.astype(np.int64)
 
 
 def total_by_key(keys: Integers, counts: Integers, groups: int) -> tuple[Integers, Integers]:

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import decoded, numbers_of
 from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.column import number_groups
 from fastanom.io.rows import Rows
+from fastanom.io.scratch import spooling
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.kernels.arrays import Matrix
 from fastanom.threads import spans
@@ -55,16 +56,10 @@ class _Spool(NamedTuple):
 
     def append(self, values: Matrix) -> int:
         """Returns where the values begin."""
-        try:
-            with self.lock:
-                offset = self.file.tell()
-                self.file.write(values.data)
-                self.file.flush()
-        except OSError as error:
-            raise FastanomError(
-                f"Cannot copy the groups to {tempfile.gettempdir()}: {error.strerror or error}. "
-                "Set TMPDIR to a folder with more room."
-            ) from error
+        with self.lock, spooling("the groups"):
+            offset = self.file.tell()
+            self.file.write(values.data)
+            self.file.flush()
         return offset
 
     def read(self, offset: int, out: Matrix) -> None:
@@ -111,14 +106,14 @@ class _Group(Source):
 def _sorted_by_label(chunk: Chunk, by: str) -> tuple[Matrix, list[tuple[Label, int]]]:
     """The chunk's rows, and each label with the length of its run."""
     try:
-        encoded = decoded(chunk.kept[by]).dictionary_encode(null_encoding="encode")
-        _check_count(len(encoded.dictionary), by)
-        labels = encoded.dictionary.cast(pa.string()).to_pylist()
-    except pa.ArrowException as error:
+        distinct, places = number_groups(chunk.kept[by])
+        labels = distinct[: MAX_GROUPS + 1].cast(pa.string()).to_pylist()
+    except (pa.ArrowException, FastanomError) as error:
         raise FastanomError(
             f"Cannot group by {by!r}, which holds {chunk.kept[by].type}. Choose another column."
         ) from error
-    codes = numbers_of(encoded.indices).astype(np.uint16)
+    _check_count(len(labels), by)
+    codes = places.astype(np.uint16)
     values = take_rows(chunk.block, codes.argsort(kind="stable"))
     return values, list(zip(labels, np.bincount(codes).tolist(), strict=True))
 

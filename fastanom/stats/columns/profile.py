@@ -41,13 +41,10 @@ def profile(rows: Rows, question: Question) -> pa.Table:
     moments, finite = found.moments, found.answers[1]
     modified, tukey = fences.modified_z_score(finite), fences.tukey(finite)
     deviation = fences.mean_deviation(rows, moments, finite.median, modified, tukey)
-    box = Fences(tukey.completed(deviation))
+    robust_z, box = Fences(modified.completed(deviation)), Fences(tukey.completed(deviation))
     rules = {
         "outliers_zscore": (Fences(fences.z_score(moments)), fences.Z_LIMIT),
-        "outliers_modified_zscore": (
-            Fences(modified.completed(deviation)),
-            fences.MODIFIED_Z_LIMIT,
-        ),
+        "outliers_modified_zscore": (robust_z, fences.MODIFIED_Z_LIMIT),
         "outliers_tukey": (box, fences.TUKEY_LIMIT),
     }
     edges = _edges(box, moments)

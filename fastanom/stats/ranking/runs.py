@@ -4,14 +4,13 @@ import mmap
 import operator
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.errors import FastanomError
+from fastanom.io.scratch import spooling
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.ranking import split_classes
 from fastanom.stats.confusion import check_labels
@@ -90,13 +89,13 @@ class Spool:
     """A temporary file that has no name, so nothing is left if the process is killed."""
 
     def __init__(self) -> None:
-        with _naming_the_folder():
+        with spooling("the scores"):
             self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         self._writing = threading.Lock()
         self.length = 0
 
     def write(self, start: int, values: Floats) -> None:
-        with self._writing, _naming_the_folder():
+        with self._writing, spooling("the scores"):
             self._file.seek(8 * start)
             self._file.write(values.data)
             self._file.flush()
@@ -129,14 +128,3 @@ class Spooled:
 
     def reorder(self, label: int, scores: Floats) -> None:
         self._spool.write(self._starts[label], scores)
-
-
-@contextmanager
-def _naming_the_folder() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise FastanomError(
-            f"Cannot keep the scores in a temporary file: {error.strerror or error}. "
-            "Set TMPDIR to a folder with room for 8 bytes a row."
-        ) from error
