@@ -148,3 +148,11 @@ def test_a_bad_parameter_is_named(rng, params):
 def test_too_few_rows_to_choose_eps_are_refused(rng):
     with pytest.raises(fa.FastanomError, match="Give eps"):
         fa.DBSCAN().fit(rng.normal(size=(5, 2)))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("eps", [0.3, 1.0, 4.0])
+def test_blobs_that_fit_within_eps_get_scikit_learns_labels(rng, metric, eps):
+    rows = (rng.uniform(0, 20, (20, 1, 2)) + rng.uniform(0, 0.4, (20, 200, 2))).reshape(-1, 2)
+    expected = DBSCAN(eps, metric=metric).fit(rows).labels_
+    assert_array_equal(fa.DBSCAN(eps, metric=metric).fit(rows).labels_, expected)

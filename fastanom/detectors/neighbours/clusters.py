@@ -44,10 +44,7 @@ class Clustering:
         bound = Cores(tree, np.empty(0, np.int64), radius).bound
         self._counts = search.count_within(tree, bound, min_samples + 1, jobs)
         dense = np.flatnonzero(self._counts >= min_samples)
-        # On the grid of all the rows, the noise far from any core row has useful sketches too.
-        cores = search.build_tree(tree.rows, dense, tree.copies, tree.manhattan, jobs, tree.grid)
-        self._core_places = cores.rank.astype(np.int64)
-        cores = cores._replace(rank=tree.rank[self._core_places])
+        cores, self._core_places = search.subtree(tree, dense, jobs)
         roots = search.connect_within(cores, bound, jobs)
         self.cores = Cores(cores, _number(roots, cores.rank), radius)
 

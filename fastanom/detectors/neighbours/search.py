@@ -78,6 +78,15 @@ def build_tree(
     return tree
 
 
+def subtree(tree: Tree, chosen: Integers, jobs: int) -> tuple[Tree, Integers]:
+    """A tree of the rows at these rising places, and where each of its rows stands in `tree`."""
+    if len(chosen) == len(tree.rows):
+        return tree, chosen
+    # On the grid of all the rows, those that are left out have useful sketches too.
+    fewer = build_tree(tree.rows, chosen, tree.copies, tree.manhattan, jobs, tree.grid)
+    return fewer._replace(rank=tree.rank[fewer.rank]), fewer.rank.astype(np.int64)
+
+
 def own_queries(tree: Tree, rows: Integers | None = None) -> Queries:
     """The tree's own rows as queries: all, or those at these rising places."""
     if rows is None:
@@ -147,6 +156,7 @@ def count_within(tree: Tree, bound: float, enough: int, jobs: int) -> Integers:
 def connect_within(tree: Tree, bound: float, jobs: int) -> NDArray[np.int32]:
     """For each of the tree's rows, the first that it reaches in steps within a reduced distance."""
     parent = np.arange(len(tree.rows), dtype=np.int32)
+    parent[_compact_leaves(tree, bound).repeat(LEAF)[: len(parent)]] &= -LEAF
     sets = density.Sets(parent, np.zeros(len(tree.nodes.split), np.bool_))
 
     def link(_: slice, queries: Queries) -> None:
@@ -206,6 +216,16 @@ def check_tree(tree: Tree, width: int) -> None:
     columns = nodes.column
     expect(((columns >= 0) & (columns < width)).all(), "its tree names a column that it lacks")
     expect(np.isfinite(tree.rows).all() and (tree.copies > 0).all(), "its rows are not valid")
+
+
+def _compact_leaves(tree: Tree, bound: float) -> Flags:
+    """Those whose rows are all within a reduced distance of each other, however it is rounded."""
+    compact = np.zeros(len(tree.sketches.leaves), np.bool_)
+    for level in _levels(len(compact)):
+        node, leaf, _ = level[level[:, 2] - level[:, 1] == 1].T
+        sides = tree.nodes.high[node] - tree.nodes.low[node]
+        compact[leaf] = (sides if tree.manhattan else sides * sides).sum(axis=1) < 0.999 * bound
+    return compact
 
 
 def _levels(leaves: int) -> Iterator[NDArray[np.int64]]:

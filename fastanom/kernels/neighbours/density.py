@@ -63,9 +63,10 @@ def link_within(tree: Tree, packet: Packet, queries: Queries, bound: float, sets
         home = queries.homes[start]
         branch, lanes = walk.next_branch(packet)
         while lanes:
+            united = branch.first <= home and _is_united(sets, branch)
             if branch.first > home:
                 lanes = 0
-            elif branch.node != HOME and _is_united(sets, branch):
+            elif united:
                 lanes = _outside(parent, home * LEAF, lanes, _root(parent, branch.first * LEAF))
             lanes = walk.enter(tree, packet, queries.rows, branch, lanes)
             while lanes:
@@ -77,8 +78,8 @@ def link_within(tree: Tree, packet: Packet, queries: Queries, bound: float, sets
                     row, hits = pop_bit(hits)
                     row += branch.first * LEAF
                     if _root(parent, row) == root:
-                        continue
-                    if distance(tree.rows, query, tree.rows, row, tree.manhattan) <= bound:
+                        hits = 0 if united else hits
+                    elif distance(tree.rows, query, tree.rows, row, tree.manhattan) <= bound:
                         root = _join(parent, root, row)
             branch, lanes = walk.next_branch(packet)
 
@@ -120,7 +121,7 @@ def _outside(parent: Array1D[np.int32], start: int, lanes: int, root: int) -> in
 
 @inline
 def _is_united(sets: Sets, branch: Branch) -> bool:
-    if sets.united[branch.node]:
+    if branch.node != HOME and sets.united[branch.node]:
         return True
     start = branch.first * LEAF
     root = _root(sets.parent, start)
@@ -130,6 +131,6 @@ def _is_united(sets: Sets, branch: Branch) -> bool:
         united = both and _root(sets.parent, right.first * LEAF) == root
     else:
         united = not _outside(sets.parent, start, first_bits(sets.parent.size - start), root)
-    if united:
+    if united and branch.node != HOME:
         sets.united[branch.node] = True
     return united
