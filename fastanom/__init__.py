@@ -7,7 +7,9 @@ from fastanom.errors import FastanomError, NotFittedError
 from fastanom.progress import on_progress
 
 if TYPE_CHECKING:
-    from fastanom import digits, metrics, plot, spark
+    from fastanom import digits, metrics
+    from fastanom import plot as plot
+    from fastanom import spark as spark
     from fastanom.catalog import load
     from fastanom.detectors.hotelling import Hotelling
     from fastanom.detectors.isolation.forest import IsolationForest
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+# Without `plot` and `spark`, which need their extras.
 __all__ = [
     "DBSCAN",
     "FastanomError",
@@ -45,9 +48,7 @@ __all__ = [
     "metrics",
     "on_progress",
     "open_csv",
-    "plot",
     "score",
-    "spark",
 ]
 
 # Names are imported on first use, so that `fastanom --help` does not wait for Numba.
