@@ -59,6 +59,9 @@ class IsolationModel(Isolation):
         expect(all(part.size == width for part in self.fences), "its fences are misshapen")
         expect(np.isfinite(self.fences).all() and self.fences.unit.min() >= 0, "a fence is amiss")
 
+    def __getstate__(self) -> None:
+        """A pickle leaves out the tables below, which are quick to make again."""
+
     @cached_property
     def _plan(self) -> tuple[Codebook, Sweep] | None:
         roots, nodes, cuts, first_cut = self.trees
