@@ -88,13 +88,13 @@ def locate(block: Block, start: int, tile: Matrix, places: Integers) -> int:
 @inline
 def prefetch(block: Block, start: int, rows: int, column: int) -> None:
     """Ask for one column's share of `rows` rows. Spread these calls among the arithmetic."""
-    stride, width = block.stride[column], block.address.size
-    address, size = block.address[column], rows * stride
-    if not 0 <= stride <= 8:  # The columns are interleaved, so each asks for a part of the rows.
-        size = min(abs(size) // width, rows * _CACHE_LINE)
-        address = block.address[0] + column * size
+    # All is read first: a branch between reads of `block` makes Numba count references here.
+    first, own, stride = block.address[0], block.address[column], block.stride[column]
+    size = rows * _item_size(block.kind[column])
+    interleaved = stride > 8  # Then each column asks for a part of the rows.
+    address = start * stride + simd.choose(interleaved, first + column * size, own)
     for line in range(0, size, _CACHE_LINE):
-        simd.prefetch(address + start * stride + line)
+        simd.prefetch(address + line)
 
 
 @inline
