@@ -66,7 +66,7 @@ def _cells(row: Mapping[str, Any], kept: list[str]) -> list[str]:
     return [
         str(row["row"]),
         *(cell(row["kept"][name], 40) for name in kept),
-        number(row["score"]),
+        number(row["score"]) if row["score"] < 1e7 else compact(row["score"]),
         "yes" if row["is_anomaly"] else "no",
         ", ".join(reasons),
     ]
