@@ -29,7 +29,10 @@ def frame() -> Any:
         .config("spark.executor.memory", "2g")
         .getOrCreate()
     )
-    return session.read.parquet(str(card_like_file(10_000_000))).select(NAMES)
+    rows = session.read.parquet(str(card_like_file(10_000_000))).select(NAMES)
+    # Otherwise the first rival alone would pay for the JVM's compiling and the cold file.
+    rows.mapInArrow(lambda batches: (b.select([0]) for b in batches), "V1 double").count()
+    return rows
 
 
 def total(score: Callable[[Any], Any]) -> Callable[[], object]:
