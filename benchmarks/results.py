@@ -53,7 +53,7 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def write_section(name: str, text: str) -> None:
     """Replace what stands between the page's two markers of this name."""
     section = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(section.sub(lambda _: f"{text}\n", PAGE.read_text()))
+    PAGE.write_text(section.sub(lambda _: f"{text}\n", PAGE.read_text(), count=1))
 
 
 def draw_chart(results: Sequence[Result], path: Path) -> None:
