@@ -12,6 +12,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.batches import arranged, pieces_of, runs_of
 from fastanom.io.files import reading
 from fastanom.io.memory import index_columns
+from fastanom.io.scratch import spooling
 from fastanom.io.source import Piece, Request, Source
 
 _IN_MEMORY_BYTES = 2**24  # A shorter stream never reaches the disk.
@@ -55,14 +56,9 @@ class StreamSource(Source):
         """The file has no name, so it goes away however the process ends."""
         file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, file.close)
-        try:
+        with spooling(f"{self._name} for a second pass"):
             with pa.ipc.new_stream(pa.PythonFile(file, "w"), self.schema) as writer:
                 for batch in self._read():
                     writer.write_batch(batch)
             file.flush()
-        except OSError as error:
-            raise FastanomError(
-                f"Cannot copy {self._name} to {tempfile.gettempdir()} for a second pass: "
-                f"{error.strerror or error}. Set TMPDIR to a folder with more room."
-            ) from error
         return pa.PythonFile(file, "r"), file.tell()
