@@ -211,8 +211,14 @@ def _transpose(address: int, stride: int, kind: int, tile: Matrix, column: int, 
     rows_23 = _read_eight(address + 2 * stride, kind, stride)
     rows_45 = _read_eight(address + 4 * stride, kind, stride)
     rows_67 = _read_eight(address + 6 * stride, kind, stride)
-    upper_even, upper_odd = simd.unzip(rows_01, rows_23)
-    lower_even, lower_odd = simd.unzip(rows_45, rows_67)
+    store_transposed((rows_01, rows_23, rows_45, rows_67), tile, column, row)
+
+
+@inline
+def store_transposed(rows: tuple[Vector, ...], tile: Matrix, column: int, row: int) -> None:
+    """Four vectors that hold rows of 4 values, end to end, become 4 columns of the tile."""
+    upper_even, upper_odd = simd.unzip(rows[0], rows[1])
+    lower_even, lower_odd = simd.unzip(rows[2], rows[3])
     first, third = simd.unzip(upper_even, lower_even)
     second, fourth = simd.unzip(upper_odd, lower_odd)
     simd.store(tile, (column, row), first)

@@ -25,7 +25,7 @@ from fastanom.kernels.random_cut.tree import (
     top_of,
 )
 from fastanom.kernels.simd import Vector, compress, count, larger, smaller, take
-from fastanom.kernels.tiles import new_tile
+from fastanom.kernels.tiles import new_tile, store_transposed
 from fastanom.kernels.words import unsigned
 
 _LANES = 2 * simd.LANES
@@ -147,14 +147,9 @@ def _fill_lanes(rows: Matrix, group: Places, width: int, lanes: Matrix) -> None:
         a, b = group[np.uint64(min(lane, last))], group[np.uint64(min(lane + 1, last))]
         c, d = group[np.uint64(min(lane + 2, last))], group[np.uint64(min(lane + 3, last))]
         for column in range(0, width, 4):
-            even_ab, odd_ab = simd.unzip(_four(rows, a, column), _four(rows, b, column))
-            even_cd, odd_cd = simd.unzip(_four(rows, c, column), _four(rows, d, column))
-            first, third = simd.unzip(even_ab, even_cd)
-            second, fourth = simd.unzip(odd_ab, odd_cd)
-            simd.store(lanes, (column, lane), first)
-            simd.store(lanes, (column + 1, lane), second)
-            simd.store(lanes, (column + 2, lane), third)
-            simd.store(lanes, (column + 3, lane), fourth)
+            upper = _four(rows, a, column), _four(rows, b, column)
+            lower = _four(rows, c, column), _four(rows, d, column)
+            store_transposed(upper + lower, lanes, column, lane)
 
 
 @inline
