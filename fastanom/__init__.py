@@ -11,16 +11,16 @@ if TYPE_CHECKING:
     from fastanom import plot as plot
     from fastanom import spark as spark
     from fastanom.catalog import load
-    from fastanom.detectors.hotelling import Hotelling
-    from fastanom.detectors.isolation.forest import IsolationForest
-    from fastanom.detectors.neighbours.dbscan import DBSCAN
-    from fastanom.detectors.neighbours.local_outlier_factor import LocalOutlierFactor
-    from fastanom.detectors.random_cut.forest import RandomCutForest
-    from fastanom.detectors.robust_hotelling import RobustHotelling
-    from fastanom.detectors.univariate import ModifiedZScore, Tukey, ZScore
     from fastanom.digits.forest.classifier import RandomForestClassifier
-    from fastanom.io.inputs import open_csv
+    from fastanom.io.sources.inputs import open_csv
     from fastanom.job import fit, score
+    from fastanom.methods.hotelling import Hotelling
+    from fastanom.methods.isolation.forest import IsolationForest
+    from fastanom.methods.neighbours.dbscan import DBSCAN
+    from fastanom.methods.neighbours.local_outlier_factor import LocalOutlierFactor
+    from fastanom.methods.random_cut.forest import RandomCutForest
+    from fastanom.methods.robust_hotelling import RobustHotelling
+    from fastanom.methods.univariate import ModifiedZScore, Tukey, ZScore
     from fastanom.stats.columns.table import column_stats
     from fastanom.stats.moments import Moments
 
@@ -54,21 +54,21 @@ __all__ = [
 # Names are imported on first use, so that `fastanom --help` does not wait for Numba.
 _SUBMODULES = ("digits", "metrics", "plot", "spark")
 _HOMES = {
-    "DBSCAN": "detectors.neighbours.dbscan",
-    "Hotelling": "detectors.hotelling",
-    "IsolationForest": "detectors.isolation.forest",
-    "LocalOutlierFactor": "detectors.neighbours.local_outlier_factor",
-    "ModifiedZScore": "detectors.univariate",
+    "DBSCAN": "methods.neighbours.dbscan",
+    "Hotelling": "methods.hotelling",
+    "IsolationForest": "methods.isolation.forest",
+    "LocalOutlierFactor": "methods.neighbours.local_outlier_factor",
+    "ModifiedZScore": "methods.univariate",
     "Moments": "stats.moments",
-    "RandomCutForest": "detectors.random_cut.forest",
+    "RandomCutForest": "methods.random_cut.forest",
     "RandomForestClassifier": "digits.forest.classifier",
-    "RobustHotelling": "detectors.robust_hotelling",
-    "Tukey": "detectors.univariate",
-    "ZScore": "detectors.univariate",
+    "RobustHotelling": "methods.robust_hotelling",
+    "Tukey": "methods.univariate",
+    "ZScore": "methods.univariate",
     "column_stats": "stats.columns.table",
     "fit": "job",
     "load": "catalog",
-    "open_csv": "io.inputs",
+    "open_csv": "io.sources.inputs",
     "score": "job",
 }
 

@@ -6,8 +6,8 @@ import fastanom
 from fastanom.errors import check_choice
 
 if TYPE_CHECKING:
-    from fastanom.detectors.contract import Detector
     from fastanom.io.atomic import PathLike
+    from fastanom.methods.contract import Detector
 
 DEFAULT_METHOD = "robust-hotelling"
 METHODS = {

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from fastanom.detectors.contract import Detector
-from fastanom.detectors.training import Training
 from fastanom.errors import FastanomError, check_integer, needs_extra
 from fastanom.io.arrow import numbers_of
-from fastanom.io.inputs import open_source
 from fastanom.io.rows import choose_columns
 from fastanom.io.source import Source
+from fastanom.io.sources.inputs import open_source
 from fastanom.job.results import OutputColumns, Scored
+from fastanom.methods.contract import Detector
+from fastanom.methods.training import Training
 
 with needs_extra("spark"):
     from pyspark import TaskContext

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.io.blocks import take_rows
-from fastanom.io.inputs import open_source
 from fastanom.io.rows import Rows, choose_columns
 from fastanom.io.source import Source
+from fastanom.io.sources.inputs import open_source
 
 
 def chunks(data, names=None, keep=(), jobs=2):

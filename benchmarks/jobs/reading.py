@@ -55,8 +55,8 @@ def write_rounded_csv(table: pa.Table, path: Path) -> None:
 
 
 def read(data: Any) -> Call:
-    from fastanom.io.inputs import open_source
     from fastanom.io.rows import Rows, choose_columns
+    from fastanom.io.sources.inputs import open_source
 
     def call() -> int:
         source = open_source(data, once=True)
@@ -107,7 +107,7 @@ def writing(ending: str, polars_writer: str, **options: Any) -> Job:
     """Both write under a temporary name and then replace the earlier file."""
 
     def ours(table: pa.Table) -> Call:
-        from fastanom.io.writers import open_writer
+        from fastanom.io.writers.output import open_writer
 
         def call() -> None:
             with open_writer(scratch() / f"written.{ending}", THREADS) as write:

@@ -13,7 +13,7 @@ import typer
 
 from fastanom.cli.terminal import progress_bar, show_error
 from fastanom.errors import FastanomError
-from fastanom.io.csv_options import CsvOptions
+from fastanom.io.csv.options import CsvOptions
 
 Output = Annotated[
     Path | None,
@@ -61,7 +61,7 @@ def _open_input(
         int | None, _csv_option("N", "the line with the column names, or 0 for none.")
     ] = None,
 ) -> Any:
-    from fastanom.io.inputs import open_source
+    from fastanom.io.sources.inputs import open_source
 
     return open_source(inputs, CsvOptions(encoding, separator, decimal, header_row))
 

@@ -73,7 +73,7 @@ def benford(
 
     --output gets a row for every digit or, with --by, for every group.
     """
-    from fastanom.io.writers import check_output, open_writer
+    from fastanom.io.writers.output import check_output, open_writer
 
     draw = _painter(plot, "benford", source, output)
     if output:

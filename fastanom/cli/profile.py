@@ -48,7 +48,7 @@ def profile(
 ) -> None:
     """Show each column's statistics, outliers and histogram."""
     from fastanom.io.rows import Rows, choose_columns
-    from fastanom.io.writers import check_output, open_writer
+    from fastanom.io.writers.output import check_output, open_writer
     from fastanom.stats.columns.profile import profile, profile_groups, summarise
     from fastanom.stats.columns.table import ask, percentile_names
     from fastanom.threads import thread_count

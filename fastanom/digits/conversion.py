@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, text_array
-from fastanom.io.objects import is_missing
+from fastanom.io.sources.objects import is_missing
 
 
 def as_numbers(values: Any) -> pa.Array | pa.ChunkedArray:

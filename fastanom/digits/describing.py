@@ -11,10 +11,10 @@ from fastanom.digits.extraction import Extracted, pooled
 from fastanom.digits.values import open_column
 from fastanom.errors import check_integer
 from fastanom.io.atomic import PathLike
-from fastanom.io.names import kept_names
 from fastanom.io.rows import one_or_many
 from fastanom.io.source import Chunk
-from fastanom.io.writers import check_output, open_writer
+from fastanom.io.writers.names import kept_names
+from fastanom.io.writers.output import check_output, open_writer
 from fastanom.kernels.digits import features as kernels
 from fastanom.kernels.digits.features import LANES, NAMES
 from fastanom.kernels.digits.spelling import Digits

@@ -21,7 +21,7 @@ from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.atomic import PathLike
 from fastanom.io.rows import one_or_many
 from fastanom.io.source import Chunk
-from fastanom.io.writers import check_output, open_writer
+from fastanom.io.writers.output import check_output, open_writer
 from fastanom.kernels.arrays import Flags
 from fastanom.kernels.digits.spelling import Digits, evaluate
 from fastanom.kernels.tiles import LARGEST

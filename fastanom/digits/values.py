@@ -10,11 +10,11 @@ import pyarrow as pa
 from fastanom.digits.conversion import as_labels, as_numbers
 from fastanom.digits.extraction import Extracted, Notation, extract, has_digits
 from fastanom.errors import FastanomError, listing
-from fastanom.io.inputs import open_source
-from fastanom.io.memory import TableSource
-from fastanom.io.parts import FileSource
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
+from fastanom.io.sources.inputs import open_source
+from fastanom.io.sources.memory import TableSource
+from fastanom.io.sources.parts import FileSource
 from fastanom.threads import thread_count
 
 Result = TypeVar("Result")

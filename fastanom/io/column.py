@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, decoded, numbers_of, stored_values, without_views
 from fastanom.io.blocks import slice_columns, take_rows
-from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Rows
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.tiles import Block
 

@@ -13,8 +13,8 @@ from fastanom.errors import FastanomError
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.column import number_groups
 from fastanom.io.rows import Rows
-from fastanom.io.scratch import Spool
 from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.io.spool import Spool
 from fastanom.kernels.arrays import Matrix
 from fastanom.threads import spans
 

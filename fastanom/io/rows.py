@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from fastanom import progress
 from fastanom.errors import FastanomError, listing
 from fastanom.io.blocks import matrix_block
-from fastanom.io.memory import ArraySource
 from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.io.sources.memory import ArraySource
 from fastanom.kernels.arrays import Integers
 from fastanom.kernels.tiles import Block, count_missing
 from fastanom.threads import ordered_map

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastanom.catalog import DEFAULT_METHOD, detector_class
-from fastanom.detectors.contract import Detector
 from fastanom.errors import FastanomError, TooFewRowsError
-from fastanom.io.inputs import Data, open_source
 from fastanom.io.source import Source
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.job.labels import Labelled
 from fastanom.job.roles import Roles
+from fastanom.methods.contract import Detector
 
 
 def fit(

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastanom.detectors.contract import Detector, verdicts
 from fastanom.io.arrow import arrow_array, take, text_array
-from fastanom.io.names import kept_names
 from fastanom.io.source import Chunk
+from fastanom.io.writers.names import kept_names
 from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.methods.contract import Detector, verdicts
 
 
 class Scored(NamedTuple):

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastanom.detectors.contract import Detector
 from fastanom.errors import FastanomError, check_integer
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
 from fastanom.io.formats import format_of
-from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
-from fastanom.io.writers import check_output, open_writer
+from fastanom.io.sources.inputs import Data, open_source
+from fastanom.io.writers.output import check_output, open_writer
 from fastanom.job.fitting import fit_on, or_default
 from fastanom.job.labels import Labelled
 from fastanom.job.results import OutputColumns, Scored
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
+from fastanom.methods.contract import Detector
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 

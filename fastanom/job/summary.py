@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastanom.detectors.contract import Detector
 from fastanom.io.arrow import decoded, is_numeric
 from fastanom.io.source import Source
 from fastanom.job.results import Scored, top_reasons
 from fastanom.job.roles import Roles
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.tiles import count_missing
+from fastanom.methods.contract import Detector
 from fastanom.stats.ranking import Ranking
 
 TOP_ROWS = 25

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
 from fastanom.io.blocks import take_rows
-from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Columns, Rows, choose_columns
 from fastanom.io.source import Chunk
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.sorting import sort
 from fastanom.plot import style

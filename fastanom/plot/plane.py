@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.axes import Axes
 
-from fastanom.detectors.contract import Detector
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array
-from fastanom.io.inputs import Data, open_source
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats
+from fastanom.methods.contract import Detector
 from fastanom.plot import style
 from fastanom.plot.columns import Excerpt
 

@@ -11,10 +11,10 @@ import jinja2
 
 import fastanom
 from fastanom import progress, text
-from fastanom.detectors.contract import Detector
 from fastanom.io.atomic import PathLike, check_target, replacing
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats
+from fastanom.methods.contract import Detector
 from fastanom.plot.columns import Excerpt
 from fastanom.plot.evaluation import Evaluation
 from fastanom.report import figures

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from fastanom.errors import FastanomError, TooFewRowsError, listing
-from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Flags, Floats, Matrix
 from fastanom.kernels.moments import sum_moments
 from fastanom.kernels.tiles import Block

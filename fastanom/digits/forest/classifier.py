@@ -21,10 +21,10 @@ from fastanom.errors import (
 from fastanom.estimator import Estimator, Learned, check_seed, parameters
 from fastanom.io.atomic import PathLike
 from fastanom.io.blocks import take_rows
-from fastanom.io.inputs import Data, open_source
 from fastanom.io.model_file import ModelFile, expect, write_model
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
 from fastanom.io.source import Chunk
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.forests.classifier import Forest, Rules, rank_block, vote
 from fastanom.kernels.forests.trees import field_bits

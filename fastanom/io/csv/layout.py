@@ -10,10 +10,10 @@ import pyarrow as pa
 from fastanom.errors import FastanomError
 from fastanom.io.csv.cells import looks_numeric, marks_in, type_of
 from fastanom.io.csv.header import Row, find_header, width_of
+from fastanom.io.csv.options import SEPARATOR_PATTERN, CsvOptions
 from fastanom.io.csv.settling import in_doubt
 from fastanom.io.csv.text import MAX_ROW_BYTES, open_text, rows_of
-from fastanom.io.csv_options import SEPARATOR_PATTERN, CsvOptions
-from fastanom.io.files import File
+from fastanom.io.sources.files import File
 
 _SEPARATORS = "\t;|,"  # Where several fit, the first wins: 1,5;2,5 has decimal commas.
 _HINT_FOR_EXCEL = re.compile(f"sep=({SEPARATOR_PATTERN}?)".encode())

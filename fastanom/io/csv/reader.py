@@ -12,15 +12,15 @@ import pyarrow.csv
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, single, validity_of
-from fastanom.io.batches import Run, runs_of
 from fastanom.io.csv import cells
 from fastanom.io.csv.layout import SAMPLE_LINES, find_layout
+from fastanom.io.csv.options import CsvOptions, checked
 from fastanom.io.csv.settling import settle_mark, settle_types
 from fastanom.io.csv.text import Text, blocks, rows_of, unpadded, wrong_encoding
-from fastanom.io.csv_options import CsvOptions, checked
-from fastanom.io.files import File, reading
-from fastanom.io.parts import Part
 from fastanom.io.source import Request
+from fastanom.io.sources.batches import Run, runs_of
+from fastanom.io.sources.files import File, reading
+from fastanom.io.sources.parts import Part
 from fastanom.kernels.arrays import Flags
 from fastanom.threads import ordered_map
 

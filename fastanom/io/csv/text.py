@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.files import File
 from fastanom.io.formats import format_of
+from fastanom.io.sources.files import File
 
 Text = bytes | bytearray
 

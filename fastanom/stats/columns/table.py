@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError, check_choice, check_number
 from fastanom.io.arrow import arrow_array, text_array
-from fastanom.io.inputs import Data, open_source
 from fastanom.io.rows import Columns, Rows, choose_columns
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.columns.ranks import Question
 from fastanom.stats.columns.quantiles import Survey, survey
 from fastanom.threads import thread_count

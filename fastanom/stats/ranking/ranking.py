@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastanom import progress
-from fastanom.io.scratch import Spool
+from fastanom.io.spool import Spool
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranking import Band, Ladder, sweep
 from fastanom.stats.confusion import (

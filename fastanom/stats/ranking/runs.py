@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.io.scratch import Spool
+from fastanom.io.spool import Spool
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.ranking import split_classes
 from fastanom.stats.confusion import check_labels

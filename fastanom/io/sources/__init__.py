@@ -1,0 +1,1 @@
+"""Each kind of input as a `Source`. `inputs.open_source` chooses among them."""

@@ -1,0 +1,152 @@
+"""Named columns that NumPy mostly holds: pandas frames, structured arrays and dictionaries.
+
+Converting a frame to Arrow takes longer than scoring it, so numbers are read where they lie.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import arrow_array, is_numeric, single
+from fastanom.io.blocks import KIND_OF_DTYPE, columns_block, slice_block
+from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.io.sources.batches import pieces_of, runs_of
+from fastanom.io.sources.objects import first_values, holds_objects, non_numbers, to_arrow
+
+
+class ColumnSource(Source):
+    def __init__(self, names: Sequence[Any], columns: Sequence[Any], rows: int) -> None:
+        self._names, self._columns = [str(name) for name in names], columns
+        self._by_name = dict(zip(self._names, columns, strict=True))
+        self._converted: dict[str, pa.ChunkedArray] = {}
+        self.rows: int = rows
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(name, self._type(name)) for name in self._names])
+
+    @property
+    def names(self) -> list[str]:
+        return self._names
+
+    def numeric_names(self) -> list[str]:
+        chosen = (name for name in self._names if name not in self.incidental)
+        return [n for n in chosen if _has_number_dtype(self._by_name[n]) or self._holds_numbers(n)]
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        distinct = len(self._by_name) == len(self._names)
+        doubtful = [n for n in names if not (distinct and _has_number_dtype(self._by_name.get(n)))]
+        if not doubtful:
+            return
+        self.require(doubtful)
+        for name in doubtful:
+            mixed = not is_numeric(self._type(name)) and self._holds_numbers(name)
+            if mixed and (words := non_numbers(self._by_name[name])):
+                raise FastanomError(
+                    f"Column {name!r} holds numbers, but also {words[0]!r}. "
+                    "Mend that value, or leave it out."
+                )
+        super().require_numeric(doubtful)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        numbers = [self._by_name[name] for name in request.numbers]
+        if not all(map(_is_plain, numbers)):
+            names = [*request.numbers, *request.keep]
+            arrays = [*map(self._arrow_numbers, request.numbers), *map(self._arrow, request.keep)]
+            return pieces_of(runs_of(pa.table(arrays, names).to_reader(), request), request)
+        in_place = all(column.dtype in KIND_OF_DTYPE for column in numbers)
+        whole = columns_block(numbers, self.rows) if in_place else None
+        kept = {name: self._arrow(name) for name in request.keep}
+
+        def read(start: int, stop: int) -> Piece:
+            if whole is None:
+                block = columns_block([column[start:stop] for column in numbers], stop - start)
+            else:
+                block = slice_block(whole, start, stop)
+            yield Chunk(start, block, {n: single(c[start:stop]) for n, c in kept.items()})
+
+        return (read(*span) for span in request.spans(self.rows))
+
+    def _arrow_numbers(self, name: str) -> pa.Array | pa.ChunkedArray:
+        column = self._by_name[name]
+        if not _is_plain(column):
+            return self._arrow(name)
+        fits = column.dtype.isnative and column.itemsize <= 8
+        return arrow_array(column if fits else column.astype(np.float64))
+
+    def _holds_numbers(self, name: str) -> bool:
+        """Also with a stray word among them, so that the column is refused and not skipped."""
+        column = self._by_name[name]
+        if is_numeric(self._type(name)):
+            return True
+        if not holds_objects(column):
+            return False
+        present = first_values(column)
+        return bool(present) and 2 * len(non_numbers(present)) <= len(present)
+
+    def _type(self, name: str) -> pa.DataType:
+        column = self._by_name[name]
+        if _is_plain(column):
+            return pa.float64() if column.itemsize > 8 else pa.from_numpy_dtype(column.dtype)
+        if holds_objects(column) and {type(value) for value in first_values(column)} == {str}:
+            return pa.string()
+        return self._arrow(name).type
+
+    def _arrow(self, name: str) -> pa.ChunkedArray:
+        if name not in self._converted:
+            try:
+                array = to_arrow(self._by_name[name])
+            except UnicodeEncodeError as error:
+                raise FastanomError(
+                    f"Column {name!r} holds {error.object[:80]!a}, which is not valid Unicode "
+                    "(it has a lone surrogate). Mend that value, or drop the column."
+                ) from error
+            self._converted[name] = (
+                pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+            )
+        return self._converted[name]
+
+
+def frame_source(frame: Any) -> ColumnSource:
+    """A pandas frame. Its index is never a feature, but its named levels can be kept."""
+    names = frame.columns.tolist()
+    # Ten times as fast as a Series of each, but private, so a later pandas may lack it.
+    quick = getattr(frame, "_iter_column_arrays", None)
+    columns = list(quick()) if quick else [column.array for _, column in frame.items()]
+    levels = [name for name in frame.index.names if name is not None and name not in names]
+    columns += [frame.index.get_level_values(name).array for name in levels]
+    source = ColumnSource(names + levels, columns, len(frame))
+    source.incidental = frozenset(map(str, levels))
+    return source
+
+
+def record_source(array: NDArray[Any]) -> ColumnSource:
+    """A structured array."""
+    return mapping_source({name: array[name] for name in array.dtype.names or ()})
+
+
+def mapping_source(columns: Mapping[Any, Any]) -> ColumnSource:
+    try:
+        lengths = {len(column) for column in columns.values()}
+    except TypeError:
+        lengths = set()
+    # Each of these has a length, but would yield its letters or its keys.
+    if len(lengths) != 1 or any(isinstance(c, str | Mapping | Set) for c in columns.values()):
+        raise FastanomError("Give each column as a list or an array, and all of one length.")
+    return ColumnSource(list(columns), list(columns.values()), lengths.pop())
+
+
+def _is_plain(column: Any) -> bool:
+    """Whether it is a NumPy array of numbers."""
+    return type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuf"
+
+
+def _has_number_dtype(column: Any) -> bool:
+    """Also pandas' own dtypes, which this spares a conversion."""
+    kind = getattr(getattr(column, "dtype", None), "kind", "O")
+    return kind in "biuf" and column.ndim == 1

@@ -1,0 +1,136 @@
+"""The one door for data: whatever the user passes becomes a `Source`."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.errors import FastanomError
+from fastanom.io.atomic import PathLike
+from fastanom.io.csv.options import CsvOptions
+from fastanom.io.formats import format_of
+from fastanom.io.source import Source
+from fastanom.io.sources.files import File, find_files, reading
+from fastanom.io.sources.frames import frame_source, mapping_source, record_source
+from fastanom.io.sources.ipc import MAGIC, ArrowPart
+from fastanom.io.sources.memory import ArraySource, TableSource
+from fastanom.io.sources.parts import FileSource, Part
+from fastanom.io.sources.streams import StreamSource
+from fastanom.limits import usable_cores
+from fastanom.threads import run_all, spans
+
+# Paths, a NumPy array, a data frame, or anything with the Arrow stream interface.
+Data = Any
+
+# Files whose schemas are read at a time. Locally, more would only wait for Python.
+_LOCAL_READS, _REMOTE_READS = 2, 16
+_FILES_A_TASK = 16  # Handing over a task takes a good part of the time of opening a file.
+
+
+def open_source(data: Data, csv: CsvOptions | None = None, *, once: bool = False) -> Source:
+    """`once` promises a single pass, so that nothing is kept for a second."""
+    if type(data) is np.ndarray and not data.dtype.names:
+        return ArraySource(data)
+    if isinstance(data, FileSource):
+        data.once = once
+    if isinstance(data, Source):
+        return data
+    paths = data if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        options = csv or CsvOptions()
+        files = _open_files(paths, options, assume_csv=options != CsvOptions())
+        return open_source(files, once=once)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return record_source(data)
+    if hasattr(data, "toarray"):
+        raise FastanomError("Sparse input is not supported. Pass its .toarray().")
+    if isinstance(data, Mapping):
+        return mapping_source(data)
+    if _is_from("pandas", data, "DataFrame", "Series"):
+        return frame_source(data if data.ndim == 2 else data.to_frame())
+    if _is_from("polars", data, "LazyFrame"):
+        return StreamSource(data.collect_batches(), once=once)
+    if _is_from("polars", data, "DataFrame", "Series") or hasattr(data, "__arrow_c_array__"):
+        return TableSource(_table(data))
+    if isinstance(data, pa.Table | pa.ChunkedArray):
+        return TableSource(_table(data))
+    if hasattr(data, "__arrow_c_stream__"):
+        return StreamSource(data, once=once)
+    return ArraySource(data)
+
+
+def open_csv(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    decimal: str | None = None,
+    header_row: int | None = None,
+) -> Source:
+    """CSV files as data for any function, with the options that the files themselves cannot tell.
+
+    `header_row` is the line that holds the column names, from 1, or 0 if there is none.
+    """
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    options = CsvOptions(encoding, separator, decimal, header_row)
+    return _open_files(listed, options, assume_csv=True)
+
+
+def _is_from(library: str, data: Data, *classes: str) -> bool:
+    """Without importing the library: its objects can only exist if the caller has."""
+    module = sys.modules.get(library)
+    return isinstance(data, tuple(getattr(module, name, ()) for name in classes))
+
+
+def _table(data: Data) -> pa.Table:
+    if isinstance(data, pa.Table):
+        return data
+    with reading(f"the {type(data).__name__}"):
+        whole = pa.array(data) if hasattr(data, "__arrow_c_array__") else data
+        column = pa.chunked_array([whole] if isinstance(whole, pa.Array) else whole)
+    if pa.types.is_struct(column.type):
+        return pa.Table.from_struct_array(column)
+    return pa.table([column], [getattr(data, "name", "") or "x0"])
+
+
+def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool) -> Source:
+    files = find_files(paths)
+    # Spark leaves an empty CSV file for a partition without rows.
+    files = [f for f in files if f.info.size != 0 or format_of(f.info.path).kind != "csv"] or files
+    local = all(file.is_local for file in files)
+    jobs = min(_LOCAL_READS, usable_cores()) if local else _REMOTE_READS
+
+    def open_some(span: tuple[int, int]) -> list[Part]:
+        return [_open_part(file, csv, assume_csv) for file in files[slice(*span)]]
+
+    tasks = spans(len(files), min(len(files) // (4 * jobs) + 1, _FILES_A_TASK))
+    return FileSource([part for parts in run_all(open_some, tasks, jobs) for part in parts])
+
+
+def _open_part(file: File, csv: CsvOptions, assume_csv: bool) -> Part:
+    """The readers are imported here, as each takes a noticeable share of the start-up."""
+    kind = format_of(file.info.path).kind or _kind_by_content(file)
+    if kind == "parquet":
+        from fastanom.io.sources.parquet import ParquetPart
+
+        return ParquetPart(file)
+    if kind == "arrow":
+        return ArrowPart(file)
+    if kind == "csv" or assume_csv:
+        from fastanom.io.csv.reader import CsvPart
+
+        return CsvPart(file, csv)
+    raise FastanomError(
+        f"Cannot tell the format of {file.name}. Name files that end in .parquet, .arrow or .csv; "
+        "in a folder, a glob such as '*.parquet' leaves out the others."
+    )
+
+
+def _kind_by_content(file: File) -> str | None:
+    """Hive and Athena give their files no ending."""
+    with file.open() as handle:
+        start = handle.read(len(MAGIC))
+    return "parquet" if start.startswith(b"PAR1") else "arrow" if start == MAGIC else None

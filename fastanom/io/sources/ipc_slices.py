@@ -1,0 +1,68 @@
+"""A huge batch of an Arrow file, read a slice at a time. Arrow itself reads only whole batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.io.source import Request
+from fastanom.io.sources.batches import arranged
+from fastanom.threads import ordered_map, spans
+
+_ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)  # Choosing some would copy them.
+_OFFSETS: dict[int, np.dtype[Any]] = {
+    **dict.fromkeys((pa.string().id, pa.binary().id), np.dtype(np.int32)),
+    **dict.fromkeys((pa.large_string().id, pa.large_binary().id), np.dtype(np.int64)),
+}
+
+
+def is_flat(kind: pa.DataType) -> bool:
+    if kind.id in _OFFSETS or pa.types.is_decimal(kind):
+        return True
+    return pa.types.is_primitive(kind) and kind != pa.null()
+
+
+def read_in_slices(
+    handle: pa.NativeFile, path: str, index: int, request: Request
+) -> Iterator[pa.RecordBatch]:
+    """The batch at `index` of a local file. The wanted columns must be flat."""
+    with pa.memory_map(path) as mapped:  # It only tells where each buffer lies, and is never read.
+        whole = mapped.read_buffer()
+    batch = arranged(pa.ipc.open_file(whole, options=_ALL_COLUMNS).get_batch(index), request)
+    columns = batch.columns
+    places = [[b and b.address - whole.address for b in c.buffers()] for c in columns]
+    if not columns or not all(0 < (at[1] or 0) < whole.size for at in places):
+        batch.validate(full=True)  # It was compressed, so it is in memory by now.
+        yield batch
+        return
+
+    def read(span: tuple[int, int]) -> pa.RecordBatch:
+        pairs = zip(columns, places, strict=True)
+        slices = [_read_slice(handle, column.type, at, *span) for column, at in pairs]
+        part = pa.record_batch(slices, batch.schema.names)
+        part.validate(full=True)
+        return part
+
+    yield from ordered_map(read, spans(batch.num_rows, request.chunk_rows), request.jobs)
+
+
+def _read_slice(
+    handle: pa.NativeFile, kind: pa.DataType, places: list[int | None], start: int, stop: int
+) -> pa.Array:
+    """Rows of an array whose buffers lie at `places` in the file."""
+    first = start - start % 8  # A bitmap can only be cut between bytes.
+
+    def read(place: int | None, bits: int, low: int, high: int) -> pa.Buffer:
+        size = ((high - low) * bits + 7) // 8
+        return handle.get_stream((place or 0) + low * bits // 8, size).read_buffer(size)
+
+    buffers = [read(places[0], 1, first, stop) if places[0] else None]
+    if (dtype := _OFFSETS.get(kind.id)) is not None:
+        stored = read(places[1], 8 * dtype.itemsize, first, stop + 1)
+        offsets = np.frombuffer(stored, dtype, stop + 1 - first)
+        text = read(places[2], 8, int(offsets[0]), int(offsets[-1]))
+        buffers += [pa.py_buffer(offsets - offsets[0]), text]
+    else:
+        buffers.append(read(places[1], kind.bit_width, first, stop))
+    return pa.Array.from_buffers(kind, stop - start, buffers, offset=start - first)

@@ -1,0 +1,1 @@
+"""Result files, in the format that their ending names."""

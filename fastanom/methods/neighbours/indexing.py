@@ -1,0 +1,123 @@
+"""Building the tree of a table's distinct rows, and checking one that was read from a file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanom import progress
+from fastanom.io.aligned import aligned_zeros
+from fastanom.io.model_file import expect
+from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.kernels.neighbours import distinct
+from fastanom.kernels.neighbours import tree as trees
+from fastanom.kernels.neighbours.tree import LEAF, Grid, Nodes, Seed, Sketches, Tree
+from fastanom.methods.neighbours.space import VALUES_PER_RUN, short_runs
+from fastanom.threads import run_all, spans
+
+MAX_ROWS = 2**31 - 1
+_FEWEST_LEAVES = 32  # that are worth a thread
+
+
+def find_originals(rows: Matrix) -> Integers:
+    """For each row, the first that equals it. Bits are compared, so no value may be -0.0."""
+    table = np.full(2 << len(rows).bit_length(), -1, np.int32)
+    first = np.empty(len(rows), np.int64)
+    for part in short_runs(*rows.shape):
+        distinct.find_originals(rows.view(np.int64), part.start, part.stop, table, first)
+    return first
+
+
+def build_tree(
+    rows: Matrix,
+    chosen: Integers,
+    copies: Integers,
+    manhattan: bool,
+    jobs: int,
+    grid: Grid | None = None,
+) -> Tree:
+    """A tree of the chosen rows, which are distinct. Each one's rank is its place in `rows`."""
+    count, width = len(chosen), rows.shape[1]
+    leaves, pairs = -(-count // LEAF), (width + 1) // 2
+    size = max(2 * leaves - 1, 0)
+    tree = Tree(
+        np.empty((count, width)),
+        np.empty(count, np.int64),
+        np.empty(count, np.int32),
+        Nodes(np.zeros(size, np.int64), np.zeros(size), *np.empty((2, size, width))),
+        Grid(np.zeros(width), np.zeros(width), 0.0),
+        Sketches(
+            aligned_zeros((leaves, pairs + 1, LEAF), np.int32),
+            *np.zeros((2, size, pairs), np.int32),
+        ),
+        manhattan,
+    )
+    seed = Seed(rows, copies, chosen.copy(), np.empty_like(chosen))
+    most = min(VALUES_PER_RUN // (LEAF * width) + 1, max(-(-leaves // jobs), _FEWEST_LEAVES))
+    rounds = list(_rounds(leaves, most))
+    for done, runs in enumerate(rounds):
+        progress.report("Indexing", done, len(rounds))
+        run_all(lambda run: trees.grow_nodes(tree, seed, *run), runs, jobs)
+    trees.enclose_nodes(tree.rows, tree.nodes)
+    if count and width >= trees.SKETCHED_COLUMNS:
+        tree = tree._replace(grid=grid or _grid(tree.rows, tree.nodes))
+        run_all(lambda run: trees.sketch_nodes(tree, *run), spans(size, 2 * most), jobs)
+    return tree
+
+
+def subtree(tree: Tree, chosen: Integers, jobs: int) -> tuple[Tree, Integers]:
+    """A tree of the rows at these rising places, and where each of its rows stands in `tree`."""
+    if len(chosen) == len(tree.rows):
+        return tree, chosen
+    # On the grid of all the rows, those that are left out have useful sketches too.
+    fewer = build_tree(tree.rows, chosen, tree.copies, tree.manhattan, jobs, tree.grid)
+    return fewer._replace(rank=tree.rank[fewer.rank]), fewer.rank.astype(np.int64)
+
+
+def check_tree(tree: Tree, width: int) -> None:
+    count, pairs = len(tree.rows), (width + 1) // 2
+    leaves = -(-count // LEAF)
+    size = max(2 * leaves - 1, 0)
+    nodes, grid, sketches = tree.nodes, tree.grid, tree.sketches
+    shapes: list[tuple[tuple[int, ...], list[NDArray[Any]]]] = [
+        ((count, width), [tree.rows]),
+        ((count,), [tree.copies, tree.rank]),
+        ((size,), [nodes.column, nodes.split]),
+        ((size, width), [nodes.low, nodes.high]),
+        ((width,), [grid.low, grid.high]),
+        ((size, pairs), [sketches.low, sketches.high]),
+        ((leaves, pairs + 1, LEAF), [sketches.leaves]),
+    ]
+    expect(
+        all(a.shape == shape for shape, arrays in shapes for a in arrays), "its tree is misshapen"
+    )
+    columns = nodes.column
+    expect(((columns >= 0) & (columns < width)).all(), "its tree names a column that it lacks")
+    expect(np.isfinite(tree.rows).all() and (tree.copies > 0).all(), "its rows are not valid")
+
+
+def _rounds(leaves: int, most: int) -> Iterator[list[tuple[int, int]]]:
+    """Runs of nodes that can grow at once: a branch of up to `most` leaves, or else its top."""
+    level = [(0, leaves)] if leaves else []
+    while level:
+        yield [(node, node + (1 if size > most else 2 * size - 1)) for node, size in level]
+        level = [
+            child
+            for node, size in level
+            if size > most
+            for child in ((node + 1, size // 2), (node + size // 2 * 2, size - size // 2))
+        ]
+
+
+def _grid(rows: Matrix, nodes: Nodes) -> Grid:
+    """The finest grid that covers all but far outliers, and on which no sum overflows int32."""
+    count = 3 * min(-(-len(rows) // 3), 128)
+    thirds = rows.take(np.arange(count) * len(rows) // count, axis=0).reshape(-1, 3, rows.shape[1])
+    low = thirds.min(axis=0).max(axis=0)  # An outlier spoils only the third that it is in.
+    high = np.maximum(thirds.max(axis=0).min(axis=0), low)
+    # A column that is mostly constant has no range of its own to go by.
+    margin = 4 * np.maximum(high - low, np.sort(high - low)[len(low) // 2] or np.inf)
+    low, high = np.maximum(low - margin, nodes.low[0]), np.minimum(high + margin, nodes.high[0])
+    step = max(np.linalg.norm(high - low) / 46_000, (high - low).max() / 32_000, 1e-150)
+    return Grid(low, high, float(1 / step))

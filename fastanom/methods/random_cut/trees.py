@@ -1,0 +1,225 @@
+"""The model of a random cut forest: what drives its kernels, and what a file must satisfy."""
+
+import math
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastanom import progress
+from fastanom.io.aligned import aligned_zeros
+from fastanom.io.model_file import expect
+from fastanom.kernels.arrays import Array2D, Floats, Matrix
+from fastanom.kernels.random_cut import held_out, learn, score
+from fastanom.kernels.random_cut.rows import FARTHEST, pack_rows, settle_skipped
+from fastanom.kernels.random_cut.tree import PAD, Forest
+from fastanom.kernels.tiles import Block
+from fastanom.methods.random_cut.links import check_links
+from fastanom.threads import ordered_map, run_all, spans
+
+_GROUPS = 32  # of trees in a stream. Their sums are added in order, so threads cannot change them.
+_VALUES_PER_TASK = 2**17
+
+
+class CutTrees(NamedTuple):
+    forest: Forest
+    decay: float
+    before: Matrix  # the stream's latest rows, which begin its next shingle
+    record: Floats  # the latest scores of new rows, which set the limit
+
+    @classmethod
+    def empty(cls, trees: int, capacity: int, before: Matrix, decay: float, seed: int) -> Self:
+        nodes = 2 * capacity
+        tops = np.arange(0, trees * nodes, nodes, dtype=np.uint32).repeat(nodes)
+        forest = Forest(
+            parent=tops,
+            children=np.column_stack([tops, tops]),
+            column=np.zeros(tops.size, np.uint32),
+            cut=np.zeros(tops.size),
+            mass=np.zeros(tops.size, np.int32),
+            span=np.zeros(tops.size),
+            corners=aligned_zeros((trees * capacity, 3, _padded(before.size + before.shape[1]))),
+            lots=np.zeros((trees, capacity)),
+            leaves=np.zeros((trees, capacity), np.uint32),
+            seen=np.zeros(trees, np.int64),
+            seeds=np.random.SeedSequence(seed).generate_state(trees, np.uint64).view(np.uint64),
+        )
+        return cls(forest, decay, before, np.empty(0))
+
+    @property
+    def trees(self) -> int:
+        return self.forest.lots.shape[0]
+
+    @property
+    def capacity(self) -> int:
+        return self.forest.lots.shape[1]
+
+    @property
+    def shingle_size(self) -> int:
+        return len(self.before) + 1
+
+    @property
+    def width(self) -> int:
+        return self.shingle_size * self.before.shape[1]
+
+    @property
+    def seen(self) -> int:
+        return int(self.forest.seen[0])
+
+    @property
+    def task_rows(self) -> int:
+        """Enough to fill the lanes at most leaves and stay in cache, within a part of a second."""
+        return min(max(2**27 // (self.trees * (self.width + 32)), 16), 8192)
+
+    @property
+    def few_rows(self) -> int:
+        """So few that to learn them takes about as long as to copy the trees."""
+        return max(self.task_rows // 32, 1)
+
+    def rows_per_task(self, rows: int | None, jobs: int) -> int:
+        """Fewer, where that is needed to give every thread a share."""
+        return min(max(-(-rows // jobs), 32), self.task_rows) if rows else self.task_rows
+
+    def score(self, block: Block, out: Floats) -> None:
+        rows = pack(block, out)
+        out[out == 0] = self._score(rows)
+
+    def explain(self, block: Block, out: Matrix) -> None:
+        scores = np.empty(block.rows)
+        rows = pack(block, scores)
+        parts = np.zeros(rows.shape)
+        for start, stop in spans(len(rows), 8 * self.few_rows):  # This is slower than scoring.
+            score.add_parts(self.forest, rows[start:stop], parts[start:stop])
+        out[:] = self.parts_by_column(block, scores, parts / self.trees)
+
+    def parts_by_column(self, block: Block, scores: Floats, packed: Matrix) -> Matrix:
+        """From the parts of a block's packed rows to those of all its rows, by input column."""
+        parts = np.empty((block.rows, self.width))
+        parts[np.isfinite(scores)] = packed[:, : self.width]
+        settle_skipped(block, parts)
+        return sum(np.hsplit(parts, self.shingle_size), np.zeros(1))
+
+    def grow(self, rows: Matrix, population: int, jobs: int) -> tuple[Floats, Floats]:
+        """Fill the trees from a sample of `population` rows. Return `score_sample` of it."""
+        forest, held = self.forest, min(self.capacity, len(rows))
+        chance = np.random.default_rng(forest.seeds)
+        members = np.array([chance.choice(len(rows), held, replace=False) for _ in forest.seeds])
+        for done in self._each_tree(lambda t: learn.grow(forest, t, rows, members[t]), jobs):
+            progress.report("Growing trees", done, self.trees)
+        # The lots that a stream of as many rows would have left, so that one can follow.
+        fading = self.decay * population
+        weight = -math.expm1(-fading) / fading if fading else 1.0
+        ranks = np.arange(held, 0, -1) / (population + 1)
+        forest.lots[:, :held] = np.log(-np.log1p(-ranks) / weight) - fading
+        forest.seen[:] = population
+        return self.score_sample(rows, members, jobs)
+
+    def score_sample(
+        self, rows: Matrix, members: Array2D[np.int64], jobs: int
+    ) -> tuple[Floats, Floats]:
+        """Scores as if the rows were new, and as they are. Tree t holds `rows[members[t]]`."""
+        scored = [np.empty(0)]
+        tasks = spans(len(rows), self.rows_per_task(len(rows), 2 * jobs))
+        for scores in ordered_map(lambda span: self._score(rows[slice(*span)]), tasks, jobs):
+            scored.append(scores)
+            progress.report("Setting the limit", sum(map(len, scored)), len(rows))
+        rises = np.empty(members.shape)
+
+        def leave_out(tree: int) -> None:
+            room = np.empty(2 * self.capacity), np.empty((2, rows.shape[1]))
+            held_out.leave_out(self.forest, tree, rows, members[tree], *room, rises[tree])
+
+        list(self._each_tree(leave_out, jobs))
+        own = np.concatenate(scored)
+        return own + np.bincount(members.ravel(), rises.ravel(), len(rows)) / self.trees, own
+
+    def score_all_seen(self, jobs: int) -> Floats:
+        """The scores of a stream's rows as if they were new, while every tree still holds all."""
+        rows = self.forest.corners[self.forest.leaves[0, : self.seen] // 2, -1]
+        return self.score_sample(rows, np.tile(np.arange(len(rows)), (self.trees, 1)), jobs)[0]
+
+    def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Matrix]:
+        """Score and then learn packed rows, in place. A few, on one job, take one kernel call."""
+        groups = min(self.trees, _GROUPS)
+        scores = np.zeros((groups, len(rows)))
+        parts = np.zeros((groups, len(rows), rows.shape[1] if explain else 0))
+        run_all(
+            lambda span: learn.stream(self.forest, self.decay, rows, *span, scores, parts),
+            spans(groups, groups if jobs == 1 and len(rows) <= self.few_rows else 1),
+            jobs,
+        )
+        return scores.cumsum(axis=0)[-1] / self.trees, parts.cumsum(axis=0)[-1] / self.trees
+
+    def copy(self) -> Self:
+        corners = aligned_zeros(self.forest.corners.shape)
+        corners[:] = self.forest.corners
+        rest = deepcopy(self.forest._replace(corners=corners[:0]))
+        return self._replace(forest=rest._replace(corners=corners))
+
+    def without_boxes(self) -> Self:
+        """For a file, at a third of the size, and without the rows that the trees forgot."""
+        rows = np.where(self.forest.mass[1::2, None, None] > 0, self.forest.corners[:, -1:], 0)
+        return self._replace(forest=self.forest._replace(corners=rows))
+
+    def with_boxes(self) -> Self:
+        corners = aligned_zeros((self.trees * self.capacity, 3, _padded(self.width)))
+        corners[:, -1] = self.forest.corners[:, -1]
+        forest = self.forest._replace(corners=corners, span=np.zeros(self.forest.span.size))
+        nodes = np.argsort(forest.mass)
+        learn.fit_boxes(forest, nodes[(forest.mass[nodes] > 0) & (nodes % (2 * self.capacity) > 0)])
+        return self._replace(forest=forest)
+
+    def check(self, width: int) -> None:
+        forest, slots = self.forest, self.forest.lots.size
+        by_node = (forest.parent, forest.column, forest.cut, forest.mass, forest.span)
+        expect(
+            slots > 0
+            and self.before.shape[1] == width
+            and all(array.size == 2 * slots for array in by_node)
+            and forest.children.shape == (2 * slots, 2)
+            and forest.corners.shape in [(slots, kept, _padded(self.width)) for kept in (1, 3)]
+            and forest.leaves.shape == forest.lots.shape
+            and forest.seen.size == forest.seeds.size == self.trees,
+            "its forest is misshapen",
+        )
+        expect((forest.column < self.width).all(), "a cut is in no column")
+        expect((np.abs(forest.corners) <= FARTHEST).all(), "a tree holds a row that is not finite")
+        expect(0 <= self.decay < math.inf and self.seen >= 0, "its clock is wrong")
+        expect((forest.seen == self.seen).all(), "its trees have seen different streams")
+        check_links(forest, min(self.seen, self.capacity))
+
+    def _each_tree(self, task: Callable[[int], None], jobs: int) -> Iterator[int]:
+        """Give threads several small trees at a time. Yields the count of those done."""
+
+        def work(span: tuple[int, int]) -> int:
+            for tree in range(*span):
+                task(tree)
+            return span[1]
+
+        step = max(_VALUES_PER_TASK // (self.capacity * (self.width + 32)), 1)
+        return ordered_map(work, spans(self.trees, step), jobs)
+
+    def _score(self, rows: Matrix) -> Floats:
+        (size, padded), nodes, scores = rows.shape, 2 * self.capacity, np.zeros(len(rows))
+        order, spare = np.empty(size, np.uint32), np.empty(size, np.uint32)
+        sort = score.Sorted(order, spare, np.empty((nodes, 3), np.int64), np.empty(nodes))
+        # The 8 keep columns out of each other's cache sets.
+        columns = np.empty((self.width, size + 8))
+        lanes, bounds = aligned_zeros((padded, score.GROUP)), aligned_zeros((2, padded))
+        score.add_scores(self.forest, rows, score.Room(sort, columns, lanes, bounds), scores)
+        return scores / self.trees
+
+
+def pack(block: Block, scores: Floats) -> Matrix:
+    """The block's finite rows, for the kernels. Their scores become 0, and the others' final."""
+    rows = aligned_zeros((block.rows, _padded(block.address.size)))
+    return rows[: pack_rows(block, rows, scores)]
+
+
+def forest_bytes(trees: int, capacity: int, width: int) -> int:
+    return trees * capacity * (24 * _padded(width) + 84)
+
+
+def _padded(width: int) -> int:
+    return -(-width // PAD) * PAD

@@ -1,0 +1,221 @@
+"""Streams and shingles, as a user meets them."""
+
+import json
+import pickle
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastanom as fa
+from fastanom import progress
+from fastanom.io.source import Request
+from fastanom.io.sources.inputs import open_source
+from tests.naive import random_cut as naive
+
+
+def small(**params):
+    return fa.RandomCutForest(**{"n_estimators": 40, "max_samples": 64, "shingle_size": 3} | params)
+
+
+@pytest.fixture
+def series(rng):
+    values = rng.normal(size=(1500, 2))
+    values[[40, 700], [0, 1]] = np.nan, np.inf
+    return values
+
+
+def results(detector, data):
+    """The scores, limits and parts that the file job would get."""
+    steps = list(detector.stream_chunks(open_source(data), explain=True))
+    sizes = [len(step.scores) for step in steps]
+    assert [step.chunk.start for step in steps] == np.cumsum([0, *sizes[:-1]]).tolist()
+    limits = np.repeat([step.limit for step in steps], sizes)
+    return np.concatenate([s.scores for s in steps]), limits, np.vstack([s.parts for s in steps])
+
+
+def test_shingles_are_rows_of_their_own(series, monkeypatch):
+    monkeypatch.setattr(Request, "chunk_rows", 7)
+    series, wide = series[:300], naive.shingles(series[:300], 12)
+    ours, plain = small(shingle_size=12), small(shingle_size=1)
+    assert_array_equal(ours.fit_score(series), plain.fit_score(wide))
+    assert_allclose(ours.explain(series), plain.explain(wide).reshape(-1, 12, 2).sum(axis=1))
+    assert_array_equal(small(shingle_size=12).stream(series), small(shingle_size=1).stream(wide))
+
+
+def test_rows_without_a_full_finite_shingle_are_not_learned(series):
+    detector = small()
+    scores = detector.stream(series)
+    assert_array_equal(np.flatnonzero(np.isnan(scores)), [0, 1, 40, 41, 42])
+    assert_array_equal(np.flatnonzero(np.isinf(scores)), [700, 701, 702])
+    usable = naive.shingles(series, 3)[np.isfinite(scores)]
+    assert_array_equal(small(shingle_size=1).stream(usable), scores[np.isfinite(scores)])
+    assert detector.fitted_.rows == len(series)
+
+
+@pytest.mark.parametrize("cuts", [[1, 2, 3], [41, 69, 70], [500, 500, 701], range(1, 150)])
+def test_calls_and_threads_change_nothing(series, cuts):
+    whole, broken = small(n_jobs=3), small(n_jobs=1)
+    scores = np.concatenate([broken.stream(part) for part in np.split(series, cuts)])
+    assert_array_equal(scores, whole.stream(series))
+    assert broken.threshold_ == whole.threshold_
+
+
+@pytest.mark.parametrize("stop", [1, 30, 900])
+@pytest.mark.parametrize("fitted", [False, True])
+def test_a_saved_stream_goes_on_as_an_unbroken_one(series, tmp_path, stop, fitted):
+    broken, whole = (small().fit(series[::-7]) if fitted else small() for _ in range(2))
+    expected = results(whole, series)
+    broken.stream(series[:stop])
+    broken.save(tmp_path / "stream.model")
+    for twin in (fa.load(tmp_path / "stream.model"), pickle.loads(pickle.dumps(broken))):
+        for found, wanted in zip(results(twin, series[stop:]), expected, strict=True):
+            assert_array_equal(found, wanted[stop:])
+        assert twin.threshold_ == whole.threshold_
+
+
+def test_a_stream_follows_on_from_the_fitted_rows(series):
+    detector = small().fit(series[:600])
+    expected = detector.anomaly_score(series[598:601])[-1]
+    assert detector.stream(series[600:610])[0] == pytest.approx(expected, rel=1e-12)
+
+
+def test_chunks_change_no_score_limit_or_reason(series, monkeypatch):
+    expected = results(small(), series)
+    assert_allclose(expected[2].sum(axis=1), expected[0], rtol=1e-12)
+    monkeypatch.setattr(Request, "chunk_rows", 37)
+    for found, wanted in zip(results(small(), series), expected, strict=True):
+        assert_array_equal(found, wanted)
+
+
+def test_alpha_is_the_rate_along_a_stream(rng):
+    detector, data = small(alpha=0.02, shingle_size=1), rng.standard_t(4, (12_000, 3))
+    scores, limits, _ = results(detector, data)
+    assert not (scores > limits)[:49].any()
+    assert np.mean(scores > limits) == pytest.approx(0.02, rel=0.2)
+    assert np.mean(detector.predict(rng.standard_t(4, (9000, 3))) < 0) == pytest.approx(
+        0.02, rel=0.3
+    )
+
+
+@pytest.mark.parametrize("rows", [60, 256, 330])
+def test_alpha_is_the_rate_after_a_short_stream(rng, rows):
+    rates = []
+    for _ in range(25):
+        detector = fa.RandomCutForest(25, alpha=0.05)
+        detector.stream(rng.normal(size=(rows, 3)))
+        rates.append(np.mean(detector.predict(rng.normal(size=(400, 3))) < 0))
+    assert np.mean(rates) == pytest.approx(0.05, rel=0.3)
+
+
+def test_a_stream_too_short_for_alpha_says_so(series):
+    for alpha, flag in ((None, -1), (0.001, 1)):
+        detector = small(alpha=alpha, shingle_size=1)
+        detector.stream(series[:30])
+        assert "too few" in detector.notes_[0]
+        assert_array_equal(detector.predict([[1e6, 0], [np.inf, 0]]), [flag, -1])
+
+
+def test_a_number_is_the_limit_from_the_first_row(series):
+    assert_array_equal(results(small(threshold=9), series)[1], 9)
+
+
+def test_a_stream_forgets(rng):
+    scores = small().stream(np.append(rng.normal(size=2000), rng.normal(30, size=4000)))
+    assert np.nanargmax(scores) in (2000, 2001, 2002)
+    assert scores[-500:].mean() == pytest.approx(scores[1500:2000].mean(), rel=0.2)
+
+
+def test_an_interrupted_call_leaves_no_trace(series):
+    def interrupt(stage, done, total):
+        raise KeyboardInterrupt
+
+    detector, fresh = small().fit(series), small()
+    for learner in (detector, fresh):
+        before = pickle.dumps(learner)
+        with progress.on_progress(interrupt), pytest.raises(KeyboardInterrupt):
+            learner.stream(series)
+        assert pickle.dumps(learner) == before
+
+
+def test_a_twin_with_another_limit_streams_alone(series):
+    detector = small().fit(series)
+    before = pickle.dumps(detector)
+    detector.with_limit(5).stream(series[:20])
+    assert pickle.dumps(detector) == before
+
+
+def test_a_model_file_holds_no_forgotten_row(tmp_path):
+    detector = fa.RandomCutForest(2, 8, time_decay=100)
+    detector.stream(np.append(np.arange(8) + 0.123, np.zeros(8)))
+    detector.save(tmp_path / "stream.model")
+    assert not fa.load(tmp_path / "stream.model").model_.forest.corners.any()
+
+
+def test_new_parameters_wait_for_a_new_fit(series):
+    detector = small().fit(series)
+    expected = detector.anomaly_score(series)
+    detector.set_params(shingle_size=50, max_samples=9, n_estimators=1)
+    assert_array_equal(detector.anomaly_score(series), expected)
+    assert_array_equal(detector.stream(series), small().fit(series).stream(series))
+
+
+def test_the_taxi_events_rank_high(real_data):
+    table = pq.read_table(real_data / "nyc_taxi.parquet")
+    window = table["in_window"].to_numpy()
+    events = (np.cumsum(np.diff(window, prepend=0) == 1) * window)[500:]
+    scores = fa.RandomCutForest(shingle_size=48, columns=["value"]).stream(table)[500:]
+    assert len(set(events[scores > np.quantile(scores, 0.98)]) - {0}) >= 3
+
+
+def test_the_command_line_streams_and_resumes(cli, rng, tmp_path):
+    values = rng.normal(size=(900, 2))
+    values[700, 1] = 40
+    table = pa.table({"id": np.arange(900), "a": values[:, 0].copy(), "b": values[:, 1].copy()})
+    model, out = tmp_path / "stream.model", tmp_path / "out.parquet"
+    for name, part in (("first", table[:500]), ("second", table[500:])):
+        pq.write_table(part, tmp_path / f"{name}.parquet")
+    shared = ("--stream", "--keep", "id", "--explain", 1, "-o", out, "--json")
+    method = ("--method", "random-cut-forest", "--param", "shingle_size=4")
+    first = cli("score", tmp_path / "first.parquet", *method, "--save-model", model, *shared)
+    assert json.loads(first.stdout)["unscored"] == 3
+    cli("score", tmp_path / "second.parquet", "--model", model, *shared)
+    written = pq.read_table(out).to_pydict()
+    assert_array_equal(written["score"], fa.RandomCutForest(shingle_size=4).stream(values)[500:])
+    assert written["id"] == list(range(500, 900))
+    assert written["reason_1"][200:204] == ["b"] * 4
+
+
+def test_the_file_job_scores_shingles_in_batch(series, tmp_path):
+    summary = fa.score(series, tmp_path / "out.parquet", small(), explain=1)
+    written = pq.read_table(tmp_path / "out.parquet")
+    assert_array_equal(written["score"], small().fit_score(series))
+    assert summary["unscored"] == 5
+    assert written["reason_1"][700:703].to_pylist() == ["x1"] * 3
+
+
+@pytest.mark.parametrize("use", ["fit", "stream"])
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        ({"n_estimators": 0}, "n_estimators"),
+        ({"max_samples": 0.5}, "max_samples"),
+        ({"shingle_size": "day"}, "shingle_size"),
+        ({"time_decay": -1}, "time_decay"),
+        ({"max_samples": 60_000, "shingle_size": 1000}, "GiB"),
+    ],
+)
+def test_a_bad_parameter_is_named(series, use, params, cause):
+    with pytest.raises(fa.FastanomError, match=cause):
+        getattr(small(**params), use)(series)
+
+
+def test_a_series_shorter_than_its_shingle(series):
+    detector = small(shingle_size=10)
+    with pytest.raises(fa.FastanomError, match="too few for one shingle"):
+        detector.fit(series[:9])
+    assert np.isnan(detector.stream(series[:9])).all()
+    with pytest.raises(fa.NotFittedError, match="no complete row"):
+        detector.anomaly_score(series)
