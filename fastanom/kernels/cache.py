@@ -1,4 +1,4 @@
-"""The disk cache of compiled kernels: one file for each, under a key that covers all their source.
+"""The disk cache of compiled kernels: one file for each, under a key that covers all its source.
 
 Numba's own cache misses a changed callee, ignores a read-only folder, fails on a full disk,
 and can mix up its index when two processes start cold.
@@ -8,6 +8,7 @@ import hashlib
 import logging
 import os
 import pickle
+import re
 import stat
 import sys
 import uuid
@@ -25,6 +26,7 @@ from numba.core.runtime import rtsys
 
 _log = logging.getLogger(__name__)
 _SOURCE = Path(__file__).parent
+_IMPORT = re.compile(r"from fastanom\.kernels([\w.]*) import (\([^)]*|.*)")
 
 
 class KernelCache(caching.NullCache):
@@ -85,14 +87,32 @@ def _is_private(path: Path) -> bool:
 
 
 def _file_name(name: str) -> str:
-    return f"{name}-{_key()}.kernel"
+    return f"{name}-{_key(name.rpartition('.')[0])}.kernel"
 
 
 @cache
-def _key() -> str:
+def _key(module: str) -> str:
     target = cpu_target.target_context.codegen().magic_tuple()
     versions = (sys.version, numba.__version__, llvmlite.__version__)
     digest = hashlib.sha256(repr((target, versions, numba.config.BOUNDSCHECK)).encode())
-    for path in sorted(_SOURCE.rglob("*.py")):
-        digest.update(path.read_bytes())
+    modules = [module]
+    for reached in modules:  # The list grows until it holds every module that is imported.
+        source, imported = _source(reached)
+        digest.update(source)
+        modules += [name for name in imported if name not in modules]
     return digest.hexdigest()[:20]
+
+
+@cache
+def _source(module: str) -> tuple[bytes, list[str]]:
+    """A kernel module's source, and the names that it imports that may be kernel modules."""
+    path = _SOURCE.joinpath(*module.split("."))
+    for file in (path.with_suffix(".py"), path / "__init__.py"):
+        if file.is_file():
+            source = file.read_bytes()
+            imported = []
+            for parent, names in _IMPORT.findall(source.decode()):
+                for name in ["", *re.findall(r"\w+", names)]:
+                    imported.append(f"{parent}.{name}".strip("."))
+            return source, [name for name in imported if name]
+    return b"", []

@@ -84,16 +84,17 @@ def test_it_runs_where_nothing_can_be_written(install, tmp_path):
     assert compiles(**install)
 
 
-def test_a_read_only_cache_is_used_until_any_kernel_source_changes(install, tmp_path):
+def test_a_read_only_cache_is_used_until_imported_source_changes(install, tmp_path):
     cache = tmp_path / "fastanom/kernels/__pycache__"
     assert compiles(**install)
     for path in (*cache.iterdir(), cache):
         path.chmod(0o555)
     assert not compiles(**install)
     cache.chmod(0o755)
-    with (tmp_path / "fastanom/kernels/simd.py").open("a") as callee:
-        callee.write("# changed\n")
-    assert compiles(**install)
+    for module, imported in (("sorting.py", False), ("simd/memory.py", True)):
+        source = tmp_path / "fastanom/kernels" / module
+        source.write_text(source.read_text() + "# changed\n")
+        assert compiles(**install) == imported
 
 
 def test_a_damaged_or_world_writable_cache_is_not_trusted(tmp_path):
