@@ -20,6 +20,10 @@ class TooFewRowsError(FastanomError):
     """The rows so far cannot support the fit, though more rows could."""
 
 
+class AmbiguousDatesError(FastanomError):
+    """No date of a column shows whether the day or the month comes first."""
+
+
 def listing(names: Collection[Any], most: int = 8) -> str:
     """Quote the first few names, for a message."""
     shown = ", ".join(repr(name) for name in islice(names, most))

@@ -60,10 +60,15 @@ def _open_input(
     header_row: Annotated[
         int | None, _csv_option("N", "the line with the column names, or 0 for none.")
     ] = None,
+    date_format: Annotated[
+        str | None, _csv_option("ORDER", "how to read 01/02/03: DMY, MDY or YMD.")
+    ] = None,
 ) -> Any:
     from fastanom.io.sources.inputs import open_source
 
-    return open_source(inputs, CsvOptions(encoding, separator, decimal, header_row))
+    return open_source(
+        inputs, CsvOptions(encoding, separator, decimal, header_row, date_format=date_format)
+    )
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
@@ -12,6 +12,9 @@ from fastanom.io.arrow import is_numeric
 from fastanom.io.blocks import slice_block
 from fastanom.kernels.tiles import Block
 from fastanom.threads import spans
+
+if TYPE_CHECKING:
+    from fastanom.io.timestamps import TimeFormat
 
 
 class Chunk(NamedTuple):
@@ -66,6 +69,7 @@ class Source(ABC):
     named = True  # false for a NumPy array, whose columns are called x0, x1 and so on
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
+    date_order: str | None = None  # DMY, MDY or YMD, if the user gave it
     decimal_mark = "."  # of numbers that are kept as text
     kept_later: Sequence[str] = ()  # what a later pass will keep, so that one reading serves both
 
@@ -81,6 +85,23 @@ class Source(ABC):
     def array_width(self) -> int:
         """What a fit records, to bind later input by place. It is 0 for named data."""
         return 0 if self.named else len(self.names)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Sentences for the user, such as on a line left out. A whole pass completes them."""
+        return ()
+
+    def time_format(self, name: str, default: str | None = None) -> "TimeFormat":
+        """How to read a column's dates. `default` is the order to take if they do not show one.
+
+        This reads the column until it can tell, so call it once, before a pass.
+        """
+        from fastanom.io.timestamps import TimeFormat, settle_format
+
+        if self.date_order:
+            return TimeFormat(name, self.date_order)
+        chunks = (chunk for piece in self.pieces(Request((), [name], 1)) for chunk in piece)
+        return settle_format(name, (chunk.kept[name] for chunk in chunks), default)
 
     def numeric_names(self) -> list[str]:
         """The columns that are used when none are named."""
@@ -110,6 +131,13 @@ class View(Source):
         self.source = source
         self.schema, self.rows, self.named = source.schema, source.rows, source.named
         self.incidental, self.files = source.incidental, source.files
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self.source.notes
+
+    def time_format(self, name: str, default: str | None = None) -> "TimeFormat":
+        return self.source.time_format(name, default)
 
     def numeric_names(self) -> list[str]:
         return self.source.numeric_names()

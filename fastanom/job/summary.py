@@ -162,7 +162,7 @@ def describe(
         rule=threshold.rule,
         alpha=None if math.isnan(threshold.alpha) else threshold.alpha,
         details=detector.details(),
-        notes=list(detector.notes_),
+        notes=[*source.notes, *detector.notes_],
     )
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.io.arrow import arrow_array, numbers_of
+from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Flags, Floats
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N")
@@ -57,7 +58,9 @@ def type_of(column: Sequence[str]) -> pa.DataType:
     distinct = set(present)
     words = {cell for cell in distinct if not looks_numeric(cell)}
     mostly = 2 * sum(cell in words for cell in present) <= len(present)
-    return pa.float64() if mostly or 2 * len(words) <= len(distinct) else pa.string()
+    if mostly or 2 * len(words) <= len(distinct):
+        return pa.float64()
+    return pa.timestamp("us") if spells_times(present) else pa.string()
 
 
 class Marks(NamedTuple):

@@ -15,6 +15,22 @@ class CsvOptions(NamedTuple):
     separator: str | None = None
     decimal: str | None = None
     header_row: int | None = None  # the line that holds the column names, from 1; 0 for none
+    missing: tuple[str, ...] = ()  # the file's own marks for a missing value
+    date_format: str | None = None
+    sheet: str | int | None = None  # of a workbook, by name or from 1
+
+    @property
+    def date_order(self) -> str | None:
+        """DMY, MDY or YMD, from itself or from a pattern such as DD/MM/YYYY or %d.%m.%Y."""
+        if self.date_format is None:
+            return None
+        order = "".join(dict.fromkeys(re.findall("[DMY]", str(self.date_format).upper())))
+        if order not in ("DMY", "MDY", "YMD"):
+            raise FastanomError(
+                "The date format must be DMY, MDY or YMD, or a pattern such as %d/%m/%Y, "
+                f"not {self.date_format!r}."
+            )
+        return order
 
 
 def checked(options: CsvOptions) -> CsvOptions:

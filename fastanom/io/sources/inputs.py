@@ -69,13 +69,14 @@ def open_csv(
     separator: str | None = None,
     decimal: str | None = None,
     header_row: int | None = None,
+    date_format: str | None = None,
 ) -> Source:
     """CSV files as data for any function, with the options that the files themselves cannot tell.
 
     `header_row` is the line that holds the column names, from 1, or 0 if there is none.
     """
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    options = CsvOptions(encoding, separator, decimal, header_row)
+    options = CsvOptions(encoding, separator, decimal, header_row, date_format=date_format)
     return _open_files(listed, options, assume_csv=True)
 
 
@@ -107,7 +108,9 @@ def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool)
         return [_open_part(file, csv, assume_csv) for file in files[slice(*span)]]
 
     tasks = spans(len(files), min(len(files) // (4 * jobs) + 1, _FILES_A_TASK))
-    return FileSource([part for parts in run_all(open_some, tasks, jobs) for part in parts])
+    source = FileSource([part for parts in run_all(open_some, tasks, jobs) for part in parts])
+    source.date_order = csv.date_order
+    return source
 
 
 def _open_part(file: File, csv: CsvOptions, assume_csv: bool) -> Part:

@@ -4,7 +4,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -14,6 +14,9 @@ from fastanom.io.sources.batches import arranged, pieces_of, runs_of
 from fastanom.io.sources.files import reading
 from fastanom.io.sources.memory import index_columns
 from fastanom.io.spool import spooling
+
+if TYPE_CHECKING:
+    from fastanom.io.timestamps import TimeFormat
 
 _IN_MEMORY_BYTES = 2**24  # A shorter stream never reaches the disk.
 _begun: weakref.WeakSet[pa.RecordBatchReader] = weakref.WeakSet()
@@ -36,6 +39,12 @@ class StreamSource(Source):
     def pieces(self, request: Request) -> Iterator[Piece]:
         batches = self._read() if self._once else self._replay()
         return pieces_of(runs_of((arranged(b, request) for b in batches), request), request)
+
+    def time_format(self, name: str, default: str | None = None) -> "TimeFormat":
+        from fastanom.io.timestamps import TimeFormat
+
+        # Looking ahead would use up the only pass.
+        return TimeFormat(name, default) if self._once else super().time_format(name, default)
 
     def _read(self) -> Iterator[pa.RecordBatch]:
         if self._reader in _begun:  # It would seem to have no rows.

@@ -1,0 +1,187 @@
+"""Dates and times as seconds, from Arrow's own types or from text.
+
+A cell of text says all about itself but one thing: the order of day, month and year in 01/02/03.
+That is settled once for a column, so no result depends on where the chunks begin.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastanom.errors import AmbiguousDatesError, FastanomError
+from fastanom.io.arrow import decoded, numbers_of
+from fastanom.kernels.arrays import Flags, Floats
+
+_DAY, _YEAR = "(?:0?[1-9]|[12][0-9]|3[01])", "(?:[0-9]{4}|[0-9]{2})"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATES = (
+    f"[0-9]{{4}}[-/.](?:{_DAY}|{_MONTH})[-/.]{_DAY}",
+    f"[0-9]{{1,2}}[-/]{_DAY}[-/]{_YEAR}",
+    f"{_DAY}[.]{_DAY}[.][0-9]{{4}}|[0-9]{{2}}[.][0-9]{{2}}[.][0-9]{{2}}",  # not version 1.2.10
+    f"{_DAY}[-/. ]*{_MONTH}[-/., ]*{_YEAR}",
+    f"{_MONTH}[-/. ]+{_DAY}[-/., ]+{_YEAR}",
+)
+_OFFSET = "(?P<sign>[-+])(?P<zone_hours>[0-9]{1,2}?):?(?P<zone_minutes>[0-9]{2})?"
+# For both Python and Arrow.
+_TIME = (
+    f"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{'|'.join(_DATES)})"
+    "(?:[T, ]+(?P<hour>[01]?[0-9]|2[0-4])(?::(?P<minute>[0-5][0-9]))?"
+    "(?::(?P<second>(?:[0-5][0-9]|60)(?:[.,][0-9]+)?))?"
+    f"[ \u202f]?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:{_OFFSET})?)?$"
+)
+_ZONE = "(Z|[-+][0-9]{2}(:?[0-9]{2})?)$"
+_THREE_NUMBERS = r"^\s*(?P<first>[0-9]{1,2})[-/.](?P<second>[0-9]{1,2})[-/.][0-9]"
+# Each date is brought to the form 31-jan-2024 first. Short years come first, as %Y takes 24 too.
+_BY_NAME = ("%d-%b-%y", "%d-%b-%Y", "%b-%d-%y", "%b-%d-%Y")
+_BY_ORDER = {
+    None: (),
+    "DMY": ("%d-%m-%y", "%d-%m-%Y"),
+    "MDY": ("%m-%d-%y", "%m-%d-%Y"),
+    "YMD": ("%y-%m-%d",),
+}
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SAMPLE = 100
+
+
+class TimeFormat(NamedTuple):
+    """How to read one column's text. `Source.time_format` gives it."""
+
+    column: str = ""  # for messages
+    order: str | None = None  # DMY, MDY or YMD; None where no date needs it
+
+
+def seconds_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool = True) -> Floats:
+    """Seconds since 1970 on the clock of the column's own zone, and NaN for a missing value.
+
+    The array holds timestamps, dates, or text that spells them. Other text is an error, or NaN if
+    not `strict`.
+    """
+    return _seconds(array, form or TimeFormat(), strict, utc=False)
+
+
+def instants_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool = True) -> Floats:
+    """As `seconds_of`, but in UTC. A time without a zone is taken to be in UTC."""
+    return _seconds(array, form or TimeFormat(), strict, utc=True)
+
+
+def is_time(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def spells_times(text: pa.Array | Iterable[str]) -> bool:
+    """Whether most of the first cells of some text are dates or timestamps."""
+    if isinstance(text, pa.Array):
+        text = _text(decoded(text)).drop_null()[:_SAMPLE].to_pylist()
+    cells = list(filter(None, text))
+    return 2 * sum(bool(re.match(_TIME, cell)) for cell in cells) > len(cells)
+
+
+def settle_format(column: str, chunks: Iterable[pa.Array], default: str | None) -> TimeFormat:
+    """Read a column until a date such as 31/01/2024 shows whether the day comes first."""
+    example, needed = None, False
+    for chunk in map(decoded, chunks):
+        if is_time(chunk.type):
+            break
+        text = _text(chunk).drop_null().unique()
+        numbers = pc.extract_regex(text, _THREE_NUMBERS)
+        first, second = (_numbers(part) for part in numbers.flatten())
+        if (telling := (first > 12) != (second > 12)).any():
+            return TimeFormat(column, "DMY" if first[telling.argmax()] > 12 else "MDY")
+        if (doubtful := np.abs(first - second) > 0).any():
+            example = example or text[int(doubtful.argmax())].as_py()
+        needed = needed or numbers.null_count < len(text)
+        if not needed and spells_times(text):
+            break
+    if example and not default:
+        raise AmbiguousDatesError(
+            f"Cannot tell whether {example!r} in column {column!r} starts with the day or the "
+            "month. Give --date-format DMY or --date-format MDY (in Python, date_format in "
+            "open_csv), or convert the column to timestamps."
+        )
+    return TimeFormat(column, default or ("DMY" if needed else None))  # 01/01/2024 fits either.
+
+
+def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> Floats:
+    array = decoded(array)
+    if pa.types.is_date(array.type):
+        array = array.cast(pa.timestamp("s"), safe=False)
+    if pa.types.is_timestamp(array.type):
+        clock = pc.local_timestamp(array) if array.type.tz and not utc else array
+        return numbers_of(clock.view(pa.int64())) / _PER_SECOND[array.type.unit]
+    text = _text(array)
+    with suppress(pa.ArrowInvalid):  # Arrow's cast reads ISO 8601, and is many times faster.
+        return _seconds(text.cast(pa.timestamp("us")), form, strict, utc=utc)
+    with suppress(pa.ArrowInvalid):
+        times = text.cast(pa.timestamp("us", "UTC"))
+        if not utc:
+            times = pc.replace_substring_regex(text, _ZONE, "").cast(pa.timestamp("us"))
+        return _seconds(times, form, strict, utc=True)
+    encoded = text.dictionary_encode(null_encoding="encode")
+    seconds = _parse(encoded.dictionary, form.order, utc)
+    if strict:
+        _require_times(encoded.dictionary, seconds, form)
+    return seconds[numbers_of(encoded.indices).astype(np.int64)]
+
+
+def _parse(text: pa.Array, order: str | None, utc: bool) -> Floats:
+    found = pc.extract_regex(text, _TIME)
+    parts = dict(zip(found.type.names, found.flatten(), strict=True))
+    hour, minute, second, zone_hours, zone_minutes = (
+        np.nan_to_num(_numbers(parts[name]))
+        for name in ("hour", "minute", "second", "zone_hours", "zone_minutes")
+    )
+    morning, afternoon = (_matches(parts["half"], f"(?i){half}") for half in "ap")
+    hour = np.where(morning | afternoon, hour % 12 + 12 * afternoon, hour)
+    minutes = 60 * hour + minute
+    if utc:
+        minutes -= np.where(_matches(parts["sign"], "-"), -1, 1) * (60 * zone_hours + zone_minutes)
+    # In microseconds, so that the result is that of Arrow's cast to the bit.
+    return ((_midnights(parts["date"], order) + 60 * minutes) * 1e6 + np.rint(second * 1e6)) / 1e6
+
+
+def _midnights(dates: pa.Array, order: str | None) -> Floats:
+    encoded = dates.dictionary_encode(null_encoding="encode")
+    plain = pc.replace_substring_regex(encoded.dictionary, "(?i)([a-z]{3})[a-z]*", r"-\1-")
+    plain = pc.utf8_trim(pc.replace_substring_regex(plain, "[-/., ]+", "-"), "-")
+
+    def read(*patterns: str) -> Floats:
+        found = (pc.strptime(plain, pattern, "s", error_is_null=True) for pattern in patterns)
+        return numbers_of(reduce(pc.coalesce, found).view(pa.int64()))
+
+    year_first = _matches(plain, "^[0-9]{4}")
+    seconds = np.where(year_first, read("%Y-%m-%d", "%Y-%b-%d"), read(*_BY_NAME, *_BY_ORDER[order]))
+    return seconds[numbers_of(encoded.indices).astype(np.int64)]
+
+
+def _require_times(text: pa.Array, seconds: Floats, form: TimeFormat) -> None:
+    from fastanom.io.csv.cells import is_missing
+
+    for place in np.flatnonzero(np.isnan(seconds)).tolist():
+        if not is_missing(cell := text[place].as_py() or ""):
+            remedy = "Mend that cell, or give --missing if it marks a missing value."
+            if re.match(_THREE_NUMBERS, cell):
+                taken = f" (taken to be {form.order})" if form.order else ""
+                remedy = f"Mend that cell, or give --date-format{taken}."
+            column = f"Column {form.column!r}" if form.column else "A column"
+            raise FastanomError(f"{column} holds {cell[:80]!r}, which is not a date. {remedy}")
+
+
+def _text(array: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(array.cast(pa.large_string()))
+
+
+def _matches(text: pa.Array, pattern: str) -> Flags:
+    return numbers_of(pc.match_substring_regex(text, pattern)) == 1
+
+
+def _numbers(digits: pa.Array) -> Floats:
+    """A part that a pattern left empty is 0."""
+    padded = pc.utf8_lpad(pc.replace_substring(digits, ",", "."), 1, "0")
+    return numbers_of(padded.cast(pa.float64()))
