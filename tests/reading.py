@@ -10,7 +10,7 @@ from fastanom.io.sources.inputs import open_source
 
 
 def chunks(data, names=None, keep=(), jobs=2):
-    source = data if isinstance(data, Source) else open_source(data, once=True)
+    source = data if isinstance(data, Source) else open_source(data)
     names = choose_columns(source, names) if names != [] else []
     source.require(keep)
     found = list(Rows(source, names, jobs).map(lambda chunk: chunk, "Reading", keep))

@@ -59,7 +59,7 @@ def read(data: Any) -> Call:
     from fastanom.io.sources.inputs import open_source
 
     def call() -> int:
-        source = open_source(data, once=True)
+        source = open_source(data)
         rows = Rows(source, choose_columns(source, None), THREADS)
         return sum(rows.map(lambda chunk: chunk.block.rows, "Reading"))
 

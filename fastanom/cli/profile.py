@@ -62,7 +62,7 @@ def profile(
     if chosen and set(chosen) <= set(left_out):
         raise FastanomError("--exclude and --by leave none of the --columns to describe.")
     names = choose_columns(source, chosen and [c for c in chosen if c not in left_out], left_out)
-    rows = Rows(source, names, thread_count(jobs))
+    rows = Rows(source.replayable(), names, thread_count(jobs))
     table = profile(rows, question) if by is None else profile_groups(rows, question, by)
     if output:
         with open_writer(output) as write:

@@ -12,9 +12,9 @@ from fastanom.digits.extraction import Extracted, Notation, extract, has_digits
 from fastanom.errors import FastanomError, listing
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
+from fastanom.io.sources.dataset import FileSource
 from fastanom.io.sources.inputs import open_source
 from fastanom.io.sources.memory import TableSource
-from fastanom.io.sources.parts import FileSource
 from fastanom.threads import thread_count
 
 Result = TypeVar("Result")
@@ -61,7 +61,7 @@ def open_column(
     if column is None and not _is_data(values):
         source, name, names = _plain_source(values, beside), "values", {k: k for k in beside}
     else:
-        source, names = open_source(values, once=True), beside
+        source, names = open_source(values), beside
         if unnamed := [what for what, given in beside.items() if not isinstance(given, str)]:
             raise FastanomError(f"With a table or a file, {unnamed[0]} must be a column's name.")
         name = _only_column(source, list(names.values())) if column is None else column

@@ -40,9 +40,15 @@ class Rows(NamedTuple):
         stage: str,
         keep: Sequence[str] = (),
         by_row: bool = False,
+        codes: Sequence[str] = (),
     ) -> Iterator[Result]:
-        """Yield `work(chunk)` in input order, while other threads read and work ahead."""
-        pieces = self.source.pieces(Request(self.names, keep, self.jobs, by_row))
+        """Yield `work(chunk)` in input order, while other threads read and work ahead.
+
+        The columns in `keep` and `codes` arrive in `chunk.kept`. One that is only in `codes` comes
+        as a dictionary array wherever that is quicker, and otherwise as it is.
+        """
+        codes = [name for name in codes if name not in keep]
+        pieces = self.source.pieces(Request(self.names, [*keep, *codes], self.jobs, by_row, codes))
         if size := self.task_rows:
             pieces = ([part] for piece in pieces for chunk in piece for part in chunk.split(size))
         stopped = False

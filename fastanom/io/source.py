@@ -37,6 +37,7 @@ class Request(NamedTuple):
     keep: Sequence[str]
     jobs: int
     by_row: bool = False  # each row is worked on alone, so where chunks begin changes nothing
+    codes: Sequence[str] = ()  # the kept columns that may come as dictionary arrays
 
     @property
     def columns(self) -> list[str]:
@@ -62,7 +63,7 @@ Piece = Iterable[Chunk]
 
 
 class Source(ABC):
-    """An input that can be read any number of times, always in the same chunks."""
+    """An input of any kind: its columns, and its rows in chunks."""
 
     schema: pa.Schema
     rows: int | None = None  # None where only reading can tell
@@ -70,16 +71,27 @@ class Source(ABC):
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
     date_order: str | None = None  # DMY, MDY or YMD, if the user gave it
-    decimal_mark = "."  # of numbers that are kept as text
-    kept_later: Sequence[str] = ()  # what a later pass will keep, so that one reading serves both
 
     @abstractmethod
     def pieces(self, request: Request) -> Iterator[Piece]:
         """The rows in order. Where chunks begin must not depend on `request.jobs`."""
 
+    def replayable(self, keep: Sequence[str] = ()) -> "Source":
+        """A source with the same rows, for a caller that will read them more than once.
+
+        A stream is copied to a spool. Short or slow files are read once and saved, together with
+        the columns in `keep`, which a later pass will ask for.
+        """
+        return self
+
     @property
     def names(self) -> list[str]:
         return self.schema.names
+
+    @property
+    def decimal_mark(self) -> str:
+        """The decimal mark of numbers that are kept as text."""
+        return "."
 
     @property
     def array_width(self) -> int:
@@ -138,6 +150,10 @@ class View(Source):
 
     def time_format(self, name: str, default: str | None = None) -> "TimeFormat":
         return self.source.time_format(name, default)
+
+    @property
+    def decimal_mark(self) -> str:
+        return self.source.decimal_mark
 
     def numeric_names(self) -> list[str]:
         return self.source.numeric_names()

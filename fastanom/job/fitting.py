@@ -24,7 +24,7 @@ def fit(
 
     With `normal_only`, only the rows labelled 0 are used.
     """
-    source, detector = open_source(data), or_default(detector)
+    source, detector = open_source(data).replayable(), or_default(detector)
     roles = Roles.checked(source, label, exclude)
     names = roles.features(source, detector.columns)
     return fit_on(source, detector, names, roles.label, normal_only)

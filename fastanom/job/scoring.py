@@ -70,9 +70,10 @@ def score(
     fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)
     _check_mode(detector, stream, normal_only)
     explain = check_integer("explain", explain, 0, detector.max_columns)
-    source = open_source(data, once=(stream or not fits) and report is None)
+    source = open_source(data)
     roles = Roles.checked(source, label, exclude, keep)
-    source.kept_later = roles.keep
+    if (fits and not stream) or report is not None:
+        source = source.replayable(roles.keep)
     _check_outputs(source, output, report)
     label, page = roles.label, None if report is None else _open_report(report)
     labelled = source if label is None else Labelled(source, label)

@@ -25,12 +25,12 @@ class Detector(Steps[M]):
 
     def fit(self, data: Data, y: Any = None) -> Self:
         """Learn from the rows and set `threshold_`. `y` is ignored."""
-        source = open_source(data)
+        source = open_source(data).replayable()
         return self.fit_columns(source, choose_columns(source, self.columns))
 
     def fit_score(self, data: Data) -> Floats:
         """Fit, and return the training rows' own scores."""
-        source = open_source(data)
+        source = open_source(data).replayable()
         return self.fit(source)._scores(source, own=True)
 
     def fit_predict(self, data: Data, y: Any = None) -> Integers:
@@ -41,7 +41,7 @@ class Detector(Steps[M]):
 
     def anomaly_score(self, data: Data) -> Floats:
         """One score for each row. Higher is stranger, and NaN means a missing value."""
-        return self._scores(open_source(data, once=True), own=False)
+        return self._scores(open_source(data), own=False)
 
     def detect(self, data: Data) -> pa.Table:
         """`score` and `is_anomaly` for each row. Both are null where a value is missing."""
@@ -53,7 +53,7 @@ class Detector(Steps[M]):
 
     def explain(self, data: Data) -> Matrix:
         """Rows × columns: each column's part in the score."""
-        rows = self.bind(open_source(data, once=True))
+        rows = self.bind(open_source(data))
         return rows.fill(self.model_.explain, "Explaining", self.n_features_in_)
 
     def predict(self, data: Data) -> Integers:

@@ -18,7 +18,7 @@ class IncrementalDetector(Detector[M]):
 
     def partial_fit(self, data: Data, y: Any = None) -> Self:
         """Add rows to the fit. Early batches may be too small to fit on their own."""
-        source = open_source(data, once=True)
+        source = open_source(data)
         known = self._training_so_far()
         known = known or self.new_training(source, choose_columns(source, self.columns))
         return self._advance(self.read_rows(known, source))

@@ -47,7 +47,7 @@ class TSquared(Detector[Ellipsoid]):
         """
         if check_choice("kind of explanation", kind, ("shapley", "reconstruction")) == "shapley":
             return super().explain(data)
-        rows = self.bind(open_source(data, once=True))
+        rows = self.bind(open_source(data))
         reconstruct = partial(self.model_.explain, precision=self.model_.precision())
         return rows.fill(reconstruct, "Explaining", self.n_features_in_)
 

@@ -200,7 +200,7 @@ def _name_ticks(axis: Any, names: Sequence[str], **options: Any) -> None:
 
 
 def _excerpt(data: Data, columns: Columns, most: int) -> Excerpt:
-    source = open_source(data)
+    source = open_source(data).replayable()
     names = choose_columns(source, columns)
     if len(names) > most:
         raise FastanomError(

@@ -20,7 +20,7 @@ _MOST_POINTS = 20_000
 
 def boundary(detector: Detector[Any], data: Data, *, ax: Axes | None = None) -> Axes:
     """A fitted detector's scores and threshold around 2-D data, with the rows that it flags."""
-    rows = detector.bind(open_source(data))
+    rows = detector.bind(open_source(data).replayable())
     if len(rows.names) != 2 or detector.n_features_in_ != 2:
         raise FastanomError(
             "The boundary can be drawn for a detector fitted on two columns, without shingles. "

@@ -42,7 +42,7 @@ class Moments:
 
     def update(self, data: Data) -> Self:
         """Add rows. If they cannot be read, nothing changes."""
-        source, added = open_source(data, once=True), Moments()
+        source, added = open_source(data), Moments()
         if self.names:
             names = bind_columns(source, self.names, self._array_width)
         else:

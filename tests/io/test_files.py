@@ -245,7 +245,7 @@ def test_a_file_that_is_cut_in_mid_run_is_named(name, jobs, tmp_path, monkeypatc
     monkeypatch.setattr(ipc, "_LARGE_BATCH_BYTES", 0)
     monkeypatch.setattr(Request, "chunk_rows", 4096)
     FORMS[name](pa.table({"a": rng.random(400_000), "b": rng.random(400_000)}), tmp_path / name)
-    source = open_source(tmp_path / name, once=True)
+    source = open_source(tmp_path / name)
     read = (chunk for piece in source.pieces(Request("ab", (), jobs)) for chunk in piece)
     next(read)
     os.truncate(tmp_path / name, 100)

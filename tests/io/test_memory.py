@@ -201,7 +201,7 @@ def test_what_is_no_table_is_refused(data, message):
 def test_a_stream_is_spooled_for_a_second_pass(rng, monkeypatch):
     monkeypatch.setattr(streams, "_IN_MEMORY_BYTES", 1000)
     values = rng.normal(size=(30_000, 5))
-    source = open_source(in_batches(values, 1_000).to_reader())
+    source = open_source(in_batches(values, 1_000).to_reader()).replayable()
     assert_array_equal(numbers(source, ["b"]), values[:, 1:2])
     assert_array_equal(numbers(source), values)
 
@@ -209,7 +209,7 @@ def test_a_stream_is_spooled_for_a_second_pass(rng, monkeypatch):
 def test_a_single_pass_reads_a_stream_as_it_goes(rng):
     batch = table_of(rng.normal(size=(50_000, 5))).to_batches()[0]
     batches = iter([batch] * 100)
-    source = open_source(pa.RecordBatchReader.from_batches(batch.schema, batches), once=True)
+    source = open_source(pa.RecordBatchReader.from_batches(batch.schema, batches))
     next(source.pieces(Request(NAMES, (), 1)))
     assert len(list(batches)) == 99
 

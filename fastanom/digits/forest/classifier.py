@@ -75,7 +75,7 @@ class RandomForestClassifier(Estimator):
 
     def fit(self, data: Data, y: Any) -> Self:
         """`y` is a label for each row, or the name of the column that holds them."""
-        source, jobs = open_source(data), thread_count(self.n_jobs)
+        source, jobs = open_source(data).replayable(), thread_count(self.n_jobs)
         names = choose_columns(source, self.columns, never=[y] if isinstance(y, str) else [])
         if isinstance(y, str) and y in names:
             raise FastanomError(f"Column {y!r} holds the labels. Take it out of columns.")
@@ -104,7 +104,7 @@ class RandomForestClassifier(Estimator):
 
     def predict_proba(self, data: Data) -> Matrix:
         """Rows × classes: each class's share of the row's leaf, averaged over the trees."""
-        source, known = open_source(data, once=True), self.vocabulary_
+        source, known = open_source(data), self.vocabulary_
         names = bind_columns(source, known.names, known.array_width)
         forest, jobs = self.forest_, thread_count(self.n_jobs)
         trees = len(forest.trees.roots) - 1
@@ -128,7 +128,7 @@ class RandomForestClassifier(Estimator):
 
     def score(self, data: Data, y: Any) -> float:
         """The share of rows whose label is predicted."""
-        source = open_source(data)
+        source = open_source(data).replayable()
         predicted, (classes, labels) = self.predict(source), number_classes(read_labels(source, y))
         _require_a_label_each(len(predicted), len(labels))
         return float(np.mean(predicted == classes[labels]))

@@ -18,9 +18,9 @@ from fastanom.io.csv.options import CsvOptions, checked
 from fastanom.io.csv.settling import settle_mark, settle_types
 from fastanom.io.csv.text import Text, blocks, rows_of, unpadded, wrong_encoding
 from fastanom.io.source import Request
-from fastanom.io.sources.batches import Run, runs_of
+from fastanom.io.sources.batches import Batches, coalesced
+from fastanom.io.sources.dataset import FileReader
 from fastanom.io.sources.files import File, reading
-from fastanom.io.sources.parts import Part
 from fastanom.kernels.arrays import Flags
 from fastanom.threads import ordered_map
 
@@ -31,7 +31,7 @@ _NO_MARK = "\x01"  # Until the decimal mark is known, a number that has one must
 _PARSER_BYTES, _COLUMN_BYTES = 2**19, 2**13
 
 
-class CsvPart(Part):
+class CsvReader(FileReader):
     keeps_text = True
 
     def __init__(self, file: File, options: CsvOptions) -> None:
@@ -58,7 +58,7 @@ class CsvPart(Part):
             self._mark = settle_mark(texts, numeric, self._layout.separator, self.file.name)
         return self._mark
 
-    def runs(self, request: Request, alone: bool) -> Iterator[Run]:
+    def batches(self, request: Request, alone: bool) -> Iterator[Batches]:
         numbers = [self._places[name] for name in request.numbers]
         keep = [self._places[name] for name in request.keep]
         as_text = {*keep, *(p for p in numbers if self.schema.field(p).type == pa.bool_())}
@@ -72,7 +72,7 @@ class CsvPart(Part):
                 return pa.record_batch([columns[0]], [""]).select([])
             return pa.record_batch(arrays, [*request.numbers, *request.keep])
 
-        return runs_of(ordered_map(read, self._blocks(), request.jobs), request)
+        return coalesced(ordered_map(read, self._blocks(), request.jobs), request)
 
     def _blocks(self) -> Iterator[Block]:
         separator, skip = self._layout.separator, self._layout.header_bytes

@@ -1,4 +1,4 @@
-"""What all readers of Arrow data share: runs of record batches, and their way into chunks."""
+"""How Arrow record batches become chunks, for every source that reads Arrow data."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,53 +14,69 @@ from fastanom.threads import spans
 
 Item = TypeVar("Item")
 
-# A batch of this share of a chunk costs less to work on alone than to copy.
+# A batch of at least this share of a chunk costs less to work on alone than to copy.
 _WORTH_A_CHUNK = 1 / 8
 
 
-class Run(NamedTuple):
-    """Consecutive rows. A batch holds a request's numbers, then its kept columns."""
+class LazyBatches(NamedTuple):
+    """Consecutive batches that a worker thread will read. Only their row count is known so far."""
 
-    rows: int
-    batches: pa.RecordBatch | Iterator[pa.RecordBatch]  # read already, or still to be read
+    num_rows: int
+    batches: Iterator[pa.RecordBatch]
+
+
+# Each batch holds a request's number columns, and then its kept columns.
+Batches = pa.RecordBatch | LazyBatches
 
 
 def arranged(data: pa.RecordBatch | pa.Table, request: Request) -> pa.RecordBatch | pa.Table:
-    """The columns in the order of a `Run`."""
+    """The request's number columns, and then its kept columns."""
     names = [*request.numbers, *request.keep]
     return data if data.schema.names == names else data.select(names)
 
 
-def pieces_of(runs: Iterable[Run], request: Request, total: int | None = None) -> Iterator[Piece]:
+def pieces_of(
+    stream: Iterable[Batches], request: Request, total: int | None = None
+) -> Iterator[Piece]:
+    """A batch in memory is cut up so that threads share it. Lazy batches stay with one thread."""
     start = 0
-    for rows, batches in runs:
-        if isinstance(batches, pa.RecordBatch):  # The threads can share it.
-            cut = _cutter(start, batches, request)
+    for item in stream:
+        rows = item.num_rows
+        if isinstance(item, LazyBatches):
+            yield _chunks(start, item.batches, request)
+        else:
+            cut = _cutter(start, item, request)
             cuts = request.spans(rows) if rows == total else spans(rows, request.chunk_rows)
             yield from (_later(cut, *span) for span in cuts)
-        else:
-            yield _chunks(start, batches, request)
         start += rows
 
 
-def runs_of(batches: Iterable[pa.RecordBatch], request: Request) -> Iterator[Run]:
-    """For batches in memory: large ones as they are, and small ones together."""
+def table_pieces(
+    batches: Iterable[pa.RecordBatch], request: Request, total: int | None = None
+) -> Iterator[Piece]:
+    """`pieces_of`, for batches of any size that still have all the table's columns."""
+    return pieces_of(coalesced((arranged(b, request) for b in batches), request), request, total)
+
+
+def coalesced(batches: Iterable[pa.RecordBatch], request: Request) -> Iterator[Batches]:
+    """Pass large batches on as they are, and join small neighbours."""
     size = request.chunk_rows
 
     def share(batch: pa.RecordBatch) -> float:
         return batch.num_rows / size if batch.num_rows < size * _WORTH_A_CHUNK else np.inf
 
     for bundle in bundles(filter(len, batches), share):
-        yield Run(sum(map(len, bundle)), bundle[0] if len(bundle) == 1 else joined(bundle))
+        yield bundle[0] if len(bundle) == 1 else LazyBatches(sum(map(len, bundle)), joined(bundle))
 
 
-def batches_of(runs: Iterable[Run]) -> Iterator[pa.RecordBatch]:
-    for _, batches in runs:
-        yield from [batches] if isinstance(batches, pa.RecordBatch) else batches
+def loaded(stream: Iterable[Batches]) -> Iterator[pa.RecordBatch]:
+    """Read the lazy batches on the calling thread."""
+    for item in stream:
+        yield from item.batches if isinstance(item, LazyBatches) else [item]
 
 
 def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[list[Item]]:
-    """Neighbours whose shares add up to at most 1. A larger item is a bundle of its own."""
+    """Group neighbours whose shares add up to at most 1. A larger item is a group of its own."""
     bundle: list[Item] = []
     total = 0.0
     for item in items:
@@ -70,7 +86,7 @@ def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[l
             bundle, total = [], 0.0
         bundle.append(item)
         total += size
-        if total >= 1:  # Now, so that a large item is not held while the next is read.
+        if total >= 1:  # Yield now, so that a large item is not held while the next is read.
             yield bundle
             bundle, total = [], 0.0
     if bundle:
@@ -78,7 +94,7 @@ def bundles(items: Iterable[Item], share: Callable[[Item], float]) -> Iterator[l
 
 
 def joined(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """One batch, unless dictionaries differ in a way that their type cannot unite."""
+    """Join the batches into one, unless their types or dictionaries cannot be united."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         batches = [pa.concat_batches(batches)] if len(batches) > 1 else batches
     yield from batches

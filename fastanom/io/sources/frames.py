@@ -15,7 +15,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, is_numeric, single
 from fastanom.io.blocks import KIND_OF_DTYPE, columns_block, slice_block
 from fastanom.io.source import Chunk, Piece, Request, Source
-from fastanom.io.sources.batches import pieces_of, runs_of
+from fastanom.io.sources.batches import coalesced, pieces_of
 from fastanom.io.sources.objects import first_values, holds_objects, non_numbers, to_arrow
 
 
@@ -58,7 +58,7 @@ class ColumnSource(Source):
         if not all(map(_is_plain, numbers)):
             names = [*request.numbers, *request.keep]
             arrays = [*map(self._arrow_numbers, request.numbers), *map(self._arrow, request.keep)]
-            return pieces_of(runs_of(pa.table(arrays, names).to_reader(), request), request)
+            return pieces_of(coalesced(pa.table(arrays, names).to_reader(), request), request)
         in_place = all(column.dtype in KIND_OF_DTYPE for column in numbers)
         whole = columns_block(numbers, self.rows) if in_place else None
         kept = {name: self._arrow(name) for name in request.keep}

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from fastanom.io.atomic import PathLike
 from fastanom.io.csv.options import CsvOptions
 from fastanom.io.formats import format_of
 from fastanom.io.source import Source
+from fastanom.io.sources.dataset import FileReader, FileSource
 from fastanom.io.sources.files import File, find_files, reading
 from fastanom.io.sources.frames import frame_source, mapping_source, record_source
-from fastanom.io.sources.ipc import MAGIC, ArrowPart
+from fastanom.io.sources.ipc import MAGIC, IpcReader
 from fastanom.io.sources.memory import ArraySource, TableSource
-from fastanom.io.sources.parts import FileSource, Part
 from fastanom.io.sources.streams import StreamSource
 from fastanom.limits import usable_cores
 from fastanom.threads import run_all, spans
@@ -27,22 +28,19 @@ Data = Any
 
 # Files whose schemas are read at a time. Locally, more would only wait for Python.
 _LOCAL_READS, _REMOTE_READS = 2, 16
-_FILES_A_TASK = 16  # Handing over a task takes a good part of the time of opening a file.
+_FILES_A_TASK = 16  # Handing over a task takes a good reader of the time of opening a file.
 
 
-def open_source(data: Data, csv: CsvOptions | None = None, *, once: bool = False) -> Source:
-    """`once` promises a single pass, so that nothing is kept for a second."""
+def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
+    """Open any input for one pass. To read it more than once, call `replayable` on the result."""
     if type(data) is np.ndarray and not data.dtype.names:
         return ArraySource(data)
-    if isinstance(data, FileSource):
-        data.once = once
     if isinstance(data, Source):
         return data
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         options = csv or CsvOptions()
-        files = _open_files(paths, options, assume_csv=options != CsvOptions())
-        return open_source(files, once=once)
+        return _open_files(paths, options, assume_csv=options != CsvOptions())
     if isinstance(data, np.ndarray) and data.dtype.names:
         return record_source(data)
     if hasattr(data, "toarray"):
@@ -52,13 +50,13 @@ def open_source(data: Data, csv: CsvOptions | None = None, *, once: bool = False
     if _is_from("pandas", data, "DataFrame", "Series"):
         return frame_source(data if data.ndim == 2 else data.to_frame())
     if _is_from("polars", data, "LazyFrame"):
-        return StreamSource(data.collect_batches(), once=once)
+        return StreamSource(data.collect_batches())
     if _is_from("polars", data, "DataFrame", "Series") or hasattr(data, "__arrow_c_array__"):
         return TableSource(_table(data))
     if isinstance(data, pa.Table | pa.ChunkedArray):
         return TableSource(_table(data))
     if hasattr(data, "__arrow_c_stream__"):
-        return StreamSource(data, once=once)
+        return StreamSource(data)
     return ArraySource(data)
 
 
@@ -104,28 +102,28 @@ def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool)
     local = all(file.is_local for file in files)
     jobs = min(_LOCAL_READS, usable_cores()) if local else _REMOTE_READS
 
-    def open_some(span: tuple[int, int]) -> list[Part]:
-        return [_open_part(file, csv, assume_csv) for file in files[slice(*span)]]
+    def open_some(span: tuple[int, int]) -> list[FileReader]:
+        return [_open_reader(file, csv, assume_csv) for file in files[slice(*span)]]
 
     tasks = spans(len(files), min(len(files) // (4 * jobs) + 1, _FILES_A_TASK))
-    source = FileSource([part for parts in run_all(open_some, tasks, jobs) for part in parts])
+    source = FileSource(list(chain.from_iterable(run_all(open_some, tasks, jobs))))
     source.date_order = csv.date_order
     return source
 
 
-def _open_part(file: File, csv: CsvOptions, assume_csv: bool) -> Part:
+def _open_reader(file: File, csv: CsvOptions, assume_csv: bool) -> FileReader:
     """The readers are imported here, as each takes a noticeable share of the start-up."""
     kind = format_of(file.info.path).kind or _kind_by_content(file)
     if kind == "parquet":
-        from fastanom.io.sources.parquet import ParquetPart
+        from fastanom.io.sources.parquet import ParquetReader
 
-        return ParquetPart(file)
+        return ParquetReader(file)
     if kind == "arrow":
-        return ArrowPart(file)
+        return IpcReader(file)
     if kind == "csv" or assume_csv:
-        from fastanom.io.csv.reader import CsvPart
+        from fastanom.io.csv.reader import CsvReader
 
-        return CsvPart(file, csv)
+        return CsvReader(file, csv)
     raise FastanomError(
         f"Cannot tell the format of {file.name}. Name files that end in .parquet, .arrow or .csv; "
         "in a folder, a glob such as '*.parquet' leaves out the others."

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from fastanom.io.source import Request
-from fastanom.io.sources.batches import Run, arranged, runs_of
+from fastanom.io.sources.batches import Batches, arranged, coalesced
+from fastanom.io.sources.dataset import FileReader
 from fastanom.io.sources.files import File
 from fastanom.io.sources.ipc_slices import is_flat, read_in_slices
-from fastanom.io.sources.parts import Part
 from fastanom.threads import ordered_map, spans
 
 MAGIC = b"ARROW1"
@@ -16,7 +16,7 @@ _TASK_BYTES = 2**22
 _LARGE_BATCH_BYTES = 2**25  # Several of these must not be in memory at once.
 
 
-class ArrowPart(Part):
+class IpcReader(FileReader):
     def __init__(self, file: File) -> None:
         self.file = file
         with file.open() as handle:
@@ -27,11 +27,11 @@ class ArrowPart(Part):
             self._names = self.schema.names  # Here, as damaged names fail to decode.
             self._batches = reader.num_record_batches if self._indexed else 0
 
-    def runs(self, request: Request, alone: bool) -> Iterator[Run]:
+    def batches(self, request: Request, alone: bool) -> Iterator[Batches]:
         places = [self._names.index(name) for name in request.columns]
         options = pa.ipc.IpcReadOptions(included_fields=places or [0], use_threads=False)
         read = self._read_file if self._indexed else self._read_stream
-        return runs_of(read(request, options), request)
+        return coalesced(read(request, options), request)
 
     def _read_stream(
         self, request: Request, options: pa.ipc.IpcReadOptions

@@ -12,7 +12,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array
 from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Chunk, Piece, Request, Source
-from fastanom.io.sources.batches import arranged, pieces_of, runs_of
+from fastanom.io.sources.batches import arranged, coalesced, pieces_of
 
 _DOORS = "Give paths, an array of rows × columns, a data frame, or an Arrow table or stream."
 
@@ -86,7 +86,7 @@ class TableSource(Source):
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         batches = arranged(self._table, request).to_reader()
-        return pieces_of(runs_of(batches, request), request, self.rows)
+        return pieces_of(coalesced(batches, request), request, self.rows)
 
 
 def index_columns(schema: pa.Schema) -> frozenset[str]:

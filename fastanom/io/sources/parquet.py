@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from fastanom.errors import FastanomError
 from fastanom.io.source import Request
-from fastanom.io.sources.batches import Run, arranged, bundles
+from fastanom.io.sources.batches import Batches, LazyBatches, arranged, bundles
+from fastanom.io.sources.dataset import FileReader
 from fastanom.io.sources.files import File
-from fastanom.io.sources.parts import Part
 from fastanom.threads import ordered_map
 
 # The results of a run wait in memory for their turn, and its kept columns with them.
@@ -29,7 +29,7 @@ _SHARE_COLUMNS = 4  # With fewer, a thread spends its time in Python.
 _LOCAL_BUFFER, _REMOTE_BUFFER = 2**12, 2**21
 
 
-class ParquetPart(Part):
+class ParquetReader(FileReader):
     def __init__(self, file: File) -> None:
         self.file = file
         with file.open() as handle:
@@ -44,7 +44,7 @@ class ParquetPart(Part):
         self._footer = footer if len(groups) > 1 else None
         self.rows = sum(self._group_rows)
 
-    def runs(self, request: Request, alone: bool) -> Iterator[Run]:
+    def batches(self, request: Request, alone: bool) -> Iterator[Batches]:
         """A thread takes whole row groups. Too few or too large ones are shared by column."""
         size, most = self._limits(request)
         plan, width = self._plan(request, min(size, request.chunk_rows)), len(request.columns)
@@ -55,10 +55,10 @@ class ParquetPart(Part):
             heavy = 3 * width * min(8 * rows, _PAGE_BYTES) > _READER_BYTES
             if rows > most or (few and rows > request.chunk_rows // 8) or (wide and heavy):
                 for batch in self._decode_by_column(groups, request, size):
-                    yield Run(batch.num_rows, arranged(batch, request))
+                    yield arranged(batch, request)
             else:
                 batches = self._decode(groups, request.columns, size)
-                yield Run(rows, (arranged(batch, request) for batch in batches))
+                yield LazyBatches(rows, (arranged(batch, request) for batch in batches))
 
     def _limits(self, request: Request) -> tuple[int, int]:
         """The most rows in a batch, and in a run."""

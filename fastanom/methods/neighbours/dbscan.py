@@ -86,7 +86,7 @@ class DBSCAN(NeighbourDetector[ClusterModel]):
 
     def fit(self, data: Data, y: Any = None) -> Self:
         """Cluster the rows. With `max_samples`, a second pass labels those outside the sample."""
-        source = open_source(data)
+        source = open_source(data).replayable()
         if super().fit(source)._left_rows_out():
 
             def assign(chunk: Chunk) -> tuple[Floats, Integers]:

@@ -35,7 +35,7 @@ def column_stats(
     Each of `quantiles` adds a column named as a percentile, such as p99.9 for 0.999.
     `quantile_method` is NumPy's `method`.
     """
-    source = open_source(data)
+    source = open_source(data).replayable()
     rows = Rows(source, choose_columns(source, columns), thread_count(n_jobs))
     question = ask(quantiles, quantile_method)
     return pa.table(stats_columns(rows.names, question, survey(rows, question)))

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import fastanom as fa
 from fastanom.io.csv import text as csv_text
 from fastanom.io.source import Request
-from fastanom.io.sources import recording
+from fastanom.io.sources import cache
 from fastanom.io.sources.files import File
 from fastanom.io.sources.inputs import open_source
 from tests.reading import chunks, kept, numbers
@@ -44,8 +44,8 @@ def opened(monkeypatch):
 
 @pytest.mark.parametrize("in_memory", [0, 20_000, 2**20])
 def test_later_passes_give_the_same_chunks_without_reading(in_memory, path, opened, monkeypatch):
-    monkeypatch.setattr(recording, "_IN_MEMORY_BYTES", in_memory)
-    source = open_source(path)
+    monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", in_memory)
+    source = open_source(path).replayable()
     first = chunks(source, keep=["id"])
     opened.clear()
     assert [c.start for c in chunks(source, keep=["id"])] == [c.start for c in first]
@@ -61,7 +61,7 @@ def test_a_short_parquet_file_is_read_once(group_rows, tmp_path, opened, monkeyp
     monkeypatch.setattr(Request, "chunk_rows", 400)
     table = pa.table({"a": VALUES[:, 0], "b": VALUES[:, 1], "id": IDS})
     pq.write_table(table, path := tmp_path / "in.parquet", row_group_size=group_rows)
-    streamed, source = chunks(path), open_source(path)
+    streamed, source = chunks(path), open_source(path).replayable()
     assert [c.start for c in chunks(source)] == [c.start for c in streamed]
     opened.clear()
     assert_array_equal(numbers(source, ["b"]), VALUES[:, 1:])
@@ -84,12 +84,12 @@ def test_a_job_that_fits_and_scores_reads_no_more_than_one_that_scores(path, ope
 
 @pytest.mark.parametrize("lack", ["room", "folder"])
 def test_without_room_the_files_are_read_again(lack, path, opened, monkeypatch):
-    monkeypatch.setattr(recording, "_IN_MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", 10_000)
     if lack == "room":
-        monkeypatch.setattr(recording, "memory_limit", lambda: 100_000)
+        monkeypatch.setattr(cache, "memory_limit", lambda: 100_000)
     else:
         monkeypatch.setattr(tempfile, "tempdir", str(path / "gone"))
-    source = open_source(path)
+    source = open_source(path).replayable()
     for _ in range(2):
         opened.clear()
         assert_array_equal(numbers(source), VALUES)
@@ -97,21 +97,21 @@ def test_without_room_the_files_are_read_again(lack, path, opened, monkeypatch):
 
 
 def test_a_pass_that_was_left_early_is_not_taken_for_the_whole(path, monkeypatch):
-    monkeypatch.setattr(recording, "_IN_MEMORY_BYTES", 10_000)
-    source = open_source(path)
+    monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", 10_000)
+    source = open_source(path).replayable()
     next(source.pieces(Request(["a", "b"], (), 1)))
     assert_array_equal(numbers(source), VALUES)
 
 
 def test_a_file_that_changes_between_passes_is_named(path):
-    numbers(source := open_source(path))
+    numbers(source := open_source(path).replayable())
     os.utime(next(path.glob("0.*")), ns=(0, 0))
     with pytest.raises(fa.FastanomError, match="was changed or removed"):
         numbers(source)
 
 
 def test_another_process_reads_the_files_for_itself(path, opened, monkeypatch):
-    numbers(source := open_source(path))
+    numbers(source := open_source(path).replayable())
     opened.clear()
     monkeypatch.setattr(os, "getpid", lambda: -1)
     assert_array_equal(numbers(source, jobs=1), VALUES)

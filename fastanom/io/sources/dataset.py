@@ -1,0 +1,232 @@
+"""One input made of files, whose columns may differ in order and in type."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, groupby
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import (
+    arrow_array,
+    decoded,
+    is_numeric,
+    numbers_of,
+    text_array,
+    validity_of,
+)
+from fastanom.io.source import Piece, Request, Source
+from fastanom.io.sources.batches import (
+    Batches,
+    LazyBatches,
+    bundles,
+    coalesced,
+    joined,
+    loaded,
+    pieces_of,
+)
+from fastanom.io.sources.cache import CachedFiles
+from fastanom.io.sources.files import File
+from fastanom.io.sources.memory import index_columns
+from fastanom.io.sources.schemas import common_schema, common_type, partition_types
+from fastanom.threads import ordered_map
+
+_BUNDLE_BYTES = 2**21  # Smaller files are read whole, several at a time.
+
+
+class FileReader(ABC):
+    """Reads one file of an input. Each format has its own subclass."""
+
+    file: File
+    schema: pa.Schema
+    rows: int | None = None  # None if only reading the file can tell
+    keeps_text = False  # whether kept columns come as text, whatever the schema says
+
+    @abstractmethod
+    def batches(self, request: Request, alone: bool) -> Iterator[Batches]:
+        """The rows in order. `alone` says that too few other files can keep the threads busy."""
+
+    @property
+    def incidental(self) -> Iterable[str]:
+        return index_columns(self.schema)
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return None
+
+
+class FileSource(Source):
+    """The files' rows, one file after another, under one schema."""
+
+    def __init__(self, readers: Sequence[FileReader]) -> None:
+        self._readers = readers
+        self._layouts = _one_of_each_layout(readers)
+        self._keys = partition_types(reader.file.partition for reader in readers)
+        schemas = [reader.schema for reader in self._layouts]
+        self.schema = common_schema(schemas, self._keys, several=len(readers) > 1)
+        counts = [reader.rows for reader in readers if reader.rows is not None]
+        self.rows = sum(counts) if len(counts) == len(readers) else None
+        self.incidental = frozenset(self._keys).union(*(p.incidental for p in self._layouts))
+        self.files = [reader.file.info.path for reader in readers if reader.file.is_local]
+
+    @property
+    def decimal_mark(self) -> str:
+        marks = {
+            mark: reader.file.name for reader in self._readers if (mark := reader.decimal_mark)
+        }
+        if len(marks) > 1:
+            raise FastanomError(
+                f"{marks['.']} has decimal points, but {marks[',']} has decimal commas. "
+                "Read them one at a time."
+            )
+        return next(iter(marks), ".")
+
+    def numeric_names(self) -> list[str]:
+        if set(self.schema.types) == {pa.null()}:
+            raise FastanomError(
+                f"{self._readers[0].file.name} has column names, but no rows of data."
+            )
+        return super().numeric_names()
+
+    def require(self, names: Iterable[str]) -> None:
+        names = list(names)
+        super().require(names)
+        for reader in self._layouts:
+            present = {*reader.schema.names, *reader.file.partition}
+            if missing := [name for name in names if name not in present]:
+                raise FastanomError(
+                    f"{reader.file.name} has no column {missing[0]!r}, which other files of the "
+                    "input have. Leave out that column or that file."
+                )
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        self.require(names)
+        for reader in self._layouts:
+            types = self._keys | dict(zip(reader.schema.names, reader.schema.types, strict=True))
+            for name in names:
+                if not is_numeric(types[name]) and types[name] != pa.null():
+                    raise FastanomError(
+                        f"Column {name!r} of {reader.file.name} holds {types[name]}, not numbers. "
+                        "Leave it out."
+                    )
+
+    def require_unchanged(self) -> None:
+        for reader in self._readers:
+            if reader.file.is_local:
+                reader.file.require_unchanged()
+
+    def replayable(self, keep: Sequence[str] = ()) -> Source:
+        return CachedFiles(self, keep)
+
+    def bytes_in_memory(self, request: Request) -> float:
+        """The most that a pass can take. Text and decimals could take any amount."""
+        kinds = [self.schema.field(name).type for name in request.numbers]
+        kinds += map(self._kept_type, request.keep)
+        if self.rows is None or not all(map(pa.types.is_primitive, kinds)):
+            return np.inf
+        return 8 * self.rows * len(request.columns)
+
+    def is_slow(self, request: Request) -> bool:
+        """Whether every file is text or is small, so that a saved copy reads much faster."""
+        return all(reader.keeps_text or _share(reader, request) < 1 for reader in self._readers)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        self.require(request.columns)
+        return pieces_of(self.batches(request), request)
+
+    def batches(self, request: Request) -> Iterator[Batches]:
+        several, share = len(self._readers) > 1, partial(_share, request=request)
+        kinds = {name: self._kept_type(name) for name in request.keep}
+
+        def read_whole(readers: list[FileReader]) -> list[pa.RecordBatch]:
+            serial = request._replace(jobs=1)
+            stream = chain.from_iterable(self._read(reader, serial, kinds) for reader in readers)
+            return list(joined(list(loaded(stream))))
+
+        for small, readers in groupby(self._readers, lambda reader: several and share(reader) < 1):
+            if small:
+                for batches in ordered_map(read_whole, bundles(readers, share), request.jobs):
+                    yield from coalesced(batches, request)
+            else:
+                for reader in readers:
+                    yield from self._read(reader, request, kinds)
+
+    def _read(
+        self, reader: FileReader, request: Request, kinds: dict[str, pa.DataType]
+    ) -> Iterator[Batches]:
+        """One file's batches, with partition keys added and kept columns cast to `kinds`."""
+        alone = len(self._readers) < request.jobs
+        if not self._keys and len(self._layouts) == 1 and not self._widened(reader, request):
+            return reader.batches(request, alone)
+        stored = set(reader.schema.names)
+        own = request._replace(
+            numbers=[name for name in request.numbers if name in stored],
+            keep=[name for name in request.keep if name in stored],
+        )
+
+        def conformed(batch: Batches) -> Batches:
+            if isinstance(batch, LazyBatches):
+                return batch._replace(batches=map(conformed, batch.batches))
+            found = iter(batch.columns)
+            names = [*request.numbers, *request.keep]
+            columns = [next(found) if n in stored else self._key(reader, n, batch) for n in names]
+            for place, name in enumerate(request.keep, len(request.numbers)):
+                kind = kinds[name]
+                if name not in request.codes or columns[place].type != pa.dictionary("i4", kind):
+                    columns[place] = self._kept(reader, name, columns[place], kind)
+            return pa.record_batch(columns, names) if names else batch
+
+        return map(conformed, reader.batches(own, alone))
+
+    def _widened(self, reader: FileReader, request: Request) -> bool:
+        return any(reader.schema.field(n).type != self.schema.field(n).type for n in request.keep)
+
+    def _key(self, reader: FileReader, name: str, batch: pa.RecordBatch) -> pa.Array:
+        """A column that repeats the value that the file's folder gives to a partition key."""
+        value, kind, rows = reader.file.partition[name], self._keys[name], batch.num_rows
+        if value is None:
+            return pa.nulls(rows, kind)
+        if kind == pa.int64():
+            return arrow_array(np.full(rows, int(value)))
+        return text_array([value]).take(arrow_array(np.zeros(rows, np.int8)))
+
+    def _kept_type(self, name: str) -> pa.DataType:
+        """The one type that a column has in the output."""
+        holders = [reader for reader in self._layouts if name in reader.schema.names]
+        types = [reader.schema.field(name).type for reader in holders]
+        if any(reader.keeps_text for reader in holders) or (types and common_type(types) is None):
+            return pa.string()
+        return self.schema.field(name).type
+
+    def _kept(self, reader: FileReader, name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
+        if column.type == kind:
+            return column
+        if pa.types.is_decimal(column.type) and kind == pa.float64():
+            return arrow_array(numbers_of(column), validity_of(column))
+        try:
+            return (column if pa.types.is_dictionary(kind) else decoded(column)).cast(kind)
+        except pa.ArrowException as error:
+            raise FastanomError(
+                f"Column {name!r} of {reader.file.name} holds {column.type}, which does not fit "
+                f"the {kind} that the other files need ({error}). Leave out that column or file."
+            ) from error
+
+
+def _share(reader: FileReader, request: Request) -> float:
+    """How much of a bundle of small files this file fills."""
+    return max(reader.file.info.size / _BUNDLE_BYTES, (reader.rows or 0) / request.chunk_rows)
+
+
+def _one_of_each_layout(readers: Sequence[FileReader]) -> list[FileReader]:
+    """One reader for each distinct schema, so that thousands of like files are checked once."""
+    layouts: dict[object, FileReader] = {}
+    for reader in readers:
+        likeness = (
+            reader.schema.serialize().to_pybytes(),
+            reader.keeps_text,
+            *reader.file.partition,
+        )
+        reader.schema = layouts.setdefault(likeness, reader).schema
+    return list(layouts.values())
