@@ -79,7 +79,7 @@ def test_a_late_date_settles_the_order():
 
 
 def test_a_single_pass_is_not_used_up():
-    source = open_source(pa.table({"when": ["1970-01-02"]}).to_reader(), once=True)
+    source = open_source(pa.table({"when": ["1970-01-02"]}).to_reader())
     form = source.time_format("when")
     assert_array_equal(seconds_of(kept(source, "when").chunk(0), form), [86400])
 
