@@ -22,6 +22,7 @@ Record = TypeVar("Record")
 
 FORMAT_VERSION = 1
 _HEADER = "fastanom.json"
+_FORMER_NAMES = {"priorities": "lots"}  # of fields, in format 1
 
 
 class DamagedModelError(Exception):
@@ -86,7 +87,8 @@ class ModelFile:
             annotation = options["NoneType" if stored is None else stored["record"]]
         if hasattr(annotation, "_fields"):
             hints = get_type_hints(annotation, include_extras=True).items()
-            return annotation(*(self._decode(stored[k], hint, f"{name}.{k}") for k, hint in hints))
+            keys = [(k if k in stored else _FORMER_NAMES[k], hint) for k, hint in hints]
+            return annotation(*(self._decode(stored[k], hint, f"{name}.{k}") for k, hint in keys))
         if get_origin(annotation) is list:
             expect(isinstance(stored, list), f"{name} is not a list")
             hint = get_args(annotation)[0]

@@ -1,56 +1,84 @@
-"""The trees that both forests store, seen from Python. `kernels.forests.trees` has the format."""
+"""Binary trees as plain arrays, and their packing into the words that the kernels walk."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Integers
-from fastanom.kernels.forests.trees import Trees, Words, field_bits
+from fastanom.kernels.arrays import Array1D, Floats, Integers
+from fastanom.kernels.forests.trees import Trees, field_bits
 
 MAX_TREES = 100_000
 
 
-class Fields(NamedTuple):
-    column: Integers  # in a leaf, the number of columns
-    left: Integers  # in a leaf, its own place
-    rank: Integers  # of the cut; in a leaf, its number
+class PlainTrees(NamedTuple):
+    """The nodes of all trees, one tree after another. A child always comes after its parent."""
+
+    roots: Integers  # where each tree's nodes begin, and then where the last tree's end
+    column: Array1D[np.int32]  # that a branch cuts; -1 in a leaf
+    cut: Floats  # values up to and including it go left; 0 in a leaf
+    # A branch's left child, counted from the root; the right child is the node after it.
+    # A leaf holds a number here whose meaning is up to the forest.
+    child: Array1D[np.int32]
+
+    def tree_of_node(self) -> Integers:
+        return np.arange(self.roots.size - 1).repeat(np.diff(self.roots))
+
+    def place_in_tree(self) -> Integers:
+        return np.arange(self.column.size) - self.roots[:-1].repeat(np.diff(self.roots))
+
+    def check(self, width: int) -> None:
+        """Make sure that every walk stays in its tree and ends in a leaf."""
+        roots, column, cut, child = self
+        expect(2 <= roots.size <= MAX_TREES + 1, "its trees are too few or too many")
+        sized = roots[0] == 0 and roots[-1] == column.size == cut.size == child.size
+        expect(sized and (roots[:-1] < roots[1:]).all(), "its trees do not hold its nodes")
+        expect(column.min() >= -1 and column.max() < width, "a cut is in no column")
+        expect(np.isfinite(cut).all() and child.min() >= 0, "a node is not valid")
+        branches = np.flatnonzero(column >= 0)
+        tree = self.tree_of_node()[branches]
+        left = roots[tree] + child[branches]
+        expect(((branches < left) & (left + 1 < roots[tree + 1])).all(), "a link leaves its tree")
+        entries = np.bincount(np.concatenate([roots[:-1], left, left + 1]), minlength=column.size)
+        expect((entries == 1).all(), "a tree is tangled")
 
 
-def unpack(nodes: Words, width: int) -> Fields:
+def pack_trees(plain: PlainTrees, width: int) -> Trees:
+    """Replace each cut by its rank among its column's cuts, and each node by one word."""
+    bits, order = field_bits(width), np.flatnonzero(plain.column >= 0)
+    order = order[plain.cut[order].argsort()]
+    # NumPy sorts 16-bit integers in linear time.
+    order = order[plain.column[order].astype(np.min_scalar_type(width)).argsort(kind="stable")]
+    columns, cuts = plain.column[order].astype(np.int64), plain.cut[order]
+    distinct = np.ones(order.size, np.bool_)
+    distinct[1:] = (columns[1:] != columns[:-1]) | (cuts[1:] != cuts[:-1])
+    first_cut = columns[distinct].searchsorted(np.arange(width + 1))
+    most = max(np.diff(first_cut).max(), np.diff(plain.roots).max() - 1, plain.child.max())
+    expect(most < 2 ** min(bits, 31), "its trees are too large")
+    ranks = distinct.cumsum() - 1 - first_cut[columns]
+    nodes = (plain.place_in_tree() | width << bits) << bits | plain.child
+    nodes[order] = (columns << bits | plain.child[order]) << bits | 2**bits - 1 - ranks
+    return Trees(plain.roots, nodes.view(np.uint64), cuts[distinct], first_cut)
+
+
+def unpack_trees(trees: Trees) -> PlainTrees:
+    width = trees.first_cut.size - 1
     bits = field_bits(width)
-    column, left, low = (part.view(np.int64) for part in (nodes >> 2 * bits, nodes >> bits, nodes))
-    return Fields(column, left & 2**bits - 1, np.where(column == width, low, ~low) & 2**bits - 1)
+    column, left, low = (
+        field.view(np.int64)
+        for field in (
+            trees.nodes >> 2 * bits,
+            trees.nodes >> bits & 2**bits - 1,
+            trees.nodes & 2**bits - 1,
+        )
+    )
+    branch, cut = column != width, np.zeros(column.size)
+    cut[branch] = trees.cuts[trees.first_cut[column[branch]] + 2**bits - 1 - low[branch]]
+    column, child = np.where(branch, column, -1), np.where(branch, left, low)
+    return PlainTrees(trees.roots, column.astype(np.int32), cut, child.astype(np.int32))
 
 
 def offsets(sizes: ArrayLike) -> Integers:
-    """Where runs of these sizes begin, and then where the last one ends."""
+    """Return where consecutive runs of these sizes begin, and then where the last one ends."""
     return np.append(0, np.cumsum(sizes, dtype=np.int64))
-
-
-def check_trees(trees: Trees, width: int) -> Integers:
-    """Every walk stays in its tree and ends in a leaf. Returns each tree's highest leaf number."""
-    roots, nodes, cuts, first_cut = trees
-    expect(2 <= roots.size <= MAX_TREES + 1, "its trees are too few or too many")
-    expect(_are_offsets(roots, nodes.size), "its trees do not hold its nodes")
-    expect(first_cut.size == width + 1 and _are_offsets(first_cut, cuts.size), "its cuts are amiss")
-    counts, falls = np.diff(first_cut), np.flatnonzero(cuts[1:] < cuts[:-1]) + 1
-    expect(np.isfinite(cuts).all() and np.isin(falls, first_cut).all(), "its cuts are out of order")
-    expect(counts.max() < 2 ** min(field_bits(width), 30), "its cuts are too many")
-    highest = []
-    for root, end in pairwise(roots):
-        column, left, rank = unpack(nodes[root:end], width)
-        parents, leaves = np.flatnonzero(column < width), np.flatnonzero(column == width)
-        expect(end - root == 2 * parents.size + 1 == 2 * leaves.size - 1, "a tree is misshapen")
-        expect((rank[parents] < counts[column[parents]]).all(), "a node's cut is not there")
-        expect((left[leaves] == leaves).all(), "a leaf leads elsewhere")
-        paired = np.array_equal(np.sort(left[parents]), np.arange(1, end - root, 2))
-        expect(paired and (left[parents] > parents).all(), "a tree is tangled")
-        highest.append(rank[leaves].max())
-    return np.array(highest)
-
-
-def _are_offsets(starts: Integers, size: int) -> bool:
-    return starts[0] == 0 and starts[-1] == size and bool((starts[:-1] <= starts[1:]).all())

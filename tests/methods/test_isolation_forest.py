@@ -13,7 +13,7 @@ from sklearn import datasets, ensemble
 import fastanom as fa
 from fastanom.io.blocks import matrix_block
 from fastanom.kernels.forests import isolation
-from fastanom.kernels.forests.fences import Fences
+from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.forests.isolation_growth import Recipe
 from fastanom.methods.isolation.forest import fence_in
 from fastanom.methods.isolation.model import IsolationModel, average_lengths, grow_trees
@@ -232,7 +232,7 @@ def test_held_out_paths_are_those_of_trees_grown_without_the_row(rng, shape, wid
         recipe = Recipe(len(rows), np.arange(width), average_lengths(len(rows)))
         trees, lengths, detours, _ = grow_trees(rows, recipe, count, 1, leave_out)
         return IsolationModel(
-            trees, lengths, Fences(*np.outer([-1e300, 1e300, 1], [1] * width))
+            trees, lengths, RangeFences(*np.outer([-1e300, 1e300, 1], [1] * width))
         ), detours
 
     def log_scores(model):

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import ks_2samp, kstest, spearmanr
 
 import fastanom as fa
-from fastanom.io.model_file import DamagedModelError
 from tests.naive import random_cut as naive
 
 AWKWARD = [0.0, -0.0, 5e-324, 1e-323, 1.0, np.nextafter(1.0, 2), 1.7e9, -3.5, 1e300, -1e300]
@@ -184,19 +183,3 @@ def test_scores_are_those_of_rrcf(rrcf, rng):
     ours = fa.RandomCutForest(2000).fit(data).anomaly_score(rows)
     assert spearmanr(ours, theirs.mean(axis=0)).statistic > 0.97
     assert (np.abs(ours - theirs.mean(axis=0)) < 4.5 * theirs.std(axis=0) / np.sqrt(250)).all()
-
-
-@pytest.mark.parametrize("field", ["parent", "children", "column", "mass", "leaves", "seen"])
-def test_check_finds_any_one_wrong_index(rng, field):
-    model = fa.RandomCutForest(2, 6).fit(rng.normal(size=(30, 2))).model_
-    array = getattr(model.forest, field).reshape(-1)
-    for place, right in enumerate(array.tolist()):
-        node = place // 2 if field == "children" else place
-        if (field == "children" and node % 2) or (field == "parent" and node % 12 == 0):
-            continue  # A leaf has no children and a top no parent.
-        for wrong in {2, 2**30} if field == "column" else {*range(25), 2**30} - {right}:
-            array[place] = wrong
-            with pytest.raises(DamagedModelError):
-                model.check(2)
-        array[place] = right
-    model.check(2)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.stats.trees import unpack
+from fastanom.stats.trees import unpack_trees
 
 
 class Leaf(NamedTuple):
@@ -23,15 +23,14 @@ class Branch(NamedTuple):
 def nested(trees):
     """Each stored tree as its root."""
 
-    def build(fields, place):
-        column, left, rank = (int(field[place]) for field in fields)
-        if column == width:
-            return Leaf(rank)
-        cut = float(trees.cuts[trees.first_cut[column] + rank])
-        return Branch(column, cut, build(fields, left), build(fields, left + 1))
+    def build(root, place):
+        column, cut, child = (field[root + place].item() for field in plain[1:])
+        if column < 0:
+            return Leaf(child)
+        return Branch(column, cut, build(root, child), build(root, child + 1))
 
-    width = trees.first_cut.size - 1
-    return [build(unpack(trees.nodes[a:b], width), 0) for a, b in pairwise(trees.roots)]
+    plain = unpack_trees(trees)
+    return [build(root, 0) for root in plain.roots[:-1]]
 
 
 def walk(node, row):

@@ -35,7 +35,7 @@ def trees_of(detector):
         rows = np.vstack([child.rows for child in children])
         return Node(rows, forest.column[node], forest.cut[node], children)
 
-    return [read(root) for root in forest.children[:: 2 * forest.lots.shape[1], 0]]
+    return [read(root) for root in forest.children[:: 2 * forest.priorities.shape[1], 0]]
 
 
 def without(node, row):

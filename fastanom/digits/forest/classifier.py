@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastanom.digits.forest.growing import grow_forest, rank_examples
 from fastanom.digits.forest.labels import number_classes, read_labels
+from fastanom.digits.forest.state import forest_of, forest_state
 from fastanom.errors import (
     FastanomError,
     TooFewRowsError,
@@ -26,9 +27,9 @@ from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
 from fastanom.io.source import Chunk
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.forests.classifier import Forest, Rules, rank_block, vote
+from fastanom.kernels.forests.classifier import Rules, VotingForest, rank_block, vote
 from fastanom.kernels.forests.trees import field_bits
-from fastanom.stats.trees import MAX_TREES, check_trees
+from fastanom.stats.trees import MAX_TREES
 from fastanom.threads import spans, thread_count
 
 MAX_ROWS = 2**30
@@ -70,7 +71,7 @@ class RandomForestClassifier(Estimator):
     n_jobs: int | None = None
     random_state: int | None = 0
 
-    forest_ = Learned[Forest]()
+    forest_ = Learned[VotingForest]()
     vocabulary_ = Learned[Vocabulary]()
 
     def fit(self, data: Data, y: Any) -> Self:
@@ -167,16 +168,10 @@ class RandomForestClassifier(Estimator):
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
         loaded = cls(**file.params)
-        known, forest = file.record("vocabulary", Vocabulary), file.record("forest", Forest)
-        loaded.vocabulary_, loaded.forest_ = known, forest
-        expect(loaded.classes_.shape == forest.shares.shape[1:] != (0,), "its classes do not match")
-        expect(((forest.shares >= 0) & (forest.shares <= 1)).all(), "a leaf's share is not valid")
-        expect(forest.importances.size == len(known.names), "its importances are misshapen")
-        highest = check_trees(forest.trees, len(known.names))
-        expect(forest.first_mixed.size == highest.size + 1, "its leaves are misshapen")
-        expect(forest.first_mixed.min() >= 0, "its leaves are misshapen")
-        room = len(forest.shares) - forest.first_mixed[:-1]
-        expect(len(known.classes) <= room.min() and (highest < room).all(), "a leaf is not there")
+        known, forest = file.record("vocabulary", Vocabulary), file.record("forest", VotingForest)
+        loaded.vocabulary_ = known
+        expect(loaded.classes_.ndim == 1, "its classes are misshapen")
+        loaded.forest_ = forest_of(forest_state(forest), len(known.names), len(known.classes))
         return loaded
 
     def _rules(self, width: int) -> Rules:

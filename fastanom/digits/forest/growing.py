@@ -15,12 +15,12 @@ from fastanom.kernels.forests.classifier import (
     MIXED,
     NODES,
     PENDING,
-    Examples,
-    Forest,
+    RankedRows,
     Rules,
     Sapling,
+    VotingForest,
 )
-from fastanom.kernels.forests.gini import DIGITS, TALLY_SIZE, Scratch
+from fastanom.kernels.forests.gini import DIGITS, TALLY_SIZE, SplitScratch
 from fastanom.kernels.forests.trees import Trees, Words
 from fastanom.kernels.sorting import sort
 from fastanom.stats.trees import offsets
@@ -37,7 +37,7 @@ class _Tree(NamedTuple):
     gains: Floats
 
 
-def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> Examples:
+def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> RankedRows:
     """Replace each value by its place among its column's levels, in as few bits as that takes."""
     rows, width = values.shape
 
@@ -65,7 +65,7 @@ def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> Examp
         words[:, slice(*span)] = np.add.reduceat(ranks[:, :-1] << fields[:, 1], first_in_word, 1).T
 
     run_all(pack, spans(rows, max(_VALUES_PER_TASK // width, 64)), jobs)
-    return Examples(words, fields, levels, first_level, labels)
+    return RankedRows(words, fields, levels, first_level, labels)
 
 
 def _fields(levels: Integers) -> Array2D[np.uint64]:
@@ -79,10 +79,12 @@ def _fields(levels: Integers) -> Array2D[np.uint64]:
     return np.array(fields, np.uint64)
 
 
-def grow_forest(examples: Examples, classes: int, rules: Rules, trees: int, jobs: int) -> Forest:
+def grow_forest(
+    examples: RankedRows, classes: int, rules: Rules, trees: int, jobs: int
+) -> VotingForest:
     running, rows, width = threading.Lock(), len(examples.labels), len(examples.fields)
 
-    def grow(tree: int, sapling: Sapling, scratch: Scratch) -> _Tree:
+    def grow(tree: int, sapling: Sapling, scratch: SplitScratch) -> _Tree:
         drawn = classifier.bootstrap(examples.labels, rules.seed, tree, sapling.draws)
         sapling.pending[0], sapling.counts[:], sapling.gains[:] = (0, 0, drawn, 0), (1, 0, 1), 0
         sapling.columns[:] = np.arange(width)
@@ -105,7 +107,7 @@ def grow_forest(examples: Examples, classes: int, rules: Rules, trees: int, jobs
             grown += several
             progress.report("Growing trees", len(grown), trees)
     nodes, mixed, gains = zip(*grown, strict=True)
-    return Forest(
+    return VotingForest(
         _with_cuts(nodes, examples),
         _as_shares(np.concatenate([np.eye(classes), *mixed])),
         offsets([*map(len, mixed)]),
@@ -113,7 +115,7 @@ def grow_forest(examples: Examples, classes: int, rules: Rules, trees: int, jobs
     )
 
 
-def _with_cuts(trees: Sequence[Words], examples: Examples) -> Trees:
+def _with_cuts(trees: Sequence[Words], examples: RankedRows) -> Trees:
     """Of the cuts between neighbouring levels, keep those that some node makes."""
     nodes, used = np.concatenate(trees), np.zeros(examples.levels.size + 1, np.bool_)
     classifier.mark_cuts(nodes, examples.first_level, used)
@@ -125,7 +127,7 @@ def _with_cuts(trees: Sequence[Words], examples: Examples) -> Trees:
     return Trees(offsets([*map(len, trees)]), nodes, cuts, below.searchsorted(examples.first_level))
 
 
-def _room_for(rows: int, width: int, classes: int) -> tuple[Sapling, Scratch]:
+def _room_for(rows: int, width: int, classes: int) -> tuple[Sapling, SplitScratch]:
     draws, keys, spare, nodes = (np.empty(size * rows, np.uint64) for size in (1, 1, 1, 2))
     pending, mixed, gaps = (np.empty((rows, size), np.int64) for size in (4, 2, 3))
     counts, columns, totals, passed, tally, digits = (
@@ -135,7 +137,7 @@ def _room_for(rows: int, width: int, classes: int) -> tuple[Sapling, Scratch]:
         Sapling(
             draws, nodes, pending, mixed, gaps, np.empty(rows), counts, columns, np.empty(width)
         ),
-        Scratch(totals, passed, tally, np.empty(TALLY_SIZE), digits, keys, spare),
+        SplitScratch(totals, passed, tally, np.empty(TALLY_SIZE), digits, keys, spare),
     )
 
 

@@ -9,7 +9,7 @@ from fastanom.kernels.arrays import Array1D, Array2D, Floats, Input1D, Integers,
 from fastanom.kernels.chance import random_bits, random_fraction
 from fastanom.kernels.compile import inline, kernel, lean_kernel
 from fastanom.kernels.forests import gini, trees
-from fastanom.kernels.forests.gini import Column, Cut, Draws, Node, Scratch
+from fastanom.kernels.forests.gini import Cut, Draws, Node, PackedColumn, SplitScratch
 from fastanom.kernels.forests.trees import WALK_ROWS, Ranks, Trees, Words
 from fastanom.kernels.simd import choose
 from fastanom.kernels.tiles import Block
@@ -20,7 +20,7 @@ _FEW_CLASSES = 4  # are quicker to add up in every leaf than to branch on
 PENDING, MIXED, NODES = range(3)
 
 
-class Forest(NamedTuple):
+class VotingForest(NamedTuple):
     """A leaf of one class has that class's number. A tree's mixed leaves come after those."""
 
     trees: Trees
@@ -29,7 +29,7 @@ class Forest(NamedTuple):
     importances: Floats
 
 
-class Examples(NamedTuple):
+class RankedRows(NamedTuple):
     words: Array2D[np.uint64]  # [word, row]: ranks, the places of values among the levels
     fields: Array2D[np.uint64]  # the (word, shift, mask) of each column's rank
     levels: Floats  # each column's distinct values, in rising order
@@ -73,7 +73,9 @@ def bootstrap(labels: Input1D[np.int32], seed: int, tree: int, out: Draws) -> in
 
 
 @lean_kernel
-def grow(examples: Examples, rules: Rules, tree: int, sapling: Sapling, scratch: Scratch) -> None:
+def grow(
+    examples: RankedRows, rules: Rules, tree: int, sapling: Sapling, scratch: SplitScratch
+) -> None:
     """Cut pending nodes, depth first, for a short while. Call again until none is left."""
     layout = trees.layout_for(len(examples.fields))
     nodes, pending, counts = sapling.nodes, sapling.pending, sapling.counts
@@ -156,7 +158,7 @@ def rank_block(cuts: Trees, block: Block, out: Ranks) -> bool:
 
 
 @kernel
-def vote(forest: Forest, first: int, end: int, ranks: Ranks, out: Matrix) -> None:
+def vote(forest: VotingForest, first: int, end: int, ranks: Ranks, out: Matrix) -> None:
     """Add to `out[row, class]` the class's share of the row's leaf, for some of the trees."""
     rows, classes = out.shape
     room, leaves = np.empty((2, WALK_ROWS), np.uint64), np.empty(rows, np.uint64)
@@ -176,9 +178,9 @@ def vote(forest: Forest, first: int, end: int, ranks: Ranks, out: Matrix) -> Non
 
 
 @inline
-def _column(examples: Examples, column: int) -> Column:
+def _column(examples: RankedRows, column: int) -> PackedColumn:
     fields = examples.fields
-    return Column(examples.words[fields[column, 0]], fields[column, 1], fields[column, 2])
+    return PackedColumn(examples.words[fields[column, 0]], fields[column, 1], fields[column, 2])
 
 
 @inline
@@ -195,13 +197,13 @@ def _weigh(draws: Draws, least_rows: int, totals: Integers) -> Node:
 
 @inline
 def _best_cut(
-    examples: Examples,
+    examples: RankedRows,
     rules: Rules,
     chance: np.uint64,
     columns: Integers,
     draws: Draws,
     node: Node,
-    scratch: Scratch,
+    scratch: SplitScratch,
 ) -> tuple[int, Cut]:
     """Try `max_features` random columns, and more while none of them can be cut."""
     chosen, best = 0, Cut(0.0, 0, 0)
@@ -220,7 +222,7 @@ def _best_cut(
 
 
 @inline
-def _partition(column: Column, below: int, draws: Draws, spare: Draws) -> int:
+def _partition(column: PackedColumn, below: int, draws: Draws, spare: Draws) -> int:
     """Move the draws left of a cut to the front, in their order, and count them."""
     lefts = rights = np.uint64(0)
     for i in range(draws.size):

@@ -19,7 +19,7 @@ _FEWEST_TO_TRIM = 32
 _LOW, _HIGH = signed(0), signed(1)  # Numba would compile a helper again for each literal.
 
 
-class Fences(NamedTuple):
+class RangeFences(NamedTuple):
     """For each column. A row's path is divided by 1 + the units by which it passes them."""
 
     low: Floats
@@ -36,12 +36,12 @@ class Extremes(NamedTuple):
 
 
 @inline
-def excess(fences: Fences, column: int, value: float) -> float:
+def excess(fences: RangeFences, column: int, value: float) -> float:
     return _excess((fences.low[column], fences.high[column], fences.unit[column]), value)
 
 
 @helper
-def measure(fences: Fences, tile: Matrix, out: Floats) -> None:
+def measure(fences: RangeFences, tile: Matrix, out: Floats) -> None:
     """The divisor of each row's path: NaN for a missing value, and inf for an infinite one."""
     width, all_inside = len(tile), True
     for row in range(out.size):
@@ -82,7 +82,7 @@ def find_extremes(values: Input2D[np.float64], start: int, stop: int, out: Extre
 
 
 @lean_kernel
-def build(extremes: Extremes, out: Fences, own: Floats, held_out: Floats) -> None:
+def build(extremes: Extremes, out: RangeFences, own: Floats, held_out: Floats) -> None:
     """Also add up each row's excess: over these fences, and over those built without the row."""
     places = extremes.rows.shape[2]
     share, trims = 0.5 + _FEWEST_TO_TRIM / own.size, own.size >= _FEWEST_TO_TRIM

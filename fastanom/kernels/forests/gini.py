@@ -31,7 +31,7 @@ DIGITS = 2**_MOST_DIGIT_BITS
 _ROWS_PER_CELL = 3  # at the least, or a tally takes longer than the sorting that it saves
 
 
-class Column(NamedTuple):
+class PackedColumn(NamedTuple):
     """Where one column's ranks lie. Columns share words, so that more of them stay in the cache."""
 
     words: Array1D[np.uint64]  # of each row
@@ -60,7 +60,7 @@ class _Runs(NamedTuple):
     number: int
 
 
-class Scratch(NamedTuple):
+class SplitScratch(NamedTuple):
     totals: Integers  # the node's weight in each class
     passed: Integers  # the same, left of the cut in hand
     tally: Integers  # TALLY_SIZE zeros between calls
@@ -76,7 +76,7 @@ def pack(position: int, label: int, weight: int) -> np.uint64:
 
 
 @inline
-def rank_of(draw: np.uint64, column: Column) -> np.uint64:
+def rank_of(draw: np.uint64, column: PackedColumn) -> np.uint64:
     return column.words[draw >> _HALF] >> column.shift & column.mask
 
 
@@ -91,7 +91,7 @@ def weight_of(draw: np.uint64) -> int:
 
 
 @inline
-def cut_by_tally(column: Column, draws: Draws, node: Node, scratch: Scratch) -> Cut:
+def cut_by_tally(column: PackedColumn, draws: Draws, node: Node, scratch: SplitScratch) -> Cut:
     """For a column with few distinct values: count each class at each value."""
     tally, totals, passed = scratch.tally, scratch.totals, scratch.passed
     classes = np.uint64(totals.size)
@@ -118,7 +118,9 @@ def cut_by_tally(column: Column, draws: Draws, node: Node, scratch: Scratch) -> 
 
 
 @inline
-def cut_by_sorting(column: Column, draws: Draws, node: Node, scratch: Scratch, best: Cut) -> Cut:
+def cut_by_sorting(
+    column: PackedColumn, draws: Draws, node: Node, scratch: SplitScratch, best: Cut
+) -> Cut:
     """The column's best cut if that beats `best`, and else `best`."""
     keys, totals, passed = scratch.keys, scratch.totals, scratch.passed
     lowest, highest = np.uint64(2**32), np.uint64(0)
@@ -169,7 +171,7 @@ def _run_of(key: np.uint64, runs: _Runs) -> np.uint64:
 
 
 @inline
-def _keep_hopeful(runs: _Runs, node: Node, scratch: Scratch, floor: float) -> int:
+def _keep_hopeful(runs: _Runs, node: Node, scratch: SplitScratch, floor: float) -> int:
     """Move to the front, and count, the keys of the runs in or beside which the best cut may lie.
 
     This leaves in the tally the rows and the weight of each class before each run.
@@ -193,7 +195,7 @@ def _keep_hopeful(runs: _Runs, node: Node, scratch: Scratch, floor: float) -> in
 
 
 @inline
-def _pass_runs(runs: int, scratch: Scratch) -> tuple[int, int, int, int]:
+def _pass_runs(runs: int, scratch: SplitScratch) -> tuple[int, int, int, int]:
     """Put so many runs left of the cut in hand, and return the sums that `_purity` takes."""
     counts = squares = products = 0
     for label in range(scratch.totals.size):
@@ -205,7 +207,7 @@ def _pass_runs(runs: int, scratch: Scratch) -> tuple[int, int, int, int]:
 
 
 @inline
-def _bound(run: int, left: int, node: Node, scratch: Scratch) -> float:
+def _bound(run: int, left: int, node: Node, scratch: SplitScratch) -> float:
     """No cut in or beside the run is purer, in whatever order its rows lie.
 
     Where each class's weight on the left is d[k] above its due share, a cut adds

@@ -8,7 +8,7 @@ from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.compile import kernel, lean_kernel, nested
 from fastanom.kernels.forests import fences, trees
-from fastanom.kernels.forests.fences import Fences
+from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.forests.trees import WALK_ROWS, Trees
 from fastanom.kernels.tiles import Block
 
@@ -18,7 +18,7 @@ _RANKS_AT_ONCE = 2**16  # Each tree meets this many before the next one does.
 class Isolation(NamedTuple):
     trees: Trees  # a leaf's number is its place in its tree
     lengths: Floats  # of the path to each node, plus c(the training rows in it)
-    fences: Fences
+    fences: RangeFences
 
 
 @kernel

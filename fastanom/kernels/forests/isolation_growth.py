@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels.arrays import Array2D, Flags, Floats, Input2D, Integers, Matrix
+from fastanom.kernels.arrays import Array1D, Array2D, Flags, Floats, Input2D, Integers, Matrix
 from fastanom.kernels.chance import random_bits, random_fraction
 from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.forests import trees
-from fastanom.kernels.forests.trees import Words
 from fastanom.kernels.words import signed, unsigned
 
 _PREFETCHED_BYTES = 256  # of each drawn row
@@ -29,17 +28,18 @@ class Recipe(NamedTuple):
 
 
 class Grown(NamedTuple):
-    """Trees whose cuts have no ranks yet. Until they do, each branch has the rank 0."""
+    """A group of trees. Their nodes are laid out as in `stats.trees.PlainTrees`."""
 
     sizes: Integers  # of each tree
-    nodes: Words
-    cuts: Floats  # of each node
+    column: Array1D[np.int32]
+    cut: Floats
+    child: Array1D[np.int32]  # a leaf holds its own place
     lengths: Floats
     detours: Floats  # what leaving each row out adds to its paths. This and the next may be empty.
     paths: Matrix  # [tree, row]: the length of each drawn row's path
 
 
-class Room(NamedTuple):
+class GrowthScratch(NamedTuple):
     taken: Flags  # one for each row of the values, all false between trees
     columns: Integers
     rows: Integers  # this and the next have a place for each row in a tree
@@ -48,9 +48,11 @@ class Room(NamedTuple):
 
 
 @lean_kernel
-def grow(values: Input2D[np.float64], recipe: Recipe, first: int, room: Room, out: Grown) -> None:
+def grow(
+    values: Input2D[np.float64], recipe: Recipe, first: int, room: GrowthScratch, out: Grown
+) -> None:
     """Grow the trees numbered from `first`. Each node owns a run of the tree's rows."""
-    size, layout = room.rows.size, trees.layout_for(values.shape[1])
+    size = room.rows.size
     max_depth, root, average = math.ceil(math.log2(size)), 0, recipe.average_lengths
     stretch = average[size] / max(average[size - 1], 1.0)  # from a tree of one row less
     for tree in range(out.sizes.size):
@@ -65,10 +67,10 @@ def grow(values: Input2D[np.float64], recipe: Recipe, first: int, room: Room, ou
             chance = random_bits(stream, node + 1)
             if rows.size > 1 and depth < max_depth:
                 column, cut = _draw_cut(values, rows, _ANY, chance, room)
-            out.cuts[root + node] = cut
+            out.column[root + node], out.cut[root + node] = column, cut
             out.lengths[root + node] = length = depth + average[rows.size]
             if column >= 0:
-                out.nodes[root + node] = trees.branch(layout, column, nodes, 0)
+                out.child[root + node] = nodes
                 middle, later = start + _partition(rows, cut, room), room.pending[waiting]
                 later[0], later[1], later[2], later[3] = nodes + 1, middle, stop, depth + 1
                 for side in range(2 if out.detours.size else 0):
@@ -81,7 +83,7 @@ def grow(values: Input2D[np.float64], recipe: Recipe, first: int, room: Room, ou
                         out.detours[alone] += redrawn - (depth + 1)
                 node, stop, depth, nodes, waiting = nodes, middle, depth + 1, nodes + 2, waiting + 1
                 continue
-            out.nodes[root + node] = trees.leaf(layout, node, node)
+            out.child[root + node] = node
             # Never above 0, or a limit set among equal rows would flag all their new copies.
             detour = min((depth + average[rows.size - 1]) * stretch - length, 0.0)
             for i in range(rows.size if out.detours.size else 0):
@@ -105,7 +107,7 @@ def _redraw(
     column: int,
     most: int,
     chance: np.uint64,
-    room: Room,
+    room: GrowthScratch,
 ) -> tuple[int, int]:
     """Follow a row through up to `most` new cuts of the others, the first of them in `column`.
 
@@ -145,7 +147,7 @@ def _prefetch_rows(values: Matrix, rows: Integers) -> None:
 
 @inline
 def _draw_cut(
-    values: Matrix, rows: Integers, first: int, chance: np.uint64, room: Room
+    values: Matrix, rows: Integers, first: int, chance: np.uint64, room: GrowthScratch
 ) -> tuple[int, float]:
     """A random column that varies among the rows, or -1, and a uniform cut of its range.
 
@@ -166,7 +168,7 @@ def _draw_cut(
 
 
 @inline
-def _partition(rows: Integers, cut: float, room: Room) -> int:
+def _partition(rows: Integers, cut: float, room: GrowthScratch) -> int:
     """Move the rows left of the cut to the front, and count them."""
     lefts = np.uint64(0)
     for i in range(rows.size):

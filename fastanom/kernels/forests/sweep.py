@@ -44,7 +44,7 @@ class Sweep(NamedTuple):
     nodes: Integers  # each leaf's place in the forest; 0, a root, for a part that is cut off
 
 
-class Room(NamedTuple):
+class SweepScratch(NamedTuple):
     tile: Matrix
     ranks: Array1D[np.int32]
     codes: Array2D[np.int8]  # [plane, row]
@@ -112,7 +112,7 @@ def plan(
 
 @lean_kernel
 def score(
-    model: Isolation, book: Codebook, sweep: Sweep, block: Block, room: Room, out: Floats
+    model: Isolation, book: Codebook, sweep: Sweep, block: Block, room: SweepScratch, out: Floats
 ) -> None:
     (width, tile_rows), sections = room.tile.shape, sweep.starts.size - 1
     prefetches = width * ROWS // _PREFETCH_ROWS
@@ -139,7 +139,7 @@ def score(
 
 @lean_kernel
 def sum_credits(
-    book: Codebook, sweep: Sweep, credits: Matrix, block: Block, room: Room, out: Matrix
+    book: Codebook, sweep: Sweep, credits: Matrix, block: Block, room: SweepScratch, out: Matrix
 ) -> None:
     """Add to `out[row]` the `credits[place]` of each of the row's leaves. Both are padded."""
     width, tile_rows = room.tile.shape

@@ -35,7 +35,7 @@ class Trees(NamedTuple):
     first_cut: Integers  # where each column's begin, and then where the last one's end
 
 
-class Layout(NamedTuple):
+class NodeLayout(NamedTuple):
     """The fields of a node, which are as wide as the number of columns allows."""
 
     width: np.uint64
@@ -44,9 +44,9 @@ class Layout(NamedTuple):
 
 
 @inline
-def layout_for(width: int) -> Layout:
+def layout_for(width: int) -> NodeLayout:
     bits = np.uint64(leading_zeros(np.int64(width)) // 2)
-    return Layout(np.uint64(width), bits, (np.uint64(1) << bits) - np.uint64(1))
+    return NodeLayout(np.uint64(width), bits, (np.uint64(1) << bits) - np.uint64(1))
 
 
 def field_bits(width: int) -> int:
@@ -55,38 +55,38 @@ def field_bits(width: int) -> int:
 
 
 @inline
-def branch(layout: Layout, column: int, left: int, rank: int) -> np.uint64:
+def branch(layout: NodeLayout, column: int, left: int, rank: int) -> np.uint64:
     upper = (np.uint64(column) << layout.bits | np.uint64(left)) << layout.bits
     return upper | layout.mask - np.uint64(rank)
 
 
 @inline
-def leaf(layout: Layout, place: int, number: int) -> np.uint64:
+def leaf(layout: NodeLayout, place: int, number: int) -> np.uint64:
     return (layout.width << layout.bits | np.uint64(place)) << layout.bits | np.uint64(number)
 
 
 @inline
-def column_of(layout: Layout, node: np.uint64) -> np.uint64:
+def column_of(layout: NodeLayout, node: np.uint64) -> np.uint64:
     return node >> layout.bits + layout.bits
 
 
 @inline
-def left_of(layout: Layout, node: np.uint64) -> np.uint64:
+def left_of(layout: NodeLayout, node: np.uint64) -> np.uint64:
     return node >> layout.bits & layout.mask
 
 
 @inline
-def rank_of(layout: Layout, node: np.uint64) -> int:
+def rank_of(layout: NodeLayout, node: np.uint64) -> int:
     return signed(~node & layout.mask)
 
 
 @inline
-def is_leaf(layout: Layout, node: np.uint64) -> bool:
+def is_leaf(layout: NodeLayout, node: np.uint64) -> bool:
     return column_of(layout, node) == layout.width
 
 
 @inline
-def child_of(layout: Layout, node: np.uint64, ranks: Ranks, row: int) -> np.uint64:
+def child_of(layout: NodeLayout, node: np.uint64, ranks: Ranks, row: int) -> np.uint64:
     return left_of(layout, node + ranks[row, column_of(layout, node)])
 
 

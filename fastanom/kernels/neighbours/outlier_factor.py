@@ -45,7 +45,7 @@ def neighbours_densities(
         out[row] = total / k
 
 
-class Fitted(NamedTuple):
+class Neighbourhoods(NamedTuple):
     """What leaving a row out starts from, for each training row."""
 
     lists: Neighbours  # of k + 2 places
@@ -55,7 +55,7 @@ class Fitted(NamedTuple):
 
 
 @lean_kernel
-def left_out_factors(tree: Tree, fitted: Fitted, rows: Integers, out: Floats) -> None:
+def left_out_factors(tree: Tree, fitted: Neighbourhoods, rows: Integers, out: Floats) -> None:
     """The factor that each of these training rows would get, as a new row, from all the others.
 
     Past REWORKED neighbours, the small change in their densities is taken from that many.
@@ -80,7 +80,7 @@ def left_out_factors(tree: Tree, fitted: Fitted, rows: Integers, out: Floats) ->
 
 
 @inline
-def _reach_without(tree: Tree, fitted: Fitted, row: int, place: int, absent: int) -> float:
+def _reach_without(tree: Tree, fitted: Neighbourhoods, row: int, place: int, absent: int) -> float:
     """The reachability distance from a row to the one at a place in its list, but for `absent`."""
     apart = fitted.lists.distances[row, unsigned(place)]
     other = unsigned(fitted.lists.rows[row, unsigned(place)])

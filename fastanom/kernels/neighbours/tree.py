@@ -26,7 +26,7 @@ class Nodes(NamedTuple):
     high: Matrix
 
 
-class Grid(NamedTuple):
+class Quantizer(NamedTuple):
     """Maps a row to its sketch: 16-bit integers, two to an int32.
 
     A value is clamped to [low, high], then cut to a whole number of steps. Clamping never
@@ -50,7 +50,7 @@ class Tree(NamedTuple):
     copies: Integers  # how many input rows each stands for
     rank: Array1D[np.int32]  # the lower wins a tie in distance
     nodes: Nodes
-    grid: Grid
+    grid: Quantizer
     sketches: Sketches
     manhattan: bool
 
@@ -99,7 +99,7 @@ def rows_under(branch: Branch, rows: Matrix) -> tuple[int, int]:
 
 
 @inline
-def sketch(grid: Grid, row: Floats, out: Array1D[np.int32]) -> int:
+def sketch(grid: Quantizer, row: Floats, out: Array1D[np.int32]) -> int:
     """Write the row's sketch, and return half its squared length."""
     packed = norm = 0
     for column in range(row.size):

@@ -5,7 +5,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.random_cut.tree import (
     PAD,
-    Forest,
+    CutForest,
     box,
     child_of,
     child_towards,
@@ -21,7 +21,7 @@ from fastanom.kernels.random_cut.tree import (
 
 @lean_kernel
 def leave_out(
-    forest: Forest,
+    forest: CutForest,
     tree: int,
     rows: Matrix,
     members: Integers,
@@ -46,7 +46,7 @@ def leave_out(
 
 @inline
 def _without_leaf(
-    forest: Forest, top: int, leaf: int, row: Floats, colluding: Floats, others: Matrix
+    forest: CutForest, top: int, leaf: int, row: Floats, colluding: Floats, others: Matrix
 ) -> float:
     """The displacement if the leaf's sibling had its parent's place, and no box held the row."""
     node, sibling = parent_of(forest, leaf), sibling_of(forest, leaf)
@@ -66,7 +66,7 @@ def _without_leaf(
 
 
 @inline
-def _widen(corners: Matrix, forest: Forest, node: int, row: Floats) -> tuple[float, float]:
+def _widen(corners: Matrix, forest: CutForest, node: int, row: Floats) -> tuple[float, float]:
     """Stretch a box around the node's. Returns its distance from the row, and its span."""
     gaps = sides = simd.splat(0.0, PAD)
     for first in range(0, row.size, PAD):

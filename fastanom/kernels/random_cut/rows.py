@@ -27,7 +27,7 @@ def pack_rows(block: Block, rows: Matrix, scores: Floats) -> int:
 
 
 @kernel
-def settle_skipped(block: Block, parts: Matrix) -> None:
+def fill_skipped(block: Block, parts: Matrix) -> None:
     """Fill in the parts of the rows that `pack_rows` skips."""
     tile = new_tile(block.address.size, _TILE_ROWS)
     for start in range(0, block.rows, _TILE_ROWS):

@@ -13,7 +13,7 @@ from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.random_cut.tree import (
     PAD,
-    Forest,
+    CutForest,
     box,
     child_of,
     collusion,
@@ -43,7 +43,7 @@ class Sorted(NamedTuple):
     colluding: Floats  # for each node, from the top: the highest collusion on the way down to it
 
 
-class Room(NamedTuple):
+class ScoreScratch(NamedTuple):
     sort: Sorted
     columns: Matrix  # the rows as [column, row], without the padding columns
     lanes: Matrix  # a group of rows, as [column, lane]
@@ -51,14 +51,14 @@ class Room(NamedTuple):
 
 
 @lean_kernel
-def add_scores(forest: Forest, rows: Matrix, room: Room, scores: Floats) -> None:
+def add_scores(forest: CutForest, rows: Matrix, room: ScoreScratch, scores: Floats) -> None:
     """Add each row's `displacement` in every tree."""
     sort, columns, lanes, bounds = room
     order, width = sort.order, len(columns)
     for i in range(len(rows)):
         for column in range(width):
             columns[column, i] = rows[i, column]
-    for tree in range(len(forest.lots)):
+    for tree in range(len(forest.priorities)):
         top = top_of(forest, tree)
         for visit in range(_sort_into_leaves(forest, top, columns, sort)):
             node, start, stop = sort.visits[visit]
@@ -74,14 +74,14 @@ def add_scores(forest: Forest, rows: Matrix, room: Room, scores: Floats) -> None
 
 
 @lean_kernel
-def add_parts(forest: Forest, rows: Matrix, parts: Matrix) -> None:
-    for tree in range(len(forest.lots)):
+def add_parts(forest: CutForest, rows: Matrix, parts: Matrix) -> None:
+    for tree in range(len(forest.priorities)):
         for i in range(len(rows)):
             displacement(forest, top_of(forest, tree), rows[i], parts[i])
 
 
 @helper
-def _sort_into_leaves(forest: Forest, top: int, columns: Matrix, sort: Sorted) -> int:
+def _sort_into_leaves(forest: CutForest, top: int, columns: Matrix, sort: Sorted) -> int:
     """Fill in `sort`, and count the visits."""
     order, spare, visits, colluding = sort
     for i in range(order.size):
@@ -163,7 +163,7 @@ def _four(rows: Matrix, row: int, column: int) -> Vector:
 
 @inline
 def _climb(
-    forest: Forest, top: int, node: int, colluding: Floats, lanes: Matrix, bounds: Matrix
+    forest: CutForest, top: int, node: int, colluding: Floats, lanes: Matrix, bounds: Matrix
 ) -> Vector:
     """The lanes' expected displacements. A box that holds a row leaves its score just as it is."""
     zero = simd.splat(0.0, GROUP)
@@ -180,7 +180,7 @@ def _climb(
 
 
 @inline
-def _distances(forest: Forest, node: int, lanes: Matrix, bounds: Matrix) -> tuple[Vector, bool]:
+def _distances(forest: CutForest, node: int, lanes: Matrix, bounds: Matrix) -> tuple[Vector, bool]:
     """From each lane to a box, and whether any lies outside it."""
     distance, outside = simd.splat(0.0, GROUP), False
     # Multiplying by a one that the compiler cannot know moves the sums off the busy adders.
@@ -200,7 +200,7 @@ def _distances(forest: Forest, node: int, lanes: Matrix, bounds: Matrix) -> tupl
 
 
 @inline
-def _exceeded_columns(forest: Forest, node: int, bounds: Matrix, base: int) -> int:
+def _exceeded_columns(forest: CutForest, node: int, bounds: Matrix, base: int) -> int:
     """A bit for each of the 64 columns from `base` in which the bounds reach beyond the box."""
     exceeded = np.uint64(0)
     for first in range(base, min(base + 64, bounds.shape[1]), PAD):

@@ -20,7 +20,7 @@ PAD = 8  # Rows are padded with zeros to a multiple of this, on every machine, s
 _SMALLEST = 5e-324
 
 
-class Forest(NamedTuple):
+class CutForest(NamedTuple):
     parent: Array1D[np.uint32]
     children: Array2D[np.uint32]
     column: Array1D[np.uint32]
@@ -28,29 +28,29 @@ class Forest(NamedTuple):
     mass: Array1D[np.int32]  # rows below the node; equal rows share a leaf
     span: Floats  # the sum of the sides of the node's bounding box
     corners: Array3D[np.float64]  # for each slot: its inner node's two corners, and its leaf's row
-    lots: Matrix  # for each tree, a heap of its rows' lots, with the highest first
+    priorities: Matrix  # for each tree, a heap of its rows' priorities, with the highest first
     leaves: Array2D[np.uint32]  # the leaf of each of those rows
     seen: Integers  # the rows that each tree has been offered
     seeds: Array1D[np.uint64]
 
 
 @inline
-def top_of(forest: Forest, tree: int) -> int:
-    return 2 * tree * forest.lots.shape[1]
+def top_of(forest: CutForest, tree: int) -> int:
+    return 2 * tree * forest.priorities.shape[1]
 
 
 @inline
-def parent_of(forest: Forest, node: int) -> int:
+def parent_of(forest: CutForest, node: int) -> int:
     return signed(forest.parent[node])
 
 
 @inline
-def child_of(forest: Forest, node: int, side: int) -> int:
+def child_of(forest: CutForest, node: int, side: int) -> int:
     return signed(forest.children[node, side])
 
 
 @inline
-def sibling_of(forest: Forest, node: int) -> int:
+def sibling_of(forest: CutForest, node: int) -> int:
     fork = parent_of(forest, node)
     return child_of(forest, fork, int(child_of(forest, fork, 0) == node))
 
@@ -77,13 +77,13 @@ def gap(values: Vector, low: Vector, high: Vector) -> Vector:
 
 
 @inline
-def collusion(forest: Forest, node: int, child: int) -> float:
+def collusion(forest: CutForest, node: int, child: int) -> float:
     """Rows displaced for each row removed, if a new row leaves with all those below `child`."""
     return (forest.mass[node] - forest.mass[child]) / (forest.mass[child] + 1)
 
 
 @inline
-def displacement(forest: Forest, top: int, row: Floats, parts: Floats) -> float:
+def displacement(forest: CutForest, top: int, row: Floats, parts: Floats) -> float:
     """The row's collusive displacement if it were inserted, averaged over all cuts it could get.
 
     Unless `parts` is empty, each outcome is also added there, under the column of the cut that
@@ -96,7 +96,7 @@ def displacement(forest: Forest, top: int, row: Floats, parts: Floats) -> float:
 
 @helper
 def displacement_below(
-    forest: Forest, node: int, colluding: float, row: Floats, parts: Floats
+    forest: CutForest, node: int, colluding: float, row: Floats, parts: Floats
 ) -> float:
     """Of a row that has reached the node, with this highest `collusion` on the way."""
     score, reaching, blamed = 0.0, 1.0, 0
@@ -124,7 +124,7 @@ def displacement_below(
 
 
 @helper
-def insert(forest: Forest, top: int, row: Floats, seed: np.uint64, near: int) -> int:
+def insert(forest: CutForest, top: int, row: Floats, seed: np.uint64, near: int) -> int:
     """Algorithm 2. Return the row's leaf. The search for free nodes begins at the node `near`."""
     if not forest.mass[top]:
         forest.children[top, 0], forest.parent[top + 1] = top + 1, top
@@ -146,7 +146,7 @@ def insert(forest: Forest, top: int, row: Floats, seed: np.uint64, near: int) ->
 
 
 @inline
-def _attach(forest: Forest, top: int, node: int, fork: int, leaf: int, row: Floats) -> int:
+def _attach(forest: CutForest, top: int, node: int, fork: int, leaf: int, row: Floats) -> int:
     """Put `fork`, which has its cut, in the place of `node`, with it and the row's leaf below."""
     _replace(forest, node, fork)
     side = int(row[forest.column[fork]] > forest.cut[fork])
@@ -160,7 +160,7 @@ def _attach(forest: Forest, top: int, node: int, fork: int, leaf: int, row: Floa
 
 
 @helper
-def forget(forest: Forest, top: int, leaf: int) -> None:
+def forget(forest: CutForest, top: int, leaf: int) -> None:
     """Algorithm 1."""
     _add_mass(forest, top, leaf, -1)
     fork = parent_of(forest, leaf)
@@ -172,7 +172,7 @@ def forget(forest: Forest, top: int, leaf: int) -> None:
 
 
 @inline
-def _add_mass(forest: Forest, top: int, node: int, mass: int) -> None:
+def _add_mass(forest: CutForest, top: int, node: int, mass: int) -> None:
     while node != top:
         forest.mass[node] += mass
         node = parent_of(forest, node)
@@ -180,7 +180,7 @@ def _add_mass(forest: Forest, top: int, node: int, mass: int) -> None:
 
 
 @helper
-def fit_box(forest: Forest, node: int) -> bool:
+def fit_box(forest: CutForest, node: int) -> bool:
     """Make an inner node's box the smallest around its children's. Say whether that changed it."""
     corners = forest.corners
     left, right = child_of(forest, node, 0), child_of(forest, node, 1)
@@ -199,7 +199,7 @@ def fit_box(forest: Forest, node: int) -> bool:
 
 
 @inline
-def _fit_boxes_above(forest: Forest, top: int, node: int) -> None:
+def _fit_boxes_above(forest: CutForest, top: int, node: int) -> None:
     node = parent_of(forest, node)
     while node != top and fit_box(forest, node):
         node = parent_of(forest, node)
@@ -212,7 +212,7 @@ def box(corners: Array3D[np.float64], node: int, first: int) -> tuple[Vector, Ve
 
 
 @inline
-def _distance(forest: Forest, node: int, row: Floats) -> float:
+def _distance(forest: CutForest, node: int, row: Floats) -> float:
     """From the row to the node's box, in the Manhattan metric."""
     gaps = simd.splat(0.0, PAD)
     for first in range(0, row.size, PAD):
@@ -223,7 +223,7 @@ def _distance(forest: Forest, node: int, row: Floats) -> float:
 
 @inline
 def _share_by_gaps(
-    forest: Forest, node: int, row: Floats, distance: float, outcome: float, parts: Floats
+    forest: CutForest, node: int, row: Floats, distance: float, outcome: float, parts: Floats
 ) -> None:
     for first in range(0, row.size, PAD):
         low, high = box(forest.corners, node, first)
@@ -232,12 +232,12 @@ def _share_by_gaps(
 
 
 @inline
-def child_towards(forest: Forest, node: int, row: Floats) -> int:
+def child_towards(forest: CutForest, node: int, row: Floats) -> int:
     return child_of(forest, node, int(row[forest.column[node]] > forest.cut[node]))
 
 
 @inline
-def _draw_cut(forest: Forest, node: int, row: Floats, place: float) -> tuple[int, float]:
+def _draw_cut(forest: CutForest, node: int, row: Floats, place: float) -> tuple[int, float]:
     """The column and value at `place` along the gaps between row and box, laid end to end."""
     chosen, cut = 0, 0.0
     for column in range(row.size):
@@ -253,14 +253,14 @@ def _draw_cut(forest: Forest, node: int, row: Floats, place: float) -> tuple[int
 
 
 @inline
-def _replace(forest: Forest, old: int, new: int) -> None:
+def _replace(forest: CutForest, old: int, new: int) -> None:
     above = forest.parent[old]
     forest.children[above, int(forest.children[above, 0] != old)] = new
     forest.parent[new] = above
 
 
 @inline
-def _plant(forest: Forest, top: int, leaf: int, row: Floats) -> int:
+def _plant(forest: CutForest, top: int, leaf: int, row: Floats) -> int:
     for first in range(0, row.size, PAD):
         simd.store(forest.corners, low_corner(leaf, first), simd.load(row, first, PAD))
     _add_mass(forest, top, leaf, 1)
@@ -268,9 +268,9 @@ def _plant(forest: Forest, top: int, leaf: int, row: Floats) -> int:
 
 
 @inline
-def _free_node(forest: Forest, top: int, start: int) -> int:
+def _free_node(forest: CutForest, top: int, start: int) -> int:
     """The first free node of the same kind from `start` on, round the tree's slots."""
-    node, end = start, top + 2 * forest.lots.shape[1]
+    node, end = start, top + 2 * forest.priorities.shape[1]
     while forest.mass[node]:
         node = node + 2 if node + 2 < end else top + (node & 1)
     return node

@@ -9,7 +9,7 @@ from fastanom.errors import FastanomError, TooFewRowsError, check_integer
 from fastanom.estimator import check_seed, parameters
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.forests.fences import Extremes, Fences, build, find_extremes
+from fastanom.kernels.forests.fences import Extremes, RangeFences, build, find_extremes
 from fastanom.kernels.forests.isolation import Isolation, finish_scores
 from fastanom.kernels.forests.isolation_growth import Recipe
 from fastanom.kernels.forests.trees import field_bits
@@ -93,7 +93,7 @@ class IsolationForest(Detector[IsolationModel]):
         return Fit(model, held_out, own, notes)
 
 
-def fence_in(values: Matrix, jobs: int) -> tuple[Fences, Floats, Floats]:
+def fence_in(values: Matrix, jobs: int) -> tuple[RangeFences, Floats, Floats]:
     """The fences, and the divisor of each row's path: under them, and under those without it."""
     rows, width = values.shape
     shape = width, 2, 2 + min(max(math.isqrt(rows) // 4, 1), _MOST_TRIMMED)
@@ -101,6 +101,6 @@ def fence_in(values: Matrix, jobs: int) -> tuple[Fences, Floats, Floats]:
     extremes = Extremes(np.full(shape, -np.inf), np.empty(shape, np.int64), innermost)
     runs = spans(width, _COLUMNS_PER_CALL if values.size > _FEW_VALUES else width)
     run_all(lambda run: find_extremes(values, *run, extremes), runs, jobs)
-    fences, own, held_out = Fences(*np.empty((3, width))), np.ones(rows), np.ones(rows)
+    fences, own, held_out = RangeFences(*np.empty((3, width))), np.ones(rows), np.ones(rows)
     build(extremes, fences, own, held_out)
     return fences, own, held_out

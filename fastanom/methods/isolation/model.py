@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,16 +10,16 @@ from fastanom import progress
 from fastanom.io.aligned import aligned_zeros
 from fastanom.io.blocks import slice_block
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.forests import coding, isolation, isolation_credits, isolation_growth, sweep
 from fastanom.kernels.forests.coding import Codebook
-from fastanom.kernels.forests.cut_ranks import COUNTS, rank_cuts
+from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.forests.isolation import Isolation
-from fastanom.kernels.forests.isolation_growth import Grown, Recipe, Room
+from fastanom.kernels.forests.isolation_growth import Grown, GrowthScratch, Recipe
 from fastanom.kernels.forests.sweep import Sweep
-from fastanom.kernels.forests.trees import Trees
+from fastanom.kernels.forests.trees import Trees, field_bits
 from fastanom.kernels.tiles import Block
-from fastanom.stats.trees import check_trees, offsets
+from fastanom.stats.trees import PlainTrees, offsets, pack_trees, unpack_trees
 from fastanom.threads import ordered_map, spans
 
 _ROWS_PER_CALL = 2**14
@@ -29,6 +29,14 @@ _MOST_NODES_TO_SWEEP = 3 * sweep.ROWS
 _MOST_COLUMNS_TO_TABULATE, _MOST_TABULATED = 128, 2**23
 _CREDITS_AT_ONCE = 2**17
 _TILE_VALUES = 2**14
+
+
+class IsolationState(NamedTuple):
+    """What a model file holds of an Isolation Forest."""
+
+    trees: PlainTrees  # a leaf's number is its own place in its tree
+    lengths: Floats  # of the path to each node, plus c(the training rows in it)
+    fences: RangeFences
 
 
 class IsolationModel(Isolation):
@@ -53,13 +61,33 @@ class IsolationModel(Isolation):
                 isolation_credits.sum_by_walking(model, rows, credits)
             isolation_credits.share_out(model, rows, credits, out[start:stop])
 
+    def state(self) -> IsolationState:
+        return IsolationState(unpack_trees(self.trees), self.lengths, self.fences)
+
+    @classmethod
+    def from_state(cls, state: IsolationState, width: int) -> Self:
+        trees, lengths, fences = state
+        trees.check(width)
+        leaves = trees.column < 0
+        expect((trees.child == trees.place_in_tree())[leaves].all(), "a leaf is misnumbered")
+        expect(lengths.size == leaves.size, "its path lengths are misshapen")
+        expect(((lengths >= 1) & (lengths < 1e3)).all(), "a path length is not valid")
+        expect(all(part.size == width for part in fences), "its fences are misshapen")
+        expect(np.isfinite(fences).all() and fences.unit.min() >= 0, "a fence is not valid")
+        return cls(pack_trees(trees, width), lengths, fences)
+
     def check(self, width: int) -> None:
-        highest = check_trees(self.trees, width)
-        expect((highest < np.diff(self.trees.roots)).all(), "a leaf's number is out of range")
-        expect(self.lengths.size == self.trees.nodes.size, "its path lengths are misshapen")
-        expect(((self.lengths >= 1) & (self.lengths < 1e3)).all(), "a path length is not valid")
-        expect(all(part.size == width for part in self.fences), "its fences are misshapen")
-        expect(np.isfinite(self.fences).all() and self.fences.unit.min() >= 0, "a fence is amiss")
+        """Check a model in format 1, which holds the packed nodes and is used as it is."""
+        self.from_state(self.state(), width)
+        _, nodes, cuts, first_cut = self.trees
+        plain, bits, counts = self.state().trees, field_bits(width), np.diff(first_cut)
+        expect(counts.size == width and first_cut[0] == 0 <= counts.min(), "its cuts are amiss")
+        falls = np.flatnonzero(cuts[1:] < cuts[:-1]) + 1
+        in_order = np.isfinite(cuts).all() and np.isin(falls, first_cut).all()
+        expect(first_cut[-1] == cuts.size and in_order, "its cuts are out of order")
+        expect(((nodes >> bits & 2**bits - 1) == plain.child).all(), "a leaf leads elsewhere")
+        found = (~nodes & 2**bits - 1).view(np.int64) < counts[plain.column]
+        expect((found | (plain.column < 0)).all(), "a node's cut is not there")
 
     def __getstate__(self) -> None:
         """A pickle leaves out the tables below, which are quick to make again."""
@@ -118,36 +146,34 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out:
     def grow(span: tuple[int, int]) -> Grown:
         first, trees = span[0], span[1] - span[0]
         taken, pending = np.zeros(rows, np.bool_), np.empty((64, 4), np.int64)
-        room = Room(taken, recipe.columns.copy(), np.empty(size, np.int64), np.empty(size), pending)
-        sizes, by_node = np.empty(trees, np.int64), np.empty((3, trees * 2 * size))
+        room = GrowthScratch(
+            taken, recipe.columns.copy(), np.empty(size, np.int64), np.empty(size), pending
+        )
+        (column, child), (cut, lengths) = (
+            np.empty((2, trees * 2 * size), kind) for kind in (np.int32, np.float64)
+        )
         by_row = np.zeros(detours.size), np.empty((trees, totals.size))
-        isolation_growth.grow(values, recipe, first, room, _grown(sizes, by_node, by_row))
-        return _grown(sizes, by_node[:, : sizes.sum()].copy(), by_row)
+        out = Grown(np.empty(trees, np.int64), column, cut, child, lengths, *by_row)
+        isolation_growth.grow(values, recipe, first, room, out)
+        return out
 
     groups = []
     for group in ordered_map(grow, spans(count, step), jobs):
-        groups.append(group[:4])
+        groups.append([group.sizes, *(part[: group.sizes.sum()].copy() for part in group[1:5])])
         detours += group.detours
         group.paths[0] += totals  # Tree by tree, as a walk adds them, for the same bits.
         group.paths.sum(axis=0, out=totals)
         progress.report("Growing trees", min(len(groups) * step, count), count)
-    sizes, nodes, cuts, lengths = map(np.concatenate, zip(*groups, strict=True))
-    ranked = np.empty((nodes.size - count) // 2), np.zeros(width + 1, np.int64)
-    trees = Trees(offsets(sizes), nodes, *ranked)
-    rank_cuts(cuts, np.empty((3, nodes.size), np.int64), np.zeros(COUNTS, np.int64), trees)
+    sizes, column, cut, child, lengths = map(np.concatenate, zip(*groups, strict=True))
+    trees = pack_trees(PlainTrees(offsets(sizes), column, cut, child), width)
     return Growth(trees, lengths, detours, totals)
 
 
-def _grown(sizes: Integers, by_node: Matrix, by_row: tuple[Floats, Matrix]) -> Grown:
-    """One block for the nodes, which the allocator keeps for the next group without page faults."""
-    return Grown(sizes, by_node[0].view(np.uint64), by_node[1], by_node[2], *by_row)
-
-
-def _room_for(book: Codebook) -> sweep.Room:
+def _room_for(book: Codebook) -> sweep.SweepScratch:
     width, rows = book.first_cut.size - 1, sweep.ROWS
     while rows > coding.ROWS_AT_ONCE and rows * width > _TILE_VALUES:
         rows //= 2
     codes = aligned_zeros((int(book.first_plane[-1]), sweep.ROWS), np.int8)
     leaves = np.empty((sweep.SECTIONS_AT_ONCE, sweep.ROWS), np.uint8)
     tile = aligned_zeros((width, rows))
-    return sweep.Room(tile, np.empty(rows, np.int32), codes, leaves, np.empty(sweep.ROWS))
+    return sweep.SweepScratch(tile, np.empty(rows, np.int32), codes, leaves, np.empty(sweep.ROWS))

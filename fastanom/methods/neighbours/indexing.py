@@ -1,7 +1,7 @@
-"""Building the tree of a table's distinct rows, and checking one that was read from a file."""
+"""Build the search tree of a table's distinct rows, in a fit or from a model file."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,43 @@ from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Integers, Matrix
 from fastanom.kernels.neighbours import distinct
 from fastanom.kernels.neighbours import tree as trees
-from fastanom.kernels.neighbours.tree import LEAF, Grid, Nodes, Seed, Sketches, Tree
-from fastanom.methods.neighbours.space import VALUES_PER_RUN, short_runs
+from fastanom.kernels.neighbours.tree import LEAF, Nodes, Quantizer, Seed, Sketches, Tree
+from fastanom.methods.neighbours.space import EDGE, VALUES_PER_RUN, short_runs
 from fastanom.threads import run_all, spans
 
 MAX_ROWS = 2**31 - 1
 _FEWEST_LEAVES = 32  # that are worth a thread
+
+
+class HeldRows(NamedTuple):
+    """What a model file holds of a search tree: its rows, in the order of their first appearance.
+
+    Of two rows at the same distance from a query, the earlier one counts as the nearer.
+    """
+
+    rows: Matrix  # all distinct
+    copies: Integers  # how many training rows each stands for
+    metric: str  # "euclidean" or "manhattan"
+
+
+def held_order(tree: Tree) -> Integers:
+    """Return the index that takes a value for each of the tree's rows into `held_rows` order."""
+    return tree.rank.argsort()
+
+
+def held_rows(tree: Tree) -> HeldRows:
+    order, metric = held_order(tree), "manhattan" if tree.manhattan else "euclidean"
+    return HeldRows(tree.rows[order], tree.copies[order], metric)
+
+
+def tree_of(held: HeldRows, width: int, jobs: int) -> Tree:
+    """Build the tree again. `values[tree.rank]` takes values for the held rows into its order."""
+    rows, copies, metric = held
+    expect(rows.shape == (len(copies), width) and len(rows) <= MAX_ROWS, "its rows are misshapen")
+    in_range = rows.min(initial=0) >= -EDGE and rows.max(initial=0) <= EDGE
+    expect(in_range and (copies > 0).all(), "its rows are not valid")
+    expect(metric in ("euclidean", "manhattan"), "its metric is unknown")
+    return build_tree(rows, np.arange(len(rows)), copies, metric == "manhattan", jobs)
 
 
 def find_originals(rows: Matrix) -> Integers:
@@ -35,7 +66,7 @@ def build_tree(
     copies: Integers,
     manhattan: bool,
     jobs: int,
-    grid: Grid | None = None,
+    grid: Quantizer | None = None,
 ) -> Tree:
     """A tree of the chosen rows, which are distinct. Each one's rank is its place in `rows`."""
     count, width = len(chosen), rows.shape[1]
@@ -46,7 +77,7 @@ def build_tree(
         np.empty(count, np.int64),
         np.empty(count, np.int32),
         Nodes(np.zeros(size, np.int64), np.zeros(size), *np.empty((2, size, width))),
-        Grid(np.zeros(width), np.zeros(width), 0.0),
+        Quantizer(np.zeros(width), np.zeros(width), 0.0),
         Sketches(
             aligned_zeros((leaves, pairs + 1, LEAF), np.int32),
             *np.zeros((2, size, pairs), np.int32),
@@ -110,7 +141,7 @@ def _rounds(leaves: int, most: int) -> Iterator[list[tuple[int, int]]]:
         ]
 
 
-def _grid(rows: Matrix, nodes: Nodes) -> Grid:
+def _grid(rows: Matrix, nodes: Nodes) -> Quantizer:
     """The finest grid that covers all but far outliers, and on which no sum overflows int32."""
     count = 3 * min(-(-len(rows) // 3), 128)
     thirds = rows.take(np.arange(count) * len(rows) // count, axis=0).reshape(-1, 3, rows.shape[1])
@@ -120,4 +151,4 @@ def _grid(rows: Matrix, nodes: Nodes) -> Grid:
     margin = 4 * np.maximum(high - low, np.sort(high - low)[len(low) // 2] or np.inf)
     low, high = np.maximum(low - margin, nodes.low[0]), np.minimum(high + margin, nodes.high[0])
     step = max(np.linalg.norm(high - low) / 46_000, (high - low).max() / 32_000, 1e-150)
-    return Grid(low, high, float(1 / step))
+    return Quantizer(low, high, float(1 / step))

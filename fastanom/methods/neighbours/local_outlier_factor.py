@@ -205,7 +205,9 @@ class _Graph:
         head_rows, body_rows = np.split(probes[np.argsort(-own, kind="stable")], [head])
         step = int(len(body_rows) / (_BODY_SHARE * head)) + 1
         rows = np.append(head_rows, body_rows[::step])
-        fitted = outlier_factor.Fitted(self._lists, reach, self._k_distances(reach.k + 1), density)
+        fitted = outlier_factor.Neighbourhoods(
+            self._lists, reach, self._k_distances(reach.k + 1), density
+        )
         out = np.empty(len(rows))
         cost = outlier_factor.REWORKED * reach.k * self._tree.rows.shape[1]
 

@@ -10,20 +10,38 @@ import numpy as np
 from fastanom import progress
 from fastanom.io.aligned import aligned_zeros
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Array2D, Floats, Matrix
+from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
 from fastanom.kernels.random_cut import held_out, learn, score
-from fastanom.kernels.random_cut.rows import FARTHEST, pack_rows, settle_skipped
-from fastanom.kernels.random_cut.tree import PAD, Forest
+from fastanom.kernels.random_cut.rows import FARTHEST, fill_skipped, pack_rows
+from fastanom.kernels.random_cut.tree import PAD, CutForest
 from fastanom.kernels.tiles import Block
-from fastanom.methods.random_cut.links import check_links
+from fastanom.methods.random_cut.links import link, unlink
+from fastanom.stats.trees import PlainTrees
 from fastanom.threads import ordered_map, run_all, spans
+
+MAX_CAPACITY = 65_536
 
 _GROUPS = 32  # of trees in a stream. Their sums are added in order, so threads cannot change them.
 _VALUES_PER_TASK = 2**17
 
 
+class CutState(NamedTuple):
+    """What a model file holds of a random cut forest. Rows that the trees forgot are not in it."""
+
+    trees: PlainTrees  # a leaf's number is its place in `rows`
+    rows: Matrix  # one shingle for each leaf; equal rows in a tree share a leaf
+    sample: Array2D[np.int64]  # [tree, sampled row]: the number of that row's leaf
+    priorities: Matrix  # likewise, as a max-heap; the row with the highest is forgotten first
+    capacity: int  # the most rows that a tree samples
+    seen: int  # the stream's clock: the rows that the trees have been offered
+    seeds: Array1D[np.uint64]  # one for each tree
+    decay: float
+    before: Matrix  # this and the next are as in `CutTrees`
+    record: Floats
+
+
 class CutTrees(NamedTuple):
-    forest: Forest
+    forest: CutForest
     decay: float
     before: Matrix  # the stream's latest rows, which begin its next shingle
     record: Floats  # the latest scores of new rows, which set the limit
@@ -32,7 +50,7 @@ class CutTrees(NamedTuple):
     def empty(cls, trees: int, capacity: int, before: Matrix, decay: float, seed: int) -> Self:
         nodes = 2 * capacity
         tops = np.arange(0, trees * nodes, nodes, dtype=np.uint32).repeat(nodes)
-        forest = Forest(
+        forest = CutForest(
             parent=tops,
             children=np.column_stack([tops, tops]),
             column=np.zeros(tops.size, np.uint32),
@@ -40,7 +58,7 @@ class CutTrees(NamedTuple):
             mass=np.zeros(tops.size, np.int32),
             span=np.zeros(tops.size),
             corners=aligned_zeros((trees * capacity, 3, _padded(before.size + before.shape[1]))),
-            lots=np.zeros((trees, capacity)),
+            priorities=np.zeros((trees, capacity)),
             leaves=np.zeros((trees, capacity), np.uint32),
             seen=np.zeros(trees, np.int64),
             seeds=np.random.SeedSequence(seed).generate_state(trees, np.uint64).view(np.uint64),
@@ -49,11 +67,11 @@ class CutTrees(NamedTuple):
 
     @property
     def trees(self) -> int:
-        return self.forest.lots.shape[0]
+        return self.forest.priorities.shape[0]
 
     @property
     def capacity(self) -> int:
-        return self.forest.lots.shape[1]
+        return self.forest.priorities.shape[1]
 
     @property
     def shingle_size(self) -> int:
@@ -97,7 +115,7 @@ class CutTrees(NamedTuple):
         """From the parts of a block's packed rows to those of all its rows, by input column."""
         parts = np.empty((block.rows, self.width))
         parts[np.isfinite(scores)] = packed[:, : self.width]
-        settle_skipped(block, parts)
+        fill_skipped(block, parts)
         return sum(np.hsplit(parts, self.shingle_size), np.zeros(1))
 
     def grow(self, rows: Matrix, population: int, jobs: int) -> tuple[Floats, Floats]:
@@ -107,11 +125,11 @@ class CutTrees(NamedTuple):
         members = np.array([chance.choice(len(rows), held, replace=False) for _ in forest.seeds])
         for done in self._each_tree(lambda t: learn.grow(forest, t, rows, members[t]), jobs):
             progress.report("Growing trees", done, self.trees)
-        # The lots that a stream of as many rows would have left, so that one can follow.
+        # The priorities that a stream of as many rows would have left, so that one can follow.
         fading = self.decay * population
         weight = -math.expm1(-fading) / fading if fading else 1.0
         ranks = np.arange(held, 0, -1) / (population + 1)
-        forest.lots[:, :held] = np.log(-np.log1p(-ranks) / weight) - fading
+        forest.priorities[:, :held] = np.log(-np.log1p(-ranks) / weight) - fading
         forest.seen[:] = population
         return self.score_sample(rows, members, jobs)
 
@@ -163,31 +181,48 @@ class CutTrees(NamedTuple):
         return self._replace(forest=self.forest._replace(corners=rows))
 
     def with_boxes(self) -> Self:
-        corners = aligned_zeros((self.trees * self.capacity, 3, _padded(self.width)))
-        corners[:, -1] = self.forest.corners[:, -1]
-        forest = self.forest._replace(corners=corners, span=np.zeros(self.forest.span.size))
-        nodes = np.argsort(forest.mass)
-        learn.fit_boxes(forest, nodes[(forest.mass[nodes] > 0) & (nodes % (2 * self.capacity) > 0)])
-        return self._replace(forest=forest)
+        return self.from_state(self.state(), self.before.shape[1])
 
     def check(self, width: int) -> None:
-        forest, slots = self.forest, self.forest.lots.size
-        by_node = (forest.parent, forest.column, forest.cut, forest.mass, forest.span)
+        self.from_state(self.state(), width)
+
+    def state(self) -> CutState:
+        forest, held = self.forest, min(self.seen, self.capacity)
+        trees, rows, sample = unlink(forest, held)
+        return CutState(
+            trees,
+            rows[:, : self.width].copy(),
+            sample,
+            forest.priorities[:, :held].copy(),
+            self.capacity,
+            self.seen,
+            forest.seeds,
+            self.decay,
+            self.before,
+            self.record,
+        )
+
+    @classmethod
+    def from_state(cls, state: CutState, width: int) -> Self:
+        """`width` counts the input's columns, not a shingle's."""
+        trees, capacity, held = len(state.seeds), state.capacity, min(state.seen, state.capacity)
+        expect(0 <= state.decay < math.inf and state.seen >= 0, "its clock is wrong")
         expect(
-            slots > 0
-            and self.before.shape[1] == width
-            and all(array.size == 2 * slots for array in by_node)
-            and forest.children.shape == (2 * slots, 2)
-            and forest.corners.shape in [(slots, kept, _padded(self.width)) for kept in (1, 3)]
-            and forest.leaves.shape == forest.lots.shape
-            and forest.seen.size == forest.seeds.size == self.trees,
+            0 < capacity <= MAX_CAPACITY
+            and 0 < trees * capacity < 2**31
+            and state.before.shape[1] == width
+            and state.rows.shape[1] == state.before.size + width
+            and state.sample.shape == state.priorities.shape == (trees, held),
             "its forest is misshapen",
         )
-        expect((forest.column < self.width).all(), "a cut is in no column")
-        expect((np.abs(forest.corners) <= FARTHEST).all(), "a tree holds a row that is not finite")
-        expect(0 <= self.decay < math.inf and self.seen >= 0, "its clock is wrong")
-        expect((forest.seen == self.seen).all(), "its trees have seen different streams")
-        check_links(forest, min(self.seen, self.capacity))
+        expect((np.abs(state.rows) <= FARTHEST).all(), "a tree holds a row that is not finite")
+        model = cls.empty(trees, capacity, state.before, state.decay, 0)
+        forest = model.forest
+        forest.priorities[:, :held] = state.priorities
+        forest.seen[:], forest.seeds[:] = state.seen, state.seeds
+        if held:
+            link(state.trees, state.rows, state.sample, forest)
+        return model._replace(record=state.record)
 
     def _each_tree(self, task: Callable[[int], None], jobs: int) -> Iterator[int]:
         """Give threads several small trees at a time. Yields the count of those done."""
@@ -207,7 +242,9 @@ class CutTrees(NamedTuple):
         # The 8 keep columns out of each other's cache sets.
         columns = np.empty((self.width, size + 8))
         lanes, bounds = aligned_zeros((padded, score.GROUP)), aligned_zeros((2, padded))
-        score.add_scores(self.forest, rows, score.Room(sort, columns, lanes, bounds), scores)
+        score.add_scores(
+            self.forest, rows, score.ScoreScratch(sort, columns, lanes, bounds), scores
+        )
         return scores / self.trees
 
 
