@@ -57,6 +57,7 @@ class Estimator:
         return utils.Tags(
             estimator_type="classifier" if classifies else "outlier_detector",
             target_tags=utils.TargetTags(required=classifies),
+            input_tags=utils.InputTags(sparse=True),
             classifier_tags=utils.ClassifierTags() if classifies else None,
         )
 

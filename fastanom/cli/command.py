@@ -100,6 +100,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         except FastanomError as error:
             show_error(str(error))
             raise typer.Exit(2) from None
+        except MemoryError:
+            show_error("Out of memory. Use fewer threads (--jobs) or columns, or add memory.")
+            raise typer.Exit(2) from None
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *reading.values())]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

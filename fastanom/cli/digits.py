@@ -77,7 +77,7 @@ def benford(
 
     draw = _painter(plot, "benford", source, output)
     if output:
-        check_output(output, source)
+        check_output(output, source, ["observed", "conformity"])
     result = fastanom.digits.benford(source, test, column=column, by=by, n_jobs=jobs)
     groups = result.groups
     if output:

@@ -54,7 +54,7 @@ def profile(
     from fastanom.threads import thread_count
 
     if output:
-        check_output(output, source)
+        check_output(output, source, ["median", "mad"])
     question = ask(_levels(quantiles), quantile_method)
     left_out = [*split_names(exclude, source.names), *([] if by is None else [by])]
     source.require(left_out)

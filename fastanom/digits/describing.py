@@ -58,7 +58,7 @@ def write_features(
     """Stream the kept columns and the features to a file, in input order. Returns the rows."""
     numbers, _ = open_column(data, column, n_jobs)
     width, keep = check_width(width), one_or_many(keep)
-    check_output(output, numbers.source)
+    check_output(output, numbers.source, _LONG.names)
 
     def work(extracted: Extracted, chunk: Chunk) -> pa.RecordBatch:
         return with_kept(_batch(extracted, width).cast(_LONG), chunk, keep)

@@ -138,7 +138,7 @@ def write_classes(
     numbers, _ = open_column(data, column, n_jobs)
     keep = list(dict.fromkeys([numbers.name, *one_or_many(keep)]))
     if output is not None:
-        check_output(output, numbers.source)
+        check_output(output, numbers.source, ["predicted", "familiar"])
     rows, unfamiliar, totals = 0, 0, Counter[Any]()
     with nullcontext() if output is None else open_writer(output, numbers.jobs) as write:
         for batch in classifier.batches(numbers, keep):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from fastanom.errors import FastanomError, unknown
 from fastanom.io.arrow import is_numeric
 from fastanom.io.blocks import slice_block
+from fastanom.io.csv.options import CsvOptions
 from fastanom.kernels.tiles import Block
 from fastanom.threads import spans
 
@@ -70,6 +71,7 @@ class Source(ABC):
     named = True  # false for a NumPy array, whose columns are called x0, x1 and so on
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
+    csv_options: CsvOptions | None = None  # what the files were opened with
     date_order: str | None = None  # DMY, MDY or YMD, if the user gave it
 
     @abstractmethod
@@ -143,6 +145,7 @@ class View(Source):
         self.source = source
         self.schema, self.rows, self.named = source.schema, source.rows, source.named
         self.incidental, self.files = source.incidental, source.files
+        self.csv_options = source.csv_options
 
     @property
     def notes(self) -> Sequence[str]:

@@ -291,9 +291,6 @@ _WORDING = "It is refused with a FastanomError, but not in scikit-learn's words.
 INAPPLICABLE_CHECKS = {
     "check_complex_data": _WORDING,
     "check_dtype_object": _WORDING,
-    "check_estimator_sparse_array": _WORDING,
-    "check_estimator_sparse_matrix": _WORDING,
-    "check_estimator_sparse_tag": _WORDING,
     "check_estimators_empty_data_messages": _WORDING,
     "check_fit2d_predict1d": _WORDING,
     "check_n_features_in_after_fitting": _WORDING,

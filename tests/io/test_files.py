@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from datetime import datetime
 from decimal import Decimal
 
 import numpy as np
@@ -103,7 +104,8 @@ def test_every_file_of_parquet_testing_reads_as_in_pyarrow(real_data):
     paths = sorted((real_data / "parquet-testing").glob("*.parquet"))
     assert len(paths) > 50
     for path in paths:
-        expected, source = pq.ParquetFile(path).read(), open_source(path)
+        expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
+        source = open_source(path)
         if names := source.numeric_names():
             values = [
                 [np.nan if v is None else float(v) for v in expected[n].to_pylist()] for n in names
@@ -302,3 +304,40 @@ def test_a_wide_file_comes_in_the_same_small_chunks_on_any_threads(
     assert one == four
     assert max(one) == 100
     assert_array_equal(numbers(path, jobs=4), values.T)
+
+
+def test_int96_timestamps_keep_dates_that_nanoseconds_cannot_hold(tmp_path):
+    times = [datetime(9999, 12, 31, 23, 59, 59, 999_999), datetime(1, 1, 1), None]
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(pa.table({"until": times}), path := tmp_path / "spark.parquet", **options)
+    assert kept(path, "until").to_pylist() == times
+
+
+@pytest.mark.parametrize("left", ["a", "b"])
+def test_a_large_arrow_batch_may_be_partly_compressed(left, tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(ipc, "_LARGE_BATCH_BYTES", 0)
+    noise = rng.integers(-(2**63), 2**63, (2, 5000))
+    table = pa.table({"a": pa.array(noise[0], mask=np.arange(5000) == 7), "b": noise[1]})
+    write_ipc(table, path := tmp_path / "in.arrow", compression="lz4")
+    # A buffer that does not shrink may be stored as it is, with -1 for its length.
+    stored, plain = bytearray(path.read_bytes()), table[left].chunk(0).buffers()[1].to_pybytes()
+    start = stored.rindex(len(plain).to_bytes(8, "little"), 0, stored.index(plain[:50]))
+    stored[start : start + 8 + len(plain)] = b"\xff" * 8 + plain
+    path.write_bytes(stored)
+    for name in "ab":
+        assert kept(path, name).equals(table[name])
+    assert_array_equal(numbers(path), np.column_stack([column.to_numpy() for column in table]))
+
+
+@pytest.mark.parametrize("place", [b"NAME", b"FIELD", b"WORD", b"INNER"])
+@pytest.mark.parametrize("ending", ["parquet", "arrow"])
+def test_text_that_is_not_utf8_is_a_message(place, ending, tmp_path, rng):
+    columns = {"a": rng.random(50), "NAME": ["WORD"] * 50, "s": [{"FIELD": "INNER"}] * 50}
+    path = tmp_path / f"in.{ending}"
+    if ending == "parquet":
+        pq.write_table(pa.table(columns), path, compression="none", store_schema=False)
+    else:
+        write_ipc(pa.table(columns), path)
+    path.write_bytes(path.read_bytes().replace(place, b"\xe9" + place[1:]))
+    with pytest.raises(fa.FastanomError, match=rf"in\.{ending}.*UTF-?8"):
+        fa.score(path, tmp_path / "out.csv", fa.ZScore(), keep=["NAME", "s"])

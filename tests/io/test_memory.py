@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -229,3 +230,43 @@ def test_a_stream_that_fails_is_named():
     reader = pa.RecordBatchReader.from_batches(pa.schema({"a": pa.float64()}), batches())
     with pytest.raises(fa.FastanomError, match=r"Cannot read the RecordBatchReader.*lost"):
         numbers(reader)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_polars_integers_of_128_bits_are_numbers(lazy):
+    frame = pl.DataFrame({"a": [0.5, 1.5], "n": pl.Series([2**100, None], dtype=pl.Int128)})
+    assert_array_equal(numbers(frame.lazy() if lazy else frame), [[0.5, 2.0**100], [1.5, NAN]])
+    assert_array_equal(numbers(frame["n"]), [[2.0**100], [NAN]])
+
+
+def test_polars_integers_that_no_decimal_holds_are_text_or_named():
+    frame = pl.DataFrame({"a": [0.5], "hash": pl.Series([2**127 - 1], dtype=pl.Int128)})
+    assert numbers(frame).tolist() == [[0.5]]
+    assert kept(frame, "hash").to_pylist() == [str(2**127 - 1)]
+    for data in (frame.lazy(), frame.with_columns(pl.col("hash").implode())):
+        with pytest.raises(fa.FastanomError, match="'hash'"):
+            numbers(data)
+
+
+def test_a_lazy_frame_of_a_polars_that_cannot_stream(monkeypatch):
+    monkeypatch.delattr(pl.LazyFrame, "collect_batches", raising=False)
+    assert numbers(pl.LazyFrame({"a": [1, 2], "k": ["x", "y"]})).tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(
+    "form", ["csr_matrix", "csc_array", "coo_array", "dok_array", "lil_matrix"]
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.int8, np.bool_])
+def test_a_sparse_matrix_gives_its_dense_numbers(form, dtype, rng):
+    values = (rng.integers(1, 9, (3000, 500)) * (rng.random((3000, 500)) < 0.002)).astype(dtype)
+    matrix = getattr(scipy.sparse, form)(values)
+    assert len(chunks(matrix)) > 1
+    assert_array_equal(numbers(matrix), values)
+    assert_array_equal(numbers(matrix, [7, 2]), values[:, [7, 2]])
+    assert kept(matrix, "x3").to_pylist() == values[:, 3].tolist()
+
+
+def test_a_sparse_matrix_is_scored_as_the_dense_one(rng):
+    values = rng.normal(size=(500, 4)) * (rng.random((500, 4)) < 0.3)
+    sparse = fa.Hotelling().fit_score(scipy.sparse.csr_array(values))
+    assert_array_equal(sparse, fa.Hotelling().fit_score(values))

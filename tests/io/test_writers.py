@@ -1,8 +1,10 @@
 import csv
 import datetime
+import os
 import uuid
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,8 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from typer.testing import CliRunner
 
 import fastanom as fa
+from fastanom.cli import app
 from fastanom.io.arrow import take, without_views
 from fastanom.io.source import Request
 from fastanom.io.sources.inputs import open_source
@@ -66,7 +70,7 @@ def test_a_column_of_any_type_comes_through(name, ending, tmp_path):
         return
     assert read_back(path).to_pylist() == batch.to_pylist()
     kind = batch[name].type
-    if name != "run ends" and (ending == "arrow" or kind == VIEW or without_views(kind) == kind):
+    if name != "run ends" and (kind == VIEW or without_views(kind) == kind):
         assert read_back(path).schema == batch.schema
 
 
@@ -197,3 +201,101 @@ def test_a_tilde_stands_for_the_home_folder(tmp_path, monkeypatch):
     assert csv_rows(tmp_path / "out.csv") == [["a"], ["1"]]
     with pytest.raises(fa.FastanomError, match="also an input"):
         check_output("~/out.csv", open_source(tmp_path))
+
+
+def duckdb_of_ipc(opener):
+    """DuckDB reads Arrow's formats through pyarrow, unless an extension is downloaded."""
+    return lambda path: duckdb.from_arrow(opener(path).read_all())
+
+
+CSV_READERS = (pd.read_csv, pl.read_csv, duckdb.read_csv)
+READERS = {
+    "parquet": (pd.read_parquet, pl.read_parquet, duckdb.read_parquet),
+    "arrow": (pd.read_feather, pl.read_ipc, duckdb_of_ipc(pa.ipc.open_file)),
+    "arrows": (
+        lambda path: pa.ipc.open_stream(path).read_pandas(),
+        pl.read_ipc_stream,
+        duckdb_of_ipc(pa.ipc.open_stream),
+    ),
+    "csv": CSV_READERS,
+    "csv.gz": CSV_READERS,
+    "csv.zst": CSV_READERS[1:],  # pandas needs a further package for it
+}
+
+
+@pytest.mark.parametrize("ending", READERS)
+def test_other_tools_read_categories_that_first_appear_late(ending, tmp_path):
+    codes = np.arange(200_000, dtype=np.int32) // 100_000
+    names = [["b", "a"], ["a", "c"], ["d", "b"]]
+    batches = [pa.record_batch({"k": pa.DictionaryArray.from_arrays(codes, n)}) for n in names]
+    path = str(write_all(tmp_path / f"out.{ending}", batches))
+    for reader in READERS[ending]:
+        found = pl.DataFrame(pa.table(reader(path)))["k"].cast(pl.String)
+        assert found.equals(pl.Series(np.ravel(names)).gather(np.arange(600_000) // 100_000))
+
+
+@pytest.mark.parametrize("ending", ["parquet", "arrow", "arrows", "csv"])
+def test_other_tools_read_a_column_of_any_type(ending, tmp_path):
+    batch = pa.record_batch(COLUMNS).drop_columns(["half"])  # DuckDB has no such floats.
+    path = str(write_all(tmp_path / f"out.{ending}", [batch[:1], batch[1:]]))
+    for reader in READERS[ending]:
+        assert reader(path).shape == batch.shape
+
+
+def test_an_arrow_file_keeps_the_order_of_categories(tmp_path):
+    frame = frame_with(pd.Categorical(["low", "high"] * 50, ["low", "mid", "high"], ordered=True))
+    fa.score(frame, tmp_path / "out.arrow", fa.ZScore(), ["k"])
+    assert pd.read_feather(tmp_path / "out.arrow")["k"].equals(frame["k"])
+
+
+@pytest.mark.parametrize("other_columns", [["a", "b"], ["b", "a", "new"], ["a"]])
+@pytest.mark.parametrize("shared", [[], ["score"]])
+def test_a_file_like_the_inputs_is_never_replaced(other_columns, shared, tmp_path):
+    for name, columns in (("day1", other_columns), ("day2", ["a", "b"])):
+        pq.write_table(pa.table({c: [1.0] for c in columns + shared}), tmp_path / f"{name}.parquet")
+    with pytest.raises(fa.FastanomError, match=r"day1\.parquet .* looks like an input"):
+        check_output(tmp_path / "day1.parquet", open_source(tmp_path / "day2.parquet"))
+
+
+def test_a_csv_file_like_the_inputs_is_known_by_the_same_options(tmp_path):
+    for name in ("day1.csv", "day2.csv"):
+        (tmp_path / name).write_text("Größe;Maß\n1;2\n", encoding="cp1252")
+    with pytest.raises(fa.FastanomError, match="looks like an input"):
+        check_output(tmp_path / "day1.csv", fa.open_csv(tmp_path / "day2.csv", encoding="cp1252"))
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "score --method zscore --keep count,score",
+        "score --method zscore",
+        "profile",
+        "digits features --column amount --keep amount,count,score",
+        "digits benford --column amount",
+        "digits benford --column amount --by count",
+    ],
+)
+def test_a_command_replaces_its_own_output_but_not_an_input(command, ending, tmp_path, rng):
+    table = pa.table({"amount": rng.integers(1, 10**6, 300), "count": [1, 2] * 150})
+    days = [tmp_path / f"day{n}.{ending}" for n in (1, 2)]
+    for day in days:
+        write_all(day, table.append_column("score", [rng.random(300)]).to_batches())
+    before = days[0].read_bytes()
+
+    def status(output):
+        return (
+            CliRunner().invoke(app, [*command.split(), "-o", str(output), str(days[1])]).exit_code
+        )
+
+    assert [status(tmp_path / f"out.{ending}") for _ in range(2)] == [0, 0]
+    assert (status(days[0]), days[0].read_bytes()) == (2, before)
+
+
+def test_running_out_of_memory_is_one_message(tmp_path, monkeypatch):
+    monkeypatch.setattr(writers, "_start", lambda *_: pa.allocate_buffer(2**62))
+    pq.write_table(pa.table({"a": [1.0, 2, 4]}), tmp_path / "in.parquet")
+    arguments = ["profile", str(tmp_path / "in.parquet"), "-o", str(tmp_path / "out.csv")]
+    result = CliRunner().invoke(app, arguments)
+    assert (result.exit_code, result.stderr.count("Out of memory")) == (2, 1)
+    assert os.listdir(tmp_path) == ["in.parquet"]

@@ -51,11 +51,9 @@ def pieces_of(
         start += rows
 
 
-def table_pieces(
-    batches: Iterable[pa.RecordBatch], request: Request, total: int | None = None
-) -> Iterator[Piece]:
+def table_pieces(batches: Iterable[pa.RecordBatch], request: Request) -> Iterator[Piece]:
     """`pieces_of`, for batches of any size that still have all the table's columns."""
-    return pieces_of(coalesced((arranged(b, request) for b in batches), request), request, total)
+    return pieces_of(coalesced((arranged(b, request) for b in batches), request), request)
 
 
 def coalesced(batches: Iterable[pa.RecordBatch], request: Request) -> Iterator[Batches]:

@@ -28,9 +28,9 @@ from fastanom.io.sources.batches import (
     pieces_of,
 )
 from fastanom.io.sources.cache import CachedFiles
-from fastanom.io.sources.files import File
+from fastanom.io.sources.files import File, reading
 from fastanom.io.sources.memory import index_columns
-from fastanom.io.sources.schemas import common_schema, common_type, partition_types
+from fastanom.io.sources.schemas import common_schema, common_type, decode_names, partition_types
 from fastanom.threads import ordered_map
 
 _BUNDLE_BYTES = 2**21  # Smaller files are read whole, several at a time.
@@ -64,6 +64,9 @@ class FileSource(Source):
         self._readers = readers
         self._layouts = _one_of_each_layout(readers)
         self._keys = partition_types(reader.file.partition for reader in readers)
+        for reader in self._layouts:
+            with reading(reader.file.name):
+                decode_names(reader.schema)
         schemas = [reader.schema for reader in self._layouts]
         self.schema = common_schema(schemas, self._keys, several=len(readers) > 1)
         counts = [reader.rows for reader in readers if reader.rows is not None]

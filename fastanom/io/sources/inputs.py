@@ -1,4 +1,4 @@
-"""The one door for data: whatever the user passes becomes a `Source`."""
+"""Turns whatever the user passes as data into a `Source`."""
 
 import os
 import sys
@@ -15,10 +15,12 @@ from fastanom.io.csv.options import CsvOptions
 from fastanom.io.formats import format_of
 from fastanom.io.source import Source
 from fastanom.io.sources.dataset import FileReader, FileSource
-from fastanom.io.sources.files import File, find_files, reading
+from fastanom.io.sources.files import File, reading
 from fastanom.io.sources.frames import frame_source, mapping_source, record_source
 from fastanom.io.sources.ipc import MAGIC, IpcReader
+from fastanom.io.sources.listing import REMOTE_READS, find_files
 from fastanom.io.sources.memory import ArraySource, TableSource
+from fastanom.io.sources.polars import exportable, query_reader
 from fastanom.io.sources.streams import StreamSource
 from fastanom.limits import usable_cores
 from fastanom.threads import run_all, spans
@@ -26,9 +28,8 @@ from fastanom.threads import run_all, spans
 # Paths, a NumPy array, a data frame, or anything with the Arrow stream interface.
 Data = Any
 
-# Files whose schemas are read at a time. Locally, more would only wait for Python.
-_LOCAL_READS, _REMOTE_READS = 2, 16
-_FILES_A_TASK = 16  # Handing over a task takes a good reader of the time of opening a file.
+_LOCAL_READS = 2  # More threads that open local files would only wait for the GIL.
+_FILES_A_TASK = 16  # Handing over a task costs nearly as much as opening a file.
 
 
 def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
@@ -43,17 +44,17 @@ def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
         return _open_files(paths, options, assume_csv=options != CsvOptions())
     if isinstance(data, np.ndarray) and data.dtype.names:
         return record_source(data)
-    if hasattr(data, "toarray"):
-        raise FastanomError("Sparse input is not supported. Pass its .toarray().")
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not hasattr(data, "tocsr"):  # SciPy has a sparse dict.
         return mapping_source(data)
     if _is_from("pandas", data, "DataFrame", "Series"):
         return frame_source(data if data.ndim == 2 else data.to_frame())
     if _is_from("polars", data, "LazyFrame"):
-        return StreamSource(data.collect_batches())
-    if _is_from("polars", data, "DataFrame", "Series") or hasattr(data, "__arrow_c_array__"):
-        return TableSource(_table(data))
-    if isinstance(data, pa.Table | pa.ChunkedArray):
+        return StreamSource(query_reader(data))
+    if _is_from("polars", data, "Series"):
+        return TableSource(_table(exportable(data.to_frame()).to_series()))
+    if _is_from("polars", data, "DataFrame"):
+        return TableSource(_table(exportable(data)))
+    if isinstance(data, pa.Table | pa.ChunkedArray) or hasattr(data, "__arrow_c_array__"):
         return TableSource(_table(data))
     if hasattr(data, "__arrow_c_stream__"):
         return StreamSource(data)
@@ -79,7 +80,7 @@ def open_csv(
 
 
 def _is_from(library: str, data: Data, *classes: str) -> bool:
-    """Without importing the library: its objects can only exist if the caller has."""
+    """Check without importing the library, whose objects exist only if the caller imported it."""
     module = sys.modules.get(library)
     return isinstance(data, tuple(getattr(module, name, ()) for name in classes))
 
@@ -97,22 +98,20 @@ def _table(data: Data) -> pa.Table:
 
 def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool) -> Source:
     files = find_files(paths)
-    # Spark leaves an empty CSV file for a partition without rows.
-    files = [f for f in files if f.info.size != 0 or format_of(f.info.path).kind != "csv"] or files
     local = all(file.is_local for file in files)
-    jobs = min(_LOCAL_READS, usable_cores()) if local else _REMOTE_READS
+    jobs = min(_LOCAL_READS, usable_cores()) if local else REMOTE_READS
 
     def open_some(span: tuple[int, int]) -> list[FileReader]:
         return [_open_reader(file, csv, assume_csv) for file in files[slice(*span)]]
 
     tasks = spans(len(files), min(len(files) // (4 * jobs) + 1, _FILES_A_TASK))
     source = FileSource(list(chain.from_iterable(run_all(open_some, tasks, jobs))))
-    source.date_order = csv.date_order
+    source.csv_options, source.date_order = csv, csv.date_order
     return source
 
 
 def _open_reader(file: File, csv: CsvOptions, assume_csv: bool) -> FileReader:
-    """The readers are imported here, as each takes a noticeable share of the start-up."""
+    """The readers are imported here, because each import adds to the start-up time."""
     kind = format_of(file.info.path).kind or _kind_by_content(file)
     if kind == "parquet":
         from fastanom.io.sources.parquet import ParquetReader
@@ -131,7 +130,7 @@ def _open_reader(file: File, csv: CsvOptions, assume_csv: bool) -> FileReader:
 
 
 def _kind_by_content(file: File) -> str | None:
-    """Hive and Athena give their files no ending."""
+    """Look at the first bytes, because Hive and Athena give their files no ending."""
     with file.open() as handle:
         start = handle.read(len(MAGIC))
     return "parquet" if start.startswith(b"PAR1") else "arrow" if start == MAGIC else None

@@ -27,14 +27,17 @@ def read_in_slices(
     handle: pa.NativeFile, path: str, index: int, request: Request
 ) -> Iterator[pa.RecordBatch]:
     """The batch at `index` of a local file. The wanted columns must be flat."""
-    with pa.memory_map(path) as mapped:  # It only tells where each buffer lies, and is never read.
+    with pa.memory_map(path) as mapped:  # The map only shows where each buffer lies in the file.
         whole = mapped.read_buffer()
     batch = arranged(pa.ipc.open_file(whole, options=_ALL_COLUMNS).get_batch(index), request)
     columns = batch.columns
-    places = [[b and b.address - whole.address for b in c.buffers()] for c in columns]
-    if not columns or not all(0 < (at[1] or 0) < whole.size for at in places):
-        batch.validate(full=True)  # It was compressed, so it is in memory by now.
-        yield batch
+    places = [[b.address - whole.address if b else None for b in c.buffers()] for c in columns]
+    in_file = [0 < place < whole.size for at in places for place in at if place is not None]
+    if not in_file or not all(in_file):
+        # Arrow has unpacked the compressed buffers. A writer may have left others as they were,
+        # and those are copied out of the map.
+        batch.validate(full=True)
+        yield pa.concat_batches([batch]) if any(in_file) else batch
         return
 
     def read(span: tuple[int, int]) -> pa.RecordBatch:

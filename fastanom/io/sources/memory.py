@@ -18,14 +18,19 @@ _DOORS = "Give paths, an array of rows × columns, a data frame, or an Arrow tab
 
 
 class ArraySource(Source):
-    """A NumPy array of any numeric dtype and layout. A 1-D array is one column."""
+    """A NumPy array or a SciPy sparse matrix of any numeric dtype. A 1-D array is one column."""
 
     named = False
 
     def __init__(self, data: Any) -> None:
+        self._sparse = hasattr(data, "tocsr")
         try:
-            masked = hasattr(data, "filled")
-            array = data.astype(np.float64).filled(np.nan) if masked else np.asarray(data)
+            if self._sparse:
+                array = (data.reshape(-1, 1) if data.ndim == 1 else data).tocsr()
+            elif hasattr(data, "filled"):  # a masked array
+                array = data.astype(np.float64).filled(np.nan)
+            else:
+                array = np.asarray(data)
             if array.dtype == object:
                 array = array.astype(np.float64)
         except TypeError as error:
@@ -45,7 +50,7 @@ class ArraySource(Source):
         if not array.dtype.isnative or array.dtype.itemsize > 8:  # Arrow has no such types.
             array = array.astype(np.float64)
         self._matrix = array if array.ndim == 2 else array[:, None]
-        self.rows = len(array)
+        self.rows: int = array.shape[0]
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -68,11 +73,18 @@ class ArraySource(Source):
         places = None if everything else np.array([int(n[1:]) for n in request.numbers], np.int64)
 
         def read(start: int, stop: int) -> Piece:
-            part = self._matrix[start:stop]
-            kept = {name: arrow_array(part[:, int(name[1:])]) for name in request.keep}
-            yield Chunk(start, matrix_block(part, places), kept)
+            rows = self._matrix[start:stop]
+            kept = {name: arrow_array(self._column(rows, int(name[1:]))) for name in request.keep}
+            if self._sparse:  # Only this chunk's wanted columns are made dense.
+                block = matrix_block((rows if places is None else rows[:, places]).toarray())
+            else:
+                block = matrix_block(rows, places)
+            yield Chunk(start, block, kept)
 
-        return (read(*span) for span in request.spans(len(self._matrix)))
+        return (read(*span) for span in request.spans(self.rows))
+
+    def _column(self, rows: Any, place: int) -> Any:
+        return rows[:, [place]].toarray()[:, 0] if self._sparse else rows[:, place]
 
 
 class TableSource(Source):
@@ -91,7 +103,7 @@ class TableSource(Source):
 
 def index_columns(schema: pa.Schema) -> frozenset[str]:
     """The columns that were the index of a pandas frame."""
-    with suppress(ValueError):  # Notes that are not JSON name no index.
+    with suppress(ValueError):  # Metadata that is not valid JSON names no index.
         index = (schema.pandas_metadata or {}).get("index_columns", ())
         return frozenset(name for name in index if isinstance(name, str))
     return frozenset()

@@ -57,7 +57,7 @@ class ParquetReader(FileReader):
                 for batch in self._decode_by_column(groups, request, size):
                     yield arranged(batch, request)
             else:
-                batches = self._decode(groups, request.columns, size)
+                batches = self._decode(groups, request.columns, request.keep, size)
                 yield LazyBatches(rows, (arranged(batch, request) for batch in batches))
 
     def _limits(self, request: Request) -> tuple[int, int]:
@@ -81,9 +81,12 @@ class ParquetReader(FileReader):
         return list(bundles(filled, lambda group: self._group_rows[group] / size))
 
     def _decode(
-        self, groups: list[int], columns: Sequence[str], size: int
+        self, groups: list[int], columns: Sequence[str], keep: Sequence[str], size: int
     ) -> Iterator[pa.RecordBatch]:
         missing = sum(self._group_rows[group] for group in groups)
+        texts = [
+            name for name in columns if name in keep and _has_text(self.schema.field(name).type)
+        ]
         small = self.file.info.size <= _SMALL_FILE_BYTES
         buffer = _LOCAL_BUFFER if self.file.is_local else _REMOTE_BUFFER
         with self.file.open() as handle:
@@ -94,6 +97,8 @@ class ParquetReader(FileReader):
                 missing -= batch.num_rows
                 if missing < 0:
                     break
+                for name in texts:
+                    self._require_utf8(batch.column(name), name)
                 yield batch
             if missing:
                 raise self._damaged()
@@ -105,12 +110,25 @@ class ParquetReader(FileReader):
         columns = request.columns
         count = min(2 * request.jobs, max(len(columns) // _SHARE_COLUMNS, 2), len(columns) or 1)
         cuts = pairwise(len(columns) * share // count for share in range(count + 1))
-        shares = [_Share(self._decode(groups, columns[first:last], size)) for first, last in cuts]
+        shares = [
+            _Share(self._decode(groups, columns[first:last], request.keep, size))
+            for first, last in cuts
+        ]
         with closing(ordered_map(_Share.advance, cycle(shares), request.jobs)) as advanced:
             while batches := [batch for share in islice(advanced, count) for batch in share.pop()]:
                 if len(batches) < count or len({batch.num_rows for batch in batches}) > 1:
                     raise self._damaged()
                 yield _side_by_side(batches) if count > 1 else batches[0]
+
+    def _require_utf8(self, column: pa.Array, name: str) -> None:
+        """Arrow's reader does not check its text, but everything after it expects UTF-8."""
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise FastanomError(
+                f"Column {name!r} of {self.file.name} holds text that is not valid UTF-8. "
+                "Leave it out, or write the file again with text in UTF-8."
+            ) from error
 
     def _damaged(self) -> FastanomError:
         self.file.require_unchanged()
@@ -125,10 +143,15 @@ def _open(source: Any, footer: pq.FileMetaData | None = None, buffer_size: int =
         metadata=footer,
         buffer_size=buffer_size,
         pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap around after the year 2262.
         page_checksum_verification=True,
         arrow_extensions_enabled=True,
     )
     return reader
+
+
+def _has_text(kind: pa.DataType) -> bool:
+    return "string" in str(kind) or isinstance(kind, pa.JsonType)
 
 
 def _leaves(reader: Any, names: list[str], wanted: set[str]) -> list[int]:

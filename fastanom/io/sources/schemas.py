@@ -11,8 +11,16 @@ from fastanom.io.arrow import is_numeric, without_views
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
+def decode_names(fields: Iterable[pa.Field]) -> list[str]:
+    """The names at every depth. Arrow decodes a name only when asked, so a bad one fails here."""
+    names = []
+    for field in fields:
+        names += [field.name, *decode_names(map(field.type.field, range(field.type.num_fields)))]
+    return names
+
+
 def partition_types(partitions: Iterable[Mapping[str, str | None]]) -> dict[str, pa.DataType]:
-    """Integers only where that loses nothing: 007 stays text."""
+    """A key holds integers only if that loses nothing, so 007 stays text."""
     types: dict[str, pa.DataType] = {}
     for partition in partitions:
         for key, value in partition.items():

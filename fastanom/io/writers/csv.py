@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastanom.io.arrow import decoded, is_numeric, text_array, without_views
+from fastanom.io.formats import Format
 from fastanom.threads import ordered_map
 
 # A signed number is no formula, so it stays as it is.
@@ -19,27 +20,34 @@ _TASK_ROWS, _FORMAT_ROWS = 2**15, 2**13
 
 
 class CsvWriter:
-    def __init__(self, sink: pa.NativeFile, schema: pa.Schema, separator: str, jobs: int) -> None:
-        self._sink, self._jobs = sink, jobs
+    """All threads format and compress rows, as compressed pieces may follow each other."""
+
+    def __init__(self, sink: pa.NativeFile, schema: pa.Schema, form: Format, jobs: int) -> None:
+        self._sink, self._compression, self._jobs = sink, form.compression, jobs
+        separator = "\t" if form.ending == ".tsv" else ","
         self._options = pyarrow.csv.WriteOptions(
             include_header=False, delimiter=separator, batch_size=_FORMAT_ROWS
         )
         header, names = io.StringIO(), _inert(text_array(schema.names)).to_pylist()
         csv.writer(header, delimiter=separator).writerow(names)
-        sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+        with pa.output_stream(stored := pa.BufferOutputStream(), self._compression) as text:
+            text.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+        sink.write(stored.getvalue())
 
     def write(self, table: pa.Table) -> None:
         for text in ordered_map(self._format, table.to_batches(_TASK_ROWS), self._jobs):
             self._sink.write(text)
 
-    def close(self) -> None:
+    def finish(self) -> None:
         """Nothing follows the last row."""
 
+    close = finish
+
     def _format(self, batch: pa.RecordBatch) -> pa.Buffer:
-        text = pa.BufferOutputStream()
         cells = pa.record_batch([_cells(column) for column in batch.columns], batch.schema.names)
-        pyarrow.csv.write_csv(cells, text, self._options)
-        return text.getvalue()
+        with pa.output_stream(stored := pa.BufferOutputStream(), self._compression) as text:
+            pyarrow.csv.write_csv(cells, text, self._options)
+        return stored.getvalue()
 
 
 def _cells(column: pa.Array) -> pa.Array:
@@ -60,7 +68,7 @@ def _cells(column: pa.Array) -> pa.Array:
 
 
 def _spelled(value: Any) -> str | None:
-    """A text form for what Arrow has none for: JSON for nested values, escapes for bytes."""
+    """Spell a value that Arrow cannot cast to text: nested ones as JSON, bytes with escapes."""
     if isinstance(value, list | dict | tuple):
         return json.dumps(value, ensure_ascii=False, default=_spelled)
     if isinstance(value, bytes):

@@ -1,0 +1,221 @@
+"""Which files the user's paths, folders, globs and URIs stand for."""
+
+import os
+import posixpath
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyarrow import fs
+
+from fastanom.errors import FastanomError
+from fastanom.io.atomic import PathLike
+from fastanom.io.formats import format_of
+from fastanom.io.sources.files import File, reading
+from fastanom.threads import run_all
+
+REMOTE_READS = 16  # A request to an object store mostly waits, so many are sent at a time.
+
+_LOCAL = fs.LocalFileSystem()
+_URI = re.compile(
+    r"(?P<scheme>[A-Za-z][\w+.-]+://)(?:[^/:]*:[^?@]*@)?(?P<place>[^?]*)(?P<query>.*)", re.S
+)
+_WILDCARD = re.compile(r"[*?[]")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_EMPTY_ARCHIVE_BYTES = 1024  # A compressed file that holds nothing is never longer.
+# For each table format: the folder of its log, and a Python call that reads its live rows.
+_TABLE_LOGS = {
+    "_delta_log": ("a Delta Lake", "polars.scan_delta(path)"),
+    ".hoodie": ("a Hudi", 'spark.read.format("hudi").load(path).toArrow()'),
+    "metadata": ("an Iceberg", "polars.scan_iceberg(table)"),
+}
+
+
+def find_files(locations: Sequence[PathLike]) -> list[File]:
+    """The data files at the locations, in order, and each one once."""
+    if not locations:
+        raise FastanomError("The list of files is empty. Name at least one.")
+    files = _distinct([file for location in locations for file in _files_at(location)])
+    if len(files) > 1:
+        _refuse_table_formats(files)
+        files = [file for file in files if not _is_empty(file)] or files
+    # A shell turns a glob into a list, whose partitions lie below the folder that all share.
+    shared = len(posixpath.commonpath([file.info.path.lstrip("/") for file in files]))
+    return [
+        f._replace(partition=_partition(f.info.path.lstrip("/")[shared:]) | f.partition)
+        for f in files
+    ]
+
+
+def _files_at(location: PathLike) -> list[File]:
+    """The data files at one path, folder, glob or URI, in the order of their names."""
+    if not (text := os.fspath(location)):  # An empty path would stand for the working folder.
+        raise FastanomError("The input's path is empty. Name a file, or . for this folder.")
+    uri = _URI.fullmatch(text)
+    name = uri["scheme"] + uri["place"] if uri else text
+    with reading(name):
+        system, path = _connect(text, name) if uri else (_LOCAL, os.path.expanduser(text))
+        info = system.get_file_info(path if uri else _absolute(path))
+        if info.type == fs.FileType.File:
+            return [File(name, system, info, {})]
+        if info.type == fs.FileType.Directory:
+            shown, root, found = name, info.path, _walk(system, info.path)
+        elif _WILDCARD.search(path):
+            shown, root = _fixed_part(name), _fixed_part(path)
+            steps = PurePosixPath(path[len(root) :].replace(os.sep, "/").lstrip("/")).parts
+            root = root if uri else _absolute(root)
+            found = _walk(system, root, steps)
+        elif info.type == fs.FileType.NotFound:
+            raise FastanomError(f"There is no file or folder {name}.")
+        else:
+            raise FastanomError(f"{name} is a pipe or a device. Save its data to a file first.")
+    if not found:
+        raise FastanomError(f"There are no data files in {name}.")
+    below = {entry.path[len(root) :].lstrip("/"): entry for entry in found}
+    return [
+        File(os.path.join(shown, rest), system, below[rest], _partition(rest))
+        for rest in sorted(below, key=_natural_order)
+    ]
+
+
+def _absolute(path: str) -> str:
+    return Path(path).absolute().as_posix()
+
+
+def _connect(uri: str, name: str) -> tuple[fs.FileSystem, str]:
+    try:
+        return fs.FileSystem.from_uri(uri)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        cause = str(error).replace(uri, name)
+        raise FastanomError(f"Cannot open {name}: {cause}.") from None
+
+
+def _walk(system: fs.FileSystem, root: str, steps: tuple[str, ...] = ()) -> list[fs.FileInfo]:
+    """The files below a folder. With the `steps` of a glob, only those that fit it."""
+    if isinstance(system, fs.LocalFileSystem):
+        paths = list(_walk_local(root, steps)) if os.path.isdir(root) else []
+        return [entry for entry in system.get_file_info(paths) if entry.is_file]
+    entries = system.get_file_info(fs.FileSelector(root, recursive=True))
+    below = ((entry, entry.path[len(root) :].lstrip("/").split("/")) for entry in entries)
+    return [e for e, at in below if e.is_file and _fits(at, steps) and not any(map(_hidden, at))]
+
+
+def _walk_local(root: str, glob: tuple[str, ...]) -> Iterator[str]:
+    """Arrow's listing and Python's glob both run around a loop of links and skip broken ones."""
+    waiting, seen = deque([(root.rstrip("/"), glob)]), set()
+    while waiting:
+        folder, steps = waiting.popleft()
+        if (visit := (real := Path(f"{folder}/").resolve(), steps)) in seen:
+            continue
+        seen.add(visit)
+        if any_depth := steps[:1] == ("**",):
+            waiting.appendleft((folder, steps[1:]))
+        for entry in sorted(os.scandir(f"{folder}/"), key=lambda entry: entry.name):
+            if _hidden(entry.name) or (steps and not fnmatchcase(entry.name, steps[0])):
+                continue
+            path, rest = f"{folder}/{entry.name}", steps if any_depth else steps[1:]
+            if entry.is_symlink() and not os.path.exists(path):
+                if not rest:
+                    raise FastanomError(f"{path} is a link that leads nowhere. Mend or remove it.")
+            elif not entry.is_dir():
+                yield from () if rest else [path]
+            elif not entry.is_symlink():
+                waiting.appendleft((path, rest))
+            elif not real.is_relative_to(os.path.realpath(path)):  # A link upwards is a loop.
+                waiting.append((path, rest))  # Links wait, so that folders keep their own names.
+
+
+def _fits(path: Sequence[str], steps: Sequence[str]) -> bool:
+    """Whether a path, or a folder above it, fits a glob."""
+    if not steps or not path:
+        return not steps
+    if steps[0] == "**":
+        return _fits(path, steps[1:]) or _fits(path[1:], steps)
+    return fnmatchcase(path[0], steps[0]) and _fits(path[1:], steps[1:])
+
+
+def _fixed_part(pattern: str) -> str:
+    return os.path.dirname(_WILDCARD.split(pattern)[0])
+
+
+def _hidden(name: str) -> bool:
+    """Whether a name marks no data, as _SUCCESS, .x.crc and _temporary do."""
+    return name[:1] == "." or (name[:1] == "_" and "=" not in name)
+
+
+def _distinct(files: list[File]) -> list[File]:
+    """Take each file once, under its own name if the input has that as well as a link to it."""
+    resolve = cache(os.path.realpath)
+    chosen: dict[str, File] = {}
+    for file in files:
+        key, path = file.name, file.info.path
+        if file.is_local:
+            folder, name = os.path.split(path)
+            key = resolve(path) if os.path.islink(path) else os.path.join(resolve(folder), name)
+        if key not in chosen or key == path != chosen[key].info.path:
+            chosen.pop(key, None)
+            chosen[key] = file
+    return list(chosen.values())
+
+
+def _is_empty(file: File) -> bool:
+    """Spark and Hive leave such a file for a partition without rows."""
+    compression = format_of(file.info.path).compression
+    if not compression or not 0 < file.info.size < _EMPTY_ARCHIVE_BYTES:
+        return not file.info.size
+    with file.open() as handle:
+        return not pa.input_stream(handle, compression).read(1)
+
+
+def _refuse_table_formats(files: list[File]) -> None:
+    """Delta Lake, Hudi and Iceberg keep the files of old versions beside the live ones.
+
+    An input that leaves out some files of its folders is taken for a choice of the live ones.
+    """
+    folders = {posixpath.dirname(file.info.path): file.system for file in files}
+    above = {
+        str(root): system
+        for folder, system in folders.items()
+        for root in (PurePosixPath(folder), *PurePosixPath(folder).parents)
+        if root.name and "=" not in root.name
+    }
+    jobs = 1 if files[0].is_local else REMOTE_READS
+    logs = run_all(lambda root: _table_log(above[root], root), above, jobs)
+    given = {file.info.path for file in files}
+    for root, log in zip(above, logs, strict=True):
+        inside = (name for name in folders if f"{name}/".startswith(f"{root}/"))
+        stored = (entry.path for name in inside for entry in _walk(folders[name], name))
+        if log and given.issuperset(path for path in stored if format_of(path).kind):
+            kind, call = _TABLE_LOGS[log]
+            raise FastanomError(
+                f"{root} is {kind} table, whose files may also hold deleted and replaced rows. "
+                f"Export its live rows to Parquet, or in Python pass {call}."
+            )
+
+
+def _table_log(system: fs.FileSystem, root: str) -> str | None:
+    with suppress(OSError):  # The user may have no right to look into a folder above the input.
+        found = system.get_file_info([f"{root}/{log}" for log in _TABLE_LOGS])
+        for log in (entry for entry in found if entry.type == fs.FileType.Directory):
+            if log.base_name != "metadata" or any(
+                ".metadata.json" in entry.base_name
+                for entry in system.get_file_info(fs.FileSelector(log.path))
+            ):
+                return log.base_name
+    return None
+
+
+def _natural_order(path: str) -> list[str | int]:
+    """A sort key by which part-2 comes before part-10."""
+    return [int(run) if odd % 2 else run for odd, run in enumerate(re.split("([0-9]+)", path))]
+
+
+def _partition(path: str) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
