@@ -17,7 +17,7 @@ from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.digits.benford import CODES, MISSING, SLOTS, ZERO
 
-_USUAL = 0.99  # so that a few values such as 0.30000000000000004 do not set the decimal places
+_USUAL = 0.99  # A few values with more decimal places, such as a third, do not count.
 
 
 class _Binned(NamedTuple):

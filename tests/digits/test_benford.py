@@ -97,8 +97,38 @@ def test_amounts_give_one_result_in_every_type(test, rng):
         assert seen(form, test) == naive.benford_digits(cents, test)
 
 
+@pytest.mark.parametrize("test", ["first", "second", "first-two", "last-two"])
+@pytest.mark.parametrize(
+    ("compute", "dtype", "places"),
+    [
+        (np.add, "f8", 2),
+        (np.subtract, "f8", 2),
+        (np.add, "f8", 1),
+        (np.add, "f8", 9),
+        (np.multiply, "f8", 2),
+        (np.add, "f4", 2),
+    ],
+)
+def test_computed_amounts_have_the_digits_of_the_rounded_ones(rng, test, compute, dtype, places):
+    a, b = (np.ceil(10 ** rng.uniform(0, 5, (2, 20_000))) / 10**places).astype(dtype)
+    computed = compute(a, b)
+    rounded = computed.astype(float).round(2 * places if compute is np.multiply else places)
+    assert (computed != rounded.astype(dtype)).mean() > 0.1
+    assert seen(computed, test) == seen(rounded, test)
+    if dtype == "f8":  # as a CSV file holds them
+        assert seen(list(map(str, computed.tolist())), test) == seen(rounded, test)
+
+
+@pytest.mark.parametrize(
+    ("value", "first", "last"),
+    [(0.9999999, 99, 99), (1999999999999.99, 19, 99), (2.99999999999, 29, 99), (5.5e-17, 55, 55)],
+)
+def test_a_decimal_that_a_float_holds_exactly_is_no_noise(value, first, last):
+    assert (seen([value], "first-two"), seen([value], "last-two")) == ({first: 1}, {last: 1})
+
+
 def test_a_stray_float_does_not_shift_the_last_digits():
-    assert seen([77.8, 19.99] * 100 + [0.1 + 0.2], "last-two") == {80: 100, 99: 100, 4: 1}
+    assert seen([77.8, 19.99] * 100 + [1 / 3], "last-two") == {80: 100, 99: 100, 33: 1}
 
 
 @pytest.mark.parametrize("test", TESTS)

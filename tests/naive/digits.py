@@ -66,11 +66,28 @@ def features(text):
     }
 
 
+def without_noise(value):
+    """The short decimal that a float stands for, or else the value as it is."""
+    if not isinstance(value, np.floating) or not math.isfinite(value):
+        return value
+    exact, precision = abs(Decimal(str(value))).normalize(), np.finfo(value).nmant + 1
+    _, digits, exponent = exact.as_tuple()
+    if exponent >= -2 or (precision == 53 and len(digits) < 13):
+        return value
+    ulps, cent = exact * 4 / 2**precision, Decimal("0.01")
+    cancelled = min(exact / 10**6, Decimal("1e-7")) if precision == 53 else 0
+    short = min(Decimal(1).scaleb(exact.adjusted() + 1 - {53: 12, 24: 4, 11: 1}[precision]), cent)
+    for step, slack in ((cent, max(ulps, cancelled)), (short, ulps)):
+        if abs(exact.quantize(step) - exact) <= min(slack, step / 20):
+            return float(exact.quantize(step))
+    return value
+
+
 def benford_digits(values, test):
     """How often each digit, or pair, occurs. For the last two, give values with fixed places."""
     found = Counter()
     for value in values:
-        text = (digits_of(value) or "").lstrip("0")
+        text = (digits_of(without_noise(value)) or "").lstrip("0")
         if len(text) == 1 and not isinstance(value, int | np.integer):
             text += "0"
         if len(text) >= (1 if test == "first" else 2):

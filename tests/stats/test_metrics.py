@@ -10,6 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fastanom as fa
 from fastanom.stats.confusion import Costs
@@ -100,6 +103,17 @@ def test_best_threshold_is_the_cheapest_of_all(rows, review, miss):
     total, flagged = cheapest_by_trial(labels, scores, review, miss)
     assert best.cost == total / len(labels)
     assert (scores > best.threshold).sum() == best.confusion.flagged == flagged
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
+def test_scorers_rate_a_perfect_detector_1_where_1_marks_an_anomaly(rng, name):
+    labels = (np.arange(600) % 50 == 0).astype(int)
+    rows = rng.normal(size=(600, 2)) + np.outer(labels, [30, 0])
+    options = {"scoring": getattr(fa.metrics, f"{name}_scorer"), "cv": StratifiedKFold(3)}
+    for estimator in (fa.ZScore(), make_pipeline(StandardScaler(), fa.ZScore())):
+        assert cross_val_score(estimator, rows, labels, **options).tolist() == [1, 1, 1]
+    search = GridSearchCV(fa.ZScore(), {"columns": [[1], [0]]}, **options).fit(rows, labels)
+    assert (search.best_params_, search.best_score_) == ({"columns": [0]}, 1)
 
 
 def test_flagging_nothing_or_everything_can_be_best():

@@ -1,21 +1,23 @@
-"""Each value's first or last two digits as one small code, which is all that Benford tests need.
+"""Reduce each value's first or last two digits to one small code, for the Benford tests.
 
-A code is `SLOTS` × the value's decimal places + its slot. Leading digits have no use for places.
+A code is `SLOTS` × the value's decimal places + its slot. Codes of leading digits have no places.
 """
 
 import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Input1D, Integers
-from fastanom.kernels.compile import inline, kernel, lean_kernel
+from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
 from fastanom.kernels.digits.shortest import LARGEST_AMOUNT, POWERS_OF_TEN, Format, shortest
 from fastanom.kernels.digits.spelling import Digits, digit_count
 from fastanom.kernels.simd import choose, high_product
+from fastanom.kernels.words import signed
 
 Codes = Array1D[np.uint16]
 
 # The slots from 0 to 99 are pairs of digits. A value with only the digit d is in ZERO + d.
 ZERO, MISSING, SLOTS = 100, 110, 128
 MOST_PLACES = 31
+_DOUBLE = signed(53)  # bits of precision. Numba would compile a helper again for a literal.
 CODES = SLOTS * (MOST_PLACES + 1)
 
 
@@ -31,7 +33,7 @@ _RECIPROCALS = np.uint64(2**64 - 1) // POWERS_OF_TEN
 @lean_kernel
 def code_integers(magnitudes: Input1D[np.uint64], exponent: int, last: bool, codes: Codes) -> None:
     for row in range(codes.size):
-        codes[row] = _code(magnitudes[row], exponent, last)
+        codes[row] = _code(magnitudes[row], exponent, last, _DOUBLE)
 
 
 @lean_kernel
@@ -52,13 +54,14 @@ def code_float_ends(floats: Input1D[np.float64], form: Format, codes: Codes) -> 
     for row in range(codes.size):
         if codes[row] == MISSING and abs(floats[row]) < np.inf:
             digits, exponent = shortest(abs(floats[row]), form)
-            codes[row] = _code(digits, exponent, True)
+            codes[row] = _code(digits, exponent, True, form.precision)
 
 
 @kernel
 def code_float_starts(floats: Input1D[np.float64], form: Format, codes: Codes) -> None:
     """Most leading pairs are plain to see after one multiplication. The rest are worked out."""
-    margin = 2.0 ** (10 - form.precision)  # over 200 × the rounding of the value and the scaling
+    # The margin covers the rounding of the value and of the scaling, and what counts as noise.
+    margin = max(2.0 ** (10 - form.precision), 2e-4)
     smallest_normal = 2.0 ** (form.lowest + form.precision)
     doubtful, count = np.empty(codes.size, np.uint32), np.uint64(0)
     for row in range(codes.size):
@@ -71,7 +74,7 @@ def code_float_starts(floats: Input1D[np.float64], form: Format, codes: Codes) -
         count += np.uint64((value > 0) & (value < np.inf) & (not plain))
     for row in doubtful[:count]:
         digits, exponent = shortest(abs(floats[row]), form)
-        codes[row] = _code(digits, exponent, False)
+        codes[row] = _code(digits, exponent, False, form.precision)
 
 
 @lean_kernel
@@ -80,13 +83,13 @@ def code_digits(digits: Digits, last: bool, codes: Codes) -> None:
         start, stop = digits.offsets[row], digits.offsets[row + 1]
         while start + 1 < stop and digits.values[start] == 0:
             start += 1
-        # A short number with the same first and last two digits.
-        abridged = 0
-        for place in range(start, min(start + 2, stop)):
-            abridged = 10 * abridged + int(digits.values[place])
-        for place in range(max(start + 2, stop - 2), stop):
-            abridged = 10 * abridged + int(digits.values[place])
-        code = _code(np.uint64(abridged), digits.exponents[row], last)
+        # A number that is too long for a word keeps only its first two and last two digits.
+        number, head = np.uint64(0), stop if stop - start <= 18 else start + 2
+        for place in range(start, head):
+            number = np.uint64(10) * number + digits.values[place]
+        for place in range(max(head, stop - 2), stop):
+            number = np.uint64(10) * number + digits.values[place]
+        code = _code(number, digits.exponents[row], last, _DOUBLE)
         codes[row] = code if start < stop else MISSING
 
 
@@ -123,8 +126,37 @@ def total_by_key(keys: Integers, counts: Integers, groups: int) -> int:
     return size
 
 
+@helper
+def _without_noise(digits: np.uint64, exponent: int, precision: int) -> tuple[np.uint64, int]:
+    """Round off what float arithmetic added, so that 0.30000000000000004 becomes 0.3.
+
+    A value within a few ulps of whole cents, or of a short decimal, is that decimal. Cents get
+    more slack, because a difference of amounts keeps the rounding errors of its larger terms.
+    """
+    count, to_cents = digit_count(digits), -2 - exponent
+    few_ulps = digits * 2.0 ** (2 - precision)
+    cancelled = min(digits * 1e-6, 10.0 ** (to_cents - 5.0)) if precision == _DOUBLE else 0.0
+    to_short = min(count - (precision - 5) // 4, to_cents)  # A short float64 has 12 digits.
+    for dropped, slack in ((to_cents, max(few_ulps, cancelled)), (to_short, few_ulps)):
+        if 0 < dropped <= min(count, 18):
+            unit = POWERS_OF_TEN[dropped]
+            rest = digits % unit
+            if 0 < min(rest, unit - rest) <= min(slack, unit / 20):
+                digits, exponent = (
+                    digits // unit + np.uint64(unit - rest < rest),
+                    exponent + dropped,
+                )
+                while exponent < 0 and not digits % np.uint64(10):
+                    digits, exponent = digits // np.uint64(10), exponent + 1
+                break
+    return digits, exponent
+
+
 @inline
-def _code(digits: np.uint64, exponent: int, last: bool) -> int:
+def _code(digits: np.uint64, exponent: int, last: bool, precision: int) -> int:
+    """Code the number `digits` × 10 ** `exponent`, which came from a float of this precision."""
+    if exponent < -2 and (precision < _DOUBLE or POWERS_OF_TEN[12] <= digits < POWERS_OF_TEN[18]):
+        digits, exponent = _without_noise(digits, exponent, precision)
     single = ZERO + np.int64(digits)
     if last:
         pair = digits % np.uint64(100)
