@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fastanom import spark as spark
     from fastanom.catalog import load
     from fastanom.digits.forest.classifier import RandomForestClassifier
-    from fastanom.io.sources.inputs import open_csv
+    from fastanom.io.sources.inputs import open_csv, open_excel
     from fastanom.job import fit, score
     from fastanom.methods.hotelling import Hotelling
     from fastanom.methods.isolation.forest import IsolationForest
@@ -48,6 +48,7 @@ __all__ = [
     "metrics",
     "on_progress",
     "open_csv",
+    "open_excel",
     "score",
 ]
 
@@ -69,6 +70,7 @@ _HOMES = {
     "fit": "job",
     "load": "catalog",
     "open_csv": "io.sources.inputs",
+    "open_excel": "io.sources.inputs",
     "score": "job",
 }
 

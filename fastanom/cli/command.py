@@ -44,14 +44,14 @@ def split_names(lists: list[str] | None, known: list[str]) -> list[str]:
 
 
 def _csv_option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"CSV input: {help}")
+    return typer.Option(metavar=metavar, help=f"CSV or Excel input: {help}")
 
 
 def _open_input(
     inputs: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUT", help="Parquet, Arrow or CSV: files, folders, globs or URIs."
+            metavar="INPUT", help="Parquet, Arrow, CSV or Excel: files, folders, globs or URIs."
         ),
     ],
     encoding: Annotated[str, _csv_option("NAME", "the text's encoding, such as cp1252.")] = "utf-8",
@@ -60,15 +60,29 @@ def _open_input(
     header_row: Annotated[
         int | None, _csv_option("N", "the line with the column names, or 0 for none.")
     ] = None,
+    data_row: Annotated[
+        int | None, _csv_option("N", "the first line of data, if units stand under the names.")
+    ] = None,
+    footer_rows: Annotated[
+        int | None, _csv_option("N", "rows to leave out at the end. 0 keeps a line of totals.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, _csv_option("MARK", "a mark for a missing value. May be repeated.")
+    ] = None,
     date_format: Annotated[
         str | None, _csv_option("ORDER", "how to read 01/02/03: DMY, MDY or YMD.")
+    ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Excel input: a sheet's name or number.")
     ] = None,
 ) -> Any:
     from fastanom.io.sources.inputs import open_source
 
-    return open_source(
-        inputs, CsvOptions(encoding, separator, decimal, header_row, date_format=date_format)
+    marks = tuple(missing or ())
+    options = CsvOptions(
+        encoding, separator, decimal, header_row, data_row, footer_rows, marks, date_format, sheet
     )
+    return open_source(inputs, options)
 
 
 @contextmanager

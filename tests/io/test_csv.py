@@ -26,6 +26,10 @@ FORMS = {
     "tabs and decimal commas": GERMAN.replace(";", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", " ").replace(" \n", " NA\n"),
+    "aligned": " id    amount count\n k7      1.5     3 \r\n k8 -1234.25    NA\n k9    0.125     5",
+    "aligned under a title": "May\n\nid amount count\nk7  1,5 3\nk8 -1234,25 NA\nk9 0,125 5",
+    "currency in front": 'id,amount,count\nk7,£1.50,3\nk8,"(£1,234.25)",\nk9,£0.125,5\n',
+    "currency behind": "id;amount;count\nk7;1,50 €;3\nk8;1.234,25- €;\nk9;0,125\u00a0€;5\n",
     "byte order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -135,7 +139,7 @@ def test_a_float_after_a_million_rows(saved):
 
 
 @pytest.mark.parametrize("before", [0, 2, 700])
-@pytest.mark.parametrize("word", ["oops", "TRUE", "$12", "12%", "1.2.3"])
+@pytest.mark.parametrize("word", ["oops", "TRUE", "12 kg", "(-5)", "1.2.3"])
 def test_a_stray_word_is_named_with_its_column_and_line(word, before, saved, small_blocks):
     text = "Title\na,b,note\n" + '1,2.5,"two\nlines"\n\n' * before + f"1,{word},x\n1,2.5,x\n"
     with pytest.raises(fa.FastanomError) as raised:
@@ -191,6 +195,14 @@ def test_kept_cells_are_their_text_even_when_also_numbers(saved):
         ("made,by us\na,b\n1,2\n3,4", "--header-row 2", {"header_row": 2}, [[1, 2], [3, 4]]),
         (",Q1,Q2\nid,a,b\nk,1,2\nl,3,4", "--header-row 2", {"header_row": 2}, [[1, 2], [3, 4]]),
         ("a b\n1 200\n", "'1 200' may be.*--separator", {"separator": " "}, [[1, 200]]),
+        (" a  b\n301 452\n", "'301 452' may be.*--separator", {"separator": " "}, [[301, 452]]),
+        ("T\na b\n1 200\n3 400", "may be.*--separator", {"separator": " "}, [[1, 200], [3, 400]]),
+        ("lat;eur\n50.600;0,25", "'50.600' in .*--decimal", {"decimal": "."}, [[50.6, 0.25]]),
+        ("n;eur\n50.600;0,25", "'50.600' in .*--decimal", {"decimal": ","}, [[50600, 0.25]]),
+        ('a,b\n"$1,234",2\n', "'.1,234' in .*--decimal", {"decimal": "."}, [[1234, 2]]),
+        ("t,a\nTS,C\n,Avg\n" + "x,1\n" * 5, "--data-row 4", {"data_row": 4}, [[1]] * 5),
+        ("a,b\n1,2\n3,4\nThe end", "--footer-rows 1", {"footer_rows": 1}, [[1, 2], [3, 4]]),
+        ("a,b\n1,2\n?,4\n", "'\\?' on line 3.*--missing", {"missing": "?"}, [[1, 2], [NAN, 4]]),
         ("net pay\n1 200\n", "'1 200' may be.*--separator", {"separator": ";"}, [[1200]]),
         ("é,b\n1,2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, [[1, 2]]),
         ("a,b\n1,2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, [[1, 2]]),
@@ -283,3 +295,87 @@ def test_a_stray_word_below_an_unnamed_index_is_no_header(first, word, saved):
     text = f",shop,a\n{first},v,{word}\n" + f"{first},u,0.5\n" * 20
     with pytest.raises(fa.FastanomError, match=f"'a' holds '{word}' on line 2"):
         numbers(saved(text))
+
+
+def test_a_column_may_show_its_own_decimal_mark(saved):
+    path = saved("lat;eur;n\n50.6;0,25;1.250\n50.600;1,5;900\n7.25;2;12\n")
+    assert_array_equal(numbers(path, ["lat", "eur"]), [[50.6, 0.25], [50.6, 1.5], [7.25, 2]])
+    with pytest.raises(fa.FastanomError, match=r"'1.250' in column 'n'.*--decimal"):
+        numbers(path, ["n"])
+    assert_array_equal(numbers(open_csv(path, decimal=","))[0], [50.6, 0.25, 1250])
+
+
+def test_aligned_columns_with_quotes(saved, small_blocks):
+    path = saved("name    a\n" + '"x  y"   1.25\n  z     40\n' * 100)
+    source = open_csv(path, separator=" ")
+    assert_array_equal(numbers(source)[:, 0], [1.25, 40] * 100)
+    assert kept(source, "name").to_pylist() == ["x  y", "z"] * 100
+
+
+def test_pandas_writes_a_blank_between_two_spaces(tmp_path):
+    values = [[1.5, NAN, 3], [4, 5, 6], [7, 8, 9]]
+    pd.DataFrame(values, columns=list("abc")).to_csv(path := tmp_path / "in.csv", sep=" ")
+    assert_array_equal(numbers(open_csv(path, separator=" ")), values)
+
+
+def test_one_column_from_pandas_keeps_its_blank_rows(tmp_path, small_blocks):
+    values = np.where(np.arange(1000) % 10 % 9 == 0, NAN, np.arange(1000) / 8)
+    pd.DataFrame({"x": values}).to_csv(path := tmp_path / "in.csv", index=False)
+    assert_array_equal(numbers(path)[:, 0], values)
+    assert len(kept(path, "x")) == 1000
+    path.write_text('x\n""\n1\n""\noops\n2\n')
+    with pytest.raises(fa.FastanomError, match="'oops' on line 5"):
+        numbers(path)
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_the_users_marks_for_missing(mark, saved, small_blocks):
+    rows = "u;1.5;?\n" * 150 + "v;-200.0;3\n" * 150 + " ? ;-200;?\n"
+    source = open_csv(saved(f"shop;a;b\n{rows}".replace(".", mark)), missing=["?", -200])
+    assert_array_equal(numbers(source), [[1.5, NAN]] * 150 + [[NAN, 3]] * 150 + [[NAN, NAN]])
+    assert kept(source, "shop").to_pylist() == ["u"] * 150 + ["v"] * 150 + [None]
+    assert kept(source, "a").null_count == 151
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *[
+            (cell, 12.5)
+            for cell in ("£12.50", "12.50 EUR", "USD12.50", "R$ 12.5", "12.5 kr", "12.5%")
+        ],
+        *[
+            (cell, -40)
+            for cell in ("(40.00)", "40.00-", "-$40", "$-40", "$ (40.0)", "(40%)", "- 40")
+        ],
+        ("CHF 1'200.-", 1200),
+    ],
+)
+def test_amounts(cell, value, saved):
+    assert_array_equal(numbers(saved(f"a,b\n{cell},1\n0,2\n,3\n"))[:, 0], [value, 0, NAN])
+
+
+def test_an_accountants_zero_and_bare_numbers_fit_any_currency(saved):
+    assert_array_equal(numbers(saved("a,b\n $5.00 ,1\n $-   ,2\n7,3\n"))[:, 0], [5, 0, 7])
+
+
+@pytest.mark.parametrize(("first", "last"), [("£1.50", "$2"), ("1 EUR", "2 USD"), ("0.5", "12%")])
+def test_mixed_units_are_refused(first, last, saved, small_blocks):
+    start, end = "a,b\n" + f"{first},1\n" * 300, f"{last},1\n"
+    for paths in (saved(start + end), [saved(start, "1.csv"), saved("a,b\n" + end, "2.csv")]):
+        with pytest.raises(fa.FastanomError, match="Column 'a' mixes units") as raised:
+            numbers(paths)
+        assert repr(first) in str(raised.value)
+        assert repr(last) in str(raised.value)
+        assert len(numbers(paths, ["b"])) == 301
+
+
+def test_codes_are_no_amounts(saved):
+    assert open_source(saved("id,a\nINV1001,1\nINV1002,2\n")).numeric_names() == ["a"]
+
+
+def test_digits_of_amounts(saved):
+    amounts = np.round(np.random.default_rng(0).lognormal(5, 2, 500), 2)
+    path = saved("a;b\n" + "".join(f"{amount:.2f} EUR;1\n" for amount in amounts))
+    found, expected = fa.digits.benford(path, column="a"), fa.digits.benford(amounts)
+    assert_array_equal(found.mad, expected.mad)

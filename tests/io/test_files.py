@@ -212,7 +212,7 @@ def test_a_kept_id_is_never_rounded_to_fit_another_part(tmp_path):
     [
         ("gone.parquet", None, "no file or folder"),
         ("*.parquet", None, "no data files"),
-        ("sheet.xlsx", b"PK", "Cannot tell the format"),
+        ("archive.zip", b"PK", "Cannot tell the format"),
         ("empty.parquet", b"", "Cannot read"),
         ("empty.arrow", b"", "Cannot read"),
         ("empty.csv", b"", "empty"),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.io.arrow import arrow_array, numbers_of
+from fastanom.io.csv.amounts import Units, undressed, undressed_cell
 from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Flags, Floats
 
@@ -30,8 +32,6 @@ _NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in ".,"}
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++\.?[0-9]*+(?:e[-+]?[0-9]++)?\0)++")  # a quick way
 _ALPHANUMERIC = re.compile(r"\w")
 _ENOUGH_VOTES = 100
-# Money, percentages and accountants' negatives. They are refused, never skipped as text.
-_DRESSING = re.compile(r"^[-(]?\s*[$€£¥₹]\s*|^\(|\s*[$€£¥₹%]?\)?$|(?<=[0-9])-$")
 
 
 def is_missing(cell: str) -> bool:
@@ -39,7 +39,22 @@ def is_missing(cell: str) -> bool:
 
 
 def looks_numeric(cell: str) -> bool:
-    return _is_number(cell) or _is_number(_DRESSING.sub("", cell))
+    return _is_number(cell) or _is_number(undressed_cell(cell))
+
+
+def reads_with(cell: str, mark: str) -> bool:
+    """Whether a cell without a unit is a number, given that decimal mark."""
+    return bool(_NUMBER[mark].match(cell))
+
+
+def value_of(cell: str, mark: str) -> float:
+    """One cell's number, or NaN. Columns go through `parse_numbers`."""
+    with suppress(ValueError):
+        return float(cell if mark == "." else cell.replace(".", "").replace(",", "."))
+    with suppress(ValueError):
+        digits = re.sub(_GROUP_MARKS[mark], "", undressed_cell(cell))
+        return float(digits.replace(mark, ".").replace("−", "-"))
+    return np.nan
 
 
 def telling(cells: Iterable[str]) -> list[str]:
@@ -74,9 +89,10 @@ def marks_in(cells: Iterable[str], separator: str) -> Marks:
     votes, ambiguous = {".": 0, ",": 0}, None
     for cell in cells:
         if "." in cell or "," in cell:
-            readers = [mark for mark in ".," if _NUMBER[mark].match(cell)]
+            digits = undressed_cell(cell)
+            readers = [mark for mark in ".," if reads_with(digits, mark)]
             # Where commas separate the cells, nobody groups digits with points.
-            if len(readers) == 1 or (readers and separator == "," and "," not in cell):
+            if len(readers) == 1 or (readers and separator == "," and "," not in digits):
                 votes[readers[0]] += 1
                 if votes[readers[0]] == _ENOUGH_VOTES:
                     break
@@ -103,27 +119,40 @@ def nulled(text: pa.Array, where: Flags) -> pa.Array:
     return pc.if_else(arrow_array(where), pa.nulls(len(text), text.type), text)
 
 
-def parse_numbers(text: pa.Array, mark: str, truths: bool = True) -> tuple[Floats, int | None]:
-    """The cells as numbers, and the place of the first that is neither a number nor missing."""
+def parse_numbers(
+    text: pa.Array,
+    mark: str,
+    truths: bool = True,
+    units: Units | None = None,
+    missing: Sequence[float] = (),
+) -> tuple[Floats, int | None]:
+    """The cells as numbers, and the place of the first that is neither a number nor missing.
+
+    `units` checks that the amounts have one unit. The values in `missing` become NaN.
+    """
     text = trimmed(text)
     text = nulled(text, blanks(text))
     plain = text if mark == "." else pc.replace_substring(text, mark, ".")
     if mark == "." or not pc.match_substring(text, ".").true_count:
-        try:
-            return numbers_of(plain.cast(pa.float64())), None
-        except pa.ArrowInvalid:
-            pass
-    return _parse_distinct(text, mark, truths)
-
-
-def _parse_distinct(text: pa.Array, mark: str, truths: bool) -> tuple[Floats, int | None]:
-    """The general way, for grouped digits, truth values and words for a missing value."""
+        with suppress(pa.ArrowInvalid):
+            values = without(numbers_of(plain.cast(pa.float64())), missing)
+            if units:
+                units.add_bare(values)
+            return values, None
+    # The general way, for grouped digits, amounts, truth values and words for a missing value.
     encoded = text.dictionary_encode(null_encoding="encode")
     cells, places = encoded.dictionary, numbers_of(encoded.indices).astype(np.int64)
-    number = matches(cells, _NUMBER[mark].pattern)
-    digits = pc.replace_substring_regex(nulled(cells, ~number), _GROUP_MARKS[mark], "")
+    bare, number = cells, matches(cells, _NUMBER[mark].pattern)
+    if dressed := matches(cells.filter(arrow_array(~number)), "[-0-9]").any():
+        bare = undressed(cells)
+        number = matches(bare, _NUMBER[mark].pattern)
+    digits = pc.replace_substring_regex(nulled(bare, ~number), _GROUP_MARKS[mark], "")
     digits = pc.replace_substring(pc.replace_substring(digits, "−", "-"), mark, ".")
-    values = numbers_of(digits.cast(pa.float64())).copy()
+    values = without(numbers_of(digits.cast(pa.float64())), missing).copy()
+    if units and dressed:
+        units.add(cells, values)
+    elif units:
+        units.add_bare(values)
     stray = np.zeros(len(cells), np.bool_)
     others = np.flatnonzero(~number)
     for place, word in zip(others, cells.take(arrow_array(others)).to_pylist(), strict=True):
@@ -134,5 +163,9 @@ def _parse_distinct(text: pa.Array, mark: str, truths: bool) -> tuple[Floats, in
     return values[places], int(stray[places].argmax()) if stray.any() else None
 
 
+def without(values: Floats, missing: Sequence[float]) -> Floats:
+    return np.where(np.isin(values, missing), np.nan, values) if missing else values
+
+
 def _is_number(cell: str) -> bool:
-    return bool(_NUMBER["."].match(cell) or _NUMBER[","].match(cell))
+    return reads_with(cell, ".") or reads_with(cell, ",")

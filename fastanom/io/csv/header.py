@@ -6,8 +6,7 @@ from itertools import dropwhile
 import pyarrow as pa
 
 from fastanom.io.csv.cells import is_missing, looks_numeric, telling, type_of
-
-Row = tuple[int, list[str]]  # the number of its last line, and its cells
+from fastanom.io.csv.text import Row
 
 
 def width_of(rows: list[Row]) -> int:

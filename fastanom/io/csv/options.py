@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from fastanom.errors import FastanomError, check_integer
 
+SeenUnits = dict[str, dict[str, str]]  # by column: a cell for each currency or other unit
+
 SEPARATOR_PATTERN = r"[\t !#-~]"  # a tab, or printable ASCII but the quote
+_PLAIN_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
 class CsvOptions(NamedTuple):
@@ -15,9 +18,17 @@ class CsvOptions(NamedTuple):
     separator: str | None = None
     decimal: str | None = None
     header_row: int | None = None  # the line that holds the column names, from 1; 0 for none
+    data_row: int | None = None  # the first line of data, where units stand under the names
+    footer_rows: int | None = None  # rows to leave out at the end
     missing: tuple[str, ...] = ()  # the file's own marks for a missing value
     date_format: str | None = None
     sheet: str | int | None = None  # of a workbook, by name or from 1
+
+    @property
+    def missing_values(self) -> list[float]:
+        """The marks that are numbers, so that -200 also stands for -200.0 and -200,00."""
+        marks = (mark.replace(",", ".") for mark in self.missing)
+        return [float(mark) for mark in marks if re.fullmatch(_PLAIN_NUMBER, mark)]
 
     @property
     def date_order(self) -> str | None:
@@ -47,4 +58,9 @@ def checked(options: CsvOptions) -> CsvOptions:
         raise FastanomError(f"The decimal mark must be . or , and not {options.decimal!r}.")
     if options.header_row is not None:
         check_integer("The header row", options.header_row, 0, 10**6)
-    return options._replace(separator=separator)
+    if options.data_row is not None:
+        check_integer("The data row", options.data_row, (options.header_row or 0) + 1, 10**6)
+    if options.footer_rows is not None:
+        check_integer("The number of footer rows", options.footer_rows, 0, 100)
+    missing = tuple(mark.strip() for mark in options.missing)
+    return options._replace(separator=separator, missing=missing)

@@ -1,49 +1,57 @@
-"""A CSV file as a part of an input. Clean blocks take one call of Arrow's parser."""
+"""A CSV file's columns as numbers or as kept text."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
-from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import arrow_array, single, validity_of
+from fastanom.io.arrow import arrow_array, numbers_of, text_array
 from fastanom.io.csv import cells
-from fastanom.io.csv.layout import SAMPLE_LINES, find_layout
-from fastanom.io.csv.options import CsvOptions, checked
-from fastanom.io.csv.settling import settle_mark, settle_types
-from fastanom.io.csv.text import Text, blocks, rows_of, unpadded, wrong_encoding
+from fastanom.io.csv.amounts import Units
+from fastanom.io.csv.layout import find_layout
+from fastanom.io.csv.options import CsvOptions, SeenUnits, checked
+from fastanom.io.csv.parser import Columns, Parser, TextBlock
+from fastanom.io.csv.settling import ambiguous_mark, column_mark, further_samples, settle_mark
+from fastanom.io.csv.text import TextFile, last_rows
+from fastanom.io.csv.totals import find_totals, suspect_rows
 from fastanom.io.source import Request
 from fastanom.io.sources.batches import Batches, coalesced
 from fastanom.io.sources.dataset import FileReader
 from fastanom.io.sources.files import File, reading
-from fastanom.kernels.arrays import Flags
+from fastanom.kernels.arrays import Floats
 from fastanom.threads import ordered_map
 
-Block = tuple[int, Text]  # its place among the file's blocks, and its text
-
 _NO_MARK = "\x01"  # Until the decimal mark is known, a number that has one must fail to parse.
-# Arrow is faster on pieces that stay in the cache, but pays for each column of each piece.
-_PARSER_BYTES, _COLUMN_BYTES = 2**19, 2**13
+_TAIL_ROWS = 30  # enough to show what a usual row looks like
 
 
 class CsvReader(FileReader):
+    """The files of one input share `units`. `content` is text to read in place of the file's."""
+
     keeps_text = True
 
-    def __init__(self, file: File, options: CsvOptions) -> None:
-        self.file, self._options = file, checked(options)
+    def __init__(
+        self, file: File, options: CsvOptions, units: SeenUnits, content: pa.Buffer | None = None
+    ) -> None:
+        self.file, self._options, self._units = file, checked(options), units
+        text = TextFile(file, self._options.encoding, content)
         with reading(file.name):
-            self._layout = find_layout(file, self._options)
-        self._mark = self._options.decimal or self._layout.decimal_mark
-        self._places = {name: place for place, name in enumerate(self._layout.names)}
-        self._surplus = range(len(self._layout.names), self._layout.width)  # must stay empty
-        types = dict(enumerate(self._layout.types))
-        types |= settle_types(map(self._parse_any, self._blocks()), self._layout.unsettled)
-        self.schema = pa.schema(zip(self._layout.names, types.values(), strict=True))
+            self._layout = layout = find_layout(text, self._options)
+        self._parser = Parser(text, layout, self._options.missing)
+        self._mark = self._options.decimal or layout.decimal_mark
+        self._places = {name: place for place, name in enumerate(layout.names)}
+        self._missing_values = self._options.missing_values
+        self._totals_rows: int | None = None if self._options.footer_rows != 0 else 0
+        further = further_samples(self._texts(layout.unsettled), layout.unsettled)
+        self._samples = dict(enumerate(layout.samples)) | further
+        types = [
+            cells.type_of(further[p]) if p in further else t for p, t in enumerate(layout.types)
+        ]
+        self._numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
+        self.schema = pa.schema(zip(layout.names, types, strict=True))
 
     @property
     def incidental(self) -> Iterable[str]:
@@ -53,9 +61,9 @@ class CsvReader(FileReader):
     def decimal_mark(self) -> str | None:
         """Where the first lines do not show it, this reads on until some do."""
         if not self._mark:
-            numeric = {p: f.name for p, f in enumerate(self.schema) if f.type == pa.float64()}
-            texts = map(self._parse_any, self._blocks())
-            self._mark = settle_mark(texts, numeric, self._layout.separator, self.file.name)
+            names = {place: self._layout.names[place] for place in self._numeric}
+            texts = self._texts(self._numeric)
+            self._mark = settle_mark(texts, names, self._layout.separator, self.file.name)
         return self._mark
 
     def batches(self, request: Request, alone: bool) -> Iterator[Batches]:
@@ -64,128 +72,138 @@ class CsvReader(FileReader):
         as_text = {*keep, *(p for p in numbers if self.schema.field(p).type == pa.bool_())}
         types = {p: pa.string() if p in as_text else pa.float64() for p in [*numbers, *keep]}
 
-        def read(block: Block) -> pa.RecordBatch:
-            columns = self._parse_clean(block, types) or self._parse_any(block)
+        def read(block: TextBlock) -> pa.RecordBatch:
+            if block.is_last:
+                block = self._without_totals(block)
+            columns = self._parse(block, types)
             arrays = [self._numbers(block, place, columns[place]) for place in numbers]
-            arrays += [self._kept(columns[place]) for place in keep]
+            arrays += [self._kept(place, columns[place]) for place in keep]
             if not arrays:
                 return pa.record_batch([columns[0]], [""]).select([])
             return pa.record_batch(arrays, [*request.numbers, *request.keep])
 
         return coalesced(ordered_map(read, self._blocks(), request.jobs), request)
 
-    def _blocks(self) -> Iterator[Block]:
-        separator, skip = self._layout.separator, self._layout.header_bytes
-        texts = blocks(self.file, self._options.encoding, separator, skip)
-        return enumerate(map(unpadded, texts) if self._layout.padded else texts)
+    def _blocks(self) -> Iterator[TextBlock]:
+        """Without the footer that the user named."""
+        for block in self._parser.blocks():
+            yield self._cut(block, self._layout.footer_rows) if block.is_last else block
 
-    def _parse_clean(self, block: Block, types: dict[int, pa.DataType]) -> dict[int, pa.Array]:
-        """The wanted columns, or none if the block needs a closer look."""
+    def _cut(self, block: TextBlock, rows: int) -> TextBlock:
+        found = last_rows(block.text, self._layout.separator, rows)
+        return block._replace(text=block.text[: found[0][0]]) if found else block
+
+    def _texts(self, places: Iterable[int]) -> Iterator[Columns]:
+        for columns in map(self._parser.as_text, self._blocks()):
+            yield {place: self._unmarked(columns[place]) for place in places}
+
+    def _parse(self, block: TextBlock, types: dict[int, pa.DataType]) -> Columns:
         mark = self._mark or ("." if self._layout.separator == "," else _NO_MARK)
-        checked_types = types | dict.fromkeys(self._surplus, pa.null())
-        convert = pyarrow.csv.ConvertOptions(
-            column_types={str(place): kind for place, kind in checked_types.items()},
-            include_columns=[str(place) for place in checked_types],
-            null_values=cells.MISSING,
-            decimal_point=mark,
-        )
-        piece_bytes = max(_PARSER_BYTES, _COLUMN_BYTES * len(types))
-        with suppress(pa.ArrowInvalid):
-            columns = self._parse(block[1], convert, piece_bytes) if types else {}
-            if columns and not _empty_rows(columns.values()).any():
-                return columns
-        return {}
+        mark = _NO_MARK if self._has_both_marks else mark
+        return self._parser.typed(block, types, mark) or self._parser.as_text(block)
 
-    def _parse_any(self, block: Block) -> dict[int, pa.Array]:
-        """Every column as text, without the rows whose cells are all empty."""
-        text, separator = block[1], self._layout.separator
-
-        def on_uneven(row: Any) -> str:
-            return "error" if row.text.strip(f'{separator} \t"') else "skip"
-
-        convert = pyarrow.csv.ConvertOptions(default_column_type=pa.string())
-        try:
-            text.decode()
-            columns = self._parse(text, convert, len(text) + 1, on_uneven)
-        except UnicodeError as error:
-            raise wrong_encoding(self.file, self._options.encoding) from error
-        except pa.ArrowInvalid as error:
-            raise self._uneven(block, str(error)) from error
-        if self._surplus and not _empty_rows(columns[place] for place in self._surplus).all():
-            raise self._uneven(block, "a row has a value under no name")
-        empty = _empty_rows(columns.values())
-        filled = arrow_array(~empty)
-        return {p: c.filter(filled) for p, c in columns.items()} if empty.any() else columns
-
-    def _parse(
-        self, text: Text, convert: Any, piece_bytes: int, on_uneven: Any = None
-    ) -> dict[int, pa.Array]:
-        names = [str(place) for place in range(self._layout.width)]
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=piece_bytes, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._layout.separator,
-                newlines_in_values=b'"' in text,
-                invalid_row_handler=on_uneven,
-            ),
-            convert,
-        )
-        columns = map(single, table.combine_chunks().columns)
-        return dict(zip(map(int, table.schema.names), columns, strict=True))
-
-    def _numbers(self, block: Block, place: int, column: pa.Array) -> pa.Array:
+    def _numbers(self, block: TextBlock, place: int, column: pa.Array) -> pa.Array:
+        name = self._layout.names[place]
+        units = Units(name, self.file.name, self._units.setdefault(name, {}))
         if column.type == pa.float64():
+            if self._missing_values:
+                column = arrow_array(cells.without(numbers_of(column), self._missing_values))
+            if "" not in units.seen:
+                units.add_bare(numbers_of(column))
             return column
-        marked = not self._mark and cells.matches(column, "[.,]").any()
-        mark = (self.decimal_mark if marked else self._mark) or "."
-        values, stray = cells.parse_numbers(column, mark, self.schema[place].type == pa.bool_())
-        if stray is None:
-            return arrow_array(values)
-        raise self._stray(block, stray, place, column[stray].as_py().strip(), mark)
+        column = self._unmarked(column)
+        mark, truths = self._mark_of(place, column), self.schema[place].type == pa.bool_()
+        values, stray = cells.parse_numbers(column, mark, truths, units, self._missing_values)
+        if stray is not None:
+            raise self._stray(block, stray, name, column[stray].as_py().strip(), mark)
+        return arrow_array(values)
 
-    def _kept(self, column: pa.Array) -> pa.Array:
-        text = cells.trimmed(column) if self._layout.padded else column
+    def _mark_of(self, place: int, column: pa.Array) -> str:
+        if not (self._mark or (cells.matches(column, "[.,]").any() and self.decimal_mark)):
+            return "."
+        sample, mark = self._samples[place], self._mark or "."
+        own = column_mark(sample, mark)
+        if not self._options.decimal and (own is None or self._has_both_marks):
+            shown = cells.marks_in(sample, self._layout.separator)
+            if shown.ambiguous and not shown.decimal:
+                raise ambiguous_mark(shown.ambiguous, self.schema[place].name, self.file.name)
+        return own or mark
+
+    @cached_property
+    def _has_both_marks(self) -> bool:
+        marks = {column_mark(self._samples[place], self._mark or ".") for place in self._numeric}
+        return marks >= {".", ","}
+
+    def _lenient(self, place: int, column: pa.Array) -> Floats:
+        """With NaN for a word: a fault must not stop a job that does not use the column."""
+        if column.type == pa.float64():
+            return numbers_of(column)
+        mark = self._mark or "."
+        mark = column_mark(self._samples[place], mark) or mark
+        return cells.parse_numbers(column, mark, truths=False)[0]
+
+    def _unmarked(self, text: pa.Array) -> pa.Array:
+        """With null for the user's marks of a missing value."""
+        if not self._options.missing:
+            return text
+        marked = pc.is_in(cells.trimmed(text), text_array(self._options.missing))
+        return cells.nulled(text, numbers_of(marked) == 1)
+
+    def _kept(self, place: int, column: pa.Array) -> pa.Array:
+        text = self._unmarked(cells.trimmed(column) if self._layout.padded else column)
+        if self._missing_values and place in self._numeric:  # -200 also stands for -200.0.
+            text = cells.nulled(text, np.isin(self._lenient(place, text), self._missing_values))
         return cells.nulled(text, cells.blanks(text))
 
-    def _stray(self, block: Block, row: int, place: int, value: str, mark: str) -> FastanomError:
-        line, neighbours = next(islice(self._numbered_rows(block), row, None), (0, []))
-        remedy = "Mend that cell, or leave the column out."
+    def _stray(self, block: TextBlock, row: int, name: str, value: str, mark: str) -> FastanomError:
+        rows = list(self._parser.numbered_rows(block))
+        remedy = "Mend that cell, leave the column out, or give --missing if it marks a blank."
         if cells.marks_in([value], self._layout.separator).decimal:
             remedy = f"The decimal mark was taken to be {mark!r}. Mend it, or give --decimal."
-        elif 0 < line <= SAMPLE_LINES and not any(map(cells.looks_numeric, neighbours)):
-            remedy += f" If that line holds the column names, give --header-row {line}."
-        where = f"on line {line:,} of" if line else "in"
+        elif row < len(rows):
+            remedy += self._parser.advice(block, rows, row)
+        where = f"on line {rows[row][0]:,} of" if row < len(rows) else "in"
         return FastanomError(
-            f"Column {self._layout.names[place]!r} holds {value[:80]!r} {where} {self.file.name}, "
+            f"Column {name!r} holds {value[:80]!r} {where} {self.file.name}, "
             f"which is not a number. {remedy}"
         )
 
-    def _uneven(self, block: Block, cause: str) -> FastanomError:
-        layout = self._layout
-        for line, row in self._numbered_rows(block):
-            if len(row) != layout.width or any(row[len(layout.names) :]):
-                expected = layout.width if len(row) != layout.width else len(layout.names)
-                return FastanomError(
-                    f"Line {line:,} of {self.file.name} has {len(row)} cells, but the header has "
-                    f"{expected}. Mend that line, or give --separator (taken to be "
-                    f"{layout.separator!r}) or --header-row (taken to be {layout.header_lines})."
-                )
-        return FastanomError(f"Cannot read {self.file.name}: {cause}.")
+    def _without_totals(self, last: TextBlock) -> TextBlock:
+        """It is judged once and by all columns, so that every pass has the same rows."""
+        if self._totals_rows is None:
+            self._totals_rows = self._count_totals(last) if self._numeric else 0
+        return self._cut(last, self._totals_rows)
 
-    def _numbered_rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
-        """For a message. Lines are counted only now, so that a clean file does not pay for it."""
-        earlier = (len(text.splitlines()) for _, text in islice(self._blocks(), block[0]))
-        before = self._layout.header_lines + sum(earlier)
-        rows = rows_of(block[1].decode(errors="replace"), self._layout.separator)
-        return ((before + line, row) for line, row in rows)
+    def _count_totals(self, last: TextBlock) -> int:
+        tail = last_rows(last.text, self._layout.separator, _TAIL_ROWS)
+        rows = [row for _, row in tail]
+        if not rows or any(len(row) != self._layout.width for row in rows):
+            return 0
+        values = np.array(
+            [[cells.value_of(row[p], self._mark or ".") for p in self._numeric] for row in rows]
+        )
+        if not (count := suspect_rows(rows, values)):
+            return 0
 
+        def numbers(block: TextBlock) -> Floats:
+            columns = self._parse(block, dict.fromkeys(self._numeric, pa.float64()))
+            found = [self._lenient(place, columns[place]) for place in self._numeric]
+            return cells.without(np.array(found).T, self._missing_values)
 
-def _empty_rows(columns: Iterable[pa.Array]) -> Flags:
-    empty: Any = np.True_
-    for column in columns:
-        is_text = column.type == pa.string()
-        empty = empty & (cells.blanks(cells.trimmed(column)) if is_text else ~validity_of(column))
-        if not empty.any():
-            break
-    return empty
+        body = (numbers(self._cut(b, count) if b.is_last else b) for b in self._blocks())
+        footer = numbers(last._replace(text=last.text[tail[-count][0] :]))
+        if not (totals := find_totals(rows, footer[:count], body)):
+            return 0
+        line = self._parser.lines_before(last) + len(
+            last.text[: tail[-totals.rows][0]].splitlines()
+        )
+        where = f"Line {line + 1:,} of {self.file.name}"
+        if totals.certain:
+            note = f"{where} holds totals, and was left out. --footer-rows 0 keeps it."
+            self.notes = [*self.notes, note]
+        elif not self._options.footer_rows:
+            raise FastanomError(
+                f"{where} looks like a line of totals. Give --footer-rows {totals.rows} to leave "
+                "it out, or --footer-rows 0 if it is a row like the others."
+            )
+        return int(totals.certain)

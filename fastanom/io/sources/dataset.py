@@ -34,6 +34,7 @@ from fastanom.io.sources.schemas import common_schema, common_type, decode_names
 from fastanom.threads import ordered_map
 
 _BUNDLE_BYTES = 2**21  # Smaller files are read whole, several at a time.
+_MOST_NOTES = 5
 
 
 class FileReader(ABC):
@@ -43,6 +44,7 @@ class FileReader(ABC):
     schema: pa.Schema
     rows: int | None = None  # None if only reading the file can tell
     keeps_text = False  # whether kept columns come as text, whatever the schema says
+    notes: Sequence[str] = ()  # for `Source.notes`
 
     @abstractmethod
     def batches(self, request: Request, alone: bool) -> Iterator[Batches]:
@@ -85,6 +87,12 @@ class FileSource(Source):
                 "Read them one at a time."
             )
         return next(iter(marks), ".")
+
+    @property
+    def notes(self) -> Sequence[str]:
+        notes = [note for reader in self._readers for note in reader.notes]
+        more = f"There are {len(notes) - _MOST_NOTES:,} more such notes on the input's files."
+        return notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], more]
 
     def numeric_names(self) -> list[str]:
         if set(self.schema.types) == {pa.null()}:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.io.atomic import PathLike
-from fastanom.io.csv.options import CsvOptions
+from fastanom.io.csv.options import CsvOptions, SeenUnits
 from fastanom.io.formats import format_of
 from fastanom.io.source import Source
 from fastanom.io.sources.dataset import FileReader, FileSource
@@ -27,7 +27,9 @@ from fastanom.threads import run_all, spans
 
 # Paths, a NumPy array, a data frame, or anything with the Arrow stream interface.
 Data = Any
+MissingMarks = str | float | Iterable[str | float]
 
+_WORKBOOKS = (".xlsx", ".xlsm")
 _LOCAL_READS = 2  # More threads that open local files would only wait for the GIL.
 _FILES_A_TASK = 16  # Handing over a task costs nearly as much as opening a file.
 
@@ -68,15 +70,75 @@ def open_csv(
     separator: str | None = None,
     decimal: str | None = None,
     header_row: int | None = None,
+    data_row: int | None = None,
+    footer_rows: int | None = None,
+    missing: MissingMarks = (),
     date_format: str | None = None,
 ) -> Source:
     """CSV files as data for any function, with the options that the files themselves cannot tell.
 
-    `header_row` is the line that holds the column names, from 1, or 0 if there is none.
+    Args:
+        paths: Files, folders, globs or URIs.
+        encoding: That of the text, such as "cp1252".
+        separator: The character between the cells. " " also stands for a run of spaces.
+        decimal: The decimal mark, "." or ",".
+        header_row: The line that holds the column names, from 1, or 0 if there is none.
+        data_row: The first line of data, where units stand under the names.
+        footer_rows: How many rows to leave out at the end. 0 keeps even a line of totals.
+        missing: The file's own marks for a missing value.
+        date_format: How to read a date such as 01/02/03: "DMY", "MDY" or "YMD".
+
+    Example:
+        fa.score(fa.open_csv("export.csv", missing=["?", -200]), "scores.parquet")
     """
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    options = CsvOptions(encoding, separator, decimal, header_row, date_format=date_format)
-    return _open_files(listed, options, assume_csv=True)
+    options = CsvOptions(
+        encoding,
+        separator,
+        decimal,
+        header_row,
+        data_row,
+        footer_rows,
+        _texts(missing),
+        date_format,
+    )
+    return _open_files(paths, options, assume_csv=True)
+
+
+def open_excel(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    sheet: str | int | None = None,
+    decimal: str | None = None,
+    header_row: int | None = None,
+    data_row: int | None = None,
+    footer_rows: int | None = None,
+    missing: MissingMarks = (),
+    date_format: str | None = None,
+) -> Source:
+    """One sheet of each workbook as data for any function. It needs the `excel` extra.
+
+    `sheet` is a name, or a number from 1. By default it is the first visible sheet that is not
+    empty. The other arguments are those of `open_csv`.
+
+    Example:
+        fa.score(fa.open_excel("payments.xlsx", sheet="May"), "scores.parquet")
+    """
+    options = CsvOptions(
+        "utf-8",
+        None,
+        decimal,
+        header_row,
+        data_row,
+        footer_rows,
+        _texts(missing),
+        date_format,
+        sheet,
+    )
+    return _open_files(paths, options, assume_csv=False)
+
+
+def _texts(marks: MissingMarks) -> tuple[str, ...]:
+    return tuple(map(str, [marks] if isinstance(marks, str | int | float) else marks))
 
 
 def _is_from(library: str, data: Data, *classes: str) -> bool:
@@ -96,13 +158,16 @@ def _table(data: Data) -> pa.Table:
     return pa.table([column], [getattr(data, "name", "") or "x0"])
 
 
-def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool) -> Source:
-    files = find_files(paths)
+def _open_files(
+    paths: PathLike | Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool
+) -> Source:
+    files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+    units: SeenUnits = {}
     local = all(file.is_local for file in files)
     jobs = min(_LOCAL_READS, usable_cores()) if local else REMOTE_READS
 
     def open_some(span: tuple[int, int]) -> list[FileReader]:
-        return [_open_reader(file, csv, assume_csv) for file in files[slice(*span)]]
+        return [_open_reader(file, csv, assume_csv, units) for file in files[slice(*span)]]
 
     tasks = spans(len(files), min(len(files) // (4 * jobs) + 1, _FILES_A_TASK))
     source = FileSource(list(chain.from_iterable(run_all(open_some, tasks, jobs))))
@@ -110,9 +175,23 @@ def _open_files(paths: Sequence[PathLike], csv: CsvOptions, *, assume_csv: bool)
     return source
 
 
-def _open_reader(file: File, csv: CsvOptions, assume_csv: bool) -> FileReader:
+def _open_reader(file: File, csv: CsvOptions, assume_csv: bool, units: SeenUnits) -> FileReader:
     """The readers are imported here, because each import adds to the start-up time."""
-    kind = format_of(file.info.path).kind or _kind_by_content(file)
+    form = format_of(file.info.path)
+    if form.ending in _WORKBOOKS:
+        from fastanom.io.sources.excel import open_sheet
+
+        return open_sheet(file, csv, units)
+    kind = form.kind or _kind_by_content(file)
+    if csv.sheet is not None:
+        raise FastanomError(
+            f"{file.name} is not a workbook, so it has no sheets. Leave out --sheet."
+        )
+    if csv.missing and kind in ("parquet", "arrow"):
+        raise FastanomError(
+            f"--missing is for CSV files and workbooks. In {file.name}, store a missing value as "
+            "null."
+        )
     if kind == "parquet":
         from fastanom.io.sources.parquet import ParquetReader
 
@@ -122,10 +201,10 @@ def _open_reader(file: File, csv: CsvOptions, assume_csv: bool) -> FileReader:
     if kind == "csv" or assume_csv:
         from fastanom.io.csv.reader import CsvReader
 
-        return CsvReader(file, csv)
+        return CsvReader(file, csv, units)
     raise FastanomError(
-        f"Cannot tell the format of {file.name}. Name files that end in .parquet, .arrow or .csv; "
-        "in a folder, a glob such as '*.parquet' leaves out the others."
+        f"Cannot tell the format of {file.name}. Name files that end in .parquet, .arrow, .csv or "
+        ".xlsx; in a folder, a glob such as '*.parquet' leaves out the others."
     )
 
 

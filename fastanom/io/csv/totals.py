@@ -1,0 +1,96 @@
+"""Whether a file ends in a line of totals. Scored as a row, it would hide the real anomalies."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.io.csv.cells import looks_numeric, telling
+from fastanom.kernels.arrays import Floats
+
+_LABEL = re.compile(
+    r"(?i)\W*(grand |sub-?)?(total[ste]?|totaal|totaux|sum|summ[ae]|somme|suma|gesamt\w*|insgesamt"
+    r"|razem|итого|合计|合計)\b\W*"
+)
+_FOOTER_ROWS = 5  # Averages or a signature may follow the totals.
+_LEAST_TERMS = 3  # Two values add up to a third by chance too often.
+_ROUNDING = 1e-4  # A spreadsheet adds the exact values, but saves the rounded ones.
+
+Rows = Sequence[list[str]]
+
+
+class Totals(NamedTuple):
+    rows: int  # from the line of totals to the end of the file
+    certain: bool  # if not, it may be a row of data, and the user must say
+
+
+def suspect_rows(rows: Rows, values: Floats) -> int:
+    """How many of a file's last rows may be a footer, which only the sums can tell.
+
+    `values` has a column for each numeric one. Most files stop here, and are read only once.
+    """
+    above = rows[: -min(_FOOTER_ROWS, len(rows) // 2) or None]
+    count = 0
+    for back, row in enumerate(reversed(rows[len(above) :]), 1):
+        if not (_has_gap(row, above) or any(map(_LABEL.match, row))):
+            break
+        count = back
+    if count or len(rows) <= _LEAST_TERMS:
+        return count
+    with np.errstate(all="ignore"):
+        large = np.abs(values[-1]) >= (1 - _ROUNDING) * np.abs(np.nansum(values[:-1], axis=0))
+    return int(large.any() and (large | np.isnan(values[-1])).all())
+
+
+def find_totals(rows: Rows, footer: Floats, body: Iterable[Floats]) -> Totals | None:
+    """`footer` holds the numbers of the suspects among `rows`, and `body` all those above them."""
+    sums, above = _Sums(footer.shape[1]), rows[: -len(footer)]
+    with np.errstate(all="ignore"):
+        for values in body:
+            sums.add(values)
+        for back, values in zip(range(len(footer), 0, -1), footer, strict=True):
+            certain = _judge(rows[-back], above, *sums.compare(values))
+            if certain is not None:
+                return Totals(back, certain and back == 1)
+            sums.add(values[None])
+    return None
+
+
+def _judge(row: list[str], above: Rows, equal: bool, beyond_chance: bool) -> bool | None:
+    """True for totals, None for a row of data, and False for a row that may be either."""
+    words = [cell for cell in telling(row) if not looks_numeric(cell)]
+    gap = _has_gap(row, above)
+    if beyond_chance:
+        if any(map(_LABEL.match, words)) or (gap and not words):
+            return True
+        return False if gap or len(words) < 2 else None
+    # Total may also be a vendor, or one of a column's categories.
+    usual = {cell for cells in above for cell in cells}
+    labelled = any(_LABEL.fullmatch(word) and word not in usual for word in words)
+    return equal if labelled and (gap or len(words) == 1) else None
+
+
+def _has_gap(row: list[str], above: Rows) -> bool:
+    """Whether it leaves a column empty that the rows above all fill."""
+    empty = (place for place, cell in enumerate(row) if not cell)
+    return any(all(cells[place] for cells in above) for place in empty)
+
+
+class _Sums:
+    def __init__(self, columns: int) -> None:
+        self._sum, self._largest, self._terms = np.zeros((3, columns))
+
+    def add(self, values: Floats) -> None:
+        values = np.where(np.isfinite(values), values, 0)
+        self._sum += values.sum(axis=0)
+        self._largest = np.maximum(self._largest, np.abs(values).max(axis=0, initial=0))
+        self._terms += np.count_nonzero(values, axis=0)
+
+    def compare(self, row: Floats) -> tuple[bool, bool]:
+        """Whether the row holds a column's sum, and whether that is too much for chance."""
+        error = np.abs(row - self._sum) / np.abs(self._sum)
+        equal = (error <= _ROUNDING) & (self._terms > 1)
+        # Small counts of either sign do meet their own sum now and then.
+        rare = (np.abs(row) > self._largest) | ((error < 1e-9) & (self._largest >= 100))
+        return bool(equal.any()), bool((equal & rare & (self._terms >= _LEAST_TERMS)).any())
