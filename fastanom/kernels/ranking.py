@@ -1,4 +1,4 @@
-"""Ranking metrics without sorting the rows: scores are counted between the rungs of a ladder."""
+"""Ranking metrics without sorting the rows: scores are counted between the levels of a index."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from fastanom.kernels.compile import helper, inline, kernel
 
 Values = Input1D[np.float64]
 
-WINDOW = 8  # rungs that are compared at once
+WINDOW = 8  # levels that are compared at once
 _TILE = 256
 
 
@@ -40,49 +40,49 @@ def split_classes(labels: Values, scores: Values, out: Floats) -> tuple[int, int
     return front, out.size - 1 - back, unscored
 
 
-class Ladder(NamedTuple):
-    """Distinct scores, rising. Slot 2i lies just below rung i, and slot 2i + 1 is on it.
+class ScoreIndex(NamedTuple):
+    """Distinct scores, rising. Slot 2i lies just below level i, and slot 2i + 1 is on it.
 
-    A grid leads to the right rungs. It is logarithmic in `score - origin`, as float bits are.
+    A grid leads to the right levels. It is logarithmic in `score - origin`, as float bits are.
     """
 
-    rungs: Floats  # then WINDOW NaNs
-    first_rung: Array1D[np.uint32]  # for each cell of the grid, and one past the last
+    levels: Floats  # then WINDOW NaNs
+    first_level: Array1D[np.uint32]  # for each cell of the grid, and one past the last
     origin: float
     lowest_bits: int
     shift: int
 
 
 @kernel
-def index_rungs(ladder: Ladder) -> None:
-    rungs, first_rung = ladder.rungs[:-WINDOW], ladder.first_rung
-    first_rung[:] = 0
-    for rung in range(rungs.size):
-        first_rung[_cell(ladder, rungs[rung]) + np.uint32(1)] += 1
+def fill_index(index: ScoreIndex) -> None:
+    levels, first_level = index.levels[:-WINDOW], index.first_level
+    first_level[:] = 0
+    for level in range(levels.size):
+        first_level[_cell(index, levels[level]) + np.uint32(1)] += 1
     total = 0
-    for cell in range(first_rung.size):
-        total += first_rung[cell]
-        first_rung[cell] = total
+    for cell in range(first_level.size):
+        total += first_level[cell]
+        first_level[cell] = total
 
 
 @kernel
-def count_slots(ladder: Ladder, scores: Values, counts: Integers) -> None:
+def count_slots(index: ScoreIndex, scores: Values, counts: Integers) -> None:
     """Add each score to the count of its slot."""
     slots = np.empty(_TILE, np.uint32)
     for first in range(0, scores.size, _TILE):
         tile = scores[first : first + _TILE]
-        _find_slots(ladder, tile, slots)
+        _find_slots(index, tile, slots)
         for i in range(tile.size):
             counts[slots[i]] += 1
 
 
 @kernel
-def group_by_slot(ladder: Ladder, scores: Values, out: Floats, starts: Integers) -> None:
+def group_by_slot(index: ScoreIndex, scores: Values, out: Floats, starts: Integers) -> None:
     """Copy the scores slot by slot. `starts` gets where each slot begins, and then the end."""
     slots = np.empty(scores.size, np.uint32)
     ends = np.zeros(starts.size, np.int64)
     for first in range(0, scores.size, _TILE):
-        _find_slots(ladder, scores[first : first + _TILE], slots[first:])
+        _find_slots(index, scores[first : first + _TILE], slots[first:])
     for i in range(scores.size):
         ends[slots[i]] += 1
     total = 0
@@ -94,26 +94,26 @@ def group_by_slot(ladder: Ladder, scores: Values, out: Floats, starts: Integers)
 
 
 @helper
-def _find_slots(ladder: Ladder, scores: Values, slots: Array1D[np.uint32]) -> None:
-    rungs, first_rung = ladder.rungs, ladder.first_rung
+def _find_slots(index: ScoreIndex, scores: Values, slots: Array1D[np.uint32]) -> None:
+    levels, first_level = index.levels, index.first_level
     for i in range(scores.size):  # On its own, this loop is vectorised.
-        slots[i] = _cell(ladder, scores[i])
+        slots[i] = _cell(index, scores[i])
     for i in range(scores.size):
-        rung = np.uint64(first_rung[slots[i]])
-        left = np.uint64(first_rung[slots[i] + np.uint32(1)]) - rung
+        level = np.uint64(first_level[slots[i]])
+        left = np.uint64(first_level[slots[i] + np.uint32(1)]) - level
         while left > np.uint64(WINDOW):
             half = left >> np.uint64(1)
-            rung += half * np.uint64(rungs[rung + half] < scores[i])
+            level += half * np.uint64(levels[level + half] < scores[i])
             left -= half
-        lower = simd.load(rungs, rung, WINDOW) < simd.splat(scores[i], WINDOW)
-        rung += np.uint64(simd.count(lower))
-        slots[i] = rung + rung + np.uint64(rungs[rung] == scores[i])
+        lower = simd.load(levels, level, WINDOW) < simd.splat(scores[i], WINDOW)
+        level += np.uint64(simd.count(lower))
+        slots[i] = level + level + np.uint64(levels[level] == scores[i])
 
 
 @inline
-def _cell(ladder: Ladder, score: float) -> np.uint32:
-    bits = max(int(np.float64(score - ladder.origin).view(np.int64)), ladder.lowest_bits)
-    return np.uint32(min((bits - ladder.lowest_bits) >> ladder.shift, ladder.first_rung.size - 2))
+def _cell(index: ScoreIndex, score: float) -> np.uint32:
+    bits = max(int(np.float64(score - index.origin).view(np.int64)), index.lowest_bits)
+    return np.uint32(min((bits - index.lowest_bits) >> index.shift, index.first_level.size - 2))
 
 
 @kernel
@@ -133,8 +133,8 @@ def tally_sorted(values: Floats, counts: Integers) -> int:
 class Band(NamedTuple):
     """The rows in a range of scores."""
 
-    rungs: Floats  # the positives' distinct scores, rising
-    positives: Integers  # on each rung
+    levels: Floats  # the positives' distinct scores, rising
+    positives: Integers  # on each level
     negatives: Integers  # in each slot
     positives_from: int  # in this band or a higher one
     negatives_from: int
@@ -142,21 +142,21 @@ class Band(NamedTuple):
 
 @kernel
 def sweep(band: Band, review_cost: float, miss_cost: float) -> tuple[int, float, float, float]:
-    """Flag from each rung up, in turn.
+    """Flag from each level up, in turn.
 
     Returns twice the number of pairs in which a negative outranks one of these positives (a tie
     counts half), the sum of their precisions, the lowest cost relative to flagging nothing,
-    and the highest rung that has it.
+    and the highest level that has it.
     """
     inversions, precisions, lowest, cheapest = 0, 0.0, np.inf, np.nan
     caught, false_alarms = band.positives_from, band.negatives_from
-    for i in range(band.rungs.size):
+    for i in range(band.levels.size):
         found, tied = band.positives[i], band.negatives[2 * i + 1]
         false_alarms -= band.negatives[2 * i]
         inversions += found * (2 * false_alarms - tied)
         precisions += found * (caught / (caught + false_alarms))
         cost = (caught + false_alarms) * review_cost - caught * miss_cost
-        if cost <= lowest and band.rungs[i] > -np.inf:  # No threshold lies below -inf.
-            lowest, cheapest = cost, band.rungs[i]
+        if cost <= lowest and band.levels[i] > -np.inf:  # No threshold lies below -inf.
+            lowest, cheapest = cost, band.levels[i]
         caught, false_alarms = caught - found, false_alarms - tied
     return inversions, precisions, lowest, cheapest

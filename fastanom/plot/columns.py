@@ -14,7 +14,6 @@ from fastanom.io.rows import Columns, Rows, choose_columns
 from fastanom.io.source import Chunk
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.sorting import sort
 from fastanom.plot import style
 from fastanom.stats.sample import Reservoir, Sample
 from fastanom.threads import thread_count
@@ -57,9 +56,7 @@ class Excerpt(NamedTuple):
 
     def sorted_column(self, place: int) -> Floats:
         column = self.values[:, place]
-        column = column[~np.isnan(column)]
-        sort(column)
-        return column
+        return np.sort(column[~np.isnan(column)])
 
     def title(self, subject: str) -> str:
         sampled = len(self.values)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.histogram import count_leading_bits
 from fastanom.threads import spans
 
 _DROPPED_BITS = 43  # leaves 9 bits of the fraction, so a score is known to 0.2%
@@ -38,7 +37,7 @@ class ScoreProfile:
         """Take the next rows' scores."""
         for start, stop in spans(len(scores), 2**20):
             part = np.ascontiguousarray(scores[start:stop], np.float64)
-            count_leading_bits(part.view(np.uint64), _DROPPED_BITS, self._counts)
+            np.add.at(self._counts, (part.view(np.uint64) >> _DROPPED_BITS).view(np.int64), 1)
             self._raise_peaks(part)
         return self
 

@@ -8,7 +8,6 @@ import numpy as np
 from fastanom.errors import TooFewRowsError
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats
-from fastanom.kernels.sorting import sort
 
 DEFAULT_ALPHA = 0.01
 SMALLEST_SAMPLE = 4096
@@ -142,9 +141,7 @@ def _rank(alpha: float, rows: int) -> int:
 
 
 def _descending(scores: Floats) -> Floats:
-    finite = scores[np.isfinite(scores)]
-    sort(finite)
-    return finite[::-1]
+    return np.sort(scores[np.isfinite(scores)])[::-1]
 
 
 def _tail(descending: Floats, limit_rank: int) -> EmpiricalTail:

@@ -78,22 +78,10 @@ def test_deep_trees_and_far_queries_are_exact(shape, manhattan):
     assert_nearest(values, np.vstack([values[:100], far]), 5, manhattan)
 
 
-@cases
-def test_putting_the_distances_off_changes_no_neighbour(shape, rows, width, manhattan, seed):
-    values, k = draw(shape, rows + 70, width, seed), (1, 8, 21)[seed % 3]
-    tree = tree_of(values[:rows], manhattan)
-    queries, _ = search.new_queries(tree, values[-140:])
-    for bound in (np.inf, np.median(search.find_nearest(tree, queries, 1 + k // 2).distances)):
-        expected = search.find_nearest(tree, queries, k, bound)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(search, "WIDE", 0)
-            assert_array_equal(search.find_nearest(tree, queries, k, bound), expected)
-
-
 @pytest.mark.parametrize("manhattan", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_wide_rows_are_exact(shape, manhattan):
-    values = draw(shape, 600, search.WIDE + 1, seed=1)
+    values = draw(shape, 600, 193, seed=1)
     assert_nearest(values[:570], values[-60:], 9, manhattan)
 
 

@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays
 import fastanom as fa
 from fastanom.io.source import View
 from fastanom.io.sources.memory import ArraySource
-from fastanom.stats.columns import bin_counts, cells, forecast, quantiles
+from fastanom.stats.columns import cells, quantiles
 from tests.naive import columns as naive
 
 SHAPES = {
@@ -115,46 +115,6 @@ def test_one_more_pass_settles_ordinary_columns_that_are_too_long_to_hold(rng, m
     source = Counted(ArraySource(values))
     assert_equals_numpy(values, source)
     assert source.passes == 1 + 3
-
-
-class CountedFile(Counted):
-    """Also notes the columns of each pass."""
-
-    def __init__(self, values):
-        super().__init__(ArraySource(values))
-        self.files, self.read = ["a file"], []
-
-    def pieces(self, request):
-        self.read.append(list(request.numbers))
-        return super().pieces(request)
-
-
-def test_a_long_file_is_read_once_but_for_tied_and_drifting_columns(rng):
-    names = ["cauchy", "prices", "constant", "gaps", "mostly zero", "falling"]
-    values = np.column_stack([SHAPES[name](rng, 2**21) for name in names])
-    source = CountedFile(values)
-    assert_equals_numpy(values, source)
-    # The first three passes stop early.
-    assert source.read[3:] == [source.names, ["x4", "x5"]]
-
-
-@pytest.mark.parametrize("most", [10_000, 10**7])
-def test_a_forecast_changes_no_answer(rng, monkeypatch, most):
-    monkeypatch.setattr(forecast, "FEWEST_ROWS", 0)
-    monkeypatch.setattr(forecast, "_ERRORS", 1)  # so that some forecasts fail
-    monkeypatch.setattr(bin_counts, "MOST_CAUGHT", most)
-    values = every_shape(rng, 100_000)
-    values[60_000:, 0] *= 1.01
-    values[20_000:, 1] = np.median(values[:20_000, 1])
-    assert_equals_numpy(values, CountedFile(values), levels=[0.99])
-
-
-def test_a_forecast_allows_for_infinities(rng):
-    values = rng.normal(size=(2**21, 1))
-    values[::97], values[::89] = np.inf, -np.inf
-    source = CountedFile(values)
-    assert fa.column_stats(source)["median"].to_pylist() == [np.median(values)]
-    assert len(source.read) == 4
 
 
 def test_memory_does_not_grow_with_the_rows(rng, monkeypatch):

@@ -43,7 +43,7 @@ def cheapest_by_trial(labels, scores, review, miss):
 def small_runs(monkeypatch):
     """Makes a few thousand rows take the path of many millions."""
     monkeypatch.setattr(ranking_module, "RUN_ROWS", 2**13)
-    monkeypatch.setattr(ranking_module, "MOST_RUNGS", 2**11)
+    monkeypatch.setattr(ranking_module, "MOST_LEVELS", 2**11)
     monkeypatch.setattr(bands, "BAND_ROWS", 2**9)
 
 
@@ -79,7 +79,7 @@ def test_bands_give_the_figures_of_one_band(rows):
 
     whole = figures()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranking_module, "MOST_RUNGS", 0)
+        patch.setattr(ranking_module, "MOST_LEVELS", 0)
         patch.setattr(bands, "BAND_ROWS", 2**7)
         assert figures() == pytest.approx(whole, rel=1e-13)
 

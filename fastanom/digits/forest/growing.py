@@ -22,7 +22,6 @@ from fastanom.kernels.forests.classifier import (
 )
 from fastanom.kernels.forests.gini import DIGITS, TALLY_SIZE, SplitScratch
 from fastanom.kernels.forests.trees import Trees, Words
-from fastanom.kernels.sorting import sort
 from fastanom.stats.trees import offsets
 from fastanom.threads import ordered_map, run_all, spans
 
@@ -43,8 +42,7 @@ def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> Ranke
 
     def find_levels(span: tuple[int, int]) -> tuple[Floats, Integers]:
         columns = np.array(values.T[slice(*span)], order="C")
-        for column in columns:
-            sort(column)
+        columns.sort()
         fresh = np.ones(columns.shape, np.bool_)
         fresh[:, 1:] = columns[:, 1:] != columns[:, :-1]
         return columns[fresh], fresh.sum(axis=1)

@@ -29,7 +29,7 @@ _FIRST_BIN = int(np.float32(OCTAVE).view(np.int32)) >> 16
 _STEPS = ((_FIRST_BIN + np.arange(_SIDE, dtype=np.int32)) << 16).view(np.float32) - OCTAVE
 _FARTHEST = float(_STEPS[-1])
 # The bins in rising order of their values, and the first whole number of steps in each.
-RISING = np.concatenate([np.arange(BINS - 1, _SIDE, -1), np.arange(_SIDE)])
+_RISING = np.concatenate([np.arange(BINS - 1, _SIDE, -1), np.arange(_SIDE)])
 _STARTS = np.concatenate([[-np.inf], 1 - _STEPS[:1:-1], _STEPS, [np.inf]])
 _ROUNDER = 1.5 * 2**52  # Floats of this size are whole numbers.
 _ROWS = 2 * simd.LANES
@@ -42,14 +42,6 @@ class Grid(NamedTuple):
     origin: Floats  # in steps: a whole number below 2**50
 
 
-class WantedValues(NamedTuple):
-    """The values of the `bins[column, bin]` that are set, in `values[column]` while they fit."""
-
-    bins: Array2D[np.bool_]
-    values: Matrix
-    sizes: Integers  # for each column, how many were kept
-
-
 class Windows(NamedTuple):
     """Closed ranges of values. Those of column c are first[c] up to first[c + 1]."""
 
@@ -59,9 +51,7 @@ class Windows(NamedTuple):
 
 
 @kernel
-def count_bins(
-    block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int64], kept: WantedValues
-) -> None:
+def count_bins(block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int64]) -> None:
     """Add the finite values to `counts[column, bin]`, and all to the columns' moments."""
     tile, codes = tile_for(block), np.empty(TILE_ROWS, np.float32)
     halves = codes.view(np.uint16)
@@ -80,9 +70,7 @@ def count_bins(
                 for run in range(0, finite, WORD):
                     prefetch(band, start + TILE_ROWS + run, WORD, place)
                     for row in range(run, min(run + WORD, finite)):
-                        tally[_bin_of(halves, row)] += 1
-                if kept.sizes[column] + finite <= kept.values.shape[1]:
-                    _keep_wanted(tile[place, :finite], halves, kept, column)
+                        tally[np.uint64(halves[np.uint64(2 * row + 1)] - _FIRST_BIN)] += 1
 
 
 @kernel
@@ -91,7 +79,7 @@ def bins_as_cells(counts: Integers, step: float, origin: float, totals: Floats, 
     out.low[0] = out.high[0] = -np.inf
     out.mass[0] = totals[MINUS_INFINITE]
     size = np.int64(out.mass[0] > 0)
-    for place, number in enumerate(RISING):
+    for place, number in enumerate(_RISING):
         if counts[number]:
             start, stop = _STARTS[place], _STARTS[place + 1]
             low, high = (origin + start - 0.5) * step, (origin + stop - 0.5) * step
@@ -164,22 +152,6 @@ def _bin_codes(values: Vector, per_step: float, origin: float) -> Vector:
     steps = simd.convert(shifted - simd.splat(_ROUNDER, _ROWS), np.float32)
     codes = simd.smaller(simd.absolute(steps), _singles(_FARTHEST)) + _singles(OCTAVE)
     return simd.select(steps < _singles(0), codes * _singles(2**_OCTAVES), codes)
-
-
-@inline
-def _bin_of(halves: Array1D[np.uint16], row: int) -> np.uint64:
-    return np.uint64(halves[np.uint64(2 * row + 1)] - _FIRST_BIN)
-
-
-@inline
-def _keep_wanted(
-    values: Floats, halves: Array1D[np.uint16], kept: WantedValues, column: int
-) -> None:
-    wanted, out, size = kept.bins[column], kept.values[column], np.uint64(kept.sizes[column])
-    for row in range(values.size):
-        out[size] = values[row]
-        size += np.uint64(wanted[_bin_of(halves, row)])
-    kept.sizes[column] = size
 
 
 @inline

@@ -16,7 +16,6 @@ from fastanom.kernels.tiles import Block
 from fastanom.kernels.words import signed
 
 _WORK_PER_CALL = 2**23  # rows times columns tried, so that Ctrl-C is heard
-_FEW_CLASSES = 4  # are quicker to add up in every leaf than to branch on
 PENDING, MIXED, NODES = range(3)
 
 
@@ -165,16 +164,12 @@ def vote(forest: VotingForest, first: int, end: int, ranks: Ranks, out: Matrix) 
     for tree in range(first, end):
         trees.find_leaves(forest.trees, tree, ranks, room, leaves)
         for row in range(rows):
-            leaves[row] += np.uint64(forest.first_mixed[tree] * (leaves[row] >= classes))
-        for label in range(classes if classes <= _FEW_CLASSES else 0):
-            for row in range(rows):
-                out[row, label] += forest.shares[leaves[row], label]
-        for row in range(rows if classes > _FEW_CLASSES else 0):
             if leaves[row] < classes:
                 out[row, leaves[row]] += 1
             else:
+                mixed = leaves[row] + np.uint64(forest.first_mixed[tree])
                 for label in range(classes):
-                    out[row, label] += forest.shares[leaves[row], label]
+                    out[row, label] += forest.shares[mixed, label]
 
 
 @inline

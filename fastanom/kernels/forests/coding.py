@@ -10,7 +10,6 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers
 from fastanom.kernels.compile import inline, lean_kernel
-from fastanom.kernels.sorting import accumulate
 from fastanom.kernels.words import signed
 
 Counts = Array1D[np.int32]
@@ -19,8 +18,6 @@ CUTS_PER_PLANE = 255
 LOWEST_CODE = -128  # AVX2 compares signed bytes only.
 WINDOW = 4  # cuts that a value meets at once
 BUCKETS_PER_CUT = 8
-ROWS_AT_ONCE = 4 * simd.LANES  # `encode` takes a multiple of these
-_FEW_CUTS = 32  # are quicker to count than to look up
 
 
 class Codebook(NamedTuple):
@@ -48,7 +45,8 @@ def fill_buckets(book: Codebook) -> None:
         buckets = _buckets(cuts)
         for i in range(cuts.size - WINDOW):
             below[_bucket(buckets, cuts[i]) + 1] += 1
-        accumulate(below, below.size)
+        for bucket in range(1, below.size):
+            below[bucket] += below[bucket - 1]
 
 
 @inline
@@ -57,25 +55,13 @@ def encode(
 ) -> None:
     """Write one column's planes of `codes[plane, at + row]`. `ranks` is room to work in."""
     cuts, below = _pages(book, column)
-    if cuts.size - WINDOW > _FEW_CUTS:
+    if cuts.size > WINDOW:
         _look_up_ranks(cuts, below, values, ranks)
-    elif cuts.size > WINDOW:
-        _count_ranks(cuts[:-WINDOW], values, ranks)
     for plane in range(book.first_plane[column], book.first_plane[column + 1]):
         skipped, out = (plane - book.first_plane[column]) * CUTS_PER_PLANE, codes[plane, at:]
         for row in range(values.size):
             rank = max(np.int32(ranks[row] - skipped), np.int32(0))
             out[row] = min(rank, np.int32(CUTS_PER_PLANE)) + LOWEST_CODE
-
-
-@inline
-def _count_ranks(cuts: Floats, values: Floats, out: Counts) -> None:
-    zero, one = simd.splat(0.0, ROWS_AT_ONCE), simd.splat(1.0, ROWS_AT_ONCE)
-    for first in range(0, values.size, ROWS_AT_ONCE):
-        some, counts = simd.load(values, first, ROWS_AT_ONCE), zero
-        for i in range(cuts.size):
-            counts += simd.select(some > simd.splat(cuts[i], ROWS_AT_ONCE), one, zero)
-        simd.store(out, first, simd.convert(counts, np.int32))
 
 
 @inline

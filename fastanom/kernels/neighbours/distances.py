@@ -96,12 +96,10 @@ def coarse_rows(
     limits: Array1D[np.int32],
     lanes: tuple[int, int, int, int],
     manhattan: bool,
-    sums: Array2D[np.int32],
 ) -> tuple[int, int, int, int]:
     """Which rows of a leaf are within the limits of four queries, which share each load.
 
     Integers do not cancel, so a squared distance can be taken from the norms and a dot product.
-    Unless it is empty, `sums[lane, row]` gets what `walk.floor_of` needs.
     """
     (a, b, c, d), pairs = lanes, tile.shape[0] - 1
     near_a = near_b = near_c = near_d = 0
@@ -114,22 +112,10 @@ def coarse_rows(
             sums_c = _add_pair(sums_c, values, tile[pair, unsigned(c)], manhattan)
             sums_d = _add_pair(sums_d, values, tile[pair, unsigned(d)], manhattan)
         norms = simd.load(leaf, (pairs, first), _COARSE_ROWS)
-        if not manhattan:
-            sums_a, sums_b, sums_c, sums_d = (
-                norms - sums_a,
-                norms - sums_b,
-                norms - sums_c,
-                norms - sums_d,
-            )
-        near_a |= _near(sums_a, tile[pairs], limits, a, manhattan) << first
-        near_b |= _near(sums_b, tile[pairs], limits, b, manhattan) << first
-        near_c |= _near(sums_c, tile[pairs], limits, c, manhattan) << first
-        near_d |= _near(sums_d, tile[pairs], limits, d, manhattan) << first
-        if sums.size:
-            simd.store(sums, (a, first), sums_a)
-            simd.store(sums, (b, first), sums_b)
-            simd.store(sums, (c, first), sums_c)
-            simd.store(sums, (d, first), sums_d)
+        near_a |= _near(sums_a, norms, tile[pairs], limits, a, manhattan) << first
+        near_b |= _near(sums_b, norms, tile[pairs], limits, b, manhattan) << first
+        near_c |= _near(sums_c, norms, tile[pairs], limits, c, manhattan) << first
+        near_d |= _near(sums_d, norms, tile[pairs], limits, d, manhattan) << first
     return near_a, near_b, near_c, near_d
 
 
@@ -144,6 +130,7 @@ def _add_pair(sums: Vector, values: Vector, pair: np.int32, manhattan: bool) -> 
 @inline
 def _near(
     sums: Vector,
+    norms: Vector,
     query_norms: Array1D[np.int32],
     limits: Array1D[np.int32],
     lane: int,
@@ -151,7 +138,7 @@ def _near(
 ) -> int:
     limit = limits[unsigned(lane)]
     if not manhattan:
-        limit = (limit >> 1) - query_norms[unsigned(lane)]
+        sums, limit = norms - sums, (limit >> 1) - query_norms[unsigned(lane)]
     return within(sums, simd.splat(np.int32(limit), _COARSE_ROWS))
 
 

@@ -49,7 +49,7 @@ class Shortlists(NamedTuple):
 def find_nearest(
     tree: Tree, packet: Packet, queries: Queries, bound: float, lists: Shortlists, out: Neighbours
 ) -> None:
-    """If the packet keeps its sums, this goes by floors under the distances, where it has any."""
+    """Fill in each query's nearest rows among those within the reduced distance `bound`."""
     k, (recent, best) = out.rows.shape[1], lists
     merges = recent.tags.shape[1] < k
     for start in range(0, queries.rows.shape[0], LEAF):
@@ -68,10 +68,7 @@ def find_nearest(
                 packet.hits[unsigned(lane)] = hits
                 waiting ^= signed(hits == 0) << lane
                 row += branch.first * LEAF
-                if walk.has_floors(packet):
-                    reduced = walk.floor_of(tree, packet, lane, row & LEAF - 1)
-                else:
-                    reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
+                reduced = distance(queries.rows, start + lane, tree.rows, row, tree.manhattan)
                 _insert(recent, lane, reduced, _tag(tree, row))
                 if merges and recent.tags[lane, -1] != _NOBODY:
                     _merge(lists, lane, k)
@@ -83,24 +80,6 @@ def find_nearest(
             if merges:
                 _merge(lists, lane, k)
             _write_out(tree, best, lane, out, unsigned(start + lane))
-
-
-@lean_kernel
-def measure(
-    tree: Tree, queries: Matrix, floors: Neighbours, bound: float, best: Lists, out: Neighbours
-) -> None:
-    """The nearest of the rows that were found by their floors. `best` must have k slots or more."""
-    lane, k = signed(0), out.rows.shape[1]
-    for query in range(queries.shape[0]):
-        _clear(best, lane, bound)
-        for place in range(floors.rows.shape[1]):
-            row, floor = signed(floors.rows[query, place]), floors.distances[query, place]
-            if floor > best.reduced[lane, k - 1] or floor == np.inf:
-                break
-            if not place or row != floors.rows[query, place - 1]:  # A copy is not measured again.
-                reduced = distance(queries, query, tree.rows, row, tree.manhattan)
-                _insert(best, lane, reduced, _tag(tree, row))
-        _write_out(tree, best, lane, out, unsigned(query))
 
 
 @lean_kernel

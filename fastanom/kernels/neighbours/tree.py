@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.words import signed, unsigned
@@ -220,14 +219,8 @@ def _halve(values: Floats, centre: float, keys: Integers, spare: Integers, middl
 @helper
 def _partition(keys: Integers, pivot: int, spare: Integers) -> int:
     """Move the keys below the pivot to the front, and count them. No branch can be mispredicted."""
-    whole = keys.size & -8 if simd.LANES == 8 else 0  # Only AVX-512 compresses quickly.
-    below, pivots = 0, simd.splat(pivot, 8)
-    for place in range(0, whole, 8):
-        some = simd.load(keys, place, 8)
-        simd.store(keys, below, simd.compress(some, some < pivots))
-        simd.store(spare, place - below, simd.compress(some, some >= pivots))
-        below += simd.count(some < pivots)
-    for place in range(whole, keys.size):
+    below = 0
+    for place in range(keys.size):
         key = keys[unsigned(below)] = spare[unsigned(place - below)] = keys[unsigned(place)]
         below += key < pivot
     for place in range(keys.size - below):

@@ -24,7 +24,6 @@ from fastanom.kernels.neighbours.tree import (
     leaf_count,
     sketch,
 )
-from fastanom.kernels.simd import Vector
 from fastanom.kernels.words import first_bits, pop_bit, signed, unsigned
 
 HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
@@ -33,7 +32,7 @@ _UNDERFLOW = 1e-300
 # What the fine filter costs, in rows measured: to lay a leaf out, and to scan it for one lane.
 _HITS_PER_LEAF, _HITS_PER_SCAN = 32, 4
 _MANHATTAN, _EUCLIDEAN = cast(tuple[bool, bool], (np.True_, np.False_))  # Numba types these once.
-_DEPTH, _CREDIT, _GUIDE, _WANTED = range(4)
+_DEPTH, _CREDIT, _GUIDE = range(3)  # the places in `Packet.state`
 
 
 class Queries(NamedTuple):
@@ -51,7 +50,6 @@ class Packet(NamedTuple):
     leaf: Matrix  # [column, row]: the leaf in hand, for the fine filter
     fine_limits: Floats
     coarse_limits: Array1D[np.int32]
-    sums: Array2D[np.int32]  # [lane, row]: what the coarse filter found, if it is to be kept
     homes: Integers
     hits: Integers  # for each lane, a bit for each row of the leaf in hand that may be within reach
     stack: Array2D[np.int64]  # branches to visit, each with its lanes
@@ -66,7 +64,6 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
     # sketches cannot tell near rows apart.
     packet.state[_CREDIT] = LEAF * (2 * LEAF + 8 * k) if width >= SKETCHED_COLUMNS else -1
     packet.state[_DEPTH], packet.state[_GUIDE] = 0, start + count // 2
-    packet.state[_WANTED] = k
     _transpose(queries.rows, start, count, packet.tile)
     for lane in range(count):
         packet.homes[lane] = queries.homes[start + lane]
@@ -96,21 +93,6 @@ def set_bound(tree: Tree, packet: Packet, lane: int, bound: float) -> None:
         else:
             steps = (math.sqrt(limit) * tree.grid.per_unit + math.sqrt(slack)) ** 2
         packet.coarse_limits[unsigned(lane)] = np.int32(min(steps + 1, 2.0**31 - 1))
-
-
-@inline
-def has_floors(packet: Packet) -> bool:
-    return packet.sums.size > 0 and _is_coarse(packet)
-
-
-@inline
-def floor_of(tree: Tree, packet: Packet, lane: int, row: int) -> float:
-    """No more than the reduced distance to a row of the leaf in hand, going by the sketches."""
-    steps, slack = packet.sums[unsigned(lane), unsigned(row)], 1.001 * tree.rows.shape[1]
-    if tree.manhattan:
-        return max(steps - slack, 0) / tree.grid.per_unit
-    steps = 2 * max(steps + packet.sketch[-1, unsigned(lane)], 0)
-    return (max(math.sqrt(steps) - math.sqrt(slack), 0) / tree.grid.per_unit) ** 2
 
 
 @inline
@@ -171,8 +153,6 @@ def _scan_fine(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: boo
         lane, lanes = pop_bit(lanes)
         limit = packet.fine_limits[unsigned(lane)]
         sums = distances.fine_rows(packet.leaf, packet.tile, lane, manhattan)
-        if limit == np.inf and count == LEAF:
-            limit = _enclosing(sums, packet.state[_WANTED]) * _ROUNDING + _UNDERFLOW
         hits = distances.within(sums, simd.splat(limit, LEAF))
         found |= _keep(packet, lane, hits & first_bits(count))
     return found
@@ -188,12 +168,7 @@ def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: b
         c, lanes = pop_bit(lanes or 1 << a)
         d, lanes = pop_bit(lanes or 1 << a)
         hits = distances.coarse_rows(
-            tree.sketches.leaves[leaf],
-            packet.sketch,
-            packet.coarse_limits,
-            (a, b, c, d),
-            manhattan,
-            packet.sums,
+            tree.sketches.leaves[leaf], packet.sketch, packet.coarse_limits, (a, b, c, d), manhattan
         )
         found |= _keep(packet, a, hits[0] & present) | _keep(packet, b, hits[1] & present)
         found |= _keep(packet, c, hits[2] & present) | _keep(packet, d, hits[3] & present)
@@ -203,19 +178,6 @@ def _scan_coarse(tree: Tree, packet: Packet, leaf: int, lanes: int, manhattan: b
         credit -= simd.count_bits(packet.hits[unsigned(lane)])
     packet.state[_CREDIT] += credit
     return found
-
-
-@inline
-def _enclosing(sums: Vector, k: int) -> float:
-    """A limit that k of the distances are within, and few more. It is found by bisection."""
-    limit, trial = np.inf, simd.total(sums) / (2 * LEAF)
-    step = trial
-    for _ in range(5):
-        enough = simd.count_bits(distances.within(sums, simd.splat(trial, LEAF))) >= k
-        step *= 0.5
-        limit = trial if enough else limit
-        trial += step - 2 * step * enough
-    return limit
 
 
 @inline

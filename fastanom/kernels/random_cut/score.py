@@ -24,12 +24,11 @@ from fastanom.kernels.random_cut.tree import (
     parent_of,
     top_of,
 )
-from fastanom.kernels.simd import Vector, compress, count, larger, smaller, take
+from fastanom.kernels.simd import Vector, larger, smaller
 from fastanom.kernels.tiles import store_transposed
 from fastanom.kernels.words import pop_bit, signed, unsigned
 
 GROUP = 2 * simd.LANES  # rows that climb together
-_COMPRESSES = simd.REGISTER_BYTES == 64  # Without AVX-512, `compress` is slower than a plain loop.
 
 Places = Array1D[np.uint32]
 
@@ -108,15 +107,8 @@ def _sort_into_leaves(forest: CutForest, top: int, columns: Matrix, sort: Sorted
 @inline
 def _split(values: Floats, cut: float, order: Places, start: int, stop: int, spare: Places) -> int:
     """Move the rows that go left to the front, keeping their order. Return where they end."""
-    whole = stop - (stop - start) % GROUP if _COMPRESSES else start
     right = np.uint64(0)
-    for first in range(start, whole, GROUP):
-        rows = simd.load(order, first, GROUP)
-        taken, cuts = take(values, rows), simd.splat(cut, GROUP)
-        simd.store(order, np.uint64(first) - right, compress(rows, taken <= cuts))
-        simd.store(spare, right, compress(rows, taken > cuts))
-        right += np.uint64(count(taken > cuts))
-    for place in range(np.uint64(whole), np.uint64(stop)):
+    for place in range(np.uint64(start), np.uint64(stop)):
         row = order[place]
         order[place - right] = spare[right] = row
         right += np.uint64(values[row] > cut)

@@ -28,7 +28,7 @@ _FEWEST_ROWS_TO_SWEEP = 40
 _MOST_NODES_TO_SWEEP = 3 * sweep.ROWS
 _MOST_COLUMNS_TO_TABULATE, _MOST_TABULATED = 128, 2**23
 _CREDITS_AT_ONCE = 2**17
-_TILE_VALUES = 2**14
+_TILE_VALUES, _FEWEST_TILE_ROWS = 2**14, 32
 
 
 class IsolationState(NamedTuple):
@@ -171,7 +171,7 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out:
 
 def _room_for(book: Codebook) -> sweep.SweepScratch:
     width, rows = book.first_cut.size - 1, sweep.ROWS
-    while rows > coding.ROWS_AT_ONCE and rows * width > _TILE_VALUES:
+    while rows > _FEWEST_TILE_ROWS and rows * width > _TILE_VALUES:
         rows //= 2
     codes = aligned_zeros((int(book.first_plane[-1]), sweep.ROWS), np.int8)
     leaves = np.empty((sweep.SECTIONS_AT_ONCE, sweep.ROWS), np.uint8)

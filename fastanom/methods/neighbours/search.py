@@ -21,7 +21,6 @@ from fastanom.methods.neighbours.space import short_runs
 from fastanom.threads import ordered_map, spans
 
 _WORKSPACES = 8  # that are kept, because making one takes as long as a small search
-WIDE = 192  # columns, from which it pays to put the exact distances off
 _CYCLES_PER_TASK = 5e8
 _LONGEST_SINGLE_LIST, _RECENT = 64, 32  # in slots: see `Shortlists`
 
@@ -68,21 +67,8 @@ def find_nearest(
 ) -> Neighbours:
     """The k nearest rows within a reduced distance, on this thread."""
     out = out or new_neighbours(len(queries.rows), k)
-    thread, more = threading.get_ident(), min(4 * k + 4, _LONGEST_SINGLE_LIST)
-    packet, lists = _packet(tree), _shortlists(k, thread)
-    if tree.rows.shape[1] < WIDE or more < 2 * k:
-        nearest.find_nearest(tree, packet, queries, bound, lists, out)
-        return out
-    # Most rows that enter a list leave it again. So a longer one is filled from the sketches alone.
-    floors = new_neighbours(len(queries.rows), more)
-    rough = packet._replace(sums=np.empty((LEAF, LEAF), np.int32))
-    nearest.find_nearest(tree, rough, queries, bound, _shortlists(more, thread), floors)
-    nearest.measure(tree, queries.rows, floors, bound, lists.best, out)
-    beyond = floors.distances[:, -1]  # No row outside the longer list is nearer.
-    if (unsure := (beyond <= out.distances[:, -1]) & (beyond < math.inf)).any():
-        again = new_neighbours(int(unsure.sum()), k)
-        nearest.find_nearest(tree, packet, some(queries, unsure), bound, lists, again)
-        out.distances[unsure], out.rows[unsure] = again
+    lists = _shortlists(k, threading.get_ident())
+    nearest.find_nearest(tree, _packet(tree), queries, bound, lists, out)
     return out
 
 
@@ -194,7 +180,6 @@ def _packet_of(width: int, thread: int) -> Packet:
         leaf=floats[width:-1],
         fine_limits=floats[-1],
         coarse_limits=narrow[-1],
-        sums=np.empty((0, LEAF), np.int32),
         homes=integers[0],
         hits=integers[1],
         stack=integers[3:].reshape(2 * LEAF, 4),  # for a home in each lane, or the tree's depth

@@ -13,7 +13,6 @@ from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.columns import bins, ranks
 from fastanom.kernels.columns.bins import Windows
 from fastanom.kernels.columns.ranks import Cells, Question
-from fastanom.kernels.sorting import sort
 from fastanom.threads import run_all
 
 MOST_VALUES = 2**23  # held at once, over all columns. Beyond that, they are counted in parts.
@@ -114,7 +113,7 @@ def try_answers(cells: Cells, question: Question, out: Matrix) -> WantedCells:
 
 def exact_cells(values: Floats) -> Cells:
     """A cell for each value. It sorts them in place."""
-    sort(values)
+    values.sort()
     return Cells(values, values, np.ones(len(values), np.int64))
 
 

@@ -1,34 +1,33 @@
 """Exact medians, MADs and quantiles of any number of rows, in bounded memory.
 
 The first pass counts each column into fine bins, which tell where every answer must lie. The
-second reads the values in those few bins, about 1% of all. Only if even they are too many to hold
-does it count them in finer cells, for a further pass. Few rows are held, and read once.
-A long file is read once too, where its first rows foretell those bins.
+second reads the values in those few bins, about 1% of all. If even those are too many to hold,
+it counts them in finer cells for a further pass. A short table is simply held and sorted.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from fastanom.io.blocks import take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Request
 from fastanom.kernels.arrays import Array3D, Floats, Matrix
-from fastanom.kernels.columns import ranks, selection
+from fastanom.kernels.columns import ranks
 from fastanom.kernels.columns.bins import Grid
-from fastanom.kernels.columns.ranks import Question
+from fastanom.kernels.columns.moments import add_block
+from fastanom.kernels.columns.ranks import Cells, Question
 from fastanom.kernels.tiles import Block
-from fastanom.stats.columns.bin_counts import BinCounts, BinMask, choose_grid, count_in_bins
+from fastanom.stats.columns.bin_counts import choose_grid, count_in_bins
 from fastanom.stats.columns.cells import CellRefiner, WantedCells, try_answers
-from fastanom.stats.columns.forecast import forecast
 from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
-HELD_ROWS = 45_000  # Up to here, one pass that holds the rows beats two that do not.
+HELD_ROWS = 25_000  # Up to here, sorting the rows is quicker than two passes over them.
 MOST_COLUMNS = 512  # in one pass
 _HELD_CELLS = 2**24
-_FEW_CELLS, _TASK_CELLS = 2**15, 2**18  # the least that is worth a thread, and the most in a task
+_TASK_CELLS = 2**17  # A task sorts so many values, which fit the L2 cache.
 _MOST_HISTOGRAMS = 4096  # over all threads: 128 MiB
 _THREADED_ROWS = 2**20  # Below this, the work between passes is mostly Python's.
 
@@ -57,7 +56,7 @@ def survey(rows: Rows, question: Question) -> Survey:
         task = _Task(question, moments.totals[start:stop], found[start:stop])
         head, is_whole = _head(some)
         if is_whole:
-            count = _select(head, task, rows.jobs)
+            count = _sort(head, task, rows.jobs)
         else:
             grid = choose_grid(max(head, key=lambda block: block.rows))
             del head
@@ -88,79 +87,49 @@ def _head(rows: Rows) -> tuple[list[Block], bool]:
     return blocks, True
 
 
-def _select(blocks: list[Block], task: _Task, jobs: int) -> int:
-    """Answer from rows that are all in memory. Returns how many they are."""
+def _sort(blocks: list[Block], task: _Task, jobs: int) -> int:
+    """Answer from rows that are all in memory. Returns the row count."""
     count = sum(block.rows for block in blocks)
-    stacked = selection.Blocks(
-        np.array([block.rows for block in blocks]),
-        np.array([(block.address, block.stride, block.kind) for block in blocks]),
-        all(block.row_major for block in blocks),
-    )
+    ones = np.ones(count, np.int64)
 
     def work(span: tuple[int, int]) -> None:
         own = slice(*span)
-        selection.answer_columns(stacked, span[0], task.question, task.totals[own], task.found[own])
+        bands = [
+            block._replace(
+                address=block.address[own], stride=block.stride[own], kind=block.kind[own]
+            )
+            for block in blocks
+        ]
+        for band in bands:
+            add_block(band, task.totals[own])
+        columns = np.concatenate([take_rows(band) for band in bands]).T.copy()
+        columns.sort()
+        for column, out in zip(columns, task.found[own], strict=True):
+            values = column[: column.searchsorted(np.nan)]  # Missing values sort last.
+            try_answers(Cells(values, values, ones[: len(values)]), task.question, out)
 
     if count:
-        width = len(task.totals)
-        share = min(max(-(-width // jobs), _FEW_CELLS // count), _TASK_CELLS // count)
-        run_all(work, spans(width, share), jobs)
+        run_all(work, spans(len(task.totals), max(_TASK_CELLS // count, 8)), jobs)
     return count
 
 
 def _search(rows: Rows, grid: Grid, task: _Task) -> int:
     """Answer in passes, each over the columns that are still open. Returns the row count."""
-    count, unsettled = _first_pass(rows, grid, task)
-
-    def refine_once(rough: dict[int, WantedCells]) -> dict[int, WantedCells]:
-        columns = list(rough)
-        some = rows._replace(names=[rows.names[column] for column in columns])
-        refiner = CellRefiner(some, list(rough.values()))
-
-        def answer(place: int) -> WantedCells:
-            return try_answers(refiner.cells(place), task.question, task.found[columns[place]])
-
-        return _unsettled(answer, columns, rows.jobs, count)
-
-    while unsettled:
-        unsettled = refine_once(unsettled)
-    return count
-
-
-def _first_pass(rows: Rows, grid: Grid, task: _Task) -> tuple[int, dict[int, WantedCells]]:
-    """Count the rows into bins, and answer for the columns whose forecast holds.
-
-    Returns the row count, and the columns that are still open.
-    """
-    counted = count_in_bins(rows, grid, forecast(rows, grid, partial(_wanted_bins, task=task)))
+    counted, jobs = count_in_bins(rows, grid), rows.jobs
     task.totals[:] = counted.moments.totals
 
-    def answer(column: int) -> WantedCells:
-        asked = task.question, task.found[column]
-        rough = try_answers(counted.cells(column), *asked)
-        finer = counted.refine(column, rough)
-        return try_answers(finer, *asked) if finer else rough
+    def answer(columns: list[int], cells: Callable[[int], Cells]) -> dict[int, WantedCells]:
+        """Return the columns that need finer cells than `cells(place in columns)`."""
 
-    return counted.rows, _unsettled(answer, range(len(rows.names)), rows.jobs, counted.rows)
+        def one(place: int) -> WantedCells | None:
+            found = try_answers(cells(place), task.question, task.found[columns[place]])
+            return found if found.wanted.any() else None
 
+        rough = run_all(one, range(len(columns)), jobs if counted.rows > _THREADED_ROWS else 1)
+        return {column: found for column, found in zip(columns, rough, strict=True) if found}
 
-def _wanted_bins(counted: BinCounts, task: _Task) -> BinMask:
-    """Where the answers for just the counted rows lie."""
-    wanted, unused = np.empty(counted.counts.shape, np.bool_), np.empty_like(task.found[0])
-    for column in range(len(wanted)):
-        rough = try_answers(counted.cells(column), task.question, unused)
-        wanted[column] = counted.wanted_bins(column, rough)
-    return wanted
-
-
-def _unsettled(
-    answer: Callable[[int], WantedCells], columns: Sequence[int], jobs: int, rows: int
-) -> dict[int, WantedCells]:
-    """The columns that `answer(place in columns)` leaves waiting for cells."""
-
-    def waiting(place: int) -> WantedCells | None:
-        found = answer(place)
-        return found if found.wanted.any() else None
-
-    rough = run_all(waiting, range(len(columns)), jobs if rows > _THREADED_ROWS else 1)
-    return {column: found for column, found in zip(columns, rough, strict=True) if found}
+    inexact = answer(list(range(len(rows.names))), counted.cells)
+    while inexact:
+        some = rows._replace(names=[rows.names[column] for column in inexact])
+        inexact = answer(list(inexact), CellRefiner(some, list(inexact.values())).cells)
+    return counted.rows

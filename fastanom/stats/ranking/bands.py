@@ -6,25 +6,25 @@ import numpy as np
 
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranking import Band, group_by_slot
-from fastanom.stats.ranking.ladder import count_by_slot, distinct, ladder_of, slot_count
-from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Run
+from fastanom.stats.ranking.index import count_by_slot, distinct, index_of, slot_count
+from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Buffer, Spooled
 from fastanom.threads import run_all
 
-BAND_ROWS = 2**15  # positives whose ladder and counts fit the L2 cache
+BAND_ROWS = 2**15  # positives whose index and counts fit the L2 cache
 _MARKS_PER_BAND = 32
 
 
 class Bands:
     """Groups each run by band. A band ends with the scores equal to its cut, however many."""
 
-    def __init__(self, runs: list[Run], jobs: int) -> None:
+    def __init__(self, runs: list[Buffer | Spooled], jobs: int) -> None:
         self._runs, self._cuts = runs, _choose_cuts(runs)
-        ladder = ladder_of(self._cuts)
+        index = index_of(self._cuts)
 
-        def group(run: Run, label: int) -> Integers:
-            scores, starts = run.scores(label), np.empty(slot_count(ladder) + 1, np.int64)
+        def group(run: Buffer | Spooled, label: int) -> Integers:
+            scores, starts = run.scores(label), np.empty(slot_count(index) + 1, np.int64)
             grouped = np.empty(len(scores))
-            group_by_slot(ladder, scores, grouped, starts)
+            group_by_slot(index, scores, grouped, starts)
             run.reorder(label, grouped)
             return starts
 
@@ -38,20 +38,20 @@ class Bands:
     def __getitem__(self, place: int) -> Band:
         slot, cut = 2 * place, self._cuts[place : place + 1]  # The last band has no cut.
         ties = np.diff(self._before[:, slot + 1 : slot + 3])
-        rungs, positives = distinct(self._in_slot(POSITIVE, slot))
-        rungs, positives = np.append(rungs, cut), np.append(positives, ties[POSITIVE])
-        negatives = count_by_slot(ladder_of(rungs), self._in_slot(NEGATIVE, slot))
+        levels, positives = distinct(self._in_slot(POSITIVE, slot))
+        levels, positives = np.append(levels, cut), np.append(positives, ties[POSITIVE])
+        negatives = count_by_slot(index_of(levels), self._in_slot(NEGATIVE, slot))
         if cut.size:
             negatives[-2] = ties[NEGATIVE, 0]
         negatives_from, positives_from = (self._before[:, -1] - self._before[:, slot]).tolist()
-        return Band(rungs, positives, negatives, positives_from, negatives_from)
+        return Band(levels, positives, negatives, positives_from, negatives_from)
 
     def _in_slot(self, label: int, slot: int) -> Iterator[Floats]:
         parts = zip(self._runs, *self._starts[label, slot : slot + 2].tolist(), strict=True)
         return (run.scores(label)[start:stop] for run, start, stop in parts if stop > start)
 
 
-def _choose_cuts(runs: list[Run]) -> Floats:
+def _choose_cuts(runs: list[Buffer | Spooled]) -> Floats:
     """Bands widen with the number of runs, so that each run's share stays worth a read."""
     widening = min(max(len(runs) // 16, 1), 32)
     step = BAND_ROWS * widening // _MARKS_PER_BAND - 1  # Odd, and so out of step with most cycles.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fastanom import progress
 from fastanom.io.spool import Spool
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.ranking import Band, Ladder, sweep
+from fastanom.kernels.ranking import Band, ScoreIndex, sweep
 from fastanom.stats.confusion import (
     BestThreshold,
     Confusion,
@@ -25,18 +25,18 @@ from fastanom.stats.confusion import (
     check_threshold,
 )
 from fastanom.stats.ranking.bands import Bands
-from fastanom.stats.ranking.ladder import count_by_slot, distinct, ladder_of
-from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, Run, Spooled
+from fastanom.stats.ranking.index import count_by_slot, distinct, index_of
+from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Buffer, Spooled
 from fastanom.threads import ordered_map, run_all, spans, thread_count
 
 Result = TypeVar("Result")
 
 RUN_ROWS = 2**19
-MOST_RUNGS = 2**17  # in the one band that spares grouping the rows
+MOST_LEVELS = 2**17  # in the one band that spares grouping the rows
 _CLASSES = (POSITIVE, NEGATIVE)
 
 
-class _Sweep(NamedTuple):
+class _Measures(NamedTuple):
     roc_auc: float
     average_precision: float
     cheapest: float | None  # the lowest score that it pays to flag
@@ -51,19 +51,22 @@ class Ranking:
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self._jobs = thread_count(n_jobs)
-        self._runs: list[Run] = []
+        self._runs: list[Buffer | Spooled] = []
         self._spool: Spool | None = None
-        self._swept: _Sweep | None = None
+        self._swept: _Measures | None = None
         self._bands: list[Band] | Bands | None = None
 
     @classmethod
     def of(cls, labels: NDArray[Any], scores: NDArray[Any], n_jobs: int | None = None) -> Self:
-        """Rank whole arrays, without a file to close. They must not change meanwhile."""
+        """Rank whole arrays in memory. The result needs no `with` block."""
         check_lengths(labels, scores)
         ranking = cls(n_jobs)
         size = min(max(math.ceil(len(scores) / 4), 2**15), 2**17)  # to stay in the L2 cache
-        parts = (slice(*span) for span in spans(len(scores), size))
-        ranking._runs += run_all(lambda p: Borrowed(labels[p], scores[p]), parts, ranking._jobs)
+
+        def split(span: tuple[int, int]) -> Buffer:
+            return Buffer(span[1] - span[0]).fill(labels[slice(*span)], scores[slice(*span)])
+
+        ranking._runs += run_all(split, spans(len(scores), size), ranking._jobs)
         return ranking
 
     def __enter__(self) -> Self:
@@ -140,18 +143,18 @@ class Ranking:
         """Exact counts at every distinct score, or at about `points` of each class."""
         self.require_both_classes()
         if points is None:
-            rungs, rows = distinct(run.scores(label) for run in self._runs for label in _CLASSES)
+            levels, rows = distinct(run.scores(label) for run in self._runs for label in _CLASSES)
             found, counts = distinct(run.scores(POSITIVE) for run in self._runs)
             positives = np.zeros_like(rows)
-            positives[rungs.searchsorted(found)] = counts
+            positives[levels.searchsorted(found)] = counts
             negatives = np.subtract(rows, positives, out=rows)
         else:
             corners = np.concatenate(self._marks(POSITIVE, self.positives // points))
             spread = self._marks(NEGATIVE, self.negatives // points)
-            rungs, _ = distinct([corners, np.nextafter(corners, -np.inf), *spread])
-            slots = (self._count(label, ladder_of(rungs)) for label in _CLASSES)
+            levels, _ = distinct([corners, np.nextafter(corners, -np.inf), *spread])
+            slots = (self._count(label, index_of(levels)) for label in _CLASSES)
             positives, negatives = (counts[:-1:2] + counts[1::2] for counts in slots)
-        return Curve(np.append(rungs[::-1], -np.inf), _from_top(positives), _from_top(negatives))
+        return Curve(np.append(levels[::-1], -np.inf), _from_top(positives), _from_top(negatives))
 
     def _each(self, label: int, task: Callable[[Floats], Result]) -> list[Result]:
         return run_all(lambda run: task(run.scores(label)), self._runs, self._jobs)
@@ -165,48 +168,48 @@ class Ranking:
 
         return max(max(self._each(label, highest)) for label in _CLASSES)
 
-    def _count(self, label: int, ladder: Ladder) -> Integers:
+    def _count(self, label: int, index: ScoreIndex) -> Integers:
         def count(span: tuple[int, int]) -> Integers:
-            return count_by_slot(ladder, (run.scores(label) for run in self._runs[slice(*span)]))
+            return count_by_slot(index, (run.scores(label) for run in self._runs[slice(*span)]))
 
         share = min(math.ceil(len(self._runs) / self._jobs), 8)
         return sum(ordered_map(count, spans(len(self._runs), share), self._jobs), np.array(0))
 
-    def _any_sweep(self) -> _Sweep:
+    def _any_sweep(self) -> _Measures:
         """The areas do not depend on the costs, so the last sweep will do."""
         return self._swept or self._sweep(Costs(review=1.0, miss=0.0))
 
-    def _sweep(self, costs: Costs) -> _Sweep:
+    def _sweep(self, costs: Costs) -> _Measures:
         self.require_both_classes()
         bands = self._bands = self._bands or self._one_band() or Bands(self._runs, self._jobs)
         results = []
         for result in ordered_map(lambda b: sweep(bands[b], *costs), range(len(bands)), self._jobs):
             results.append(result)
             progress.report("Ranking", len(results), len(bands))
-        inversions, precisions, lowest, rungs_of_lowest = zip(*results[::-1], strict=True)
+        inversions, precisions, lowest, levels_of_lowest = zip(*results[::-1], strict=True)
         pairs, best = 2 * self.positives * self.negatives, int(np.argmin(lowest))
-        self._swept = _Sweep(
+        self._swept = _Measures(
             (pairs - sum(inversions)) / pairs,
             math.fsum(precisions) / self.positives,
-            rungs_of_lowest[best] if lowest[best] < 0 else None,
+            levels_of_lowest[best] if lowest[best] < 0 else None,
         )
         return self._swept
 
     def _one_band(self) -> list[Band]:
         """All rows as one band, or none if the positives have too many distinct scores."""
-        if self.positives <= MOST_RUNGS:
-            rungs, positives = distinct(run.scores(POSITIVE) for run in self._runs)
+        if self.positives <= MOST_LEVELS:
+            levels, positives = distinct(run.scores(POSITIVE) for run in self._runs)
         else:
-            rungs = np.empty(0)
+            levels = np.empty(0)
             for found, _ in ordered_map(
                 lambda run: distinct([run.scores(POSITIVE)]), self._runs, self._jobs
             ):
-                rungs, _ = distinct([rungs, found])
-                if len(rungs) > MOST_RUNGS // 8:  # Ties do not make up for the numbers.
+                levels, _ = distinct([levels, found])
+                if len(levels) > MOST_LEVELS // 8:  # Ties do not make up for the numbers.
                     return []
-            positives = self._count(POSITIVE, ladder_of(rungs))[1::2].copy()
-        negatives = self._count(NEGATIVE, ladder_of(rungs))
-        return [Band(rungs, positives, negatives, self.positives, self.negatives)]
+            positives = self._count(POSITIVE, index_of(levels))[1::2].copy()
+        negatives = self._count(NEGATIVE, index_of(levels))
+        return [Band(levels, positives, negatives, self.positives, self.negatives)]
 
 
 def _thinned(scores: Floats, step: int) -> Floats:
@@ -219,7 +222,7 @@ def _thinned(scores: Floats, step: int) -> Floats:
 
 
 def _from_top(counts: Integers) -> Integers:
-    """How many lie above each rung from the highest down, and then how many in all."""
+    """How many lie above each level from the highest down, and then how many in all."""
     above = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts[::-1], out=above[1:])
     return above

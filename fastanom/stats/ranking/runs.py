@@ -1,7 +1,7 @@
 """Labelled scores, split by class, in runs that are each small enough to work on at once."""
 
 import operator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +20,6 @@ class Sizes(NamedTuple):
     positives: int = 0
     unscored: int = 0
     rows: int = 0
-
-
-class Run(Protocol):
-    sizes: Sizes
-
-    def scores(self, label: int) -> Floats: ...
-
-    def reorder(self, label: int, scores: Floats) -> None:
-        """Keep this new order of one class's scores."""
 
 
 class Buffer:
@@ -60,25 +51,6 @@ class Buffer:
 
     def reorder(self, label: int, scores: Floats) -> None:
         self.scores(label)[:] = scores
-
-
-class Borrowed:
-    """A run of the caller's arrays. To split them again costs less than to keep a copy."""
-
-    def __init__(self, labels: NDArray[Any], scores: NDArray[Any]) -> None:
-        self._rows = labels, scores
-        split = self._split()
-        self.sizes = split.sizes
-        self._kept = {POSITIVE: split.scores(POSITIVE).copy()}
-
-    def scores(self, label: int) -> Floats:
-        return self._kept[label] if label in self._kept else self._split().scores(label)
-
-    def reorder(self, label: int, scores: Floats) -> None:
-        self._kept[label] = scores
-
-    def _split(self) -> Buffer:
-        return Buffer(len(self._rows[0])).fill(*self._rows)
 
 
 class Spooled:

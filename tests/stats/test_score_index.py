@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastanom.kernels.sorting import sort
-from fastanom.stats.ranking.ladder import count_by_slot, distinct, ladder_of
+from fastanom.stats.ranking.index import count_by_slot, distinct, index_of
 
 FLOATS = st.lists(st.floats(allow_nan=False), max_size=200).map(lambda v: np.array(v, float))
 SHAPES = {
@@ -16,13 +15,6 @@ SHAPES = {
 }
 
 
-@given(FLOATS)
-def test_any_floats_are_sorted(values):
-    expected = np.sort(values)
-    sort(values)
-    np.testing.assert_array_equal(values, expected)
-
-
 @pytest.mark.parametrize("size", [9, 1000, 100_000])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_distinct_values_match_numpy(rng, shape, size):
@@ -30,21 +22,21 @@ def test_distinct_values_match_numpy(rng, shape, size):
     np.testing.assert_equal(distinct([values]), np.unique(values, return_counts=True))
 
 
-def slots_by_search(rungs, scores):
-    slots = rungs.searchsorted(scores) + rungs.searchsorted(scores, "right")
-    return np.bincount(slots, minlength=2 * len(rungs) + 1)
+def slots_by_search(levels, scores):
+    slots = levels.searchsorted(scores) + levels.searchsorted(scores, "right")
+    return np.bincount(slots, minlength=2 * len(levels) + 1)
 
 
 @given(FLOATS, FLOATS)
-def test_any_floats_find_their_slots(rungs, others):
-    rungs, scores = np.unique(rungs), np.append(rungs, others)
-    counts = count_by_slot(ladder_of(rungs), [scores])
-    np.testing.assert_array_equal(counts, slots_by_search(rungs, scores))
+def test_any_floats_find_their_slots(levels, others):
+    levels, scores = np.unique(levels), np.append(levels, others)
+    counts = count_by_slot(index_of(levels), [scores])
+    np.testing.assert_array_equal(counts, slots_by_search(levels, scores))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_scores_find_their_slots_on_a_long_ladder(rng, shape):
+def test_scores_find_their_slots_among_many_levels(rng, shape):
     scores = SHAPES[shape](rng, 50_000)
-    rungs = np.unique(scores[::3])
-    counts = count_by_slot(ladder_of(rungs), [scores])
-    np.testing.assert_array_equal(counts, slots_by_search(rungs, scores))
+    levels = np.unique(scores[::3])
+    counts = count_by_slot(index_of(levels), [scores])
+    np.testing.assert_array_equal(counts, slots_by_search(levels, scores))
