@@ -91,7 +91,7 @@ def test_a_read_only_cache_is_used_until_imported_source_changes(install, tmp_pa
         path.chmod(0o555)
     assert not compiles(**install)
     cache.chmod(0o755)
-    for module, imported in (("sorting.py", False), ("simd/memory.py", True)):
+    for module, imported in (("ranking.py", False), ("simd/memory.py", True)):
         source = tmp_path / "fastanom/kernels" / module
         source.write_text(source.read_text() + "# changed\n")
         assert compiles(**install) == imported
