@@ -12,8 +12,7 @@ class Form(NamedTuple):
     writable: bool
 
 
-# All are C-contiguous. Inputs take writable and read-only memory alike. The fields of a
-# named tuple must be Arrays, because Numba does not convert inside one.
+# All are C-contiguous. Inputs take writable and read-only memory alike.
 Input1D = Annotated[np.ndarray[Any, np.dtype[Scalar]], Form(1, writable=False)]
 Input2D = Annotated[np.ndarray[Any, np.dtype[Scalar]], Form(2, writable=False)]
 Array1D = Annotated[np.ndarray[Any, np.dtype[Scalar]], Form(1, writable=True)]

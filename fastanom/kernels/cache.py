@@ -1,76 +1,78 @@
-"""The disk cache of compiled kernels: one file for each, under a key that covers all its source.
+"""The disk cache of object code: one file for each kernel, under a key that covers its source.
 
-Numba's own cache misses a changed callee, ignores a read-only folder, fails on a full disk,
-and can mix up its index when two processes start cold.
+Numba's own cache needs Numba to read it. It also misses a changed callee, ignores a read-only
+folder, fails on a full disk, and can mix up its index when two processes start cold.
 """
 
-import hashlib
-import logging
 import os
-import pickle
 import re
 import stat
-import sys
-import uuid
 import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import llvmlite
-import numba
-from numba.core import caching, compiler, serialize
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
+from fastanom.kernels import target
 
-_log = logging.getLogger(__name__)
 _SOURCE = Path(__file__).parent
-_IMPORT = re.compile(r"from fastanom\.kernels([\w.]*) import (\([^)]*|.*)")
+_IMPORT = re.compile(rb"from (fastanom[\w.]*) import (\([^)]*|.*)")
 
 
-class KernelCache(caching.NullCache):
-    def __init__(self, name: str) -> None:
-        self._name = name
+class Entry(NamedTuple):
+    """The file names of one kernel."""
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        if folder := folder_holding(self._name):
-            with suppress(OSError, zlib.error):  # A damaged file fails its checksum, and is a miss.
-                payload = pickle.loads(
-                    zlib.decompress((folder / _file_name(self._name)).read_bytes())
-                )
-                rtsys.initialize(context)
-                return compiler.CompileResult._rebuild(context, *payload)
-        _log.info("Compiling %s", self._name)
+    native: str  # in a cache folder
+    prebuilt: str | None  # in a wheel, if this processor can run a wheel's kernels
+
+
+def entry_for(name: str, module: str) -> Entry | None:
+    """None where no key can cover the source: outside this package, or in a zip file."""
+    if not module.startswith("fastanom.") or not os.path.exists(_file(module)):
         return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = zlib.compress(serialize.dumps(compiled._reduce()), level=0)
-        for folder in folders():
-            draft = folder / f"{uuid.uuid4().hex}.tmp"
-            try:
-                folder.mkdir(mode=0o755, parents=True, exist_ok=True)
-                if _is_private(folder):
-                    draft.touch(mode=0o644)
-                    draft.write_bytes(payload)
-                    draft.replace(folder / _file_name(self._name))
-                    return
-            except OSError as error:
-                _log.info("Cannot cache %s in %s: %s", self._name, folder, error)
-                with suppress(OSError):
-                    draft.unlink()
+    def file_name(processor: str) -> str:
+        return f"{name}-{_checksum(_sources(module) + processor.encode()).hex()}.kernel"
+
+    return Entry(file_name(target.NATIVE), target.PREBUILT and file_name(target.PREBUILT))
 
 
-def folder_holding(name: str) -> Path | None:
-    for folder in folders():
-        with suppress(OSError):
-            if _is_private(folder) and _is_private(folder / _file_name(name)):
-                return folder
-    return None
+def find(entry: Entry) -> Path | None:
+    """The first trusted file that holds the kernel undamaged."""
+    return _search(entry)[0]
 
 
-def folders() -> list[Path]:
-    """Where kernels are looked for. They are written to the first folder that takes them."""
+def read(entry: Entry) -> bytes | None:
+    return _search(entry)[1]
+
+
+def write(entry: Entry, code: bytes) -> None:
+    """Save to the first folder that takes the file. A job runs even if none does."""
+    for folder in _folders():
+        draft = folder / f"{os.urandom(16).hex()}.tmp"
+        try:
+            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+            if _is_private(folder):
+                draft.touch(mode=0o644)
+                draft.write_bytes(zlib.compress(code, level=0))  # This adds a checksum.
+                draft.replace(folder / entry.native)
+                return
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _search(entry: Entry) -> tuple[Path, bytes] | tuple[None, None]:
+    # A wheel's files are trusted like the Python source that they came with.
+    shipped = [_SOURCE / "prebuilt" / entry.prebuilt] if entry.prebuilt else []
+    for path in (*shipped, *(folder / entry.native for folder in _folders())):
+        with suppress(OSError, zlib.error):
+            if path in shipped or (_is_private(path.parent) and _is_private(path)):
+                return path, zlib.decompress(path.read_bytes())
+    return None, None
+
+
+def _folders() -> list[Path]:
     if chosen := os.environ.get("FASTANOM_CACHE_DIR"):
         return [Path(chosen)]
     personal = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
@@ -78,7 +80,7 @@ def folders() -> list[Path]:
 
 
 def _is_private(path: Path) -> bool:
-    """Cache files are pickles, so whoever can write one can run code in this process."""
+    """Whoever can write a cache file can run code in this process."""
     status = path.stat()
     if os.name != "posix":
         return True
@@ -86,33 +88,37 @@ def _is_private(path: Path) -> bool:
     return status.st_uid in trusted and not status.st_mode & stat.S_IWOTH
 
 
-def _file_name(name: str) -> str:
-    return f"{name}-{_key(name.rpartition('.')[0])}.kernel"
-
-
 @cache
-def _key(module: str) -> str:
-    target = cpu_target.target_context.codegen().magic_tuple()
-    versions = (sys.version, numba.__version__, llvmlite.__version__)
-    digest = hashlib.sha256(repr((target, versions, numba.config.BOUNDSCHECK)).encode())
+def _sources(module: str) -> bytes:
+    """The checksums of a module and of all the package's modules that it imports."""
     modules = [module]
-    for reached in modules:  # The list grows until it holds every module that is imported.
-        source, imported = _source(reached)
-        digest.update(source)
-        modules += [name for name in imported if name not in modules]
-    return digest.hexdigest()[:20]
+    for reached in modules:  # The list grows as it is read.
+        modules += [name for name in _scan(reached)[1] if name not in modules]
+    return b"".join(_scan(name)[0] for name in modules)
 
 
 @cache
-def _source(module: str) -> tuple[bytes, list[str]]:
-    """A kernel module's source, and the names that it imports that may be kernel modules."""
-    path = _SOURCE.joinpath(*module.split("."))
-    for file in (path.with_suffix(".py"), path / "__init__.py"):
-        if file.is_file():
-            source = file.read_bytes()
-            imported = []
-            for parent, names in _IMPORT.findall(source.decode()):
-                for name in ["", *re.findall(r"\w+", names)]:
-                    imported.append(f"{parent}.{name}".strip("."))
-            return source, [name for name in imported if name]
-    return b"", []
+def _scan(module: str) -> tuple[bytes, list[str]]:
+    """A module's checksum, and the modules that it imports."""
+    with open(_file(module), "rb") as file:
+        source = file.read()
+    imported = []
+    for parent, names in _IMPORT.findall(source):
+        parent = parent.decode()
+        if _file(parent).endswith("__init__.py"):  # Then a name may be a module's.
+            inner = (f"{parent}.{name}" for name in re.findall(r"\w+", names.decode()))
+            imported += [name if os.path.exists(_file(name)) else parent for name in inner]
+        else:
+            imported.append(parent)
+    return _checksum(source), list(dict.fromkeys(imported))
+
+
+@cache
+def _file(module: str) -> str:
+    path = os.path.join(_SOURCE.parent.parent, *module.split("."))
+    return os.path.join(path, "__init__.py") if os.path.isdir(path) else f"{path}.py"
+
+
+def _checksum(data: bytes) -> bytes:
+    """64 bits tell one version of our source from another, and hashlib is slow to import."""
+    return (zlib.crc32(data) << 32 | zlib.adler32(data)).to_bytes(8)

@@ -1,34 +1,74 @@
-"""The one place where Python becomes machine code."""
+"""The decorators that turn Python into machine code.
+
+Numba is imported only when a kernel is in no cache, because that takes longer than most jobs.
+"""
 
 import functools
-import importlib
 import inspect
-import pkgutil
+import os
+import threading
 from collections.abc import Callable
-from typing import Any, TypeVar, cast, get_args, get_type_hints
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar, cast
 
-import numba
-import numpy as np
-from numba import types
-from numba.core.compiler_lock import global_compiler_lock
-
-from fastanom.kernels.arrays import array_spec
-from fastanom.kernels.cache import KernelCache
+from fastanom.kernels import cache, loader
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# No fastmath: it drops NaN checks, and lets a sum depend on a row's place in its batch.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
-_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
-_compilers: dict[str, Callable[[], Any]] = {}
+_lock = threading.Lock()
+if os.name == "posix":  # A child that was forked while the lock was held would wait for ever.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Kernel:
+    """A kernel's Python source, and its way to object code."""
+
+    def __init__(self, function: Callable[..., Any], lean: bool) -> None:
+        self.function, self.lean = function, lean
+        self.name = f"{function.__module__.removeprefix('fastanom.kernels.')}.{function.__name__}"
+        # The source is read now, since an upgrade may replace it while this process runs.
+        self.entry = cache.entry_for(self.name, function.__module__)
+
+    def compile(self) -> bytes:
+        """Make the object code in this process, and cache it."""
+        code = _codegen().compile_kernel(self.name, self.function, self.lean)
+        if self.entry:
+            cache.write(self.entry, code)
+        return code
+
+    def file(self) -> Path | None:
+        return cache.find(self.entry) if self.entry else None
+
+    def code(self) -> bytes:
+        """The object code, from the cache if it is there."""
+        if self.entry is None:
+            return self.compile()
+        return cache.read(self.entry) or compiler(self)
+
+
+# The package's kernels whose modules have been imported, by name.
+KERNELS: dict[str, Kernel] = {}
+# The command line puts a pool of processes here.
+compiler: Callable[[Kernel], bytes] = Kernel.compile
+
+
+class Deferred:
+    """Stands for a Numba function, which is made when a kernel that calls it is compiled."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.resolve = functools.cache(make)
 
 
 def kernel(function: Function) -> Function:
-    """An entry point from Python, compiled on first use and cached on disk.
+    """An entry point from Python, compiled on first use and cached on disk. It frees the GIL.
 
     Its annotations are its one signature: other argument types raise TypeError.
+    It returns nothing, a number, or a plain tuple of numbers.
     """
-    return _kernel(function, _OPTIONS)
+    return _kernel(function, lean=False)
 
 
 def lean_kernel(function: Function) -> Function:
@@ -36,52 +76,17 @@ def lean_kernel(function: Function) -> Function:
 
     That halves the time of code that passes tuples of arrays around in its inner loops.
     """
-    return _kernel(function, _OPTIONS | {"_nrt": False})
-
-
-def _kernel(function: Function, options: dict[str, Any]) -> Function:
-    name = f"{function.__module__.removeprefix('fastanom.kernels.')}.{function.__name__}"
-
-    @functools.cache  # Spares later calls the lock.
-    @global_compiler_lock
-    @functools.cache  # Threads that waited for the lock do not compile again.
-    def compiled() -> Any:
-        dispatcher = numba.njit(**options)(function)
-        dispatcher._cache = KernelCache(name)
-        dispatcher.compile(_argument_types(function))
-        dispatcher.disable_compile()
-        return dispatcher
-
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        return compiled()(*arguments)
-
-    _compilers[name] = compiled
-    return cast(Function, call)
+    return _kernel(function, lean=True)
 
 
 def helper(function: Function) -> Function:
     """A function that only kernels and other helpers call."""
-    return _helper(function)
+    return cast(Function, Deferred(lambda: _codegen().helper(function, inline=False)))
 
 
 def inline(function: Function) -> Function:
     """A helper that is always inlined, for inner loops."""
-    return _helper(function, forceinline=True)
-
-
-def _helper(function: Function, **options: bool) -> Function:
-    # A helper is compiled once, with its first caller's options. Arrays that it returns must be
-    # counted even if that caller is lean, or a later caller would free them twice.
-    if _holds_arrays(get_type_hints(function, include_extras=True)["return"]):
-        options["_nrt"] = True
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
-
-
-def _holds_arrays(annotation: Any) -> bool:
-    if hasattr(annotation, "_fields"):
-        return any(map(_holds_arrays, get_type_hints(annotation, include_extras=True).values()))
-    return bool(array_spec(annotation)) or any(map(_holds_arrays, get_args(annotation)))
+    return cast(Function, Deferred(lambda: _codegen().helper(function, inline=True)))
 
 
 def nested(kernel: Function) -> Function:
@@ -89,23 +94,24 @@ def nested(kernel: Function) -> Function:
     return helper(inspect.unwrap(kernel))
 
 
-def compilers() -> dict[str, Callable[[], Any]]:
-    """For every kernel in the package, a function that compiles or loads it."""
-    package = importlib.import_module("fastanom.kernels")
-    for module in pkgutil.walk_packages(package.__path__, "fastanom.kernels."):
-        importlib.import_module(module.name)
-    return dict(_compilers)
+def _kernel(function: Function, lean: bool) -> Function:
+    source = Kernel(function, lean)
+    if source.entry:
+        KERNELS[source.name] = source
+    loaded: Callable[..., Any] | None = None
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal loaded
+        if loaded is None:
+            with _lock:
+                loaded = loaded or loader.load(source.code())
+        return loaded(*arguments)
+
+    return cast(Function, call)
 
 
-def _argument_types(annotated: Any) -> tuple[Any, ...]:
-    hints = get_type_hints(annotated, include_extras=True)
-    return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+def _codegen() -> ModuleType:
+    from fastanom.kernels import codegen
 
-
-def _numba_type(annotation: Any) -> Any:
-    if spec := array_spec(annotation):
-        dtype, form = spec
-        return types.Array(numba.from_dtype(dtype), form.ndim, "C", readonly=not form.writable)
-    if hasattr(annotation, "_fields"):
-        return types.BaseTuple.from_types(_argument_types(annotation), annotation)
-    return _SCALARS.get(annotation) or numba.from_dtype(np.dtype(annotation))
+    return codegen

@@ -4,28 +4,49 @@ Vectors take + - * / & | ^ and comparisons, between two of one type. A compariso
 Lane counts must be compile-time constants, such as module globals.
 """
 
-from fastanom.kernels.simd.lanes import (
-    absolute,
-    bits,
-    compress,
-    convert,
-    count,
-    dot_pairs,
-    fma,
-    join,
-    lane,
-    magnitude,
-    reinterpret,
-    select,
-    shift_in,
-    splat,
-    total,
-    unzip,
-)
-from fastanom.kernels.simd.memory import fence, load, prefetch, read, store, stream, swap_if, take
-from fastanom.kernels.simd.order import larger, smaller
-from fastanom.kernels.simd.vector import LANES, REGISTER_BYTES, Vector
-from fastanom.kernels.simd.words import choose, count_bits, high_product, leading_zeros, lowest_bit
+import functools
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fastanom.kernels.compile import Deferred, inline
+from fastanom.kernels.target import REGISTER_BYTES
+
+if TYPE_CHECKING:
+    from fastanom.kernels.simd.lanes import (
+        absolute,
+        bits,
+        compress,
+        convert,
+        count,
+        dot_pairs,
+        fma,
+        join,
+        lane,
+        magnitude,
+        reinterpret,
+        select,
+        shift_in,
+        splat,
+        total,
+        unzip,
+    )
+    from fastanom.kernels.simd.memory import (
+        fence,
+        load,
+        prefetch,
+        read,
+        store,
+        stream,
+        swap_if,
+        take,
+    )
+    from fastanom.kernels.simd.words import (
+        choose,
+        count_bits,
+        high_product,
+        leading_zeros,
+        lowest_bit,
+    )
 
 __all__ = [
     "LANES",
@@ -63,3 +84,33 @@ __all__ = [
     "total",
     "unzip",
 ]
+
+LANES = REGISTER_BYTES // 8  # float64 values in a register
+Vector = Any  # For annotations: vectors exist in compiled code only.
+
+
+@functools.cache
+def __getattr__(name: str) -> Any:
+    """A primitive's module imports Numba, so it waits until a kernel is compiled."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def find() -> Any:
+        homes = (import_module(f"{__name__}.{home}") for home in ("lanes", "memory", "words"))
+        return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+    return Deferred(find)
+
+
+_select = __getattr__("select")
+
+
+@inline
+def larger(a: Vector, b: Vector) -> Vector:
+    """The larger value in each lane. Beside a NaN it gives `b`, and so does `smaller`."""
+    return _select(a > b, a, b)
+
+
+@inline
+def smaller(a: Vector, b: Vector) -> Vector:
+    return _select(a < b, a, b)

@@ -6,16 +6,18 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastanom.kernels.simd.vector import FEATURES, I32, VectorType, call, pick, plain, primitive
+from fastanom.kernels.codegen import features
+from fastanom.kernels.simd.vector import I32, VectorType, call, pick, plain, primitive
 
-# x86 has an instruction for `dot_pairs`, which LLVM finds in the portable form only at times.
-_PAIR_PRODUCT = (
-    ("llvm.x86.avx512.pmaddw.d.512", 32)
-    if "+avx512bw" in FEATURES
-    else ("llvm.x86.avx2.pmadd.wd", 16)
-    if "+avx2" in FEATURES
-    else None
-)
+# x86 has instructions for `dot_pairs`, which LLVM finds in the portable form only at times.
+_PAIR_PRODUCTS = {
+    lanes: instruction
+    for lanes, feature, instruction in (
+        (32, "+avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+        (16, "+avx2", "llvm.x86.avx2.pmadd.wd"),
+    )
+    if feature in features()
+}
 
 
 @primitive
@@ -95,13 +97,13 @@ def dot_pairs(typing: Any, a: Any, b: Any) -> Any:
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
         lanes = x.type.count
-        if _PAIR_PRODUCT and lanes > _PAIR_PRODUCT[1]:
+        if _PAIR_PRODUCTS and lanes > max(_PAIR_PRODUCTS):
             halves = (range(lanes // 2), range(lanes // 2, lanes))
             low, high = (emit(builder, *(pick(builder, v, v, h) for v in (x, y))) for h in halves)
             return pick(builder, low, high, range(lanes // 2))
-        if _PAIR_PRODUCT:
+        if instruction := _PAIR_PRODUCTS.get(lanes):
             kind = ir.FunctionType(ir.VectorType(I32, lanes // 2), [x.type, y.type])
-            function = cgutils.get_or_insert_function(builder.module, kind, _PAIR_PRODUCT[0])
+            function = cgutils.get_or_insert_function(builder.module, kind, instruction)
             return builder.call(function, [x, y])
         wide = ir.VectorType(I32, lanes)
         products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))

@@ -4,20 +4,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-FEATURES = numba.config.CPU_FEATURES
-if FEATURES is None:
-    FEATURES = binding.get_host_cpu_features().flatten()
-
-REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
-LANES = REGISTER_BYTES // 8  # float64 values in a register
-
-Vector = Any  # For annotations: vectors exist in compiled code only.
 I32 = ir.IntType(32)
 primitive = intrinsic(prefer_literal=True)
 
