@@ -50,7 +50,7 @@ def versions() -> str:
     names = {re.match(r"[\w-]+", requirement)[0] for requirement in asked}
     names |= {"duckdb", "pandas", "polars", "pyspark", "scikit-learn"}
     found = [f"Python {platform.python_version()}"]
-    for name in sorted(names - {"fastanom", "rich", "typer", "threadpoolctl"}):
+    for name in sorted(names - {"fastanom", "threadpoolctl"}):
         with suppress(metadata.PackageNotFoundError):
             found.append(f"{name} {metadata.version(name)}")
     return ", ".join(found)

@@ -1,13 +1,16 @@
+import io
 import os
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, settings
-from typer.testing import CliRunner
 
-from fastanom.cli import app
+import fastanom.cli
+from fastanom.cli.command import COMPILING
 
 settings.register_profile(
     "seeded",
@@ -46,8 +49,12 @@ def cli():
     """Run a command in this process. The result has exit_code, stdout and stderr."""
 
     def run(*arguments, status=0):
-        result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
+        streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+        with redirect_stdout(streams[0]), redirect_stderr(streams[1]):
+            exit_code = fastanom.cli.run([str(a) for a in arguments])
+        stdout, stderr = (stream.buffer.getvalue().decode() for stream in streams)
+        stderr = stderr.replace(f"{COMPILING}\n", "")  # It depends on the tests that ran before.
+        assert exit_code == status, stdout + stderr
+        return SimpleNamespace(exit_code=exit_code, stdout=stdout, stderr=stderr)
 
     return run

@@ -1,38 +1,34 @@
-"""What all commands share: their input and its options, progress, signals and errors."""
+"""What all commands share: their input and its options, progress, signals and compiling."""
 
 import functools
 import inspect
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from fastanom.cli.terminal import progress_bar, show_error
-from fastanom.errors import FastanomError
+from fastanom.cli.options import Argument, Option
+from fastanom.cli.terminal import progress_bar, show_notice
 from fastanom.io.csv.options import CsvOptions
+
+COMPILING = "Compiling for this processor. Later runs will use the cached code."
 
 Output = Annotated[
     Path | None,
-    typer.Option(
-        "--output", "-o", metavar="FILE", help="Write to a .parquet, .arrow or .csv file."
-    ),
+    Option("--output", "-o", metavar="FILE", help="Write to a .parquet, .arrow or .csv file."),
 ]
 Jobs = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Threads. By default, the cores that this process may use."),
+    Option(metavar="N", help="Threads. By default, the cores that this process may use."),
 ]
-AsJson = Annotated[
-    bool, typer.Option("--json", help="Print the summary as JSON, and nothing else.")
-]
+AsJson = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
 
 
 def names_option(help: str) -> Any:
     """An option that takes column names, for `split_names`."""
-    return typer.Option(metavar="A,B", help=help)
+    return Option(metavar="A,B", help=help)
 
 
 def split_names(lists: list[str] | None, known: list[str]) -> list[str]:
@@ -44,13 +40,13 @@ def split_names(lists: list[str] | None, known: list[str]) -> list[str]:
 
 
 def _csv_option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"CSV or Excel input: {help}")
+    return Option(metavar=metavar, help=f"CSV or Excel input: {help}")
 
 
 def _open_input(
     inputs: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="INPUT", help="Parquet, Arrow, CSV or Excel: files, folders, globs or URIs."
         ),
     ],
@@ -73,7 +69,7 @@ def _open_input(
         str | None, _csv_option("ORDER", "how to read 01/02/03: DMY, MDY or YMD.")
     ] = None,
     sheet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Excel input: a sheet's name or number.")
+        str | None, Option(metavar="NAME", help="Excel input: a sheet's name or number.")
     ] = None,
 ) -> Any:
     from fastanom.io.sources.inputs import open_source
@@ -99,6 +95,27 @@ def _signals_as_exits() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+@contextmanager
+def _compiling_on_all_cores(jobs: int | None) -> Iterator[None]:
+    """The library compiles in its caller's process. A command may start others, and says so."""
+    from fastanom.kernels import compile
+
+    with ExitStack() as stack:
+
+        def start(kernel: compile.Kernel) -> bytes:
+            from fastanom.kernels.pool import CompilerPool
+            from fastanom.threads import thread_count
+
+            show_notice(COMPILING)
+            pool = stack.enter_context(closing(CompilerPool(thread_count(jobs))))
+            compile.compiler = pool.compile
+            return pool.compile(kernel)
+
+        stack.callback(setattr, compile, "compiler", compile.compiler)
+        compile.compiler = start
+        yield
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Make a command. A parameter called `source` becomes INPUT... and the CSV options."""
     own = dict(inspect.signature(function).parameters)
@@ -106,19 +123,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(**options: Any) -> None:
-        try:
-            with _signals_as_exits(), progress_bar():
-                if reading:
-                    options["source"] = _open_input(**{name: options.pop(name) for name in reading})
-                function(**options)
-        except FastanomError as error:
-            show_error(str(error))
-            raise typer.Exit(2) from None
-        except MemoryError:
-            show_error("Out of memory. Use fewer threads (--jobs) or columns, or add memory.")
-            raise typer.Exit(2) from None
+        with _signals_as_exits(), progress_bar(), _compiling_on_all_cores(options.get("jobs")):
+            if reading:
+                options["source"] = _open_input(**{name: options.pop(name) for name in reading})
+            function(**options)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *reading.values())]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

@@ -4,41 +4,34 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import fastanom
 from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
 from fastanom.cli.digits_summary import TOP, show_benford, show_classes, show_training
+from fastanom.cli.options import Group, Option
 from fastanom.cli.terminal import show, show_json
 from fastanom.errors import FastanomError
-
-app = typer.Typer(
-    help="Digit features, Benford tests and a classifier of numbers.",
-    no_args_is_help=True,
-)
 
 _PICTURES = (".png", ".svg", ".pdf")
 
 Column = Annotated[
     str | None,
-    typer.Option(metavar="COL", help="The column of numbers, if the input has several."),
+    Option(metavar="COL", help="The column of numbers, if the input has several."),
 ]
 Width = Annotated[
-    int | None, typer.Option(metavar="N", help="Pad whole numbers to N digits with leading zeros.")
+    int | None, Option(metavar="N", help="Pad whole numbers to N digits with leading zeros.")
 ]
 Keep = Annotated[list[str] | None, names_option("Columns to copy to the output.")]
 Plot = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Draw a chart in a .png, .svg or .pdf file.")
+    Path | None, Option(metavar="FILE", help="Draw a chart in a .png, .svg or .pdf file.")
 ]
 
 
-@app.command()
 @command
 def features(
     source: Any,
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", metavar="FILE", help="A .parquet, .arrow or .csv file."),
+        Option("--output", "-o", metavar="FILE", help="A .parquet, .arrow or .csv file."),
     ],
     column: Column = None,
     width: Width = None,
@@ -53,16 +46,15 @@ def features(
     show(f"Wrote the features of {rows:,} rows to {output}.")
 
 
-@app.command()
 @command
 def benford(
     source: Any,
     column: Column = None,
     test: Annotated[
-        str, typer.Option(metavar="NAME", help="first, second, first-two or last-two.")
+        str, Option(metavar="NAME", help="first, second, first-two or last-two.")
     ] = "first",
     by: Annotated[
-        str | None, typer.Option(metavar="COL", help="Rank this column's groups by departure.")
+        str | None, Option(metavar="COL", help="Rank this column's groups by departure.")
     ] = None,
     output: Output = None,
     plot: Plot = None,
@@ -92,17 +84,16 @@ def benford(
         show_benford(result, by, top)
 
 
-@app.command()
 @command
 def train(
     source: Any,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="MODEL", help="Save the model.")
+        Path | None, Option("--output", "-o", metavar="MODEL", help="Save the model.")
     ] = None,
     column: Column = None,
     label: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="COL",
             help="Each number's class, of two. Without it, all are taken as people's numbers, and "
             "random ones are generated to match.",
@@ -110,14 +101,14 @@ def train(
     ] = None,
     group: Annotated[
         str | None,
-        typer.Option(metavar="COL", help="Who gave each number. A group is held out whole."),
+        Option(metavar="COL", help="Who gave each number. A group is held out whole."),
     ] = None,
     width: Width = None,
     use_number: Annotated[
-        bool, typer.Option("--use-number", help="Make the number itself a feature too.")
+        bool, Option("--use-number", help="Make the number itself a feature too.")
     ] = False,
-    trees: Annotated[int, typer.Option(metavar="N", help="Trees in the forest.")] = 100,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides all that is random.")] = 0,
+    trees: Annotated[int, Option(metavar="N", help="Trees in the forest.")] = 100,
+    seed: Annotated[int, Option(metavar="N", help="Decides all that is random.")] = 0,
     plot: Plot = None,
     jobs: Jobs = None,
     as_json: AsJson = False,
@@ -148,11 +139,10 @@ def train(
         show_training(training)
 
 
-@app.command()
 @command
 def classify(
     source: Any,
-    model: Annotated[Path, typer.Option(metavar="FILE", help="A model from `digits train`.")],
+    model: Annotated[Path, Option(metavar="FILE", help="A model from `digits train`.")],
     output: Output = None,
     column: Column = None,
     keep: Keep = None,
@@ -200,3 +190,9 @@ def _painter(
 
 def _label(group: Any) -> Any:
     return group if isinstance(group, str | int | float | None) else str(group)
+
+
+DIGITS = Group(
+    "Digit features, Benford tests and a classifier of numbers.",
+    {"features": features, "benford": benford, "train": train, "classify": classify},
+)

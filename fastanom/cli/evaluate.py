@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-import typer
-
 from fastanom.cli.command import AsJson, Jobs, command
+from fastanom.cli.options import Option
 from fastanom.cli.terminal import show, show_facts, show_json, show_table
 from fastanom.errors import FastanomError
 from fastanom.text import number, percent
@@ -15,21 +14,21 @@ from fastanom.text import number, percent
 def evaluate(
     source: Any,
     label: Annotated[
-        str, typer.Option(metavar="COL", help="The column of known anomalies: 1 for those, else 0.")
+        str, Option(metavar="COL", help="The column of known anomalies: 1 for those, else 0.")
     ],
     review_cost: Annotated[
-        float | None, typer.Option(metavar="F", help="What it costs to review one flagged row.")
+        float | None, Option(metavar="F", help="What it costs to review one flagged row.")
     ] = None,
     miss_cost: Annotated[
         float | None,
-        typer.Option(
+        Option(
             metavar="G",
             help="What one missed anomaly costs. With both costs, find the cheapest threshold.",
         ),
     ] = None,
     threshold: Annotated[
         float | None,
-        typer.Option(metavar="T", help="Rate the flags score > T, instead of is_anomaly."),
+        Option(metavar="T", help="Rate the flags score > T, instead of is_anomaly."),
     ] = None,
     jobs: Jobs = None,
     as_json: AsJson = False,

@@ -6,9 +6,8 @@ import sys
 from itertools import accumulate, groupby
 from typing import Annotated, Any
 
-import typer
-
 from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
+from fastanom.cli.options import Option
 from fastanom.cli.terminal import show, show_facts, show_json, show_table
 from fastanom.errors import FastanomError
 from fastanom.text import number
@@ -34,14 +33,14 @@ def profile(
     ] = None,
     exclude: Annotated[list[str] | None, names_option("Columns to leave out.")] = None,
     by: Annotated[
-        str | None, typer.Option(metavar="COL", help="Describe each value of COL by itself.")
+        str | None, Option(metavar="COL", help="Describe each value of COL by itself.")
     ] = None,
     quantiles: Annotated[
         list[str] | None,
-        typer.Option(metavar="Q,Q", help="Further quantiles, such as 0.01,0.99."),
+        Option(metavar="Q,Q", help="Further quantiles, such as 0.01,0.99."),
     ] = None,
     quantile_method: Annotated[
-        str, typer.Option(metavar="NAME", help="NumPy's rule for quantiles: linear or weibull.")
+        str, Option(metavar="NAME", help="NumPy's rule for quantiles: linear or weibull.")
     ] = "linear",
     jobs: Jobs = None,
     as_json: AsJson = False,

@@ -4,24 +4,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import fastanom
 from fastanom.catalog import DEFAULT_METHOD, METHODS, detector_class
 from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
+from fastanom.cli.options import Option
 from fastanom.cli.summary import show_summary
 from fastanom.cli.terminal import show_json
 from fastanom.errors import FastanomError
 
 Method = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help=f"{', '.join(METHODS)}. By default the first."),
+    Option(metavar="NAME", help=f"{', '.join(METHODS)}. By default the first."),
 ]
 Params = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="NAME=VALUE", help="A parameter of the method, such as trim=0.1. Repeatable."
-    ),
+    Option(metavar="NAME=VALUE", help="A parameter of the method, such as trim=0.1. Repeatable."),
 ]
 Columns = Annotated[
     list[str] | None, names_option("Columns to score. By default, every numeric one.")
@@ -29,15 +26,15 @@ Columns = Annotated[
 Exclude = Annotated[list[str] | None, names_option("Columns to leave out.")]
 Label = Annotated[
     str | None,
-    typer.Option(metavar="COL", help="A column of known anomalies: 1 for those, else 0."),
+    Option(metavar="COL", help="A column of known anomalies: 1 for those, else 0."),
 ]
-NormalOnly = Annotated[bool, typer.Option("--normal-only", help="Fit on the rows labelled 0 only.")]
+NormalOnly = Annotated[bool, Option("--normal-only", help="Fit on the rows labelled 0 only.")]
 Alpha = Annotated[
-    float | None, typer.Option(metavar="A", help="The share of new rows to flag. By default 0.01.")
+    float | None, Option(metavar="A", help="The share of new rows to flag. By default 0.01.")
 ]
 Rule = Annotated[
     str | None,
-    typer.Option(
+    Option(
         metavar="RULE",
         help="A number, or a rule: empirical (the default); for the Hotellings also chi2, moment "
         "and, for the plain one, exact.",
@@ -51,7 +48,7 @@ def score(
     output: Output = None,
     method: Method = None,
     model: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Score with a saved model, without fitting.")
+        Path | None, Option(metavar="FILE", help="Score with a saved model, without fitting.")
     ] = None,
     param: Params = None,
     columns: Columns = None,
@@ -64,19 +61,19 @@ def score(
     alpha: Alpha = None,
     threshold: Rule = None,
     explain: Annotated[
-        int, typer.Option(metavar="K", help="Name the K columns most to blame for each flag.")
+        int, Option(metavar="K", help="Name the K columns most to blame for each flag.")
     ] = 0,
     only_anomalies: Annotated[
-        bool, typer.Option("--only-anomalies", help="Write the flagged rows only.")
+        bool, Option("--only-anomalies", help="Write the flagged rows only.")
     ] = False,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write a report to pass on.")
+        Path | None, Option(metavar="FILE.html", help="Write a report to pass on.")
     ] = None,
     stream: Annotated[
-        bool, typer.Option("--stream", help="random-cut-forest: score each row, then learn it.")
+        bool, Option("--stream", help="random-cut-forest: score each row, then learn it.")
     ] = False,
     save_model: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also save the model, as it is at the end.")
+        Path | None, Option(metavar="FILE", help="Also save the model, as it is at the end.")
     ] = None,
     jobs: Jobs = None,
     as_json: AsJson = False,
@@ -119,7 +116,7 @@ def score(
 def fit(
     source: Any,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+        Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
     ],
     method: Method = None,
     param: Params = None,

@@ -1,110 +1,131 @@
-"""All that the command line prints. Users' text stays text: no markup, no control characters."""
+"""All that the command line prints. Users' text stays text: it loses its control characters."""
 
 import io
 import json
+import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import textwrap
+import time
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from itertools import zip_longest
 
 from fastanom.errors import FastanomError
 from fastanom.progress import on_progress
 from fastanom.text import printable
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 _CLOSED_PIPE = 141  # what a shell reports for SIGPIPE
-_bars: list[Any] = []
+_GAP = "  "
+_NARROWEST_COLUMN = 12
+_BAR_WIDTH, _BAR_SECONDS = 30, 0.1
 
 
 def show(text: str = "", style: str | None = None) -> None:
-    _render(printable(text), style)
+    """Print a line. The one style is "bold"."""
+    _print(_bold(printable(text)) if style else printable(text))
+
+
+def show_notice(text: str) -> None:
+    _erase_bar()
+    print(printable(text), file=sys.stderr)
 
 
 def show_error(text: str) -> None:
-    print(f"Error: {printable(text)}", file=sys.stderr)
+    show_notice(f"Error: {text}")
 
 
-def show_json(value: Any) -> None:
+def show_json(value: object) -> None:
     """JSON has no NaN or infinity, so they become null."""
-    plain = json.loads(json.dumps(value), parse_constant=lambda _: None)
-    with _printing():
-        print(json.dumps(plain, indent=2), flush=True)
+    _print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
 
 
 def show_facts(facts: Iterable[tuple[str, str]]) -> None:
-    from rich.table import Table
-
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, value in facts:
-        grid.add_row(printable(name), printable(value))
-    _render(grid)
+    for lines in _lay_out(facts, left=(0, 1)):
+        _print("\n".join(lines))
 
 
 def show_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[int] = ()
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[int] = ()
 ) -> None:
     """Cells are aligned right, but in the columns at the places `left`."""
-    from rich import box
-    from rich.table import Table
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
-    for place, name in enumerate(header):
-        table.add_column(
-            printable(name), justify="left" if place in left else "right", overflow="fold"
-        )
-    table.padding = (0, 0, 0, 1) if len(header) < 8 else 0
-    for row in rows:
-        table.add_row(*map(printable, row))
-    _render(table)
+    head, *body = _lay_out([header, *rows], left)
+    lines = [line for row in body for line in row]
+    rule = "-" * max(map(_width, head + lines))
+    _print("\n".join([*map(_bold, head), rule, *lines]))
 
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
     """Show the library's progress on standard error, if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich.progress import Progress
+    drawn = time.monotonic()
 
-    with Progress(console=_console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        bar.add_task("Starting", total=None)
-        _bars.append(bar)
+    def draw(stage: str, done: int, total: int | None) -> None:
+        nonlocal drawn
+        if time.monotonic() - drawn >= _BAR_SECONDS:
+            drawn, line = time.monotonic(), f"{printable(stage)} {done:,}"
+            if total:
+                bar = "#" * (_BAR_WIDTH * min(done, total) // total)
+                line = f"{printable(stage)} [{bar:{_BAR_WIDTH}}] {min(done / total, 1):.0%}"
+            line = line[: shutil.get_terminal_size().columns - 1]
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
 
-        def advance(stage: str, done: int, total: int | None) -> None:
-            if (task := bar.tasks[0]).description != stage:  # Its total and its pace are past.
-                bar.remove_task(task.id)
-                bar.add_task(stage, total=total)
-            bar.update(bar.tasks[0].id, completed=done, total=total)
-
-        with on_progress(advance):
-            yield
-
-
-def _render(content: Any, style: str | None = None) -> None:
-    with _printing():
-        with (console := _console()).capture() as captured:  # rich exits with 1 on a closed pipe.
-            console.print(content, style=style)
-        print(captured.get(), end="", flush=True)
-
-
-@contextmanager
-def _printing() -> Iterator[None]:
-    while _bars:  # Results replace the bar.
-        _bars.pop().stop()
     try:
-        yield
+        with on_progress(draw if sys.stderr.isatty() else None):
+            yield
+    finally:
+        _erase_bar()
+
+
+def _lay_out(rows: Iterable[Sequence[str]], left: Collection[int]) -> list[list[str]]:
+    """The lines of each row. The widest column of text is folded if the terminal is too narrow."""
+    table = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
+    excess = sum(widths) + len(_GAP) * (len(widths) - 1) - shutil.get_terminal_size().columns
+    folded = max((p for p in left if p < len(widths)), key=widths.__getitem__, default=None)
+    if folded is not None and excess > 0:
+        widths[folded] = max(widths[folded] - excess, min(widths[folded], _NARROWEST_COLUMN))
+
+    def fold(place: int, cell: str) -> list[str]:
+        if _width(cell) <= widths[place]:
+            return [cell]
+        letters = max(widths[place] * len(cell) // _width(cell), 1)
+        return textwrap.wrap(cell, letters, break_on_hyphens=False)
+
+    def pad(place: int, cell: str) -> str:
+        space = " " * (widths[place] - _width(cell))
+        return cell + space if place in left else space + cell
+
+    places = range(len(widths))
+    return [
+        [_GAP.join(map(pad, places, line)).rstrip() for line in lines]
+        for lines in (zip_longest(*map(fold, places, row), fillvalue="") for row in table)
+    ]
+
+
+def _width(text: str) -> int:
+    """Chinese letters and emoji take two cells of a terminal, and accents none."""
+    if text.isascii():
+        return len(text)
+    spacing = [letter for letter in text if unicodedata.category(letter) != "Mn"]
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in spacing)
+
+
+def _bold(text: str) -> str:
+    return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() else text
+
+
+def _erase_bar() -> None:
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _print(text: str) -> None:
+    _erase_bar()
+    try:
+        print(text, flush=True)
     except OSError as error:
         sys.stdout = io.StringIO()  # Or the exit would flush it, and fail again.
         if isinstance(error, BrokenPipeError):  # As in `| head`, which wants no message.
             raise SystemExit(_CLOSED_PIPE) from error
         raise FastanomError(f"Cannot write to standard output: {error.strerror}.") from error
-
-
-def _console(stderr: bool = False) -> "Console":
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

@@ -1,25 +1,24 @@
 """`fastanom warmup`."""
 
 from fastanom import progress
-from fastanom.cli.command import command
+from fastanom.cli.command import Jobs, command
 from fastanom.cli.terminal import show
 from fastanom.errors import FastanomError
 
 
 @command
-def warmup() -> None:
+def warmup(jobs: Jobs = None) -> None:
     """Compile every kernel into the cache, for an image build."""
-    from fastanom.kernels import cache
-    from fastanom.kernels.compile import compilers
+    from fastanom.kernels.pool import all_kernels
 
-    kernels = compilers()
-    for done, compile_kernel in enumerate(kernels.values()):
+    kernels, folders = all_kernels(), set()
+    for done, kernel in enumerate(reversed(kernels)):  # The workers start from the other end.
         progress.report("Compiling", done, len(kernels))
-        compile_kernel()
-    folders = {cache.folder_holding(name) for name in kernels}
-    if None in folders:
-        raise FastanomError(
-            "The kernels could not be cached. Set FASTANOM_CACHE_DIR to a folder that you can "
-            "write and other users cannot."
-        )
-    show(f"{len(kernels)} kernels are ready in {' and '.join(sorted(map(str, folders)))}.")
+        kernel.code()
+        if not (path := kernel.file()):
+            raise FastanomError(
+                "The kernels could not be cached. Set FASTANOM_CACHE_DIR to a folder that you can "
+                "write and other users cannot."
+            )
+        folders.add(str(path.parent))
+    show(f"{len(kernels)} kernels are ready in {' and '.join(sorted(folders))}.")

@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
-from typer.testing import CliRunner
 
 import fastanom as fa
-from fastanom.cli import app
+from fastanom.cli import run
 from fastanom.io.arrow import take, without_views
 from fastanom.io.source import Request
 from fastanom.io.sources.inputs import open_source
@@ -284,18 +283,15 @@ def test_a_command_replaces_its_own_output_but_not_an_input(command, ending, tmp
     before = days[0].read_bytes()
 
     def status(output):
-        return (
-            CliRunner().invoke(app, [*command.split(), "-o", str(output), str(days[1])]).exit_code
-        )
+        return run([*command.split(), "-o", str(output), str(days[1])])
 
     assert [status(tmp_path / f"out.{ending}") for _ in range(2)] == [0, 0]
     assert (status(days[0]), days[0].read_bytes()) == (2, before)
 
 
-def test_running_out_of_memory_is_one_message(tmp_path, monkeypatch):
+def test_running_out_of_memory_is_one_message(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(writers, "_start", lambda *_: pa.allocate_buffer(2**62))
     pq.write_table(pa.table({"a": [1.0, 2, 4]}), tmp_path / "in.parquet")
     arguments = ["profile", str(tmp_path / "in.parquet"), "-o", str(tmp_path / "out.csv")]
-    result = CliRunner().invoke(app, arguments)
-    assert (result.exit_code, result.stderr.count("Out of memory")) == (2, 1)
+    assert cli(*arguments, status=2).stderr.count("Out of memory") == 1
     assert os.listdir(tmp_path) == ["in.parquet"]

@@ -151,5 +151,5 @@ assert not {"pandas", "polars", "sklearn", "scipy.stats", "matplotlib"} & set(sy
 
 def test_help_imports_no_heavy_library():
     _, imports = finish(start("-X", "importtime", "-m", "fastanom", "score", "--help"))
-    assert "typer" in imports
-    assert not [name for name in ("numba", "numpy", "pyarrow") if name in imports]
+    assert "argparse" in imports
+    assert not [name for name in ("llvmlite", "numba", "numpy", "pyarrow") if name in imports]
