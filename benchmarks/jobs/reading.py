@@ -234,6 +234,7 @@ JOBS = [
     scoring("pandas", pandas_frame, lambda frame: frame.to_numpy()),
     scoring("polars", polars_frame, lambda frame: frame.to_numpy()),
     scoring("Arrow in chunks of 256 rows", partial(in_chunks, rows=256), stacked),
+    scoring("Arrow in chunks of 1,024 rows", partial(in_chunks, rows=1024), stacked, (10**5, 500)),
     scoring("Arrow with nulls", partial(with_nulls, share=0.001), stacked),
     scoring("Arrow with nulls", partial(with_nulls, share=0.001), stacked, WIDE),
     scoring("nullable pandas", partial(pandas_frame, dtype="Float64"), as_floats),

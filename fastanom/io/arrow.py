@@ -22,6 +22,10 @@ def is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_boolean(kind) or pa.types.is_decimal(kind)
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def numbers_of(array: pa.Array) -> Floats:
     """A numeric array as float64, with NaN for null. The result may be read-only."""
     kind = array.type

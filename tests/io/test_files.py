@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastanom as fa
+from fastanom.io.rows import Rows
 from fastanom.io.source import Request
 from fastanom.io.sources import ipc, parquet
 from fastanom.io.sources.inputs import open_source
@@ -69,7 +70,7 @@ def test_every_form_gives_the_same_chunks_on_any_threads(
     name, sliced, table, tmp_path, monkeypatch
 ):
     if sliced:  # as if the row groups and batches were too large to hold
-        monkeypatch.setattr(parquet, "_RUN_ROWS", 1000)
+        monkeypatch.setattr(parquet, "_TASK_ROWS", 1000)
         monkeypatch.setattr(ipc, "_LARGE_BATCH_BYTES", 100_000)
     FORMS[name](table, path := tmp_path / name)
     assert_array_equal(numbers(path, list("abc")), as_floats(table, "abc"))
@@ -341,3 +342,22 @@ def test_text_that_is_not_utf8_is_a_message(place, ending, tmp_path, rng):
     path.write_bytes(path.read_bytes().replace(place, b"\xe9" + place[1:]))
     with pytest.raises(fa.FastanomError, match=rf"in\.{ending}.*UTF-?8"):
         fa.score(path, tmp_path / "out.csv", fa.ZScore(), keep=["NAME", "s"])
+
+
+@pytest.mark.parametrize("kind", ["string", "large_string", "string_view"])
+@pytest.mark.parametrize("jobs", [1, 5])
+def test_text_with_few_values_can_come_as_codes(kind, jobs, tmp_path, rng):
+    shops = pa.array(rng.choice(["north", "south", None], 20_000), kind)
+    columns = {"s": [{"x": 1, "y": 2}] * len(shops), "a.b": shops, "kept": shops}
+    table = pa.table(columns | {"id": [f"k{row}" for row in range(len(shops))]})
+    for day in (1, 2):
+        (folder := tmp_path / f"day={day}").mkdir()
+        pq.write_table(table, folder / "0.parquet", 10_000)
+    rows = Rows(open_source(tmp_path).replayable(), [], jobs)
+    found = list(rows.map(lambda c: c.kept, "", ["kept"], codes=["a.b", "kept", "id", "day"]))
+    for name in ("a.b", "kept", "id"):
+        assert {pa.types.is_dictionary(chunk[name].type) for chunk in found} == {name == "a.b"}
+        assert [v for chunk in found for v in chunk[name].to_pylist()] == 2 * table[
+            name
+        ].to_pylist()
+    assert kept(rows.source, "a.b").type == shops.type

@@ -151,12 +151,6 @@ def test_a_pandas_index_is_no_feature_but_can_be_kept():
         assert kept(source, "id").to_pylist() == [7, 9, 4]
 
 
-def test_pandas_without_its_private_column_iterator(monkeypatch):
-    frame = pd.DataFrame({"a": [1.5, NAN], "id": ["k", "l"], "b": [3, 4]})
-    monkeypatch.delattr(pd.DataFrame, "_iter_column_arrays")
-    assert_array_equal(numbers(frame), [[1.5, 3], [NAN, 4]])
-
-
 def test_pandas_columns_may_be_numbered():
     assert_array_equal(numbers(pd.DataFrame({5: [1.0], 0: [2.0]}), [0, 5]), [[2, 1]])
 

@@ -13,6 +13,7 @@ from fastanom.io.arrow import (
     arrow_array,
     decoded,
     is_numeric,
+    is_text,
     numbers_of,
     text_array,
     validity_of,
@@ -175,6 +176,7 @@ class FileSource(Source):
         own = request._replace(
             numbers=[name for name in request.numbers if name in stored],
             keep=[name for name in request.keep if name in stored],
+            codes=[name for name in request.codes if name in stored],
         )
 
         def conformed(batch: Batches) -> Batches:
@@ -184,9 +186,8 @@ class FileSource(Source):
             names = [*request.numbers, *request.keep]
             columns = [next(found) if n in stored else self._key(reader, n, batch) for n in names]
             for place, name in enumerate(request.keep, len(request.numbers)):
-                kind = kinds[name]
-                if name not in request.codes or columns[place].type != pa.dictionary("i4", kind):
-                    columns[place] = self._kept(reader, name, columns[place], kind)
+                if name not in request.codes or not _is_coded_text(columns[place].type):
+                    columns[place] = self._kept(reader, name, columns[place], kinds[name])
             return pa.record_batch(columns, names) if names else batch
 
         return map(conformed, reader.batches(own, alone))
@@ -223,6 +224,10 @@ class FileSource(Source):
                 f"Column {name!r} of {reader.file.name} holds {column.type}, which does not fit "
                 f"the {kind} that the other files need ({error}). Leave out that column or file."
             ) from error
+
+
+def _is_coded_text(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and is_text(kind.value_type)
 
 
 def _share(reader: FileReader, request: Request) -> float:

@@ -115,9 +115,7 @@ class ColumnSource(Source):
 def frame_source(frame: Any) -> ColumnSource:
     """A pandas frame. Its index is never a feature, but its named levels can be kept."""
     names = frame.columns.tolist()
-    # Ten times as fast as a Series of each, but private, so a later pandas may lack it.
-    quick = getattr(frame, "_iter_column_arrays", None)
-    columns = list(quick()) if quick else [column.array for _, column in frame.items()]
+    columns = [c.values if isinstance(c.dtype, np.dtype) else c.array for _, c in frame.items()]
     levels = [name for name in frame.index.names if name is not None and name not in names]
     columns += [frame.index.get_level_values(name).array for name in levels]
     source = ColumnSource(names + levels, columns, len(frame))

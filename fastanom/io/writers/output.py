@@ -47,8 +47,8 @@ def check_output(
     added = found - {*source.names}
     if added.intersection(results) or (found >= {*results} and not found >= columns):
         return
-    if source.csv_options:
-        found = _columns_of(path, source.csv_options)
+    if source.csv_options not in (None, CsvOptions()):
+        found = _columns_of(path, source.csv_options) or found
     if 2 * len(found & columns) > min(len(found), len(columns)):
         raise FastanomError(
             f"{path} has the input's columns and no results, so it looks like an input, and would "
