@@ -75,6 +75,10 @@ def test_choosing_a_sheet(book):
             fa.open_excel(path, sheet=sheet)
 
 
+def test_a_cover_sheet_is_passed_over(book):
+    assert numbers(book(Cover=[["Payments"], ["in euros"]], May=[["a"], [5]])).tolist() == [[5]]
+
+
 def test_a_damaged_workbook(book):
     path = book(Pay=[["a"], [1]])
     path.write_bytes(path.read_bytes()[:-200])

@@ -28,13 +28,15 @@ _STEPS = (
     (rf"^\({_GAP}(.*?){_GAP}\)$|^([0-9.,].*?){_GAP}[-−]$|^[-−] +(.*)$", r"-\1\2\3"),
 )
 _NOT_A_UNIT = "[0-9][eE]|[-+−–()0-9.,'’ \u00a0\u202f]+"
-_DRESSED = re.compile(r"[^-+0-9.,]|-$")
-_DIGIT = re.compile("[0-9]")
+_DRESSED = re.compile(r"[^-+0-9.,/: ]|-$|^- ")
+_WORD = re.compile(r"[^\W\d]+")
+_WORDS = frozenset(_WORD.findall(_UNIT))
 
 
 def undressed_cell(cell: str) -> str:
     """A trimmed cell without its unit, and with its minus in front."""
-    if _DIGIT.search(cell) and _DRESSED.search(cell):
+    # Most text stops at these checks, so its file does not wait for the steps to compile.
+    if _DRESSED.search(cell) and ("$" in cell or _WORDS.issuperset(_WORD.findall(cell))):
         for pattern, replacement in _STEPS:
             cell = re.sub(pattern, replacement, cell)
     return cell

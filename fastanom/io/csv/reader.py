@@ -179,10 +179,7 @@ class CsvReader(FileReader):
         rows = [row for _, row in tail]
         if not rows or any(len(row) != self._layout.width for row in rows):
             return 0
-        values = np.array(
-            [[cells.value_of(row[p], self._mark or ".") for p in self._numeric] for row in rows]
-        )
-        if not (count := suspect_rows(rows, values)):
+        if not (count := suspect_rows(rows, self._numeric, self._mark or ".")):
             return 0
 
         def numbers(block: TextBlock) -> Floats:

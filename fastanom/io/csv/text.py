@@ -98,9 +98,11 @@ def rows_of(text: str, separator: str) -> Iterator[Row]:
 
 def last_rows(text: Text, separator: str, count: int) -> list[tuple[int, list[str]]]:
     """The last `count` rows that hold anything, each after the place where it starts."""
-    size = 2**8 * count
+    size = (len(text) - text.rfind(b"\n", 0, -1)) * (count + 2)
     while count:
-        start = _last_row_end(text, separator, max(len(text) - size, 0))
+        start = text.rfind(b"\n", 0, max(len(text) - size, 0)) + 1
+        if not start or text.count(b'"', start) % 2:  # That line break may be inside quotes.
+            start = _last_row_end(text, separator, max(len(text) - size, 0))
         lines = text[start:].splitlines(keepends=True)
         reader = csv.reader((line.decode(errors="replace") for line in lines), delimiter=separator)
         starts, found, line = list(accumulate(map(len, lines), initial=start)), [], 0

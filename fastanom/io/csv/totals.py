@@ -1,12 +1,13 @@
 """Whether a file ends in a line of totals. Scored as a row, it would hide the real anomalies."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.io.csv.cells import looks_numeric, telling
+from fastanom.io.csv.cells import looks_numeric, telling, value_of
 from fastanom.kernels.arrays import Floats
 
 _LABEL = re.compile(
@@ -25,22 +26,25 @@ class Totals(NamedTuple):
     certain: bool  # if not, it may be a row of data, and the user must say
 
 
-def suspect_rows(rows: Rows, values: Floats) -> int:
-    """How many of a file's last rows may be a footer, which only the sums can tell.
+def suspect_rows(rows: Rows, numeric: Sequence[int], mark: str) -> int:
+    """How many of a file's last rows may be a footer, which only the columns' sums can tell.
 
-    `values` has a column for each numeric one. Most files stop here, and are read only once.
+    Most files have none, and are read only once.
     """
-    above = rows[: -min(_FOOTER_ROWS, len(rows) // 2) or None]
-    count = 0
-    for back, row in enumerate(reversed(rows[len(above) :]), 1):
+    above, count = rows[: -min(_FOOTER_ROWS, len(rows) // 2) or None], 0
+    for row in reversed(rows[len(above) :]):
         if not (_has_gap(row, above) or any(map(_LABEL.match, row))):
             break
-        count = back
+        count += 1
     if count or len(rows) <= _LEAST_TERMS:
         return count
-    with np.errstate(all="ignore"):
-        large = np.abs(values[-1]) >= (1 - _ROUNDING) * np.abs(np.nansum(values[:-1], axis=0))
-    return int(large.any() and (large | np.isnan(values[-1])).all())
+
+    def is_large(place: int) -> bool:
+        *values, last = (value_of(row[place], mark) for row in rows)
+        return abs(last) >= (1 - _ROUNDING) * abs(sum(filter(math.isfinite, values)))
+
+    filled = [place for place in numeric if rows[-1][place]]
+    return int(bool(filled) and all(map(is_large, filled)))
 
 
 def find_totals(rows: Rows, footer: Floats, body: Iterable[Floats]) -> Totals | None:

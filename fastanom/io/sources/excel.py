@@ -1,7 +1,7 @@
 """A workbook's sheet, turned into CSV text so that both formats follow the same rules."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,22 +53,34 @@ def open_sheet(file: File, options: CsvOptions, units: SeenUnits) -> CsvReader:
 
 
 def _choose(book: Any, wanted: str | int | None, file: File) -> tuple[str, Sheet]:
-    """The wanted sheet, or else the first that is visible and not empty."""
-    names = book.sheet_names
+    """The wanted sheet, or else the first visible one with numbers, which a cover is not."""
+    names, first = book.sheet_names, None
     if wanted is not None:
         numbered = {str(number): name for number, name in enumerate(names, 1)}
         by_name = isinstance(wanted, str) and wanted in names  # A sheet may be called 2024.
         name = wanted if by_name else numbered.get(str(wanted), wanted)
         names = [check_choice("sheet", name, names)]
     for name in names:
+        sheet, visible = _load(book, name)
+        if sheet("string").num_columns and (visible or wanted is not None):
+            first = first or (name, sheet)
+            if len(names) == 1 or any(map(_has_numbers, sheet("string").columns)):
+                return name, sheet
+    if not first:
+        raise FastanomError(f"{file.name} has no data in {listing(names)}. Choose another --sheet.")
+    return first
 
-        @cache
-        def load(kind: str, name: str = name) -> Any:
-            return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
 
-        if load("string").width and (wanted is not None or load("string").visible == "visible"):
-            return name, cache(lambda kind: pa.record_batch(load(kind)))
-    raise FastanomError(f"{file.name} has no data in {listing(names)}. Choose another --sheet.")
+def _load(book: Any, name: str) -> tuple[Sheet, bool]:
+    """The sheet, and whether it is visible."""
+    load = partial(book.load_sheet, name, header_row=None, skip_rows=0)
+    text = load(dtypes="string")
+    sheet = cache(lambda kind: pa.record_batch(text if kind == "string" else load(dtypes=kind)))
+    return sheet, text.visible == "visible"
+
+
+def _has_numbers(text: pa.Array) -> bool:
+    return cells.type_of(cells.trimmed(text.drop_null()[:_SAMPLE]).to_pylist()) == pa.float64()
 
 
 def _column(sheet: Sheet, place: int) -> pa.Array:

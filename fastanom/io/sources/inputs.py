@@ -117,8 +117,8 @@ def open_excel(
 ) -> Source:
     """One sheet of each workbook as data for any function. It needs the `excel` extra.
 
-    `sheet` is a name, or a number from 1. By default it is the first visible sheet that is not
-    empty. The other arguments are those of `open_csv`.
+    `sheet` is a name, or a number from 1. By default it is the first visible sheet with a column
+    of numbers. The other arguments are those of `open_csv`.
 
     Example:
         fa.score(fa.open_excel("payments.xlsx", sheet="May"), "scores.parquet")
