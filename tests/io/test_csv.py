@@ -297,6 +297,13 @@ def test_a_stray_word_below_an_unnamed_index_is_no_header(first, word, saved):
         numbers(saved(text))
 
 
+def test_units_that_repeat_are_not_offered_as_names(saved):
+    path = saved("at,n,t1,t2\nTS,RN,C,C\n,,Avg,Avg\n" + "2024-01-01,1,2.5,3\n" * 9)
+    with pytest.raises(fa.FastanomError, match=r"--data-row 4\.$"):
+        numbers(path)
+    assert_array_equal(numbers(open_csv(path, data_row=4)), [[1, 2.5, 3]] * 9)
+
+
 def test_a_column_may_show_its_own_decimal_mark(saved):
     path = saved("lat;eur;n\n50.6;0,25;1.250\n50.600;1,5;900\n7.25;2;12\n")
     assert_array_equal(numbers(path, ["lat", "eur"]), [[50.6, 0.25], [50.6, 1.5], [7.25, 2]])

@@ -73,6 +73,18 @@ def test_a_lone_column_that_ends_in_its_sum(tmp_path):
         numbers(path)
 
 
+def test_a_sum_beside_an_index(tmp_path):
+    rows = "".join(f"{row},{net}\n" for row, net in enumerate([*NET, SUMS["net"]]))
+    (path := tmp_path / "in.csv").write_text(",net\n" + rows)
+    with pytest.raises(fa.FastanomError, match=r"Line 202 .*--footer-rows 1 "):
+        numbers(path)
+
+
+def test_the_advice_for_a_rule_above_the_totals_counts_both(ending):
+    with pytest.raises(fa.FastanomError, match=r"'---' on line 202 .*--footer-rows 2\."):
+        numbers(ending("---,---,---,---\nTotal,,{net},"))
+
+
 def test_small_counts_that_meet_their_sum_stay(tmp_path):
     (path := tmp_path / "in.csv").write_text("id,n\n" + "a,1\nb,-1\n" * 20 + "c,1\n,1\n")
     assert len(numbers(path)) == 42

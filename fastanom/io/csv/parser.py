@@ -30,6 +30,7 @@ class TextBlock(NamedTuple):
     place: int  # among the file's blocks
     text: Text
     is_last: bool
+    cut_rows: int = 0  # of a footer, taken off its end
 
 
 class Parser:
@@ -132,12 +133,12 @@ class Parser:
 
             first = next((p for p, (_, row) in enumerate(rows) if has_numbers(row)), 0)
             if place < first <= _NEAR:
-                return (
-                    f" If that line holds the column names, give --header-row {rows[place][0]}. "
-                    f"If it holds units or remarks, give --data-row {rows[first][0]}."
-                )
+                line, row = rows[place]
+                units = f" If that line holds units or remarks, give --data-row {rows[first][0]}."
+                names = f" If it holds the column names, give --header-row {line}."
+                return units + (names if len(set(row)) == len(row) else "")
         if block.is_last and len(rows) - place <= _NEAR:
-            count = len(rows) - place + self._layout.footer_rows
+            count = len(rows) - place + block.cut_rows
             return f" If the table ends above that line, give --footer-rows {count}."
         return ""
 

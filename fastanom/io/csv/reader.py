@@ -91,7 +91,8 @@ class CsvReader(FileReader):
 
     def _cut(self, block: TextBlock, rows: int) -> TextBlock:
         found = last_rows(block.text, self._layout.separator, rows)
-        return block._replace(text=block.text[: found[0][0]]) if found else block
+        text = block.text[: found[0][0]] if found else block.text
+        return block._replace(text=text, cut_rows=block.cut_rows + len(found))
 
     def _texts(self, places: Iterable[int]) -> Iterator[Columns]:
         for columns in map(self._parser.as_text, self._blocks()):
@@ -179,7 +180,8 @@ class CsvReader(FileReader):
         rows = [row for _, row in tail]
         if not rows or any(len(row) != self._layout.width for row in rows):
             return 0
-        if not (count := suspect_rows(rows, self._numeric, self._mark or ".")):
+        summed = [place for place in self._numeric if place or not self._layout.has_index]
+        if not (count := suspect_rows(rows, summed, self._mark or ".")):
             return 0
 
         def numbers(block: TextBlock) -> Floats:

@@ -41,7 +41,8 @@ def suspect_rows(rows: Rows, numeric: Sequence[int], mark: str) -> int:
 
     def is_large(place: int) -> bool:
         *values, last = (value_of(row[place], mark) for row in rows)
-        return abs(last) >= (1 - _ROUNDING) * abs(sum(filter(math.isfinite, values)))
+        values = list(filter(math.isfinite, values))
+        return abs(last) >= (1 - _ROUNDING) * max(map(abs, [sum(values), *values]))
 
     filled = [place for place in numeric if rows[-1][place]]
     return int(bool(filled) and all(map(is_large, filled)))
