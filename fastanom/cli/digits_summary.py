@@ -6,7 +6,7 @@ from fastanom.cli.terminal import show, show_facts, show_table
 from fastanom.text import cell, number, percent
 
 if TYPE_CHECKING:
-    from fastanom.digits import Benford, Training
+    from fastanom.digits import Benford, TrainedClassifier
     from fastanom.digits.made_up import Classified
 
 TOP = 10
@@ -57,7 +57,7 @@ def show_benford(result: "Benford", by: str | None, groups: list[dict[str, Any]]
         )
 
 
-def show_training(training: "Training") -> None:
+def show_training(training: "TrainedClassifier") -> None:
     found, classes = training.as_dict(), [str(name) for name in training.model.classes_]
     rows = f"{training.fitted_rows:,} fitted, {training.confusion.rows:,} held out"
     show_facts(

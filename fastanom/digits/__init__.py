@@ -2,11 +2,11 @@
 
 from fastanom.digits.benford_law import Benford, benford
 from fastanom.digits.describing import features, write_features
-from fastanom.digits.made_up import Training, classify, train, write_classes
+from fastanom.digits.made_up import TrainedClassifier, classify, train, write_classes
 
 __all__ = [
     "Benford",
-    "Training",
+    "TrainedClassifier",
     "benford",
     "classify",
     "features",

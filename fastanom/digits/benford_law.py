@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.digits.conformity import LAWS, TOO_FEW, VERDICTS, Departure, departure, z_scores
+from fastanom.digits.counts import EMPTY, CodeCounts, add_up, count_values, total_by_key
 from fastanom.digits.extraction import Extracted
-from fastanom.digits.tally import EMPTY, Tally, add_up, tally_values, total_by_key
 from fastanom.digits.values import open_column
 from fastanom.errors import FastanomError, check_choice
 from fastanom.io.arrow import arrow_array, text_array
@@ -21,7 +21,7 @@ _USUAL = 0.99  # A few values with more decimal places, such as a third, do not 
 
 
 class _Binned(NamedTuple):
-    """The tally's entries that the test can use. A pair of group and bin may recur."""
+    """The counts that the test can use. A pair of group and bin may occur more than once."""
 
     groups: Integers
     bins: Integers
@@ -31,31 +31,38 @@ class _Binned(NamedTuple):
 class Benford:
     """The counts of one digit test, and the statistics that follow from them.
 
+    `benford` makes one. Use the class itself to count in parts, with `update` and `merge`.
+
     Parameters:
         test: "first", "second", "first-two" or "last-two".
         n_jobs: Threads. By default, the cores that this process may use.
+
+    Example:
+        >>> Benford().update([120, 19]).update([3.5]).observed.tolist()
+        [2, 0, 1, 0, 0, 0, 0, 0, 0]
     """
 
     def __init__(self, test: str = "first", *, n_jobs: int | None = None) -> None:
         self.test = check_choice("test", str(test).replace("_", "-"), LAWS)
         self.n_jobs = n_jobs
-        self._law, self._tally = LAWS[self.test], EMPTY
+        self._law, self._counted = LAWS[self.test], EMPTY
 
     def update(self, values: Any, *, column: str | None = None, by: Any = None) -> Self:
         """Count more values. The arguments are those of `benford`."""
         numbers, names = open_column(values, column, self.n_jobs, by=by)
 
-        def work(extracted: Extracted, chunk: Chunk) -> Tally:
+        def work(extracted: Extracted, chunk: Chunk) -> CodeCounts:
             groups = chunk.kept[names["by"]] if names else None
-            return tally_values(extracted, chunk.block.rows, self.test, groups)
+            return count_values(extracted, chunk.block.rows, self.test, groups)
 
-        tallies = numbers.map(work, "Counting digits", list(names.values()))
-        return self._hold(add_up(chain([self._tally], tallies)))
+        batches = numbers.map(work, "Counting digits", list(names.values()))
+        return self._hold(add_up(chain([self._counted], batches)))
 
     def merge(self, other: "Benford") -> Self:
+        """Add the counts of another test of the same kind."""
         if not isinstance(other, Benford) or other.test != self.test:
             raise FastanomError(f"Only another {self.test!r} test can be merged, not {other!r}.")
-        return self._hold(add_up([self._tally, other._tally]))
+        return self._hold(add_up([self._counted, other._counted]))
 
     @property
     def digits(self) -> Integers:
@@ -64,6 +71,7 @@ class Benford:
 
     @property
     def observed(self) -> Integers:
+        """How many values have each of `digits`."""
         _, bins, counts = self._binned
         return np.bincount(bins, counts, len(self._law.digits)).astype(np.int64)
 
@@ -74,6 +82,7 @@ class Benford:
 
     @property
     def z(self) -> Floats:
+        """Each digit's z-score. It is positive where the digit is too common."""
         return z_scores(self.observed, self.expected)
 
     @property
@@ -83,6 +92,7 @@ class Benford:
 
     @property
     def zeros(self) -> int:
+        """Values that are 0, and so have no digits to test."""
         return self._counted_as(ZERO)
 
     @property
@@ -93,7 +103,7 @@ class Benford:
     @property
     def too_short(self) -> int:
         """Integers of one digit, in a test that needs two."""
-        return int(self._tally.counts.sum()) - self.count - self.zeros - self.nulls
+        return int(self._counted.counts.sum()) - self.count - self.zeros - self.nulls
 
     @property
     def mad(self) -> float:
@@ -102,10 +112,12 @@ class Benford:
 
     @property
     def chi2(self) -> float:
+        """Pearson's statistic of `observed` against `expected`."""
         return float(self._overall.chi2[0])
 
     @property
     def p_value(self) -> float:
+        """The chance of so high a `chi2`, if the values follow the law."""
         return float(self._overall.p_value[0])
 
     @property
@@ -121,8 +133,8 @@ class Benford:
 
     @property
     def groups(self) -> pa.Table | None:
-        """A row for each group of `by`, the furthest beyond chance first."""
-        if (labels := self._tally.labels) is None:
+        """A row for each group of `by`, or None. The group that departs most comes first."""
+        if (labels := self._counted.labels) is None:
             return None
         groups, bins, counts = self._binned
         keys, counts = total_by_key(groups * CODES + bins, counts.copy(), len(labels))
@@ -143,13 +155,13 @@ class Benford:
             f"<Benford {self.test}: {self.count:,} values, MAD {self.mad:.4g}, {self.conformity}>"
         )
 
-    def _hold(self, tally: Tally) -> Self:
-        self._tally = tally
+    def _hold(self, counted: CodeCounts) -> Self:
+        self._counted = counted
         vars(self).pop("_binned", None)
         return self
 
     def _counted_as(self, code: int) -> int:
-        return int(self._tally.counts[self._tally.keys % CODES == code].sum())
+        return int(self._counted.counts[self._counted.keys % CODES == code].sum())
 
     @property
     def _overall(self) -> Departure:
@@ -158,7 +170,7 @@ class Benford:
 
     @cached_property
     def _binned(self) -> _Binned:
-        _, keys, counts, fractional = self._tally
+        _, keys, counts, fractional = self._counted
         slots = keys % SLOTS
         pads = fractional or self.test == "first"
         usable = (slots < ZERO) | ((slots > ZERO) & (slots < MISSING) & pads)
@@ -185,8 +197,14 @@ def benford(
 
     Parameters:
         values: Integers, decimals, floats or their text; or a table or file, with `column`.
+        column: The column that holds the numbers. A table of one column needs none.
         test: "first", "second", "first-two" or "last-two".
         by: A column's name, or a label for each value. The result's `groups` ranks them.
+        n_jobs: Threads. By default, the cores that this process may use.
+
+    Example:
+        >>> benford([2**power for power in range(1000)]).conformity
+        'close'
     """
     return Benford(test, n_jobs=n_jobs).update(values, column=column, by=by)
 

@@ -11,7 +11,8 @@ from fastanom.kernels.arrays import Floats, Integers
 VERDICTS = ("close", "acceptable", "marginal", "nonconforming", "too few")
 _NONCONFORMING, TOO_FEW = 3, 4
 _CHANCE_DEVIATIONS = 4
-_FEWEST_BLATANT = 100  # values, for a sample that fails even with all chance taken off its MAD
+# A small sample is still judged if it has so many values, and fails by more than chance explains.
+_FEWEST_BLATANT = 100
 
 
 class Law(NamedTuple):
@@ -28,7 +29,7 @@ class Law(NamedTuple):
 
     @property
     def fewest(self) -> int:
-        """Below this count, the average conforming sample would be called nonconforming."""
+        """The least count to judge. With fewer, chance alone makes a sample nonconforming."""
         return math.ceil((self.chance_mad[0] / self.limits[-1]) ** 2)
 
 
@@ -55,7 +56,7 @@ class Departure(NamedTuple):
 
 
 def departure(law: Law, size: int, groups: Integers, bins: Integers, counts: Integers) -> Departure:
-    """For `size` groups, from the count of each pair of group and bin that occurs."""
+    """Compare `size` groups with the law, given the count of each (group, bin) that occurs."""
     from scipy.special import chdtrc
 
     count = np.bincount(groups, counts, size)
@@ -76,7 +77,7 @@ def departure(law: Law, size: int, groups: Integers, bins: Integers, counts: Int
 
 
 def z_scores(observed: Integers, expected: Floats) -> Floats:
-    """Positive for a digit that is too common. The continuity correction is Nigrini's."""
+    """Return each digit's z-score, positive if it is too common, with Nigrini's correction."""
     gap = observed - expected
     gap -= np.where(abs(gap) > 0.5, np.copysign(0.5, gap), 0)
     with np.errstate(invalid="ignore"):  # NaN for no values

@@ -1,4 +1,4 @@
-"""Lists and arrays as Arrow, with each number's own digits.
+"""Convert lists and arrays to Arrow, and keep each number's own digits.
 
 Arrow's conversion gives a column one type, which pads 1.5 beside 1.25 and rounds long integers.
 """
@@ -56,7 +56,7 @@ def _from_numpy(array: NDArray[Any], what: str) -> pa.Array | list[Any]:
 
 
 def _ascii_text(array: NDArray[Any]) -> pa.Array | None:
-    """NumPy's strings without a Python object for each. The NULs that fill them read as blanks."""
+    """Convert NumPy's ASCII strings without Python objects. Their NUL padding reads as blanks."""
     is_text = array.dtype.kind in "SU" and array.dtype.isnative
     if not is_text or array.shape[1:] not in ((), (1,)):
         return None
@@ -70,7 +70,7 @@ def _ascii_text(array: NDArray[Any]) -> pa.Array | None:
 
 
 def _from_objects(items: list[Any], as_text: Callable[[Any], str | None]) -> pa.Array:
-    """In the items' one type if they have one, and else as text."""
+    """Make an array of the items' type if they all have the same, and else of their text."""
     kinds = set(map(type, items))
     kind = kinds - {type(None)}
     if kind <= {str}:  # Arrow's own conversion is far quicker, once it has imported pandas.
@@ -86,7 +86,7 @@ def _from_objects(items: list[Any], as_text: Callable[[Any], str | None]) -> pa.
 
 
 def _plain_labels(items: list[Any]) -> list[Any]:
-    """Python's own values, with None for a missing one. Among floats, 1 is the label 1.0."""
+    """Convert labels to Python's own types, with None if missing. Among floats, 1 becomes 1.0."""
     if set(map(type, items)) <= {str, int, bool, type(None)}:
         return items
     items = [item.item() if isinstance(item, np.number | np.bool_) else item for item in items]

@@ -32,11 +32,17 @@ _SHORT, _LONG = (
 def features(
     values: Any, width: int | None = None, *, column: str | None = None, n_jobs: int | None = None
 ) -> pa.Table:
-    """A row of features for each number, all null where the number is missing.
+    """Return a table with a row of features for each number, all null where it is missing.
 
     Parameters:
-        values: Integers, decimals, floats or digit strings; or a table or file, with `column`.
+        values: Integers, decimals, floats or their text; or a table or file, with `column`.
+        column: The column that holds the numbers. A table of one column needs none.
         width: Whole numbers with fewer digits get leading zeros.
+        n_jobs: Threads. By default, the cores that this process may use.
+
+    Example:
+        >>> features([1112, 9035])["longest_repeat"].to_pylist()
+        [3, 1]
     """
     numbers, _ = open_column(values, column, n_jobs)
     width = check_width(width)
@@ -55,7 +61,17 @@ def write_features(
     keep: Sequence[str] | str = (),
     n_jobs: int | None = None,
 ) -> int:
-    """Stream the kept columns and the features to a file, in input order. Returns the rows."""
+    """Stream the features of each number to a file, in input order, and return the row count.
+
+    Parameters:
+        data, column, width, n_jobs: As for `features`, where `data` is called `values`.
+        output: The file to write. Its suffix sets the format.
+        keep: Columns of the input to copy beside the features.
+
+    Example:
+        >>> write_features([1112, 9035], "features.parquet")
+        2
+    """
     numbers, _ = open_column(data, column, n_jobs)
     width, keep = check_width(width), one_or_many(keep)
     check_output(output, numbers.source, _LONG.names)

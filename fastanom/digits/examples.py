@@ -1,4 +1,4 @@
-"""The numbers that `train` learns from: reading them, their random twins, and the held-out part."""
+"""Read the numbers that `train` learns from, draw random ones like them, and hold some out."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastanom.digits.values import Column
+from fastanom.digits.values import NumberColumn
 from fastanom.errors import FastanomError, TooFewRowsError, listing
 from fastanom.io.column import number_groups
 from fastanom.io.rows import Rows
@@ -24,8 +24,8 @@ class Examples(NamedTuple):
     groups: Integers
 
 
-def read_examples(numbers: Column, names: dict[str, str], width: int | None) -> Examples:
-    """`names` may give the columns "label" and "group"."""
+def read_examples(numbers: NumberColumn, names: dict[str, str], width: int | None) -> Examples:
+    """Read all the numbers into memory. `names` may give the columns "label" and "group"."""
     keep = [numbers.name, *names.values()]
     if len(set(keep)) < len(keep):
         raise FastanomError("The numbers, the labels and the groups must be different columns.")
@@ -75,12 +75,13 @@ def random_twins(digits: Digits, usable: Flags, rng: np.random.Generator) -> Dig
 
 
 def hold_out(in_first_class: Flags, groups: Integers, rng: np.random.Generator) -> Flags:
-    """A fifth of each class's groups. A row without a group is a group of its own."""
+    """Choose a fifth of each class's groups. A row without a group is a group of its own."""
     classes = [rows for rows in (in_first_class, ~in_first_class) if rows.any()]
     alone = groups == _NO_GROUP
-    lumps = [rows for rows in classes if np.ptp(groups[rows]) == 0]
-    if len(lumps) < len(classes):  # Beside many people, "the computer" is no group.
-        for rows in lumps:
+    single_groups = [rows for rows in classes if np.ptp(groups[rows]) == 0]
+    # A class that is all one group, such as "the computer" beside many people, is split by row.
+    if len(single_groups) < len(classes):
+        for rows in single_groups:
             alone |= rows & ~np.isin(groups, groups[~rows])
     units = np.where(alone, groups.max() + 1 + np.arange(len(groups)), groups)
     first, second = (np.bincount(units, rows) > 0 for rows in (in_first_class, ~in_first_class))

@@ -14,13 +14,13 @@ from fastanom.io.csv import cells
 from fastanom.io.csv.amounts import Units, undressed
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.kernels.digits import spelling as kernels
-from fastanom.kernels.digits.shortest import Format
+from fastanom.kernels.digits.shortest import FloatFormat
 from fastanom.kernels.digits.spelling import SPARE, Digits
 from fastanom.text import shortened
 
 MAX_DIGITS = 10**8  # in one number, so that its features fit 32 bits
 _WORD_DIGITS = 20
-_FORMATS = {16: Format(11, -24), 32: Format(24, -149), 64: Format(53, -1074)}
+_FORMATS = {16: FloatFormat(11, -24), 32: FloatFormat(24, -149), 64: FloatFormat(53, -1074)}
 
 
 class Notation(NamedTuple):
@@ -39,7 +39,7 @@ class Scaled(NamedTuple):
 
 class Binary(NamedTuple):
     floats: Floats
-    form: Format
+    form: FloatFormat
 
 
 class Extracted(NamedTuple):

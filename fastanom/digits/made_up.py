@@ -1,4 +1,4 @@
-"""Telling numbers that people made up from random ones: a forest on the digit features."""
+"""Tell numbers that people made up from random ones, with a forest on the digit features."""
 
 import copy
 from collections import Counter
@@ -14,7 +14,7 @@ from fastanom.digits.describing import check_width, feature_arrays, with_kept
 from fastanom.digits.examples import hold_out, random_twins, read_examples
 from fastanom.digits.extraction import Extracted
 from fastanom.digits.forest.classifier import RandomForestClassifier
-from fastanom.digits.values import Column, open_column
+from fastanom.digits.values import NumberColumn, open_column
 from fastanom.errors import FastanomError
 from fastanom.estimator import check_seed
 from fastanom.io.arrow import arrow_array, text_array
@@ -33,7 +33,9 @@ Features = dict[str, NDArray[Any]]
 _NUMBER = "number"
 
 
-class Training(NamedTuple):
+class TrainedClassifier(NamedTuple):
+    """What `train` returns: the forest, and how well it did on the rows that were held out."""
+
     model: RandomForestClassifier  # fitted on the rows that were not held out
     confusion: Confusion  # of the held-out rows; the second of the classes is positive
     fitted_rows: int
@@ -41,7 +43,7 @@ class Training(NamedTuple):
 
     @property
     def importances(self) -> dict[str, float]:
-        """By feature, the highest first."""
+        """Each feature's share of the impurity that the trees remove, the highest first."""
         shares = zip(self.model.feature_names_in_, self.model.feature_importances_, strict=True)
         return {name: float(share) for name, share in sorted(shares, key=lambda pair: -pair[1])}
 
@@ -58,6 +60,8 @@ class Training(NamedTuple):
 
 
 class Classified(NamedTuple):
+    """The counts that `write_classes` returns."""
+
     rows: int
     predicted: dict[str, int]  # rows by class
     unfamiliar: int
@@ -74,15 +78,22 @@ def train(
     n_estimators: int = 100,
     random_state: int | None = 0,
     n_jobs: int | None = None,
-) -> Training:
+) -> TrainedClassifier:
     """Fit a forest on 80% of the numbers, and test it on the rest.
 
     Parameters:
-        values: The numbers, as for `features`. They are all held in memory.
+        values, column, width, n_jobs: As for `features`. All the values are held in memory.
         label: A column's name, or a label for each value, in two classes. Without it the values
             are "human", and each gets a random twin of class "computer".
-        group: Who gave each number. A group is held out whole.
+        group: Who gave each number, in the same form. A group is held out whole.
         use_number: Make the number's magnitude a feature too.
+        n_estimators: Trees.
+        random_state: The seed of the twins, the held-out rows and the trees.
+
+    Example:
+        >>> trained = train([digit * 111_111 for digit in range(1, 10)] * 20)
+        >>> trained.confusion.recall
+        1.0
     """
     numbers, names = open_column(values, column, n_jobs, label=label, group=group)
     rng, width = np.random.default_rng(check_seed(random_state)), check_width(width)
@@ -105,19 +116,28 @@ def train(
     ).fit(_table(found, ~held), labels[~held])
     shares = model.predict_proba(_table(found, held))[:, 1]
     confusion = Ranking.of(labels[held] == model.classes_[1], shares, n_jobs).confusion(0.5)
-    return Training(model, confusion, int((~held).sum()), int((~usable).sum()))
+    return TrainedClassifier(model, confusion, int((~held).sum()), int((~usable).sum()))
 
 
 def classify(
     values: Any,
-    model: RandomForestClassifier | Training,
+    model: RandomForestClassifier | TrainedClassifier,
     *,
     column: str | None = None,
     n_jobs: int | None = None,
 ) -> pa.Table:
-    """For each number: `predicted`, each class's probability, and `familiar`.
+    """Return a table of each number's `predicted` class, the probabilities, and `familiar`.
 
     A number is not familiar if its length or one of its digits lies outside the training data.
+
+    Parameters:
+        values, column, n_jobs: As for `features`.
+        model: What `train` returned, or its forest, which may have been saved and loaded.
+
+    Example:
+        >>> trained = train([digit * 111_111 for digit in range(1, 10)] * 20)
+        >>> classify([777_777, 402_958], trained)["predicted"].to_pylist()
+        ['human', 'computer']
     """
     classifier = _Classifier.of(model)
     numbers, _ = open_column(values, column, n_jobs)
@@ -127,13 +147,24 @@ def classify(
 def write_classes(
     data: Any,
     output: PathLike | None,
-    model: RandomForestClassifier | Training,
+    model: RandomForestClassifier | TrainedClassifier,
     *,
     column: str | None = None,
     keep: Sequence[str] | str = (),
     n_jobs: int | None = None,
 ) -> Classified:
-    """Stream the number, the kept columns and the results to a file. With None, only count."""
+    """Stream each number and its results from `classify` to a file, and count the classes.
+
+    Parameters:
+        data, model, column, n_jobs: As for `classify`, where `data` is called `values`.
+        output: The file to write, whose suffix sets the format. With None, it only counts.
+        keep: Columns of the input to copy beside the results.
+
+    Example:
+        >>> trained = train([digit * 111_111 for digit in range(1, 10)] * 20)
+        >>> write_classes([777_777, 402_958], "classes.parquet", trained).predicted
+        {'computer': 1, 'human': 1}
+    """
     classifier = _Classifier.of(model)
     numbers, _ = open_column(data, column, n_jobs)
     keep = list(dict.fromkeys([numbers.name, *one_or_many(keep)]))
@@ -161,7 +192,7 @@ class _Classifier(NamedTuple):
 
     @classmethod
     def of(cls, model: Any) -> "_Classifier":
-        model = model.model if isinstance(model, Training) else model
+        model = model.model if isinstance(model, TrainedClassifier) else model
         try:
             seen = model.metadata["digits"]
             shortest, longest = map(int, seen["lengths"])
@@ -180,7 +211,7 @@ class _Classifier(NamedTuple):
         shares = [(f"probability_{name}", pa.float64()) for name in self.classes.to_pylist()]
         return pa.schema([("predicted", self.classes.type), *shares, ("familiar", pa.bool_())])
 
-    def batches(self, numbers: Column, keep: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def batches(self, numbers: NumberColumn, keep: Sequence[str]) -> Iterator[pa.RecordBatch]:
         model = copy.copy(self.model).set_params(n_jobs=numbers.jobs)
 
         def work(extracted: Extracted, chunk: Chunk) -> pa.RecordBatch:

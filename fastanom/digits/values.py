@@ -1,4 +1,4 @@
-"""The one door for numbers whose digits matter: whatever the user passes becomes a column."""
+"""Open whatever the user passes as one column of numbers, without changing their digits."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ from fastanom.threads import thread_count
 Result = TypeVar("Result")
 
 
-class Column(NamedTuple):
+class NumberColumn(NamedTuple):
     source: Source
     name: str
     notation: Notation
@@ -35,7 +35,7 @@ class Column(NamedTuple):
     def map(
         self, work: Callable[[Extracted, Chunk], Result], stage: str, keep: Sequence[str] = ()
     ) -> Iterator[Result]:
-        """Yield `work(numbers, chunk)` in input order. No rows make one empty chunk."""
+        """Yield `work(numbers, chunk)` in input order. An empty input gives one empty chunk."""
 
         def run(chunk: Chunk) -> Result:
             return work(self.extract(chunk.kept[self.name], chunk.start), chunk)
@@ -52,8 +52,8 @@ class Column(NamedTuple):
 
 def open_column(
     values: Any, column: str | None, n_jobs: int | None, **beside: Any
-) -> tuple[Column, dict[str, str]]:
-    """The numbers, and the column that holds each argument in `beside` that is not None.
+) -> tuple[NumberColumn, dict[str, str]]:
+    """Open the numbers. Also return the column name of each argument in `beside` that is given.
 
     Such an argument is a column's name or, beside plain values, one entry for each value.
     """
@@ -70,7 +70,7 @@ def open_column(
     if not has_digits(kind := source.schema.field(name).type):
         raise FastanomError(f"Column {name!r} holds {kind}. Give numbers, or strings of digits.")
     notation = Notation(source.decimal_mark, as_cells=isinstance(source, FileSource))
-    return Column(source, name, notation, thread_count(n_jobs)), names
+    return NumberColumn(source, name, notation, thread_count(n_jobs)), names
 
 
 def _is_data(values: Any) -> bool:
@@ -91,7 +91,7 @@ def _only_column(source: Source, taken: list[str]) -> str:
 
 
 def _with_exact_objects(data: Any, name: str) -> Source | None:
-    """A frame's source gives Python objects one type, which can change their digits."""
+    """Reopen a column of Python objects, as giving them all one type can change their digits."""
     columns = {str(key): column for key, column in data.items()} if hasattr(data, "items") else {}
     if name not in columns or getattr(columns[name], "dtype", np.dtype(object)) != np.dtype(object):
         return None

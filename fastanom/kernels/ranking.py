@@ -1,4 +1,4 @@
-"""Ranking metrics without sorting the rows: scores are counted between the levels of a index."""
+"""Ranking metrics that sort only the anomalies' scores, and count the other scores between them."""
 
 from typing import NamedTuple
 
@@ -41,13 +41,15 @@ def split_classes(labels: Values, scores: Values, out: Floats) -> tuple[int, int
 
 
 class ScoreIndex(NamedTuple):
-    """Distinct scores, rising. Slot 2i lies just below level i, and slot 2i + 1 is on it.
+    """Distinct scores in rising order, called levels, with a table to find a score's place.
 
-    A grid leads to the right levels. It is logarithmic in `score - origin`, as float bits are.
+    A score falls in slot 2i + 1 if it equals level i, and in slot 2i if it lies between that level
+    and the one before. The table's cells are logarithmic in `score - origin`, as the bits of a
+    float are.
     """
 
-    levels: Floats  # then WINDOW NaNs
-    first_level: Array1D[np.uint32]  # for each cell of the grid, and one past the last
+    levels: Floats  # followed by WINDOW NaNs
+    first_level: Array1D[np.uint32]  # in each cell of the table, and then the level count
     origin: float
     lowest_bits: int
     shift: int
@@ -55,6 +57,7 @@ class ScoreIndex(NamedTuple):
 
 @kernel
 def fill_index(index: ScoreIndex) -> None:
+    """Fill in `first_level` from the levels."""
     levels, first_level = index.levels[:-WINDOW], index.first_level
     first_level[:] = 0
     for level in range(levels.size):
@@ -78,7 +81,7 @@ def count_slots(index: ScoreIndex, scores: Values, counts: Integers) -> None:
 
 @kernel
 def group_by_slot(index: ScoreIndex, scores: Values, out: Floats, starts: Integers) -> None:
-    """Copy the scores slot by slot. `starts` gets where each slot begins, and then the end."""
+    """Copy the scores in order of their slots. `starts` gets each slot's start, then the end."""
     slots = np.empty(scores.size, np.uint32)
     ends = np.zeros(starts.size, np.int64)
     for first in range(0, scores.size, _TILE):
@@ -131,22 +134,22 @@ def tally_sorted(values: Floats, counts: Integers) -> int:
 
 
 class Band(NamedTuple):
-    """The rows in a range of scores."""
+    """The counts of the rows whose scores lie in one range."""
 
     levels: Floats  # the positives' distinct scores, rising
     positives: Integers  # on each level
     negatives: Integers  # in each slot
-    positives_from: int  # in this band or a higher one
+    positives_from: int  # the count in this band and all higher ones
     negatives_from: int
 
 
 @kernel
 def sweep(band: Band, review_cost: float, miss_cost: float) -> tuple[int, float, float, float]:
-    """Flag from each level up, in turn.
+    """Try each level in turn as the lowest score to flag.
 
-    Returns twice the number of pairs in which a negative outranks one of these positives (a tie
-    counts half), the sum of their precisions, the lowest cost relative to flagging nothing,
-    and the highest level that has it.
+    Returns four figures. The first is twice the number of pairs in which a negative outranks one of
+    the band's positives, where a tie counts half. The others are the sum of those positives'
+    precisions, the lowest cost relative to flagging nothing, and the highest level with that cost.
     """
     inversions, precisions, lowest, cheapest = 0, 0.0, np.inf, np.nan
     caught, false_alarms = band.positives_from, band.negatives_from

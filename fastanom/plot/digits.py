@@ -9,7 +9,7 @@ from fastanom.plot import style
 from fastanom.text import number
 
 if TYPE_CHECKING:
-    from fastanom.digits import Benford, Training
+    from fastanom.digits import Benford, TrainedClassifier
     from fastanom.digits.forest.classifier import RandomForestClassifier
 
 _FAR = 3  # in z; among 100 digits, a lower limit marks several by chance
@@ -37,7 +37,7 @@ def benford(result: "Benford", *, ax: Axes | None = None) -> Axes:
 
 
 def importances(
-    model: "RandomForestClassifier | Training", most: int = 15, *, ax: Axes | None = None
+    model: "RandomForestClassifier | TrainedClassifier", most: int = 15, *, ax: Axes | None = None
 ) -> Axes:
     """The `most` features that remove the most impurity, the highest on top."""
     model = model.model if isinstance(model, tuple) else model

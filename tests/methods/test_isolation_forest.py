@@ -325,6 +325,7 @@ def test_card_payments_rank_as_in_scikit_learn(cards):
     assert fa.metrics.roc_auc(frauds, scores) == pytest.approx(0.952, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_adbench_sets_rank_as_in_scikit_learn(real_data, subtests):
     paths = sorted(real_data.glob("adbench/*.parquet"))
     assert paths

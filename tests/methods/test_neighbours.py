@@ -177,7 +177,7 @@ def test_max_samples_fits_on_a_sample_and_scores_the_rest_as_new(method, rng, mo
 def test_an_input_beyond_memory_is_refused_with_the_remedy(method, length_known, rng, monkeypatch):
     monkeypatch.setattr(holding, "memory_limit", lambda: 500_000)
     monkeypatch.setattr(Request, "chunk_rows", 500)
-    source, done = ArraySource(rng.normal(size=(50_000, 3))), [0]
+    source, done = View(ArraySource(rng.normal(size=(50_000, 3)))), [0]
     source.rows = source.rows if length_known else None
     with (
         on_progress(lambda stage, rows, total: done.append(rows)),
@@ -239,6 +239,7 @@ with fa.on_progress(lambda stage, done, total: print(stage, flush=True)):
 
 
 @both
+@pytest.mark.slow
 def test_ctrl_c_ends_a_long_fit(method):
     with start("-c", LONG_FIT, method) as process:
         try:

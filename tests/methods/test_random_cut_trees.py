@@ -104,6 +104,7 @@ def test_trees_stay_sound_through_any_insertions_and_deletions(data, capacity, d
 
 
 @pytest.mark.parametrize("use", ["fit", "stream"])
+@pytest.mark.slow
 def test_trees_are_distributed_as_if_cut_from_the_top(rng, use):
     rows = rng.exponential(size=(12, 2)) * [1, 3]
     detector = fa.RandomCutForest(1500, 12, time_decay=100)
@@ -168,6 +169,7 @@ def test_rows_one_ulp_apart_are_told_apart(rng):
     assert scores[-1] > 5 * scores[:-1].max()
 
 
+@pytest.mark.slow
 def test_scores_are_those_of_rrcf(rrcf, rng):
     data, rows = (
         rng.normal(size=(40, 3)),

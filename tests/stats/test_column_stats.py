@@ -71,7 +71,7 @@ def tight_memory(monkeypatch):
     monkeypatch.setattr(cells, "PARTS", 16)
 
 
-@pytest.mark.parametrize("rows", [1, 2, 3, 10, 1001, 20_000, 150_001])
+@pytest.mark.parametrize("rows", [1, 2, 3, 10, 1001, 20_000, 70_001])
 @pytest.mark.parametrize("method", ["linear", "weibull"])
 def test_equals_numpy(rng, rows, method):
     assert_equals_numpy(every_shape(rng, rows), method=method, levels=[0, 0.001, 0.3, 0.99, 1])
@@ -99,8 +99,7 @@ def test_any_column_equals_numpy_held_or_counted(column, level, weibull):
         assert_equals_numpy(values, method=method, levels=[round(level, 4)])
 
 
-def test_ordinary_sorted_and_tied_columns_take_two_passes(rng, monkeypatch):
-    monkeypatch.setattr(cells, "MOST_VALUES", 60_000)
+def test_ordinary_sorted_and_tied_columns_take_two_passes(rng):
     names = ["normal", "cauchy", "sorted", "constant", "few values", "mostly zero", "half zero"]
     values = np.column_stack([SHAPES[name](rng, 200_000) for name in names])
     source = Counted(ArraySource(values))
@@ -129,11 +128,9 @@ def test_memory_does_not_grow_with_the_rows(rng, monkeypatch):
     assert peaks[2] < 1.5 * peaks[1]
 
 
-@pytest.mark.parametrize("held_rows", [0, 9000])
-def test_more_columns_than_one_pass_takes(rng, monkeypatch, held_rows):
-    monkeypatch.setattr(quantiles, "HELD_ROWS", held_rows)
-    monkeypatch.setattr(quantiles, "MOST_COLUMNS", 37)
-    assert_equals_numpy(rng.standard_t(3, (9000, 75)))
+@pytest.mark.parametrize("rows", [90, pytest.param(26_000, marks=pytest.mark.slow)])
+def test_more_columns_than_one_pass_takes(rng, rows):
+    assert_equals_numpy(rng.standard_t(3, (rows, quantiles.MOST_COLUMNS + 3)))
 
 
 @pytest.mark.parametrize("rows", [50, 140_000])

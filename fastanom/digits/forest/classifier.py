@@ -27,7 +27,7 @@ from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
 from fastanom.io.source import Chunk
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.forests.classifier import Rules, VotingForest, rank_block, vote
+from fastanom.kernels.forests.classifier import TreeRules, VotingForest, rank_block, vote
 from fastanom.kernels.forests.trees import field_bits
 from fastanom.stats.trees import MAX_TREES
 from fastanom.threads import spans, thread_count
@@ -59,6 +59,11 @@ class RandomForestClassifier(Estimator):
         metadata: JSON values of your own, which are saved and loaded with the model.
         n_jobs: Threads. By default, the cores that this process may use.
         random_state: The seed. It alone decides the trees, whatever the threads.
+
+    Example:
+        >>> forest = RandomForestClassifier().fit({"size": [1, 2, 8, 9]}, ["s", "s", "l", "l"])
+        >>> forest.predict({"size": [0, 10]}).tolist()
+        ['s', 'l']
     """
 
     n_estimators: int = 100
@@ -174,9 +179,9 @@ class RandomForestClassifier(Estimator):
         loaded.forest_ = forest_of(forest_state(forest), len(known.names), len(known.classes))
         return loaded
 
-    def _rules(self, width: int) -> Rules:
+    def _rules(self, width: int) -> TreeRules:
         depth = MAX_ROWS if self.max_depth is None else self.max_depth
-        return Rules(
+        return TreeRules(
             check_seed(self.random_state),
             check_integer("max_depth", depth, 1, MAX_ROWS),
             _columns_to_try(self.max_features, width),

@@ -1,4 +1,4 @@
-"""From rows and their classes to the classifier's trees, on all threads."""
+"""Rank the classifier's training rows, and grow its trees on all threads."""
 
 import threading
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ from fastanom.kernels.forests.classifier import (
     MIXED,
     NODES,
     PENDING,
+    GrowingTree,
     RankedRows,
-    Rules,
-    Sapling,
+    TreeRules,
     VotingForest,
 )
 from fastanom.kernels.forests.gini import DIGITS, TALLY_SIZE, SplitScratch
@@ -26,18 +26,18 @@ from fastanom.stats.trees import offsets
 from fastanom.threads import ordered_map, run_all, spans
 
 _VALUES_PER_TASK = 2**16
-_FEW_VALUES = 1000  # tried at a root. Threads would only wait for each other's Python.
-_ROWS_PER_TASK = 2**11  # in all its trees
+_FEW_VALUES = 1000  # If a root tries no more, threads would only wait for the GIL.
+_ROWS_PER_TASK = 2**11  # summed over the task's trees
 
 
-class _Tree(NamedTuple):
+class _GrownTree(NamedTuple):
     nodes: Words
     mixed_weights: Matrix
     gains: Floats
 
 
 def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> RankedRows:
-    """Replace each value by its place among its column's levels, in as few bits as that takes."""
+    """Replace each value by its rank among its column's distinct values, packed into words."""
     rows, width = values.shape
 
     def find_levels(span: tuple[int, int]) -> tuple[Floats, Integers]:
@@ -67,6 +67,7 @@ def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> Ranke
 
 
 def _fields(levels: Integers) -> Array2D[np.uint64]:
+    """Give each column's ranks a (word, shift, mask), from its count of distinct values."""
     fields, word, shift = [], 0, 0
     for count in levels.tolist():
         bits = max(count - 1, 1).bit_length()
@@ -78,26 +79,28 @@ def _fields(levels: Integers) -> Array2D[np.uint64]:
 
 
 def grow_forest(
-    examples: RankedRows, classes: int, rules: Rules, trees: int, jobs: int
+    examples: RankedRows, classes: int, rules: TreeRules, trees: int, jobs: int
 ) -> VotingForest:
     running, rows, width = threading.Lock(), len(examples.labels), len(examples.fields)
 
-    def grow(tree: int, sapling: Sapling, scratch: SplitScratch) -> _Tree:
-        drawn = classifier.bootstrap(examples.labels, rules.seed, tree, sapling.draws)
-        sapling.pending[0], sapling.counts[:], sapling.gains[:] = (0, 0, drawn, 0), (1, 0, 1), 0
-        sapling.columns[:] = np.arange(width)
-        while sapling.counts[PENDING] and running.locked():
-            classifier.grow(examples, rules, tree, sapling, scratch)
-        weights = np.zeros((sapling.counts[MIXED], classes))
+    def grow(tree: int, growing: GrowingTree, scratch: SplitScratch) -> _GrownTree:
+        drawn = classifier.bootstrap(examples.labels, rules.seed, tree, growing.draws)
+        growing.pending[0], growing.counts[:], growing.gains[:] = (0, 0, drawn, 0), (1, 0, 1), 0
+        growing.columns[:] = np.arange(width)
+        while growing.counts[PENDING] and running.locked():
+            classifier.grow(examples, rules, tree, growing, scratch)
+        weights = np.zeros((growing.counts[MIXED], classes))
         if len(weights):
-            classifier.weigh_leaves(sapling.draws, sapling.mixed[: len(weights)], weights)
-        return _Tree(sapling.nodes[: sapling.counts[NODES]].copy(), weights, sapling.gains.copy())
+            classifier.weigh_leaves(growing.draws, growing.mixed[: len(weights)], weights)
+        return _GrownTree(
+            growing.nodes[: growing.counts[NODES]].copy(), weights, growing.gains.copy()
+        )
 
-    def grow_several(span: tuple[int, int]) -> list[_Tree]:
-        room = _room_for(rows, width, classes)
+    def grow_several(span: tuple[int, int]) -> list[_GrownTree]:
+        room = _scratch_for(rows, width, classes)
         return [grow(tree, *room) for tree in range(*span)]
 
-    grown: list[_Tree] = []
+    grown: list[_GrownTree] = []
     tasks = spans(trees, max(_ROWS_PER_TASK // rows, 1))
     jobs = jobs if rows * rules.max_features > _FEW_VALUES else 1
     with running, closing(ordered_map(grow_several, tasks, jobs)) as finished:
@@ -114,7 +117,7 @@ def grow_forest(
 
 
 def _with_cuts(trees: Sequence[Words], examples: RankedRows) -> Trees:
-    """Of the cuts between neighbouring levels, keep those that some node makes."""
+    """Join the trees. Of the cuts between neighbouring levels, keep those that a node makes."""
     nodes, used = np.concatenate(trees), np.zeros(examples.levels.size + 1, np.bool_)
     classifier.mark_cuts(nodes, examples.first_level, used)
     classifier.rerank(nodes, examples.first_level, offsets(~used))
@@ -125,14 +128,14 @@ def _with_cuts(trees: Sequence[Words], examples: RankedRows) -> Trees:
     return Trees(offsets([*map(len, trees)]), nodes, cuts, below.searchsorted(examples.first_level))
 
 
-def _room_for(rows: int, width: int, classes: int) -> tuple[Sapling, SplitScratch]:
+def _scratch_for(rows: int, width: int, classes: int) -> tuple[GrowingTree, SplitScratch]:
     draws, keys, spare, nodes = (np.empty(size * rows, np.uint64) for size in (1, 1, 1, 2))
     pending, mixed, gaps = (np.empty((rows, size), np.int64) for size in (4, 2, 3))
     counts, columns, totals, passed, tally, digits = (
         np.zeros(size, np.int64) for size in (3, width, classes, classes, TALLY_SIZE, DIGITS)
     )
     return (
-        Sapling(
+        GrowingTree(
             draws, nodes, pending, mixed, gaps, np.empty(rows), counts, columns, np.empty(width)
         ),
         SplitScratch(totals, passed, tally, np.empty(TALLY_SIZE), digits, keys, spare),

@@ -34,16 +34,18 @@ _STARTS = np.concatenate([[-np.inf], 1 - _STEPS[:1:-1], _STEPS, [np.inf]])
 _ROUNDER = 1.5 * 2**52  # Floats of this size are whole numbers.
 _ROWS = 2 * simd.LANES
 _MASK_ROWS = WORD if simd.LANES == 8 else 16  # Without AVX-512, longer masks are slow.
-_CROWD = 2  # More of a word's values than this in one window suggest a tie.
+_CROWD = 2  # A window is crowded if it holds more than so many of WORD values in a row.
 
 
 class Grid(NamedTuple):
+    """Where each column's bins lie."""
+
     step: Floats
     origin: Floats  # in steps: a whole number below 2**50
 
 
 class Windows(NamedTuple):
-    """Closed ranges of values. Those of column c are first[c] up to first[c + 1]."""
+    """Closed ranges of values. Column c has those from `first[c]` up to `first[c + 1]`."""
 
     low: Floats
     high: Floats
@@ -75,7 +77,7 @@ def count_bins(block: Block, grid: Grid, totals: Matrix, counts: Array2D[np.int6
 
 @kernel
 def bins_as_cells(counts: Integers, step: float, origin: float, totals: Floats, out: Cells) -> int:
-    """List one column's infinities and the bins that hold values. Return how many those are."""
+    """List one column's infinities and its bins that hold values, and return how many they are."""
     out.low[0] = out.high[0] = -np.inf
     out.mass[0] = totals[MINUS_INFINITE]
     size = np.int64(out.mass[0] > 0)
@@ -100,8 +102,8 @@ def copy_windows(
 ) -> None:
     """Copy the values in the windows. Those of column c go to `out[starts[c] : starts[c + 1]]`.
 
-    Where a window is crowded, one of its values becomes its `tie`. Copies of that one are only
-    counted, in `tied`, so that ties cost neither time nor memory.
+    Many values in one window are usually copies of one value. So a crowded window takes one of its
+    values as its `tie`, and copies of that value are only counted, in `tied`.
     """
     tile = tile_for(block)
     marks = np.empty((len(tile), -(-block.rows // WORD)), np.uint64)
@@ -136,6 +138,7 @@ def copy_windows(
 def _take_marked(
     block: Block, column: int, marks: Array1D[np.uint64], out: Floats, size: int
 ) -> int:
+    """Append the values of the marked rows to `out`, which has `size` so far. Return its size."""
     for place in range(marks.size):
         word = signed(marks[place])
         while word:
@@ -147,7 +150,11 @@ def _take_marked(
 
 @inline
 def _bin_codes(values: Vector, per_step: float, origin: float) -> Vector:
-    """Each value's distance in whole steps, plus one octave, and moved up a side if negative."""
+    """Return a float32 for each value, whose upper 16 bits number the value's bin.
+
+    It is the distance from the origin in whole steps, plus one octave. For a value below the origin
+    it is scaled up, past all the bins of the values above.
+    """
     shifted = simd.fma(values, simd.splat(per_step, _ROWS), simd.splat(_ROUNDER - origin, _ROWS))
     steps = simd.convert(shifted - simd.splat(_ROUNDER, _ROWS), np.float32)
     codes = simd.smaller(simd.absolute(steps), _singles(_FARTHEST)) + _singles(OCTAVE)
@@ -166,7 +173,7 @@ def _is_odd(steps: float) -> bool:
 
 @inline
 def _within(values: Floats, row: int, low: float, high: float) -> np.uint64:
-    """A bit for each of the WORD values from `row`."""
+    """Return a bit for each of the WORD values from `row` on, set if it lies in the range."""
     word = np.uint64(0)
     for lane in range(0, WORD, _MASK_ROWS):
         some = simd.load(values, np.uint64(row + lane), _MASK_ROWS)

@@ -15,7 +15,7 @@ COUNT, MEAN, REST, STD, LOW, HIGH, MINUS_INFINITE, PLUS_INFINITE = range(8)
 _ROWS = 16  # the same on every processor, so that all of them add in one order
 
 
-class _Run(NamedTuple):
+class _Partial(NamedTuple):
     size: float
     mean: float
     rest: float
@@ -39,14 +39,17 @@ def add_block(block: Block, totals: Matrix) -> None:
 def merge(totals: Matrix, other: Matrix) -> None:
     for column in range(len(totals)):
         count, mean, rest, std, low, high, minus_infinite, plus_infinite = other[column]
-        _add_run(totals[column], _Run(count, mean, rest, std, low, high))
+        _add_moments(totals[column], _Partial(count, mean, rest, std, low, high))
         totals[column, MINUS_INFINITE] += minus_infinite
         totals[column, PLUS_INFINITE] += plus_infinite
 
 
 @helper
 def add_values(values: Floats, count: int, totals: Floats) -> int:
-    """Add the first `count` values of a tile's column. Move the finite ones up, and count them."""
+    """Add the first `count` values of a tile's column to its totals.
+
+    This also moves the finite values to the front, and returns how many they are.
+    """
     low, high, finite = _range(values, count)
     if not finite:
         count = _keep_finite(values, count, totals)
@@ -63,13 +66,16 @@ def add_values(values: Floats, count: int, totals: Floats) -> int:
     shift = simd.total(sums) / count
     std = np.sqrt(max(simd.total(squares) / count - shift * shift, 0.0)) * unit
     mean, rest = _two_sum(values[0] / unit, shift)
-    _add_run(totals, _Run(float(count), mean * unit, rest * unit, std, low, high))
+    _add_moments(totals, _Partial(float(count), mean * unit, rest * unit, std, low, high))
     return count
 
 
 @inline
 def _range(values: Floats, count: int) -> tuple[float, float, bool]:
-    """Also pads the last vector with the first value, which changes neither range nor sums."""
+    """Return the lowest value, the highest, and whether all are finite.
+
+    This pads the last vector with the first value, which changes neither the range nor the sums.
+    """
     for row in range(count, count + -count % _ROWS):
         values[row] = values[0]
     lows = highs = simd.splat(values[0], _ROWS)
@@ -101,19 +107,19 @@ def _keep_finite(values: Floats, count: int, totals: Floats) -> int:
 
 
 @inline
-def _add_run(totals: Floats, run: _Run) -> None:
+def _add_moments(totals: Floats, part: _Partial) -> None:
     """The pairwise update of Chan, Golub and LeVeque (1979)."""
     if not totals[COUNT]:
-        totals[COUNT], totals[MEAN], totals[REST], totals[STD], totals[LOW], totals[HIGH] = run
-    elif run.size:
-        count = totals[COUNT] + run.size
-        old, new = totals[COUNT] / count, run.size / count
-        low, high = min(totals[LOW], run.low), max(totals[HIGH], run.high)
+        totals[COUNT], totals[MEAN], totals[REST], totals[STD], totals[LOW], totals[HIGH] = part
+    elif part.size:
+        count = totals[COUNT] + part.size
+        old, new = totals[COUNT] / count, part.size / count
+        low, high = min(totals[LOW], part.low), max(totals[HIGH], part.high)
         unit = _unit(low, high)
         factor = 1 / unit
         mean, rest = totals[MEAN] * factor, totals[REST] * factor
-        gap = (run.mean * factor - mean) + (run.rest * factor - rest)
-        within = old * (totals[STD] * factor) ** 2 + new * (run.std * factor) ** 2
+        gap = (part.mean * factor - mean) + (part.rest * factor - rest)
+        within = old * (totals[STD] * factor) ** 2 + new * (part.std * factor) ** 2
         mean, rest = _two_sum(mean, rest + new * gap)
         totals[COUNT], totals[MEAN], totals[REST] = count, mean * unit, rest * unit
         totals[STD] = np.sqrt(within + old * new * gap * gap) * unit
@@ -122,7 +128,7 @@ def _add_run(totals: Floats, run: _Run) -> None:
 
 @inline
 def _unit(low: float, high: float) -> float:
-    """A power of two to count in, so that squares neither overflow nor vanish."""
+    """Choose a power of two to divide by, so that squares neither overflow nor vanish."""
     size = max(-low, high)
     return 2.0**600 if size > 1e100 else 2.0**-600 if size < 1e-100 else 1.0
 

@@ -1,4 +1,4 @@
-"""Median, MAD and quantiles of a column whose values are known in part, as ranges with counts."""
+"""The median, MAD and quantiles of a column of which only ranges and their counts are known."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ MEDIAN, MAD, QUANTILES = range(3)  # the places of the answers; the quantiles ta
 
 
 class Cells(NamedTuple):
-    """In rising order, `mass` values from `low` to `high`. A cell with low == high is exact."""
+    """Ranges of values in rising order, with `mass` values each. One is exact if low == high."""
 
     low: Floats
     high: Floats
@@ -20,11 +20,13 @@ class Cells(NamedTuple):
 
 
 class Question(NamedTuple):
+    """Which order statistics to find."""
+
     levels: Floats  # of the quantiles
     weibull: bool  # NumPy's rule of that name, rather than its default
     mad: bool
-    # A set of answers for each row. It leaves out the infinities if its first entry is 1, and then
-    # as many of the lowest and of the highest values as the other two say.
+    # Each row asks for one set of answers, and says which values that set leaves out:
+    # (1 to leave out the infinities, then so many of the lowest, then so many of the highest).
     trims: Array2D[np.int64] = np.zeros((1, 3), np.int64)
 
 
@@ -32,7 +34,7 @@ class Question(NamedTuple):
 def answer(cells: Cells, question: Question, out: Matrix, wanted: Flags) -> bool:
     """Fill in `out[trim, answer]`, and tell whether the answers are exact.
 
-    If not, they will be once the cells that this sets in `wanted` are exact.
+    If they are not, this marks in `wanted` the cells whose values must be read to make them so.
     """
     ends = np.empty(cells.mass.size, np.int64)
     total = minus = plus = 0
@@ -54,7 +56,7 @@ def answer(cells: Cells, question: Question, out: Matrix, wanted: Flags) -> bool
 
 @kernel
 def merge(cells: Cells, dropped: Flags, added: Cells, out: Cells) -> None:
-    """The cells that are not dropped and those added, in order."""
+    """Write the cells that are not dropped, and the added ones, to `out` in rising order."""
     new = size = 0
     for old in range(cells.mass.size + 1):
         last = old == cells.mass.size
@@ -85,6 +87,7 @@ def _answer_span(
     out: Floats,
     wanted: Flags,
 ) -> None:
+    """Answer for the `count` values from rank `first` on. `ends` has the cells' running counts."""
     for place, level in enumerate(question.levels):
         position = count * level + level - 1 if question.weibull else (count - 1) * level
         position = min(max(position, 0.0), count - 1.0)
@@ -121,10 +124,10 @@ def _deviation_at(
     count: int,
     rank: int,
 ) -> float:
-    """The deviation of this rank: the least reach from the centre that covers rank + 1 values.
+    """Find the absolute deviation of this rank: the least that covers rank + 1 values.
 
-    Those are neighbours, so bisect for the first of them. The cells' inner or outer ends, with
-    the centre moved to match, give a lower or an upper bound.
+    The covered values are neighbours, so this bisects for the first of them. Given the cells' inner
+    ends it returns a lower bound, and given their outer ends an upper bound.
     """
     start, stop, least = first, first + count - rank, np.inf
     while start < stop:
@@ -148,7 +151,7 @@ def _cell_at(ends: Integers, rank: int) -> int:
 
 @inline
 def _between(a: float, b: float, share: float) -> float:
-    """NumPy's interpolation to the bit, but without its NaN beside an infinity."""
+    """Interpolate as NumPy does, to the bit, but without its NaN beside an infinity."""
     gap = b - a
     if not np.isfinite(gap):
         return a * (1 - share) + b * share if share else a

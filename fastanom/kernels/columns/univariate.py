@@ -27,7 +27,7 @@ _ROUNDING = 1e-12  # Less than this share of a scale is what rounding leaves of 
 
 
 class Ruler(NamedTuple):
-    """For each column, a middle from `low` to `high`, and a scale, which is 0 if it is constant."""
+    """Each column's middle, from `low` to `high`, and its scale, which is 0 if it is constant."""
 
     low: Floats
     high: Floats
@@ -35,10 +35,11 @@ class Ruler(NamedTuple):
 
 
 class Side(NamedTuple):
-    """The edge of each column's middle, and its scale, in a fit without one value on that side.
+    """What a fit would have found without one of the values on one side of each column's middle.
 
-    A scale that sums deviations d, or their squares, also loses that value's share of the `whole`:
-    it shrinks by the factor 1 - d / whole, or sqrt(1 - (d / whole)²). Elsewhere `whole` is inf.
+    Some scales are sums of deviations, or of their squares. Leaving out a value with the deviation
+    d then shrinks the scale by the factor 1 - d / whole, or by sqrt(1 - (d / whole)²). For other
+    scales, `whole` is infinite.
     """
 
     edge: Floats
@@ -95,7 +96,7 @@ def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
 
 @kernel
 def tally(block: Block, ruler: Ruler, limit: float, flagged: Integers, totals: Floats) -> None:
-    """For each column, count the scores above `limit`, and add up those of finite values."""
+    """For each column, count the scores above `limit`, and add up the finite values' scores."""
     tile = tile_for(block)
     zero, infinite = _all(0.0), _all(np.inf)
     for first in range(0, flagged.size, len(tile)):
@@ -135,7 +136,7 @@ def count_below(block: Block, edges: Matrix, out: Array2D[np.int64]) -> None:
 
 @kernel
 def least_above(ruler: Ruler, limit: float, out: Floats) -> None:
-    """For each column, the least float whose signed score exceeds `limit`, found by bisection."""
+    """For each column, bisect for the least float whose signed score exceeds `limit`."""
     for column in range(out.size):
         low, high = -_INFINITY_BITS, _INFINITY_BITS
         while low + 1 < high:
@@ -148,9 +149,9 @@ def least_above(ruler: Ruler, limit: float, out: Floats) -> None:
 
 @kernel
 def score_left_out(block: Block, below: Side, above: Side, squared: bool, out: Floats) -> None:
-    """Score training rows as a fit without them would, by their finite values alone.
+    """Score each training row as a fit without it would, going by its finite values alone.
 
-    `squared` is for a scale that sums squares. It must be the same on both sides.
+    Set `squared` if the scale sums squares. Both sides must then have the same scale.
     """
     width = below.edge.size
     tile, ahead = _rows_tile(width), _ahead(width)
@@ -190,7 +191,7 @@ def _all(value: float) -> Vector:
 
 @inline
 def _signed_scores(values: Vector, ruler: Ruler, column: int) -> Vector:
-    """A true division keeps a whole number that lies on a bound from being flagged."""
+    """Divide by the scale, as a reciprocal's rounding could flag a value that lies on a bound."""
     low, high = _all(ruler.low[column]), _all(ruler.high[column])
     gaps, scale = values - simd.smaller(simd.larger(values, low), high), ruler.scale[column]
     if scale:
@@ -212,13 +213,13 @@ def _rows_tile(width: int) -> Matrix:
 
 @inline
 def _ahead(width: int) -> int:
-    """The rows to prefetch ahead. Columns that lie apart need a long lead."""
+    """Return how many rows to prefetch ahead. Narrow rows go by quickly, and need more."""
     return max(4096 // width, 64)
 
 
 @inline
 def _store_some(out: Floats, start: int, values: Vector) -> None:
-    """As many of the values as `out` has room for."""
+    """Store as many of the values as `out` has room for."""
     if start + _ROWS <= out.size:
         simd.store(out, start, values)
     else:

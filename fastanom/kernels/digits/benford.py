@@ -7,7 +7,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Input1D, Integers
 from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
-from fastanom.kernels.digits.shortest import LARGEST_AMOUNT, POWERS_OF_TEN, Format, shortest
+from fastanom.kernels.digits.shortest import LARGEST_AMOUNT, POWERS_OF_TEN, FloatFormat, shortest
 from fastanom.kernels.digits.spelling import Digits, digit_count
 from fastanom.kernels.simd import choose, high_product
 from fastanom.kernels.words import signed
@@ -37,8 +37,8 @@ def code_integers(magnitudes: Input1D[np.uint64], exponent: int, last: bool, cod
 
 
 @lean_kernel
-def code_float_ends(floats: Input1D[np.float64], form: Format, codes: Codes) -> None:
-    """Amounts of up to three decimal places are coded in vectors. The rest are worked out."""
+def code_float_ends(floats: Input1D[np.float64], form: FloatFormat, codes: Codes) -> None:
+    """Code the last two digits. Amounts of up to three places take a quick, vectorised loop."""
     largest = LARGEST_AMOUNT if form.precision == 53 else 0.0
     for row in range(codes.size):
         value = abs(floats[row])
@@ -58,8 +58,8 @@ def code_float_ends(floats: Input1D[np.float64], form: Format, codes: Codes) -> 
 
 
 @kernel
-def code_float_starts(floats: Input1D[np.float64], form: Format, codes: Codes) -> None:
-    """Most leading pairs are plain to see after one multiplication. The rest are worked out."""
+def code_float_starts(floats: Input1D[np.float64], form: FloatFormat, codes: Codes) -> None:
+    """Code the first two digits. One multiplication shows them, unless they are near a change."""
     # The margin covers the rounding of the value and of the scaling, and what counts as noise.
     margin = max(2.0 ** (10 - form.precision), 2e-4)
     smallest_normal = 2.0 ** (form.lowest + form.precision)

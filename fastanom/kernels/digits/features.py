@@ -47,7 +47,7 @@ _DISTINCT = NAMES.index("distinct")
 _SUMS, _FEATURES = _LONGEST_DISTINCT, len(NAMES)
 
 _STRETCH = 16
-_HISTORY = 9  # places before a stretch: no more digits than this can differ from the next
+_HISTORY = 9  # places kept from the last stretch: with ten digits, a tenth must be a repeat
 _NONE = 255  # before a row's first digit, and after its last
 _ENDINGS = np.repeat(np.array([0, _NONE], np.uint8), _STRETCH)
 _N_LOG_N = np.array([n * math.log2(n or 1) for n in range(256)])
@@ -63,10 +63,10 @@ TOTALS, _TO_STREAK = _FEATURES + 3, _FEATURES - _LONGEST_DISTINCT
 
 
 class Workspace(NamedTuple):
-    """Vectors of LANES rows, as many in each array as WORKSPACE says."""
+    """Scratch vectors of LANES rows each. WORKSPACE says how many each field has."""
 
     window: Bytes  # the digits at each place
-    piles: Bytes
+    piles: Bytes  # for transposing the digits
     sums: Bytes  # of the current stretch
 
 
@@ -197,7 +197,11 @@ def _count_keypad(window: Bytes, place: int, sums: Bytes) -> None:
 
 @inline
 def _summarise_counts(totals: Totals, longest: int, entropy: Floats, row: int) -> None:
-    """With f(n) = n log n, length × entropy is f(length) − Σ f(count), summed rise by rise."""
+    """Work out `distinct` and the entropy from the counts of the digits.
+
+    With f(n) = n log n, length × entropy is f(length) − Σ f(count). Each f is summed from its steps
+    f(n) − f(n − 1), which avoids a table lookup in every lane.
+    """
     one = simd.convert(_all(1), totals)
     common = _digits_with(totals, one)
     _put(totals, _DISTINCT, common)

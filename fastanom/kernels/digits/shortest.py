@@ -1,6 +1,6 @@
 """The shortest decimal that gives a float back: Schubfach (Giulietti, 2020).
 
-Narrower floats arrive widened to float64, with the `Format` that they had.
+Narrower floats arrive widened to float64, with the `FloatFormat` that they had.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _LOWEST_POWER, _HIGHEST_POWER = -292, 324
 LARGEST_AMOUNT = 999_999_999_999.999  # of 15 digits
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
     precision: int  # bits of the significand
     lowest: int  # the smallest positive value is 2 ** lowest
 
@@ -33,7 +33,7 @@ _SCALES = np.array([_leading_bits(p) for p in range(_LOWEST_POWER, _HIGHEST_POWE
 
 
 @inline
-def shortest(value: float, form: Format) -> tuple[np.uint64, int]:
+def shortest(value: float, form: FloatFormat) -> tuple[np.uint64, int]:
     """A finite value above 0 as digits and a power of ten: 0.29 is 29, -2; 500.0 is 500, 0."""
     # Most data is amounts. At most one decimal of 15 digits rounds to a float64, so try that.
     thousandths = np.rint(value * 1000)
@@ -44,7 +44,7 @@ def shortest(value: float, form: Format) -> tuple[np.uint64, int]:
 
 
 @helper
-def _any_shortest(value: float, form: Format) -> tuple[np.uint64, int]:
+def _any_shortest(value: float, form: FloatFormat) -> tuple[np.uint64, int]:
     digits, exponent = _schubfach(value, form)
     if digits % np.uint64(10) == 0:
         digits, exponent = _without_zeros(digits, exponent, 8)
@@ -56,7 +56,7 @@ def _any_shortest(value: float, form: Format) -> tuple[np.uint64, int]:
 
 
 @inline
-def _schubfach(value: float, form: Format) -> tuple[np.uint64, int]:
+def _schubfach(value: float, form: FloatFormat) -> tuple[np.uint64, int]:
     """The names follow the paper: the value is c × 2 ** q, and the result about s × 10 ** k."""
     c, q = _binary(value, form)
     lower_is_closer = (c == 1 << (form.precision - 1)) & (q > form.lowest)
@@ -79,7 +79,7 @@ def _schubfach(value: float, form: Format) -> tuple[np.uint64, int]:
 
 
 @inline
-def _binary(value: float, form: Format) -> tuple[int, int]:
+def _binary(value: float, form: FloatFormat) -> tuple[int, int]:
     """The significand and exponent that the value has in its own format."""
     bits = int(np.float64(value).view(np.int64))
     biased = bits >> 52

@@ -7,7 +7,7 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Flags, Floats, Input1D, Input2D, Integers
 from fastanom.kernels.compile import helper, inline, kernel, lean_kernel
-from fastanom.kernels.digits.shortest import POWERS_OF_TEN, Format, shortest
+from fastanom.kernels.digits.shortest import POWERS_OF_TEN, FloatFormat, shortest
 from fastanom.kernels.simd import leading_zeros
 
 SPARE = 16  # bytes at each end of `Digits.values`, so that vectors may overshoot a row
@@ -27,7 +27,7 @@ class Digits(NamedTuple):
 
 @inline
 def digit_count(number: np.uint64) -> int:
-    """Zero has one digit."""
+    """Count the decimal digits. Zero has one."""
     odd = number | np.uint64(1)
     at_least = (64 - leading_zeros(odd)) * 1233 >> 12  # 1233 / 4096 is log10(2)
     return at_least + (odd >= POWERS_OF_TEN[np.uint64(at_least)])
@@ -35,7 +35,7 @@ def digit_count(number: np.uint64) -> int:
 
 @lean_kernel
 def narrow(words: Input2D[np.int64], magnitudes: Array1D[np.uint64]) -> bool:
-    """The magnitudes of signed integers of two or four words. False if one needs over 64 bits."""
+    """Take the magnitudes of integers of two or four words. Return False if one passes 64 bits."""
     misfit = 0
     for row in range(magnitudes.size):
         sign = words[row, 0] >> 63
@@ -58,7 +58,7 @@ def spell_integers(magnitudes: Input1D[np.uint64], out: Digits) -> None:
 
 
 @lean_kernel
-def spell_floats(floats: Input1D[np.float64], form: Format, out: Digits) -> None:
+def spell_floats(floats: Input1D[np.float64], form: FloatFormat, out: Digits) -> None:
     out.offsets[-1] = end = out.values.size - SPARE
     for row in range(floats.size - 1, -1, -1):
         value, digits, exponent = abs(floats[row]), np.uint64(0), 0
@@ -71,7 +71,7 @@ def spell_floats(floats: Input1D[np.float64], form: Format, out: Digits) -> None
 
 @kernel
 def spell_wide(limbs: Input2D[np.uint32], out: Digits) -> None:
-    """Signed integers of any width, lowest limb first, by long division."""
+    """Spell signed integers of any width by long division. Their lowest 32 bits come first."""
     rest = np.empty(limbs.shape[1], np.uint64)
     out.offsets[-1] = end = out.values.size - SPARE
     for row in range(len(limbs) - 1, -1, -1):
@@ -98,7 +98,10 @@ def spell_wide(limbs: Input2D[np.uint32], out: Digits) -> None:
 def spell_text(
     text: Input1D[np.uint8], bounds: Input1D[np.int64], mark: int, out: Digits, faulty: Flags
 ) -> bool:
-    """Blank and faulty rows get no digits. True if any has a decimal mark or an exponent."""
+    """Spell each string, and tell whether any has a decimal mark or an exponent.
+
+    Blank and faulty rows get no digits.
+    """
     out.offsets[0] = end = SPARE
     fractional = False
     for row in range(faulty.size):
@@ -163,7 +166,7 @@ def _write_eight(number: np.uint64, values: Array1D[np.uint8], end: int) -> None
 
 @inline
 def _copy_digits(text: Input1D[np.uint8], start: int, count: int, out: Digits, end: int) -> bool:
-    """The usual string, in one step. False if it holds anything but digits."""
+    """Copy a short string of digits in one step. Return False if it holds anything else."""
     digits = simd.load(text, start, 16) - simd.splat(np.uint8(_ZERO), 16)
     simd.store(out.values, end, digits)
     others = np.int64(simd.bits(digits > simd.splat(np.uint8(9), 16)))
@@ -174,7 +177,10 @@ def _copy_digits(text: Input1D[np.uint8], start: int, count: int, out: Digits, e
 def _parse(
     text: Input1D[np.uint8], at: int, stop: int, mark: int, values: Array1D[np.uint8], end: int
 ) -> tuple[int, int, bool]:
-    """The count of digits written from `end` (-1 for a fault), the exponent, and if an integer."""
+    """Parse one number, and write its digits from `end` on.
+
+    Returns their count (-1 if it is no number), the exponent, and whether it is an integer.
+    """
     while at < stop and text[at] <= _SPACE:
         at += 1
     while at < stop and text[stop - 1] <= _SPACE:

@@ -20,7 +20,7 @@ PENDING, MIXED, NODES = range(3)
 
 
 class VotingForest(NamedTuple):
-    """A leaf of one class has that class's number. A tree's mixed leaves come after those."""
+    """A pure leaf has its class's number. Each tree numbers its mixed leaves on from there."""
 
     trees: Trees
     shares: Matrix  # [leaf, class]: a row for each class, then one for each mixed leaf
@@ -29,6 +29,8 @@ class VotingForest(NamedTuple):
 
 
 class RankedRows(NamedTuple):
+    """The training rows, with each value replaced by its rank and the ranks packed into words."""
+
     words: Array2D[np.uint64]  # [word, row]: ranks, the places of values among the levels
     fields: Array2D[np.uint64]  # the (word, shift, mask) of each column's rank
     levels: Floats  # each column's distinct values, in rising order
@@ -36,15 +38,15 @@ class RankedRows(NamedTuple):
     labels: Array1D[np.int32]
 
 
-class Rules(NamedTuple):
+class TreeRules(NamedTuple):
     seed: int
     max_depth: int
     max_features: int
     min_samples_leaf: int
 
 
-class Sapling(NamedTuple):
-    """A tree as it grows. Each node owns a run of the draws."""
+class GrowingTree(NamedTuple):
+    """One tree while it grows. Each node owns a run of the drawn rows."""
 
     draws: Draws
     nodes: Words  # cut number r of a column lies between its levels r and r + 1
@@ -52,7 +54,7 @@ class Sapling(NamedTuple):
     mixed: Array2D[np.int64]  # (start, stop) of each leaf that holds several classes
     gaps: Array2D[np.int64]  # (node, level below, level above) of cuts that skip levels
     middles: Floats  # of those gaps
-    counts: Integers  # at PENDING, MIXED and NODES
+    counts: Integers  # how many there are of each, at the places PENDING, MIXED and NODES
     columns: Integers  # in the order that they were last tried
     gains: Floats  # the impurity that each column has removed
 
@@ -73,18 +75,18 @@ def bootstrap(labels: Input1D[np.int32], seed: int, tree: int, out: Draws) -> in
 
 @lean_kernel
 def grow(
-    examples: RankedRows, rules: Rules, tree: int, sapling: Sapling, scratch: SplitScratch
+    examples: RankedRows, rules: TreeRules, tree: int, growing: GrowingTree, scratch: SplitScratch
 ) -> None:
     """Cut pending nodes, depth first, for a short while. Call again until none is left."""
     layout = trees.layout_for(len(examples.fields))
-    nodes, pending, counts = sapling.nodes, sapling.pending, sapling.counts
+    nodes, pending, counts = growing.nodes, growing.pending, growing.counts
     stream = random_bits(np.uint64(rules.seed), tree)
-    gaps, wide_gaps, work = sapling.gaps, 0, 0
+    gaps, wide_gaps, work = growing.gaps, 0, 0
     while counts[PENDING] and work < _WORK_PER_CALL:
         counts[PENDING] -= 1
         top = counts[PENDING]
         at, start, stop, depth = pending[top, 0], pending[top, 1], pending[top, 2], pending[top, 3]
-        draws = sapling.draws[start:stop]
+        draws = growing.draws[start:stop]
         node = _weigh(draws, rules.min_samples_leaf, scratch.totals)
         if node.squares == node.weight * node.weight:
             nodes[at] = trees.leaf(layout, at, signed(gini.class_of(draws[0])))
@@ -92,14 +94,14 @@ def grow(
         column, cut = 0, Cut(0.0, 0, 0)
         if depth < rules.max_depth and node.rows >= 2 * node.least_rows:
             chance = random_bits(stream, at + 1)
-            column, cut = _best_cut(examples, rules, chance, sapling.columns, draws, node, scratch)
+            column, cut = _best_cut(examples, rules, chance, growing.columns, draws, node, scratch)
             work += node.rows * rules.max_features
         if not cut.purity:
             nodes[at] = trees.leaf(layout, at, scratch.totals.size + counts[MIXED])
-            sapling.mixed[counts[MIXED], 0], sapling.mixed[counts[MIXED], 1] = start, stop
+            growing.mixed[counts[MIXED], 0], growing.mixed[counts[MIXED], 1] = start, stop
             counts[MIXED] += 1
             continue
-        sapling.gains[column] += max(cut.purity - node.squares / node.weight, 0.0)
+        growing.gains[column] += max(cut.purity - node.squares / node.weight, 0.0)
         middle = start + _partition(_column(examples, column), cut.below, draws, scratch.spare)
         left = counts[NODES]
         counts[NODES] += 2
@@ -113,7 +115,7 @@ def grow(
         wide_gaps += cut.above - cut.below > 1
         _push(pending, counts, left + 1, middle, stop, depth + 1)
         _push(pending, counts, left, start, middle, depth + 1)
-    _centre_cuts(examples.levels, gaps[:wide_gaps], sapling.middles, nodes)
+    _centre_cuts(examples.levels, gaps[:wide_gaps], growing.middles, nodes)
 
 
 @kernel
@@ -135,7 +137,10 @@ def mark_cuts(nodes: Words, first_level: Integers, out: Array1D[np.bool_]) -> No
 
 @kernel
 def rerank(nodes: Words, first_level: Integers, unused_before: Integers) -> None:
-    """Rank each cut among those that are used, given the unused ones before each level."""
+    """Renumber each node's cut among the cuts that are in use.
+
+    `unused_before` counts, for each level, the unused cuts before it.
+    """
     layout = trees.layout_for(first_level.size - 1)
     for i in range(nodes.size):
         first = first_level[trees.column_of(layout, nodes[i])]
@@ -145,7 +150,7 @@ def rerank(nodes: Words, first_level: Integers, unused_before: Integers) -> None
 
 @kernel
 def rank_block(cuts: Trees, block: Block, out: Ranks) -> bool:
-    """False if a value is not finite."""
+    """Rank a block's values among the cuts. Returns False if a value is not finite."""
     tile = trees.tile_for(block)
     for start in range(0, block.rows, WALK_ROWS):
         count = tiles.gather(block, start, tile)
@@ -193,7 +198,7 @@ def _weigh(draws: Draws, least_rows: int, totals: Integers) -> Node:
 @inline
 def _best_cut(
     examples: RankedRows,
-    rules: Rules,
+    rules: TreeRules,
     chance: np.uint64,
     columns: Integers,
     draws: Draws,
@@ -232,7 +237,7 @@ def _partition(column: PackedColumn, below: int, draws: Draws, spare: Draws) -> 
 
 @inline
 def _centre_cuts(levels: Floats, gaps: Array2D[np.int64], middles: Floats, nodes: Words) -> None:
-    """Raise each cut to the last level in the lower half of its gap.
+    """Move each cut to the middle of the gap between the node's values on its two sides.
 
     All gaps are bisected in step, because nearly every probe misses the cache.
     """

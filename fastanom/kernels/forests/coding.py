@@ -1,6 +1,7 @@
 """Code each value for the sweep by its rank: the number of its column's cuts that lie below it.
 
-Ranks fit lanes of one byte, because a column has a plane of bytes for each 255 of its cuts.
+A code is one byte. So a column has one plane of codes for every 255 of its cuts, and each plane
+holds the rank among its own cuts.
 """
 
 from typing import NamedTuple
@@ -16,11 +17,13 @@ Counts = Array1D[np.int32]
 
 CUTS_PER_PLANE = 255
 LOWEST_CODE = -128  # AVX2 compares signed bytes only.
-WINDOW = 4  # cuts that a value meets at once
+WINDOW = 4  # cuts that a value is compared with at once
 BUCKETS_PER_CUT = 8
 
 
 class Codebook(NamedTuple):
+    """The sorted cuts, with a table of buckets that leads from a value to the cuts near it."""
+
     cuts: Floats  # each column's in rising order, and then WINDOW infinities
     first_cut: Integers  # where each column's begin, and then where the last one's end
     first_plane: Integers  # likewise
@@ -28,7 +31,7 @@ class Codebook(NamedTuple):
 
 
 class _Buckets(NamedTuple):
-    """A map from values to buckets that never falls. It is logarithmic far from the centre."""
+    """A map from values to buckets that keeps their order. It is logarithmic in the tails."""
 
     centre: float
     spread: float
@@ -41,7 +44,7 @@ class _Buckets(NamedTuple):
 def fill_buckets(book: Codebook) -> None:
     """Fill in `below`, from zeros. A value's rank lies between its bucket's entry and the next."""
     for column in range(book.first_cut.size - 1):
-        cuts, below = _pages(book, column)
+        cuts, below = _column_tables(book, column)
         buckets = _buckets(cuts)
         for i in range(cuts.size - WINDOW):
             below[_bucket(buckets, cuts[i]) + 1] += 1
@@ -54,7 +57,7 @@ def encode(
     book: Codebook, column: int, values: Floats, ranks: Counts, codes: Array2D[np.int8], at: int
 ) -> None:
     """Write one column's planes of `codes[plane, at + row]`. `ranks` is room to work in."""
-    cuts, below = _pages(book, column)
+    cuts, below = _column_tables(book, column)
     if cuts.size > WINDOW:
         _look_up_ranks(cuts, below, values, ranks)
     for plane in range(book.first_plane[column], book.first_plane[column + 1]):
@@ -81,7 +84,7 @@ def _look_up_ranks(cuts: Floats, below: Counts, values: Floats, out: Counts) -> 
 
 
 @inline
-def _pages(book: Codebook, column: int) -> tuple[Floats, Counts]:
+def _column_tables(book: Codebook, column: int) -> tuple[Floats, Counts]:
     start, stop = book.first_cut[column], book.first_cut[column + 1]
     return book.cuts[start:stop], book.below[start * BUCKETS_PER_CUT : stop * BUCKETS_PER_CUT]
 
@@ -92,14 +95,14 @@ def _buckets(cuts: Floats) -> _Buckets:
     centre, spread = cuts[last // 2], cuts[last - last // 4] - cuts[last // 4]
     lowest, highest = _key(centre, spread, cuts[0]), _key(centre, spread, cuts[last])
     count = cuts.size * BUCKETS_PER_CUT - 2
-    # The least shift that fits the cuts into the buckets. Halves, because the span may overflow.
+    # This is the least shift that fits the cuts into the buckets. Halving avoids an overflow.
     shift = 65 - simd.leading_zeros(((highest >> 1) - (lowest >> 1)) // (count - 1) | 1)
     return _Buckets(centre, spread, shift, lowest >> shift, count)
 
 
 @inline
 def _key(centre: float, spread: float, value: float) -> int:
-    """The bits of a positive float rise with it, by the same amount for each doubling."""
+    """Return an integer that rises with the value, by the same amount for each doubling."""
     distance = np.float64(abs(value - centre) + spread).view(np.int64)
     size = signed(distance - np.float64(spread).view(np.int64))
     return -size if value < centre else size
@@ -113,7 +116,7 @@ def _bucket(buckets: _Buckets, value: float) -> int:
 
 @inline
 def _search(cuts: Floats, start: int, stop: int, value: float) -> int:
-    """The place of the first cut from `start` that is not below the value: `stop` at the latest."""
+    """Bisect for the first cut from `start` on that is not below the value, or else `stop`."""
     size = stop - start + 1
     while size > 1:
         half = size >> 1

@@ -1,7 +1,7 @@
-"""How far a row lies beyond all that a forest has seen.
+"""How far a row lies beyond the range of the rows that an Isolation Forest was grown on.
 
 No cut lies outside the range of its tree's rows. So trees cannot tell a value far beyond that range
-from one at its edge, and they never look at a column that was constant.
+from one at its edge, and they never look at a column that was constant. Fences make up for both.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _LOW, _HIGH = signed(0), signed(1)  # Numba would compile a helper again for eac
 
 
 class RangeFences(NamedTuple):
-    """For each column. A row's path is divided by 1 + the units by which it passes them."""
+    """Each column's fences. A row's path is divided by 1 + the units by which it passes them."""
 
     low: Floats
     high: Floats
@@ -28,7 +28,7 @@ class RangeFences(NamedTuple):
 
 
 class Extremes(NamedTuple):
-    """Each column's outer values, the outermost first. Those of end 0, the low one, are negated."""
+    """Each column's most extreme values, outermost first. End 0 has the lowest, negated."""
 
     values: Array3D[np.float64]  # [column, end, place]
     rows: Array3D[np.int64]
@@ -42,7 +42,7 @@ def excess(fences: RangeFences, column: int, value: float) -> float:
 
 @helper
 def measure(fences: RangeFences, tile: Matrix, out: Floats) -> None:
-    """The divisor of each row's path: NaN for a missing value, and inf for an infinite one."""
+    """Find the divisor of each row's path. It is NaN or inf if the row has such a value."""
     width, all_inside = len(tile), True
     for row in range(out.size):
         out[row] = 1.0
@@ -62,9 +62,10 @@ def measure(fences: RangeFences, tile: Matrix, out: Floats) -> None:
 
 @lean_kernel
 def find_extremes(values: Input2D[np.float64], start: int, stop: int, out: Extremes) -> None:
-    """For a run of columns. All of `out`'s values must begin at -inf."""
+    """Fill `out` for the columns from `start` to `stop`. Its values must begin at -inf."""
     rows, width = values.shape
-    ahead = min(rows, 2 * out.rows.shape[2])  # Last rows first, or sorted ones would all enter.
+    # The last rows come first. Otherwise every row of a sorted column would be inserted.
+    ahead = min(rows, 2 * out.rows.shape[2])
     for turn in range(-ahead, rows - ahead):
         row = turn + rows if turn < 0 else turn
         for first in range(start, stop, 8):
@@ -83,7 +84,10 @@ def find_extremes(values: Input2D[np.float64], start: int, stop: int, out: Extre
 
 @lean_kernel
 def build(extremes: Extremes, out: RangeFences, own: Floats, held_out: Floats) -> None:
-    """Also add up each row's excess: over these fences, and over those built without the row."""
+    """Set the fences, and add to `own` how far each training row passes them.
+
+    `held_out` gets how far each row passes the fences that would be set without it.
+    """
     places = extremes.rows.shape[2]
     share, trims = 0.5 + _FEWEST_TO_TRIM / own.size, own.size >= _FEWEST_TO_TRIM
     for column in range(out.low.size):
@@ -103,6 +107,7 @@ def build(extremes: Extremes, out: RangeFences, own: Floats, held_out: Floats) -
 
 @inline
 def _enter(best: Extremes, column: int, end: int, value: float, row: int) -> None:
+    """Insert a value among one end's extremes, if it is extreme enough."""
     if value > best.innermost[end, column]:
         values, rows = best.values[column, end], best.rows[column, end]
         place = values.size - 1
@@ -117,10 +122,10 @@ def _enter(best: Extremes, column: int, end: int, value: float, row: int) -> Non
 def _fence(
     ends: Matrix, left_out: tuple[int, int], share: float, trims: bool
 ) -> tuple[float, float, float]:
-    """Around a column's range, less the values at each end that may be outliers themselves.
+    """Return (low, high, unit) around a column's range, without values that may be outliers.
 
-    On Gaussian rows it stands 6 to 8 standard deviations out, whatever the number of rows.
-    `left_out` names a place at each end to do without.
+    On Gaussian rows the fences stand 6 to 8 standard deviations out, whatever the number of rows.
+    `left_out` gives the place of one extreme to ignore at each end.
     """
     low, high = -_edge(ends, _LOW, left_out, share), _edge(ends, _HIGH, left_out, share)
     if low >= high or not trims:
@@ -131,7 +136,10 @@ def _fence(
 
 @helper
 def _edge(ends: Matrix, end: int, left_out: tuple[int, int], share: float) -> float:
-    """Go outwards to the last value but one, or to a gap of over `share` times the range so far."""
+    """Find one end of the range, going outwards through the extremes.
+
+    It stops at the last value but one, or before a gap of over `share` times the range so far.
+    """
     inner = ends.shape[1] - 2
     edge, opposite = _outer(ends, end, inner, left_out), _outer(ends, 1 - end, inner, left_out)
     nearly_constant = edge == -opposite

@@ -1,10 +1,10 @@
-"""The best cut of one column in one node, by Gini impurity (Breiman et al., 1984).
+"""Find the best cut of one column in one node, by Gini impurity (Breiman et al., 1984).
 
 A side with weight w[k] in class k has the purity sum(w²) / sum(w). The cut that leaves the least
 impurity is the one whose two sides have the greatest purity together.
 
-In a large node, a tally of classes by runs of values bounds the purity of every cut within each
-run. Only the few runs that may hold the best cut are then sorted.
+A large node first counts its classes in intervals of values. That bounds the purity of every cut
+within each interval, and only the few intervals that may hold the best cut are then sorted.
 """
 
 import math
@@ -24,11 +24,11 @@ Draws = Array1D[np.uint64]
 TALLY_SIZE = 2**13
 _HALF, _QUARTER = np.uint64(32), np.uint64(16)
 _LOW_HALF, _LOW_QUARTER = np.uint64(2**32 - 1), np.uint64(2**16 - 1)
-_FEWEST_RUNS = 14
+_FEWEST_INTERVALS = 14
 _FEW = 24  # rows that are quicker to sort by insertion than by radix
 _MOST_DIGIT_BITS = 11
 DIGITS = 2**_MOST_DIGIT_BITS
-_ROWS_PER_CELL = 3  # at the least, or a tally takes longer than the sorting that it saves
+_ROWS_PER_CELL = 3  # With fewer, counting takes longer than the sorting that it saves.
 
 
 class PackedColumn(NamedTuple):
@@ -52,8 +52,8 @@ class Node(NamedTuple):
     least_rows: int  # on either side of a cut
 
 
-class _Runs(NamedTuple):
-    """A node's range of ranks, in equal parts. The first holds only the lowest: often a 0."""
+class _Intervals(NamedTuple):
+    """A node's range of ranks in equal parts. The lowest rank, often a tied 0, has its own."""
 
     base: np.uint64
     shift: np.uint64
@@ -62,9 +62,9 @@ class _Runs(NamedTuple):
 
 class SplitScratch(NamedTuple):
     totals: Integers  # the node's weight in each class
-    passed: Integers  # the same, left of the cut in hand
+    passed: Integers  # the same, left of the current cut
     tally: Integers  # TALLY_SIZE zeros between calls
-    bounds: Floats  # of the purity in each run of values; TALLY_SIZE of them
+    bounds: Floats  # of the purity in each interval of values; TALLY_SIZE of them
     digits: Integers  # DIGITS zeros between calls
     keys: Draws
     spare: Draws
@@ -92,7 +92,7 @@ def weight_of(draw: np.uint64) -> int:
 
 @inline
 def cut_by_tally(column: PackedColumn, draws: Draws, node: Node, scratch: SplitScratch) -> Cut:
-    """For a column with few distinct values: count each class at each value."""
+    """Find the best cut of a column with few distinct values, by counting each class at each."""
     tally, totals, passed = scratch.tally, scratch.totals, scratch.passed
     classes = np.uint64(totals.size)
     for i in range(node.rows):
@@ -121,7 +121,7 @@ def cut_by_tally(column: PackedColumn, draws: Draws, node: Node, scratch: SplitS
 def cut_by_sorting(
     column: PackedColumn, draws: Draws, node: Node, scratch: SplitScratch, best: Cut
 ) -> Cut:
-    """The column's best cut if that beats `best`, and else `best`."""
+    """Return the column's best cut if that beats `best`, and else `best`."""
     keys, totals, passed = scratch.keys, scratch.totals, scratch.passed
     lowest, highest = np.uint64(2**32), np.uint64(0)
     for i in range(node.rows):
@@ -130,18 +130,22 @@ def cut_by_sorting(
         lowest, highest = min(lowest, rank), max(highest, rank)
     if lowest == highest:
         return best
-    runs = _runs(lowest, highest, node.rows, totals.size)
-    count = _keep_hopeful(runs, node, scratch, best.purity) if runs.number > 1 else node.rows
+    intervals = _intervals(lowest, highest, node.rows, totals.size)
+    count = (
+        _keep_candidates(intervals, node, scratch, best.purity)
+        if intervals.number > 1
+        else node.rows
+    )
     if count <= _FEW:
         _insertion_sort(keys, count)
     else:
         _radix_sort(keys, count, lowest, highest, scratch.spare, scratch.digits)
-    run = rows = weight = squares = products = -1
+    interval = rows = weight = squares = products = -1
     below = signed(lowest)
     for i in range(count):
-        if signed(_run_of(keys[i], runs)) != run:
-            run = signed(_run_of(keys[i], runs))
-            rows, weight, squares, products = _pass_runs(run, scratch)
+        if signed(_interval_of(keys[i], intervals)) != interval:
+            interval = signed(_interval_of(keys[i], intervals))
+            rows, weight, squares, products = _pass_intervals(interval, scratch)
         above, purity = signed(keys[i] >> _HALF), _purity(node, rows, weight, squares, products)
         if (below != above) & (purity > best.purity):
             best = Cut(purity, below, above)
@@ -150,56 +154,58 @@ def cut_by_sorting(
         products += more * totals[label]
         passed[label] += more
         rows, weight, below = rows + 1, weight + more, above
-    for cell in range((runs.number + 1) * totals.size if runs.number > 1 else 0):
+    for cell in range((intervals.number + 1) * totals.size if intervals.number > 1 else 0):
         scratch.tally[cell] = 0
     return best
 
 
 @inline
-def _runs(lowest: np.uint64, highest: np.uint64, rows: int, classes: int) -> _Runs:
+def _intervals(lowest: np.uint64, highest: np.uint64, rows: int, classes: int) -> _Intervals:
     most = min(int(4 * math.sqrt(rows)), min(rows // _ROWS_PER_CELL, TALLY_SIZE) // classes - 2)
-    if most < _FEWEST_RUNS:
-        return _Runs(np.uint64(0), np.uint64(63), 1)
+    if most < _FEWEST_INTERVALS:
+        return _Intervals(np.uint64(0), np.uint64(63), 1)
     bits = _bit_length(signed(highest - lowest) // most)
     base = signed(lowest) + 1 - (1 << bits)
-    return _Runs(np.uint64(base << 32), np.uint64(32 + bits), (signed(highest) - base >> bits) + 1)
+    return _Intervals(
+        np.uint64(base << 32), np.uint64(32 + bits), (signed(highest) - base >> bits) + 1
+    )
 
 
 @inline
-def _run_of(key: np.uint64, runs: _Runs) -> np.uint64:
-    return key - runs.base >> runs.shift
+def _interval_of(key: np.uint64, intervals: _Intervals) -> np.uint64:
+    return key - intervals.base >> intervals.shift
 
 
 @inline
-def _keep_hopeful(runs: _Runs, node: Node, scratch: SplitScratch, floor: float) -> int:
-    """Move to the front, and count, the keys of the runs in or beside which the best cut may lie.
+def _keep_candidates(intervals: _Intervals, node: Node, scratch: SplitScratch, floor: float) -> int:
+    """Keep only the keys of the intervals that may hold or border the best cut, and count them.
 
-    This leaves in the tally the rows and the weight of each class before each run.
+    The tally is left holding the rows and the weight of each class before each interval.
     """
     keys, tally, classes = scratch.keys, scratch.tally, scratch.totals.size
     for i in range(node.rows):
-        first_cell = (_run_of(keys[i], runs) + np.uint64(1)) * np.uint64(classes)
+        first_cell = (_interval_of(keys[i], intervals) + np.uint64(1)) * np.uint64(classes)
         tally[first_cell + class_of(keys[i])] += 2**32 + weight_of(keys[i])
-    for run in range(runs.number):
-        rows, weight, squares, products = _pass_runs(run, scratch)
+    for interval in range(intervals.number):
+        rows, weight, squares, products = _pass_intervals(interval, scratch)
         floor = max(floor, _purity(node, rows, weight, squares, products))
-        scratch.bounds[run] = _bound(run, weight, node, scratch)
-        for cell in range(unsigned(run * classes), unsigned((run + 1) * classes)):
+        scratch.bounds[interval] = _bound(interval, weight, node, scratch)
+        for cell in range(unsigned(interval * classes), unsigned((interval + 1) * classes)):
             tally[cell + unsigned(classes)] += tally[cell]
     scratch.bounds[0] = -1.0  # There is no cut within it.
     count, floor = np.uint64(0), floor * (1 - 1e-12)  # Rounding must not drop the best.
     for i in range(node.rows):
         keys[count] = key = keys[i]
-        count += np.uint64(scratch.bounds[_run_of(key, runs)] >= floor)
+        count += np.uint64(scratch.bounds[_interval_of(key, intervals)] >= floor)
     return signed(count)
 
 
 @inline
-def _pass_runs(runs: int, scratch: SplitScratch) -> tuple[int, int, int, int]:
-    """Put so many runs left of the cut in hand, and return the sums that `_purity` takes."""
+def _pass_intervals(intervals: int, scratch: SplitScratch) -> tuple[int, int, int, int]:
+    """Put the first intervals on the left of the cut, and return the sums that `_purity` takes."""
     counts = squares = products = 0
     for label in range(scratch.totals.size):
-        count = scratch.tally[unsigned(runs * scratch.totals.size + label)]
+        count = scratch.tally[unsigned(intervals * scratch.totals.size + label)]
         scratch.passed[label] = weight = count & 2**32 - 1
         counts, squares = counts + count, squares + weight * weight
         products += weight * scratch.totals[label]
@@ -207,14 +213,14 @@ def _pass_runs(runs: int, scratch: SplitScratch) -> tuple[int, int, int, int]:
 
 
 @inline
-def _bound(run: int, left: int, node: Node, scratch: SplitScratch) -> float:
-    """No cut in or beside the run is purer, in whatever order its rows lie.
+def _bound(interval: int, left: int, node: Node, scratch: SplitScratch) -> float:
+    """Return an upper bound on the purity of any cut in or beside the interval.
 
-    Where each class's weight on the left is d[k] above its due share, a cut adds
-    sum(d²) × (1 / left + 1 / right) to the node's purity.
+    If each class's weight on the left is d[k] above its proportional share, a cut adds sum(d²) × (1
+    / left + 1 / right) to the node's purity.
     """
     classes, whole, more, squares = scratch.totals.size, float(node.weight), 0, 0.0
-    cells = scratch.tally[unsigned((run + 1) * classes) :]
+    cells = scratch.tally[unsigned((interval + 1) * classes) :]
     for label in range(classes):
         more += cells[label] & 2**32 - 1
     for label in range(classes):
@@ -227,7 +233,10 @@ def _bound(run: int, left: int, node: Node, scratch: SplitScratch) -> float:
 
 @inline
 def _purity(node: Node, rows: int, weight: int, squares: int, products: int) -> float:
-    """From the left side's sums. `products` sums its weight times the node's, class by class."""
+    """Work out a cut's purity from the sums of its left side.
+
+    `products` sums, over the classes, the weight on the left times the weight in the node.
+    """
     left, right = float(weight), float(node.weight - weight)
     purity = (squares * right + (node.squares - 2 * products + squares) * left) / (left * right)
     return purity if min(rows, node.rows - rows) >= node.least_rows else 0.0
@@ -235,7 +244,7 @@ def _purity(node: Node, rows: int, weight: int, squares: int, products: int) -> 
 
 @inline
 def _insertion_sort(keys: Draws, count: int) -> None:
-    """Each key meets all before it, so that no branch depends on their order."""
+    """Sort a few keys. Each is compared with all before it, so no branch depends on their order."""
     for i in range(1, count):
         key = keys[i]
         for j in range(i):
@@ -247,7 +256,7 @@ def _insertion_sort(keys: Draws, count: int) -> None:
 def _radix_sort(
     keys: Draws, count: int, lowest: np.uint64, highest: np.uint64, spare: Draws, tally: Integers
 ) -> None:
-    """By rank, lowest digit first, with digits of about as many values as there are keys."""
+    """Sort the keys by rank, lowest digit first. A digit has about as many values as the keys."""
     bits = _bit_length(signed(highest - lowest))
     passes = -(-bits // min(_bit_length(count), _MOST_DIGIT_BITS))
     digit_bits = -(-bits // passes)

@@ -12,7 +12,7 @@ from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.forests.trees import WALK_ROWS, Trees
 from fastanom.kernels.tiles import Block
 
-_RANKS_AT_ONCE = 2**16  # Each tree meets this many before the next one does.
+_RANKS_AT_ONCE = 2**16  # A batch of so many ranks goes through one tree after another.
 
 
 class Isolation(NamedTuple):
@@ -26,7 +26,7 @@ def score_by_walking(model: Isolation, block: Block, out: Floats) -> None:
     roots, width = model.trees.roots, block.address.size
     batch = max(min(_RANKS_AT_ONCE // width, block.rows), 1)
     tile, ranks = trees.tile_for(block), np.empty((batch, width + 1), np.uint32)
-    room, leaves = np.empty((2, WALK_ROWS), np.uint64), np.empty(batch, np.uint64)
+    scratch, leaves = np.empty((2, WALK_ROWS), np.uint64), np.empty(batch, np.uint64)
     totals = np.empty(batch)
     for start in range(0, block.rows, batch):
         scores = out[start : start + batch]
@@ -37,7 +37,7 @@ def score_by_walking(model: Isolation, block: Block, out: Floats) -> None:
         for row in range(scores.size):
             totals[row] = 0.0
         for tree in range(roots.size - 1):
-            trees.find_leaves(model.trees, tree, ranks[: scores.size], room, leaves)
+            trees.find_leaves(model.trees, tree, ranks[: scores.size], scratch, leaves)
             for row in range(scores.size):
                 totals[row] += model.lengths[np.uint64(roots[tree]) + leaves[row]]
         _finish_scores(model, totals, scores)
@@ -45,7 +45,7 @@ def score_by_walking(model: Isolation, block: Block, out: Floats) -> None:
 
 @lean_kernel
 def finish_scores(model: Isolation, totals: Floats, out: Floats) -> None:
-    """From each row's summed path lengths, and in `out` the divisor that the fences set."""
+    """Turn summed path lengths into scores. `out` must hold each row's divisor from the fences."""
     usual = (model.trees.roots.size - 1) * model.lengths[0]
     for row in range(out.size):
         out[row] = np.inf if out[row] == np.inf else np.exp2(-totals[row] / (usual * out[row]))

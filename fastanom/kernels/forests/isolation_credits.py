@@ -1,6 +1,6 @@
-"""Explain isolation: credit each cut's column with what it took off the path's expected length.
+"""Explain isolation by crediting each cut's column with how much it shortened the expected path.
 
-The credits along a path add up to c(n) less its length.
+The credits along a path add up to c(n) minus the path's length.
 """
 
 import math
@@ -19,7 +19,7 @@ from fastanom.kernels.words import signed
 
 @lean_kernel
 def tabulate(model: Isolation, out: Matrix) -> None:
-    """Fill zeros with `out[node, column]`: the credits on the way to each node."""
+    """Sum the credits on the way to each node into `out[node, column]`, which starts as zeros."""
     roots, layout = model.trees.roots, trees.layout_for(model.fences.low.size)
     for tree in range(roots.size - 1):
         for parent in range(roots[tree], roots[tree + 1]):
@@ -34,21 +34,21 @@ def tabulate(model: Isolation, out: Matrix) -> None:
 
 @kernel
 def sum_by_walking(model: Isolation, block: Block, out: Matrix) -> None:
-    """Add each row's credits to `out`, which has a further column for the leaves to name."""
+    """Add each row's credits to `out`. It needs the extra column that leaves name."""
     roots, tile = model.trees.roots, trees.tile_for(block)
     width, rows = tile.shape
-    ranks, room = np.empty((rows, width + 1), np.uint32), np.empty((3, rows), np.uint64)
+    ranks, scratch = np.empty((rows, width + 1), np.uint32), np.empty((3, rows), np.uint64)
     for start in range(0, block.rows, rows):
         count = tiles.gather(block, start, tile)
         trees.rank_rows(model.trees, tile, ranks[:count])
         for tree in range(roots.size - 1):
             nodes, lengths = model.trees.nodes[roots[tree] :], model.lengths[roots[tree] :]
-            _credit_cuts(nodes, lengths, ranks[:count], room, out[start:])
+            _credit_cuts(nodes, lengths, ranks[:count], scratch, out[start:])
 
 
 @kernel
 def share_out(model: Isolation, block: Block, credits: Matrix, out: Matrix) -> None:
-    """From the rows' credits to their parts."""
+    """Turn each row's credits into its columns' parts of the score."""
     tile = trees.tile_for(block)
     divisors = np.empty(tile.shape[1])
     for start in range(0, block.rows, divisors.size):
@@ -60,10 +60,13 @@ def share_out(model: Isolation, block: Block, credits: Matrix, out: Matrix) -> N
 
 @inline
 def _credit_cuts(
-    nodes: Words, lengths: Floats, ranks: Ranks, room: Array2D[np.uint64], credits: Matrix
+    nodes: Words, lengths: Floats, ranks: Ranks, scratch: Array2D[np.uint64], credits: Matrix
 ) -> None:
-    """Step, then credit: a load in the same loop would wait for the address of each credit."""
-    layout, places, children = trees.layout_for(ranks.shape[1] - 1), room[0], room[1]
+    """Walk all rows down one tree, and credit each cut that they pass.
+
+    Stepping and crediting are separate loops, or each step would wait for the last credit's store.
+    """
+    layout, places, children = trees.layout_for(ranks.shape[1] - 1), scratch[0], scratch[1]
     for row in range(len(ranks)):
         places[row] = 0
     while True:
@@ -71,12 +74,12 @@ def _credit_cuts(
         for row in range(len(ranks)):
             node = nodes[places[row]]
             children[row] = trees.child_of(layout, node, ranks, row)
-            room[2, row] = trees.column_of(layout, node)
+            scratch[2, row] = trees.column_of(layout, node)
             moving |= not trees.is_leaf(layout, node)
         if not moving:
             return
         for row in range(len(ranks)):
-            credits[row, room[2, row]] += lengths[places[row]] - lengths[children[row]]
+            credits[row, scratch[2, row]] += lengths[places[row]] - lengths[children[row]]
         places, children = children, places
 
 

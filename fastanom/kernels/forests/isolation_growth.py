@@ -1,8 +1,8 @@
 """Grow isolation trees (Liu, Ting and Zhou, 2008, algorithm 2), and leave each row out of them.
 
 A cut that is uniform over some rows' range is also uniform over the range of all but one of them,
-unless it sets that one apart. So a tree is a fair tree of the other rows, down to the cut that
-isolates a row. Only the rest of that row's path has to be drawn again.
+unless it sets that one apart. So down to the cut that isolates a row, the tree could as well have
+been grown without that row. To leave the row out, only the rest of its path is drawn again.
 """
 
 import math
@@ -18,7 +18,7 @@ from fastanom.kernels.forests import trees
 from fastanom.kernels.words import signed, unsigned
 
 _PREFETCHED_BYTES = 256  # of each drawn row
-_ANY = signed(-1)  # column. Numba would compile a helper again for a literal.
+_ANY = signed(-1)  # stands for any column. Numba would compile a helper again for each literal.
 
 
 class Recipe(NamedTuple):
@@ -35,7 +35,8 @@ class Grown(NamedTuple):
     cut: Floats
     child: Array1D[np.int32]  # a leaf holds its own place
     lengths: Floats
-    detours: Floats  # what leaving each row out adds to its paths. This and the next may be empty.
+    # These two are empty unless they are asked for.
+    detours: Floats  # what leaving each row out adds to its paths
     paths: Matrix  # [tree, row]: the length of each drawn row's path
 
 
@@ -49,42 +50,43 @@ class GrowthScratch(NamedTuple):
 
 @lean_kernel
 def grow(
-    values: Input2D[np.float64], recipe: Recipe, first: int, room: GrowthScratch, out: Grown
+    values: Input2D[np.float64], recipe: Recipe, first: int, scratch: GrowthScratch, out: Grown
 ) -> None:
     """Grow the trees numbered from `first`. Each node owns a run of the tree's rows."""
-    size = room.rows.size
+    size = scratch.rows.size
     max_depth, root, average = math.ceil(math.log2(size)), 0, recipe.average_lengths
-    stretch = average[size] / max(average[size - 1], 1.0)  # from a tree of one row less
+    stretch = average[size] / max(average[size - 1], 1.0)  # makes up for the row left out
     for tree in range(out.sizes.size):
         stream = random_bits(np.uint64(recipe.seed), first + tree + 1)
-        _draw_rows(random_bits(stream, 0), room.taken, room.rows)
-        _prefetch_rows(values, room.rows)
+        _draw_rows(random_bits(stream, 0), scratch.taken, scratch.rows)
+        _prefetch_rows(values, scratch.rows)
         for i in range(recipe.columns.size):
-            room.columns[i] = recipe.columns[i]
+            scratch.columns[i] = recipe.columns[i]
         node, start, stop, depth, nodes, waiting = 0, 0, size, 0, 1, 0
         while True:
-            rows, column, cut = room.rows[start:stop], -1, 0.0
+            rows, column, cut = scratch.rows[start:stop], -1, 0.0
             chance = random_bits(stream, node + 1)
             if rows.size > 1 and depth < max_depth:
-                column, cut = _draw_cut(values, rows, _ANY, chance, room)
+                column, cut = _draw_cut(values, rows, _ANY, chance, scratch)
             out.column[root + node], out.cut[root + node] = column, cut
             out.lengths[root + node] = length = depth + average[rows.size]
             if column >= 0:
                 out.child[root + node] = nodes
-                middle, later = start + _partition(rows, cut, room), room.pending[waiting]
+                middle, later = start + _partition(rows, cut, scratch), scratch.pending[waiting]
                 later[0], later[1], later[2], later[3] = nodes + 1, middle, stop, depth + 1
                 for side in range(2 if out.detours.size else 0):
                     if (stop - middle if side else middle - start) == 1:
                         alone, others = (rows[-1], rows[:-1]) if side else (rows[0], rows[1:])
                         steps, beside = _redraw(
-                            values, alone, others, column, max_depth - depth, chance, room
+                            values, alone, others, column, max_depth - depth, chance, scratch
                         )
                         redrawn = (depth + steps + average[beside]) * stretch
                         out.detours[alone] += redrawn - (depth + 1)
                 node, stop, depth, nodes, waiting = nodes, middle, depth + 1, nodes + 2, waiting + 1
                 continue
             out.child[root + node] = node
-            # Never above 0, or a limit set among equal rows would flag all their new copies.
+            # Leaving a row out must not lengthen its path. If it did, a threshold set among
+            # equal rows would flag every new copy of them.
             detour = min((depth + average[rows.size - 1]) * stretch - length, 0.0)
             for i in range(rows.size if out.detours.size else 0):
                 out.detours[unsigned(rows[i])] += detour * (rows.size > 1)
@@ -93,7 +95,7 @@ def grow(
             if not waiting:
                 break
             waiting -= 1
-            later = room.pending[waiting]
+            later = scratch.pending[waiting]
             node, start, stop, depth = later[0], later[1], later[2], later[3]
         out.sizes[tree] = nodes
         root += nodes
@@ -107,7 +109,7 @@ def _redraw(
     column: int,
     most: int,
     chance: np.uint64,
-    room: GrowthScratch,
+    scratch: GrowthScratch,
 ) -> tuple[int, int]:
     """Follow a row through up to `most` new cuts of the others, the first of them in `column`.
 
@@ -115,10 +117,10 @@ def _redraw(
     """
     depth = 0
     while others.size > 1 and depth < most:
-        column, cut = _draw_cut(values, others, column, random_bits(chance, -1 - depth), room)
+        column, cut = _draw_cut(values, others, column, random_bits(chance, -1 - depth), scratch)
         if column < 0:
             break
-        lefts = _partition(others, cut, room)
+        lefts = _partition(others, cut, scratch)
         right = values[row, column] > cut
         others = others[simd.choose(right, lefts, 0) : simd.choose(right, others.size, lefts)]
         depth, column = depth + 1, _ANY
@@ -127,7 +129,7 @@ def _redraw(
 
 @inline
 def _draw_rows(chance: np.uint64, taken: Flags, out: Integers) -> None:
-    """Without replacement, by Floyd's method."""
+    """Draw a tree's rows without replacement, by Floyd's method."""
     for i in range(out.size):
         last = taken.size - out.size + i
         pick = int(random_fraction(chance, i) * (last + 1))
@@ -147,20 +149,21 @@ def _prefetch_rows(values: Matrix, rows: Integers) -> None:
 
 @inline
 def _draw_cut(
-    values: Matrix, rows: Integers, first: int, chance: np.uint64, room: GrowthScratch
+    values: Matrix, rows: Integers, first: int, chance: np.uint64, scratch: GrowthScratch
 ) -> tuple[int, float]:
-    """A random column that varies among the rows, or -1, and a uniform cut of its range.
+    """Draw a column that varies among the rows, and a uniform cut of its range.
 
-    It tries the column `first` before the others. The rows' values are left in the room.
+    The column `first` is tried before the others. If none varies, the column is -1. The rows'
+    values in the column are left in `scratch.values`.
     """
-    for tried in range(-1 if first >= 0 else 0, room.columns.size):
-        column = first if tried < 0 else trees.draw_column(room.columns, tried, chance)
+    for tried in range(-1 if first >= 0 else 0, scratch.columns.size):
+        column = first if tried < 0 else trees.draw_column(scratch.columns, tried, chance)
         low, high = np.inf, -np.inf
         for i in range(rows.size):
-            room.values[i] = value = values[np.uint64(rows[i]), np.uint64(column)]
+            scratch.values[i] = value = values[np.uint64(rows[i]), np.uint64(column)]
             low, high = value if value < low else low, value if value > high else high
         if low < high:
-            share = random_fraction(chance, room.columns.size)
+            share = random_fraction(chance, scratch.columns.size)
             overflows = high - low == np.inf
             cut = low * (1 - share) + high * share if overflows else low + share * (high - low)
             return column, cut if cut < high else low
@@ -168,10 +171,10 @@ def _draw_cut(
 
 
 @inline
-def _partition(rows: Integers, cut: float, room: GrowthScratch) -> int:
+def _partition(rows: Integers, cut: float, scratch: GrowthScratch) -> int:
     """Move the rows left of the cut to the front, and count them."""
     lefts = np.uint64(0)
     for i in range(rows.size):
         rows[i], rows[lefts] = rows[lefts], rows[i]
-        lefts += np.uint64(room.values[i] <= cut)
+        lefts += np.uint64(scratch.values[i] <= cut)
     return signed(lefts)

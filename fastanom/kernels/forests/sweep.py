@@ -1,11 +1,13 @@
-"""Score hundreds of rows at once, by putting every cut of every tree to all of them.
+"""Score hundreds of rows at once, by testing every cut of every tree against all of them.
 
 An isolation tree has few cuts, and a register holds the codes of up to 64 rows, so this is far
-quicker than to walk. Leaves are numbered from left to right, and each row holds in one byte the
-first leaf that it can still reach. The steps take the branches in preorder, and the rows count
-from the first leaf under the branch in hand. So those in that branch hold 0, and all others hold,
-modulo 256, at least the number of leaves on its left side. Raising to that number every row that
-is above the cut moves the rows that go right, and no others.
+quicker than walking the trees. Leaves are numbered from left to right, and each row keeps in one
+byte the first leaf that it can still reach. Each step takes one branch node, in preorder.
+
+The byte counts from the first leaf under the current node, modulo 256. So it is 0 for the rows that
+reach the node, and for all other rows it is at least the number of leaves on the node's left side.
+A step raises the byte to that number in every row above the cut, which moves the rows that go right
+and no others.
 
 A tree with more leaves than a byte can count is swept in sections, each with a run of its leaves.
 """
@@ -27,13 +29,14 @@ ROWS = 8 * simd.REGISTER_BYTES
 SECTIONS_AT_ONCE = 4
 PAD = 8  # A row of credits has a multiple of so many columns.
 MOST_LEAVES = 256
-_RUN_OF_LEAVES = 216  # The rest stand for what is cut off, on both sides of 20 levels.
+# A section's other 40 leaves stand for the branches that it cuts off, on both sides of 20 levels.
+_RUN_OF_LEAVES = 216
 _PREFETCH_ROWS = 64
 _finish_scores = nested(finish_scores)
 
 
 class Sweep(NamedTuple):
-    """Sections, each with a place for each leaf. All places but its last hold a step too."""
+    """The steps of all sections. A section has an entry for each leaf, and one step fewer."""
 
     starts: Integers  # of each section, and then the end of the last
     plane: Array1D[np.int32]
@@ -63,9 +66,9 @@ def new_sweep(places: int) -> Sweep:
 def plan(
     model: Isolation, book: Codebook, under: Integers, pending: Array2D[np.int64], out: Sweep
 ) -> int:
-    """Lay out the steps and count the sections. Returns 0 if a tree is too deep to sweep.
+    """Lay out the steps, and return the number of sections, or 0 if a tree is too deep to sweep.
 
-    `under` is room for the count of leaves under each node, and `pending` is MOST_LEAVES × 3.
+    `under` is scratch space for each node's count of leaves, and `pending` for MOST_LEAVES × 3.
     """
     roots, layout = model.trees.roots, trees.layout_for(book.first_cut.size - 1)
     sections = 0
@@ -112,47 +115,47 @@ def plan(
 
 @lean_kernel
 def score(
-    model: Isolation, book: Codebook, sweep: Sweep, block: Block, room: SweepScratch, out: Floats
+    model: Isolation, book: Codebook, sweep: Sweep, block: Block, scratch: SweepScratch, out: Floats
 ) -> None:
-    (width, tile_rows), sections = room.tile.shape, sweep.starts.size - 1
+    (width, tile_rows), sections = scratch.tile.shape, sweep.starts.size - 1
     prefetches = width * ROWS // _PREFETCH_ROWS
     for start in range(0, block.rows, ROWS):
         scores = out[start : start + ROWS]
         for at in range(0, scores.size, tile_rows):
-            count = tiles.gather(block, start + at, room.tile)
-            fences.measure(model.fences, room.tile, scores[at : at + count])
+            count = tiles.gather(block, start + at, scratch.tile)
+            fences.measure(model.fences, scratch.tile, scores[at : at + count])
             for column in range(width):
-                coding.encode(book, column, room.tile[column], room.ranks, room.codes, at)
-        totals, asked = room.totals[: scores.size], 0
+                coding.encode(book, column, scratch.tile[column], scratch.ranks, scratch.codes, at)
+        totals, asked = scratch.totals[: scores.size], 0
         for row in range(totals.size):
             totals[row] = 0.0
         for first in range(0, sections, SECTIONS_AT_ONCE):
             for i in range(SECTIONS_AT_ONCE):
-                simd.store(room.leaves, (i, 0), _find_leaves(sweep, first + i, room.codes))
+                simd.store(scratch.leaves, (i, 0), _find_leaves(sweep, first + i, scratch.codes))
                 while asked * sections < (first + i + 1) * prefetches:
                     ahead = start + ROWS + asked // width * _PREFETCH_ROWS
                     tiles.prefetch(block, ahead, _PREFETCH_ROWS, asked % width)
                     asked += 1
-            _add_lengths(sweep, first, room.leaves, totals)
+            _add_lengths(sweep, first, scratch.leaves, totals)
         _finish_scores(model, totals, scores)
 
 
 @lean_kernel
 def sum_credits(
-    book: Codebook, sweep: Sweep, credits: Matrix, block: Block, room: SweepScratch, out: Matrix
+    book: Codebook, sweep: Sweep, credits: Matrix, block: Block, scratch: SweepScratch, out: Matrix
 ) -> None:
     """Add to `out[row]` the `credits[place]` of each of the row's leaves. Both are padded."""
-    width, tile_rows = room.tile.shape
+    width, tile_rows = scratch.tile.shape
     for start in range(0, block.rows, ROWS):
         totals = out[start : start + ROWS]
         for at in range(0, len(totals), tile_rows):
-            tiles.gather(block, start + at, room.tile)
+            tiles.gather(block, start + at, scratch.tile)
             for column in range(width):
-                coding.encode(book, column, room.tile[column], room.ranks, room.codes, at)
+                coding.encode(book, column, scratch.tile[column], scratch.ranks, scratch.codes, at)
         for first in range(0, sweep.starts.size - 1, SECTIONS_AT_ONCE):
             for i in range(SECTIONS_AT_ONCE):
-                simd.store(room.leaves, (i, 0), _find_leaves(sweep, first + i, room.codes))
-            _add_credits(sweep.starts[first:], credits, room.leaves, totals)
+                simd.store(scratch.leaves, (i, 0), _find_leaves(sweep, first + i, scratch.codes))
+            _add_credits(sweep.starts[first:], credits, scratch.leaves, totals)
 
 
 @inline
@@ -169,7 +172,7 @@ def _find_leaves(sweep: Sweep, section: int, codes: Array2D[np.int8]) -> simd.Ve
 
 @inline
 def _add_lengths(sweep: Sweep, first: int, leaves: Array2D[np.uint8], totals: Floats) -> None:
-    """Four sections, in the order of a walk, so that both give the same bits."""
+    """Add the path lengths of four sections. Adding in a walk's order gives a walk's bits."""
     a, b = sweep.lengths[sweep.starts[first] :], sweep.lengths[sweep.starts[first + 1] :]
     c, d = sweep.lengths[sweep.starts[first + 2] :], sweep.lengths[sweep.starts[first + 3] :]
     for row in range(totals.size):
@@ -191,5 +194,5 @@ def _add_credits(starts: Integers, credits: Matrix, leaves: Array2D[np.uint8], o
 
 @inline
 def _set(entry: Integers, fields: tuple[int, int, int]) -> None:
-    """A node, its first leaf, and the step that waits to learn how many lie left of it, or -1."""
+    """Store a node, its first leaf, and its parent's step if it is a right child, or else -1."""
     entry[0], entry[1], entry[2] = fields

@@ -1,12 +1,13 @@
-"""How trees are stored, and the walk from root to leaf.
+"""How trees are packed for the kernels, and the walk from root to leaf.
 
 Trees compare ranks, not values. A value's rank is the number of its column's cuts that lie below
 it, so it is above cut number r exactly if its rank is above r.
 
-A node is one word of three fields. From the top: the column; the place of the left child, counted
-from the root, with the right child next; and the cut's rank, inverted. Add a value's rank to the
-word, and the carry into the middle field picks the child. A leaf names a further column, whose
-ranks are all 0, and leads to itself. Its lowest field holds a number of the forest's choice.
+A node is one word of three fields. The highest is the column. The middle one is the place of the
+left child, counted from the root; the right child comes next. The lowest is the cut's rank,
+inverted. Adding a value's rank to the word carries into the middle field exactly if the value goes
+right. A leaf names an extra column, whose ranks are all 0, so it leads to itself. Its lowest field
+holds the leaf's number.
 """
 
 from typing import NamedTuple
@@ -25,7 +26,7 @@ Words = Array1D[np.uint64]
 Ranks = Array2D[np.uint32]  # [row, column]
 
 WALK_ROWS = 64
-_ROUNDS = 3  # of two steps each, between two looks at which rows have arrived
+_ROUNDS = 3  # Rows take so many double steps before those in a leaf are set aside.
 
 
 class Trees(NamedTuple):
@@ -36,10 +37,10 @@ class Trees(NamedTuple):
 
 
 class NodeLayout(NamedTuple):
-    """The fields of a node, which are as wide as the number of columns allows."""
+    """The sizes of a node's fields, which are as wide as the number of columns allows."""
 
     width: np.uint64
-    bits: np.uint64  # in each of the lower two
+    bits: np.uint64  # in each of the lower two fields
     mask: np.uint64
 
 
@@ -92,7 +93,7 @@ def child_of(layout: NodeLayout, node: np.uint64, ranks: Ranks, row: int) -> np.
 
 @inline
 def draw_column(columns: Integers, tried: int, chance: np.uint64) -> int:
-    """A random one of the columns after the first `tried`, which it then joins."""
+    """Draw a column that is not among the first `tried`, and swap it to the place after those."""
     pick = tried + int(random_fraction(chance, tried) * (columns.size - tried))
     columns[pick], columns[tried] = columns[tried], columns[pick]
     return columns[tried]
@@ -105,7 +106,10 @@ def tile_for(block: Block) -> Matrix:
 
 @helper
 def rank_rows(trees: Trees, tile: Matrix, out: Ranks) -> None:
-    """Bisect for all the rows in step: fetch a cut for each, then compare them as vectors."""
+    """Rank each value of a tile among its column's cuts.
+
+    All rows bisect in step, so that the comparisons are vectorised.
+    """
     rows, width = len(out), len(tile)
     ranks, probes = np.empty(rows, np.uint64), np.empty(rows)
     for column in range(width + 1):
@@ -126,9 +130,9 @@ def rank_rows(trees: Trees, tile: Matrix, out: Ranks) -> None:
 
 @inline
 def find_leaves(
-    trees: Trees, tree: int, ranks: Ranks, room: Array2D[np.uint64], out: Words
+    trees: Trees, tree: int, ranks: Ranks, scratch: Array2D[np.uint64], out: Words
 ) -> None:
-    """The number of the leaf that each row reaches. `room` is 2 × WALK_ROWS.
+    """Find the number of the leaf that each row reaches. `scratch` is 2 × WALK_ROWS.
 
     Rows walk in step, and no branch depends on their values.
     """
@@ -140,16 +144,16 @@ def find_leaves(
     for start in range(0, len(ranks), WALK_ROWS):
         walking = min(WALK_ROWS, len(ranks) - start)
         for i in range(walking):
-            room[0, i], room[1, i] = nodes[0], start + i
+            scratch[0, i], scratch[1, i] = nodes[0], start + i
         while walking:
             for _ in range(_ROUNDS):
                 for i in range(walking):
-                    node, row = room[0, i], room[1, i]
+                    node, row = scratch[0, i], scratch[1, i]
                     node = nodes[child_of(layout, node, ranks, row)]
-                    room[0, i] = nodes[child_of(layout, node, ranks, row)]
+                    scratch[0, i] = nodes[child_of(layout, node, ranks, row)]
             still = np.uint64(0)
             for i in range(walking):
-                node, row = room[0, i], room[1, i]
-                out[row], room[0, still], room[1, still] = node & layout.mask, node, row
+                node, row = scratch[0, i], scratch[1, i]
+                out[row], scratch[0, still], scratch[1, still] = node & layout.mask, node, row
                 still += np.uint64(not is_leaf(layout, node))
             walking = signed(still)

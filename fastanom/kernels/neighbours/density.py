@@ -17,7 +17,8 @@ from fastanom.kernels.words import first_bits, pop_bit, signed, unsigned
 class Sets(NamedTuple):
     """Disjoint sets of rows, which all threads join at once (Anderson and Woll, 1991).
 
-    A parent never comes after its child. So in any order of joins, a set's root is its first row.
+    A parent never comes after its child. So whatever the order of the joins, a set's root is its
+    first row.
     """
 
     parent: Array1D[np.int32]
@@ -42,7 +43,7 @@ def find_cliques(tree: Tree, bound: float, sets: Sets) -> None:
 def count_within(
     tree: Tree, packet: Packet, queries: Queries, bound: float, enough: int, out: Integers
 ) -> None:
-    """How many rows, with their copies, lie within the bound of each query: `enough` at most."""
+    """Count the rows within the bound of each query, copies included, and stop at `enough`."""
     for start in range(0, queries.rows.shape[0], LEAF):
         count = walk.begin(tree, packet, queries, start, bound, enough)
         for lane in range(count):

@@ -1,8 +1,8 @@
-"""The one exact distance, and the two filters that rule rows out before it is taken.
+"""The exact distance, and two filters that rule rows out before it is taken.
 
-Distances here are reduced: squared if Euclidean. A filter compares one row or box with a tile of
-LEAF rows and gives a bit for each that may be within its limit. The fine filter works in float64,
-and the coarse one on 16-bit sketches, four times as fast.
+Distances here are reduced, which means that Euclidean ones are left squared. A filter compares one
+row or box with a tile of LEAF rows, and sets a bit for each that may be within its limit. The fine
+filter works in float64, and the coarse one on 16-bit sketches, four times as fast.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ _COARSE_ROWS = LEAF if LANES == 8 else 4 * LANES  # for each of four queries
 
 @inline
 def distance(queries: Matrix, query: int, rows: Matrix, row: int, manhattan: bool) -> float:
-    """The source of every result. It adds in one order and never fuses, on any processor."""
+    """Return the exact reduced distance. Every processor adds in this order, for the same bits."""
     width = rows.shape[1]
     whole, result = width & -8, 0.0
     if whole:
@@ -43,7 +43,7 @@ def distance(queries: Matrix, query: int, rows: Matrix, row: int, manhattan: boo
 def fine_box(
     nodes: Nodes, node: int, tile: Matrix, limits: Floats, lanes: int, manhattan: bool
 ) -> int:
-    """Which of the `lanes` in a tile of queries reach the node's box."""
+    """Return those of the `lanes` whose queries have the node's box within their limit."""
     reached = 0
     for first in range(0, LEAF, _FINE_BOX):
         if lanes >> first & (1 << _FINE_BOX) - 1:
@@ -81,7 +81,7 @@ def coarse_box(
 
 @inline
 def fine_rows(leaf: Matrix, tile: Matrix, lane: int, manhattan: bool) -> Vector:
-    """The distances, but for rounding, from one query in a tile to the rows of a leaf."""
+    """Return the distances from one query to the rows of a leaf, exact up to rounding."""
     sums = simd.splat(0.0, LEAF)
     for column in range(tile.shape[0]):
         query = simd.splat(tile[column, unsigned(lane)], LEAF)

@@ -15,9 +15,10 @@ _MIX = 0x2545_F491_4F6C_DD1D
 def find_originals(
     rows: Array2D[np.int64], start: int, stop: int, table: Array1D[np.int32], out: Integers
 ) -> None:
-    """For each row from `start` to `stop`, the first row with the same bits.
+    """For each row from `start` to `stop`, find the first row with the same bits.
 
-    `table` is a hash table of rows, shared by the calls in turn: -1s, a power of two of them.
+    `table` is a hash table that successive calls share. It starts as -1s, and its size is a power
+    of two.
     """
     last_slot = table.size - 1
     for row in range(start, stop):  # Hashing comes first, so that the slots can be prefetched.

@@ -18,9 +18,9 @@ _NOBODY = np.iinfo(np.int64).max  # the tag of an empty slot, which loses every 
 
 
 class Neighbours(NamedTuple):
-    """[query, k], nearest first. A row stands once for each of its copies.
+    """Each query's k nearest rows, nearest first. A row is listed once for each of its copies.
 
-    Where too few are within the bound, the rest are row 0 at an infinite distance.
+    Where too few rows are within the bound, the rest of the list is row 0 at an infinite distance.
     """
 
     distances: Matrix  # reduced, as the search gives them
@@ -28,17 +28,17 @@ class Neighbours(NamedTuple):
 
 
 class Lists(NamedTuple):
-    """[lane, slot]: rows in order of distance, then of tag."""
+    """A list of rows for each lane, as [lane, slot], in order of distance and then of tag."""
 
     reduced: Matrix
     tags: Array2D[np.int64]  # a row's rank in the high half, and the row in the low
 
 
 class Shortlists(NamedTuple):
-    """The best rows so far. A new row goes into `recent`, which is whole vectors long.
+    """The nearest rows found so far. A new row is inserted into `recent`.
 
-    For a small k, `best` is the same list. For a large one, it has k slots more than `recent`,
-    which is merged into it when full.
+    For a small k, `best` is the same list. For a large k, insertion would be slow, so `recent` is
+    short and is merged into `best` whenever it is full.
     """
 
     recent: Lists
@@ -62,7 +62,7 @@ def find_nearest(
         while lanes:
             lanes = waiting = walk.enter(tree, packet, queries.rows, branch, lanes)
             turn = 0
-            while waiting:  # Lanes take turns, because an insertion waits for its lane's last.
+            while waiting:  # Lanes take turns, as insertions in one lane cannot overlap.
                 lane, turn = pop_bit(turn or waiting)
                 row, hits = pop_bit(packet.hits[unsigned(lane)])
                 packet.hits[unsigned(lane)] = hits

@@ -24,7 +24,7 @@ class Reach(NamedTuple):
 
 @lean_kernel
 def densities(lists: Neighbours, first: int, reach: Reach, out: Floats) -> None:
-    """The local reachability density of each row, from the k places in its list from `first` on."""
+    """Find each row's local reachability density, from the k neighbours from place `first` on."""
     for row in range(out.size):
         total = 0.0
         for place in range(unsigned(first), unsigned(first + reach.k)):
@@ -37,7 +37,7 @@ def densities(lists: Neighbours, first: int, reach: Reach, out: Floats) -> None:
 def neighbours_densities(
     lists: Neighbours, first: int, k: int, density: Floats, out: Floats
 ) -> None:
-    """The mean density of the same neighbours. Over the row's own, it is the outlier factor."""
+    """Find the mean density of those neighbours. Divided by the row's own, it is the factor."""
     for row in range(out.size):
         total = 0.0
         for place in range(unsigned(first), unsigned(first + k)):
@@ -46,7 +46,7 @@ def neighbours_densities(
 
 
 class Neighbourhoods(NamedTuple):
-    """What leaving a row out starts from, for each training row."""
+    """What the fit knows of each training row's surroundings."""
 
     lists: Neighbours  # of k + 2 places
     reach: Reach
@@ -56,9 +56,10 @@ class Neighbourhoods(NamedTuple):
 
 @lean_kernel
 def left_out_factors(tree: Tree, fitted: Neighbourhoods, rows: Integers, out: Floats) -> None:
-    """The factor that each of these training rows would get, as a new row, from all the others.
+    """Find the factor that each of these training rows would get from a fit without it.
 
-    Past REWORKED neighbours, the small change in their densities is taken from that many.
+    Leaving a row out changes its neighbours' densities a little. Where it has more than REWORKED
+    neighbours, the change is estimated from that many.
     """
     lists, k = fitted.lists, fitted.reach.k
     step = (k - 1) // REWORKED + 1
@@ -81,7 +82,7 @@ def left_out_factors(tree: Tree, fitted: Neighbourhoods, rows: Integers, out: Fl
 
 @inline
 def _reach_without(tree: Tree, fitted: Neighbourhoods, row: int, place: int, absent: int) -> float:
-    """The reachability distance from a row to the one at a place in its list, but for `absent`."""
+    """Return the reachability distance from a row to a neighbour, were `absent` left out."""
     apart = fitted.lists.distances[row, unsigned(place)]
     other = unsigned(fitted.lists.rows[row, unsigned(place)])
     if apart >= fitted.widened[other]:

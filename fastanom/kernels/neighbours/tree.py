@@ -15,21 +15,21 @@ from fastanom.kernels.words import signed, unsigned
 LEAF = 64  # rows in a leaf: one bit for each in an int64
 SKETCHED_COLUMNS = 5  # Narrower rows are compared as fast without sketches.
 _PROBES = 48  # rows that are looked at to choose a node's column
-ROW_BITS = 0xFFFF_FFFF  # the low half of a key names a row; the high half orders it
+ROW_BITS = 0xFFFF_FFFF  # The low half of a key is a row's number, and the high half orders it.
 
 
 class Nodes(NamedTuple):
     column: Integers  # that a node splits
-    split: Floats  # rows below it lie mostly on the left; only a hint for where to look first
+    split: Floats  # tells which child to search first; no result depends on it
     low: Matrix  # [node, column]: the box around its rows
     high: Matrix
 
 
 class Quantizer(NamedTuple):
-    """Maps a row to its sketch: 16-bit integers, two to an int32.
+    """Maps a row to its sketch, which is a 16-bit integer for each column, two to an int32.
 
-    A value is clamped to [low, high], then cut to a whole number of steps. Clamping never
-    lengthens a distance, and cutting adds less than one step a column. So rows within d of each
+    A value is clamped to [low, high], then rounded down to a whole number of steps. Clamping never
+    lengthens a distance, and rounding adds less than one step a column. So rows within d of each
     other have sketches within d / step + slack, where slack is the length of (1, ..., 1).
     """
 
@@ -54,8 +54,8 @@ class Tree(NamedTuple):
     manhattan: bool
 
 
-class Seed(NamedTuple):
-    """What a tree grows from."""
+class TreeInput(NamedTuple):
+    """The rows that a tree is built from."""
 
     rows: Matrix
     copies: Integers
@@ -112,12 +112,12 @@ def sketch(grid: Quantizer, row: Floats, out: Array1D[np.int32]) -> int:
 
 
 @lean_kernel
-def grow_nodes(tree: Tree, seed: Seed, first: int, last: int) -> None:
+def grow_nodes(tree: Tree, given: TreeInput, first: int, last: int) -> None:
     """Order the keys under each node so that its left child's come first, and fill in the leaves.
 
     The parent of the `first` node must be done.
     """
-    nodes, (rows, copies, keys, spare) = tree.nodes, seed
+    nodes, (rows, copies, keys, spare) = tree.nodes, given
     for node in range(first, last):
         branch, low, high = branch_of(node, tree.rows), nodes.low[node], nodes.high[node]
         start, stop = rows_under(branch, tree.rows)
@@ -139,7 +139,7 @@ def grow_nodes(tree: Tree, seed: Seed, first: int, last: int) -> None:
 
 @lean_kernel
 def enclose_nodes(rows: Matrix, nodes: Nodes) -> None:
-    """From the leaves' boxes, those of all other nodes."""
+    """Work out the boxes of the inner nodes from those of the leaves."""
     for node in range(nodes.split.size - 1, -1, -1):
         branch = branch_of(node, rows)
         left, right = children(branch)
@@ -164,7 +164,7 @@ def sketch_nodes(tree: Tree, first: int, last: int) -> None:
 
 @lean_kernel
 def find_homes(tree: Tree, queries: Matrix, out: Integers) -> None:
-    """The leaf that each query falls into."""
+    """Find each query's home: the leaf that it falls into."""
     for query in range(queries.shape[0]):
         branch = Branch(0, 0, leaf_count(tree.rows))
         while branch.stop - branch.first > 1:
@@ -180,7 +180,7 @@ def goes_left(nodes: Nodes, node: int, queries: Matrix, query: int) -> bool:
 
 @helper
 def _widest_column(rows: Matrix, keys: Integers, mean: Floats, spread: Floats) -> int:
-    """The column in which some evenly spaced rows vary most. It leaves their `mean` behind."""
+    """Find the column in which a sample of the rows varies most, and fill in their `mean`."""
     probes, widest = keys[:: max(keys.size // _PROBES, 1)], 0
     for column in range(mean.size):
         mean[column] = spread[column] = 0.0
@@ -199,7 +199,7 @@ def _widest_column(rows: Matrix, keys: Integers, mean: Floats, spread: Floats) -
 
 @helper
 def _halve(values: Floats, centre: float, keys: Integers, spare: Integers, middle: int) -> int:
-    """Quickselect, from the centre as the first pivot. Returns the row that belongs at `middle`."""
+    """Move the `middle` lowest rows to the front by quickselect, and return the next row."""
     for place in range(keys.size):
         row = keys[place] & ROW_BITS
         raw = signed(np.float32(values[unsigned(row)] - centre).view(np.int32))

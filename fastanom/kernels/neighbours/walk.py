@@ -1,8 +1,8 @@
-"""A packet of up to LEAF queries walks the tree together, each in a lane of its own.
+"""Walk the tree with a packet of up to LEAF queries, each in a vector lane of its own.
 
-So a node's box is tested against all of them at once, and a leaf is read once for all. A search
-calls `begin`, then takes branches from `next_branch` and passes them to `enter`, and measures the
-rows that `enter` lets through. `set_bound` narrows a lane's reach as the search learns more.
+A node's box is thus tested against all of them at once, and a leaf is read once for all. A search
+calls `begin`, then passes each branch from `next_branch` to `enter`, and measures the rows that
+`enter` lets through. It calls `set_bound` whenever it can narrow a query's radius.
 """
 
 import math
@@ -26,17 +26,17 @@ from fastanom.kernels.neighbours.tree import (
 )
 from fastanom.kernels.words import first_bits, pop_bit, signed, unsigned
 
-HOME = -1  # stands for the node of a leaf that is searched first, because queries fall into it
+HOME = -1  # replaces the node number of a query's own leaf, which is searched first
 _ROUNDING = 1 + 1e-10  # covers the rounding of a sum over 100,000 columns, in any order
 _UNDERFLOW = 1e-300
-# What the fine filter costs, in rows measured: to lay a leaf out, and to scan it for one lane.
+# The fine filter takes as long as so many exact distances to lay out a leaf, and to scan it once.
 _HITS_PER_LEAF, _HITS_PER_SCAN = 32, 4
 _MANHATTAN, _EUCLIDEAN = cast(tuple[bool, bool], (np.True_, np.False_))  # Numba types these once.
 _DEPTH, _CREDIT, _GUIDE = range(3)  # the places in `Packet.state`
 
 
 class Queries(NamedTuple):
-    """Rows to search around, in the order of their homes."""
+    """Rows to search around, sorted by the leaf that each falls into."""
 
     rows: Matrix
     homes: Integers  # the leaf that each falls into
@@ -47,11 +47,11 @@ class Packet(NamedTuple):
 
     tile: Matrix  # [column, lane]
     sketch: Array2D[np.int32]  # [pair, lane], laid out like a leaf's
-    leaf: Matrix  # [column, row]: the leaf in hand, for the fine filter
+    leaf: Matrix  # [column, row]: the current leaf, for the fine filter
     fine_limits: Floats
     coarse_limits: Array1D[np.int32]
     homes: Integers
-    hits: Integers  # for each lane, a bit for each row of the leaf in hand that may be within reach
+    hits: Integers  # for each lane, a bit for each row of the current leaf that may be within reach
     stack: Array2D[np.int64]  # branches to visit, each with its lanes
     state: Integers
 
@@ -60,8 +60,8 @@ class Packet(NamedTuple):
 def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float, k: int) -> int:
     """Load the queries from `start` on, and return how many. Each expects to find about k rows."""
     count, width = min(LEAF, queries.rows.shape[0] - start), tree.rows.shape[1]
-    # The coarse filter serves until it has let too many rows through, as it does where the
-    # sketches cannot tell near rows apart.
+    # Each row that the coarse filter lets through uses up credit. Where sketches cannot tell
+    # near rows apart, the credit runs out, and the fine filter takes over.
     packet.state[_CREDIT] = LEAF * (2 * LEAF + 8 * k) if width >= SKETCHED_COLUMNS else -1
     packet.state[_DEPTH], packet.state[_GUIDE] = 0, start + count // 2
     _transpose(queries.rows, start, count, packet.tile)
@@ -83,7 +83,7 @@ def begin(tree: Tree, packet: Packet, queries: Queries, start: int, bound: float
 
 @inline
 def set_bound(tree: Tree, packet: Packet, lane: int, bound: float) -> None:
-    """Rows beyond this reduced distance are of no more interest to the lane."""
+    """Let the lane skip all rows beyond this reduced distance."""
     limit = bound * _ROUNDING + _UNDERFLOW
     packet.fine_limits[unsigned(lane)] = limit
     if _is_coarse(packet):
@@ -97,7 +97,7 @@ def set_bound(tree: Tree, packet: Packet, lane: int, bound: float) -> None:
 
 @inline
 def next_branch(packet: Packet) -> tuple[Branch, int]:
-    """The branch to visit, and the lanes that reached its parent. No lanes: the walk is over."""
+    """Pop a branch, with the lanes that reached its parent. With no lanes, the walk is over."""
     depth = packet.state[_DEPTH] - 1
     if depth < 0:
         return Branch(0, 0, 0), 0

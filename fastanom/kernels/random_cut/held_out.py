@@ -1,4 +1,4 @@
-"""What a tree's own rows would score if they were new to it. The tree does not change."""
+"""Find what a tree's own rows would score if they were new to it, without changing the tree."""
 
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Floats, Integers, Matrix
@@ -29,7 +29,10 @@ def leave_out(
     others: Matrix,
     rise: Floats,
 ) -> None:
-    """How much higher each row would score. `colluding`, by node, and the box `others` are room."""
+    """Find the `rise` in each member's score when it is left out of the tree.
+
+    `colluding`, which has an entry for each node, and the box `others` are scratch space.
+    """
     top = top_of(forest, tree)
     # Displacements grow with the rows in the tree, and a new row meets one more of them.
     growth = members.size / max(members.size - 1, 1)
@@ -48,7 +51,7 @@ def leave_out(
 def _without_leaf(
     forest: CutForest, top: int, leaf: int, row: Floats, colluding: Floats, others: Matrix
 ) -> float:
-    """The displacement if the leaf's sibling had its parent's place, and no box held the row."""
+    """Return the row's displacement in the tree as it would be without the row's leaf."""
     node, sibling = parent_of(forest, leaf), sibling_of(forest, leaf)
     score = displacement_below(forest, sibling, colluding[node - top], row, row[:0])
     for first in range(0, row.size, PAD):

@@ -1,4 +1,4 @@
-"""Growing the trees on samples, and keeping them on a time-decayed sample of a stream."""
+"""Grow the trees on samples, and keep them on a time-decayed sample of a stream."""
 
 import math
 

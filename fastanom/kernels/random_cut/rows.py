@@ -1,4 +1,4 @@
-"""Rows as the trees take them: finite, side by side, and padded."""
+"""Copy rows into the form that the trees take: finite, in C order, and padded with zeros."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
-"""Scoring rows as if each were inserted, in trees that do not change.
+"""Score rows as if each were inserted, without changing the trees.
 
 Rows that reach the same leaf pass the same boxes. So the rows are first sorted into a tree's
-leaves, and then climb from there towards the root side by side, one to a vector lane.
+leaves, and then climb from there towards the root together, one to a vector lane.
 """
 
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class Sorted(NamedTuple):
     order: Places
     spare: Places
     visits: Array2D[np.int64]  # each node that has rows, and where they start and stop in `order`
-    colluding: Floats  # for each node, from the top: the highest collusion on the way down to it
+    colluding: Floats  # for each node, the highest collusion on the way down to it
 
 
 class ScoreScratch(NamedTuple):
@@ -50,9 +50,9 @@ class ScoreScratch(NamedTuple):
 
 
 @lean_kernel
-def add_scores(forest: CutForest, rows: Matrix, room: ScoreScratch, scores: Floats) -> None:
+def add_scores(forest: CutForest, rows: Matrix, scratch: ScoreScratch, scores: Floats) -> None:
     """Add each row's `displacement` in every tree."""
-    sort, columns, lanes, bounds = room
+    sort, columns, lanes, bounds = scratch
     order, width = sort.order, len(columns)
     for i in range(len(rows)):
         for column in range(width):
@@ -157,7 +157,7 @@ def _four(rows: Matrix, row: int, column: int) -> Vector:
 def _climb(
     forest: CutForest, top: int, node: int, colluding: Floats, lanes: Matrix, bounds: Matrix
 ) -> Vector:
-    """The lanes' expected displacements. A box that holds a row leaves its score just as it is."""
+    """Return the lanes' expected displacements. It stops at the first box that holds them all."""
     zero = simd.splat(0.0, GROUP)
     scores = simd.splat(colluding[node - top], GROUP)
     while node != top:
@@ -173,9 +173,10 @@ def _climb(
 
 @inline
 def _distances(forest: CutForest, node: int, lanes: Matrix, bounds: Matrix) -> tuple[Vector, bool]:
-    """From each lane to a box, and whether any lies outside it."""
+    """Return the distance from each lane to the node's box, and whether any lies outside it."""
     distance, outside = simd.splat(0.0, GROUP), False
-    # Multiplying by a one that the compiler cannot know moves the sums off the busy adders.
+    # The adders are the bottleneck. Multiplying by a 1 that the compiler cannot see through
+    # moves these sums to the multiply-add units.
     one = simd.splat(float(np.sign(forest.mass[node])), GROUP)
     minus_one = distance - one
     for base in range(0, len(lanes), 64):
@@ -193,7 +194,7 @@ def _distances(forest: CutForest, node: int, lanes: Matrix, bounds: Matrix) -> t
 
 @inline
 def _exceeded_columns(forest: CutForest, node: int, bounds: Matrix, base: int) -> int:
-    """A bit for each of the 64 columns from `base` in which the bounds reach beyond the box."""
+    """Return a bit for each of 64 columns from `base`, set if the group reaches past the box."""
     exceeded = np.uint64(0)
     for first in range(base, min(base + 64, bounds.shape[1]), PAD):
         low, high = box(forest.corners, node, first)

@@ -1,8 +1,8 @@
-"""The trees, and the paper's operations on one of them: insert, forget and displacement.
+"""Random cut trees (Guha et al., 2016), and inserting, forgetting and scoring a row in one.
 
-A tree has one slot for each row that it may hold. Slot k has room for the inner node 2k and the
-leaf 2k + 1, and a node without mass is free. A tree goes by its first node, the top: the root is
-its left child, so that the root has a parent like any other node.
+A tree has one slot for each row that it may hold. Slot k has room for the inner node 2k, called a
+fork, and for the leaf 2k + 1. A node without mass is free. A tree's first node is its top, and the
+root is the top's left child, so that the root has a parent like any other node.
 """
 
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class CutForest(NamedTuple):
     mass: Array1D[np.int32]  # rows below the node; equal rows share a leaf
     span: Floats  # the sum of the sides of the node's bounding box
     corners: Array3D[np.float64]  # for each slot: its inner node's two corners, and its leaf's row
-    priorities: Matrix  # for each tree, a heap of its rows' priorities, with the highest first
+    priorities: Matrix  # a max-heap for each tree; the row with the highest is forgotten first
     leaves: Array2D[np.uint32]  # the leaf of each of those rows
     seen: Integers  # the rows that each tree has been offered
     seeds: Array1D[np.uint64]
@@ -72,19 +72,19 @@ def high_corner(node: int, column: int) -> tuple[int, int, int]:
 
 @inline
 def gap(values: Vector, low: Vector, high: Vector) -> Vector:
-    """How far each value lies outside its interval."""
+    """Return how far each value lies outside its interval."""
     return larger(low, values) - smaller(high, values)
 
 
 @inline
 def collusion(forest: CutForest, node: int, child: int) -> float:
-    """Rows displaced for each row removed, if a new row leaves with all those below `child`."""
+    """Return the rows displaced per row removed, if a new row is removed with all below `child`."""
     return (forest.mass[node] - forest.mass[child]) / (forest.mass[child] + 1)
 
 
 @inline
 def displacement(forest: CutForest, top: int, row: Floats, parts: Floats) -> float:
-    """The row's collusive displacement if it were inserted, averaged over all cuts it could get.
+    """Return the row's collusive displacement, averaged over all the cuts that could insert it.
 
     Unless `parts` is empty, each outcome is also added there, under the column of the cut that
     decides it.
@@ -98,7 +98,7 @@ def displacement(forest: CutForest, top: int, row: Floats, parts: Floats) -> flo
 def displacement_below(
     forest: CutForest, node: int, colluding: float, row: Floats, parts: Floats
 ) -> float:
-    """Of a row that has reached the node, with this highest `collusion` on the way."""
+    """Go on from a node that the row has reached. `colluding` is the highest `collusion` so far."""
     score, reaching, blamed = 0.0, 1.0, 0
     while True:
         distance = _distance(forest, node, row)
@@ -125,7 +125,7 @@ def displacement_below(
 
 @helper
 def insert(forest: CutForest, top: int, row: Floats, seed: np.uint64, near: int) -> int:
-    """Algorithm 2. Return the row's leaf. The search for free nodes begins at the node `near`."""
+    """Insert a row (algorithm 2), and return its leaf. Free nodes are sought from `near` on."""
     if not forest.mass[top]:
         forest.children[top, 0], forest.parent[top + 1] = top + 1, top
         return _plant(forest, top, top + 1, row)
@@ -147,7 +147,7 @@ def insert(forest: CutForest, top: int, row: Floats, seed: np.uint64, near: int)
 
 @inline
 def _attach(forest: CutForest, top: int, node: int, fork: int, leaf: int, row: Floats) -> int:
-    """Put `fork`, which has its cut, in the place of `node`, with it and the row's leaf below."""
+    """Put `fork` in the place of `node`. Its children become that node and the row's new leaf."""
     _replace(forest, node, fork)
     side = int(row[forest.column[fork]] > forest.cut[fork])
     forest.children[fork, side], forest.children[fork, 1 - side] = leaf, node
@@ -161,7 +161,7 @@ def _attach(forest: CutForest, top: int, node: int, fork: int, leaf: int, row: F
 
 @helper
 def forget(forest: CutForest, top: int, leaf: int) -> None:
-    """Algorithm 1."""
+    """Remove one row from a leaf (algorithm 1)."""
     _add_mass(forest, top, leaf, -1)
     fork = parent_of(forest, leaf)
     if not forest.mass[leaf] and fork != top:
@@ -213,7 +213,7 @@ def box(corners: Array3D[np.float64], node: int, first: int) -> tuple[Vector, Ve
 
 @inline
 def _distance(forest: CutForest, node: int, row: Floats) -> float:
-    """From the row to the node's box, in the Manhattan metric."""
+    """Return the Manhattan distance from the row to the node's box."""
     gaps = simd.splat(0.0, PAD)
     for first in range(0, row.size, PAD):
         low, high = box(forest.corners, node, first)
@@ -238,7 +238,7 @@ def child_towards(forest: CutForest, node: int, row: Floats) -> int:
 
 @inline
 def _draw_cut(forest: CutForest, node: int, row: Floats, place: float) -> tuple[int, float]:
-    """The column and value at `place` along the gaps between row and box, laid end to end."""
+    """Lay the gaps between the row and the box end to end, and return the cut at `place`."""
     chosen, cut = 0, 0.0
     for column in range(row.size):
         start = min(row[column], forest.corners[high_corner(node, column)])
@@ -269,7 +269,7 @@ def _plant(forest: CutForest, top: int, leaf: int, row: Floats) -> int:
 
 @inline
 def _free_node(forest: CutForest, top: int, start: int) -> int:
-    """The first free node of the same kind from `start` on, round the tree's slots."""
+    """Find the next free fork or leaf, whichever `start` is. The search wraps around the tree."""
     node, end = start, top + 2 * forest.priorities.shape[1]
     while forest.mass[node]:
         node = node + 2 if node + 2 < end else top + (node & 1)

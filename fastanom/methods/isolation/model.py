@@ -1,4 +1,4 @@
-"""A grown Isolation Forest, and the quickest way to score with it."""
+"""Grow an Isolation Forest, and score and explain rows with it."""
 
 import math
 from functools import cached_property
@@ -43,19 +43,19 @@ class IsolationModel(Isolation):
     def score(self, block: Block, out: Floats) -> None:
         if block.rows >= _FEWEST_ROWS_TO_SWEEP and self._plan:
             book, steps = self._plan
-            sweep.score(self._plain, book, steps, block, _room_for(book), out)
+            sweep.score(self._plain, book, steps, block, _scratch_for(book), out)
         else:
             isolation.score_by_walking(self._plain, block, out)
 
     def explain(self, block: Block, out: Matrix) -> None:
-        """Walk and sweep round differently here, so the model alone chooses between them."""
+        """Explain each row. A walk and a sweep round differently, so the row count has no say."""
         model, width = self._plain, block.address.size
         for start, stop in spans(block.rows, max(_CREDITS_AT_ONCE // width, 1)):
             rows = slice_block(block, start, stop)
             if self._plan and (table := self._leaf_credits) is not None:
                 book, steps = self._plan
                 credits = aligned_zeros((rows.rows, table.shape[1]))
-                sweep.sum_credits(book, steps, table, rows, _room_for(book), credits)
+                sweep.sum_credits(book, steps, table, rows, _scratch_for(book), credits)
             else:
                 credits = np.zeros((rows.rows, width + 1))
                 isolation_credits.sum_by_walking(model, rows, credits)
@@ -94,11 +94,12 @@ class IsolationModel(Isolation):
 
     @cached_property
     def _plain(self) -> Isolation:
-        """Kernels take no subclass."""
+        """The same fields in the base class, because kernels do not accept a subclass."""
         return Isolation(*self)
 
     @cached_property
     def _plan(self) -> tuple[Codebook, Sweep] | None:
+        """The tables for the sweep, or None if the trees are too large for it."""
         roots, nodes, cuts, first_cut = self.trees
         if nodes.size > (roots.size - 1) * _MOST_NODES_TO_SWEEP:
             return None
@@ -109,13 +110,13 @@ class IsolationModel(Isolation):
         book = Codebook(padded, offsets(counts + coding.WINDOW), offsets(planes), below)
         coding.fill_buckets(book)
         steps = sweep.new_sweep(nodes.size + sweep.SECTIONS_AT_ONCE)
-        room = np.empty(nodes.size, np.int64), np.empty((sweep.MOST_LEAVES, 3), np.int64)
-        sections = sweep.plan(self._plain, book, *room, steps)
+        scratch = np.empty(nodes.size, np.int64), np.empty((sweep.MOST_LEAVES, 3), np.int64)
+        sections = sweep.plan(self._plain, book, *scratch, steps)
         return (book, steps._replace(starts=steps.starts[: sections + 1])) if sections else None
 
     @cached_property
     def _leaf_credits(self) -> Matrix | None:
-        """For each of the sweep's leaves. A wide row takes longer to add than a path to walk."""
+        """The credits of each of the sweep's leaves, or None where walking is quicker."""
         nodes, width = self.lengths.size, -(-self.fences.low.size // sweep.PAD) * sweep.PAD
         if not self._plan or width > _MOST_COLUMNS_TO_TABULATE or nodes * width > _MOST_TABULATED:
             return None
@@ -126,7 +127,7 @@ class IsolationModel(Isolation):
 
 
 def average_lengths(most: int) -> Floats:
-    """c(0) to c(most), where c(n) = 2H(n - 1) - 2(n - 1)/n = 2H(n) - 2 is n rows' mean path."""
+    """Return c(0) to c(most), where c(n) = 2H(n) - 2 is the mean path length among n rows."""
     return np.append([0.0, 0.0], np.cumsum(2 / np.arange(2, most + 1)))
 
 
@@ -138,7 +139,7 @@ class Growth(NamedTuple):
 
 
 def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out: bool) -> Growth:
-    """On finite values. The groups of trees do not depend on `jobs`, so neither do the sums."""
+    """Grow `count` trees on finite values. The result does not depend on `jobs`."""
     (rows, width), size = values.shape, recipe.average_lengths.size - 1
     step = math.ceil(count / math.ceil(count * size / _ROWS_PER_CALL))
     detours, totals = np.zeros(rows * leave_out), np.zeros(rows * (leave_out and rows == size))
@@ -146,7 +147,7 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out:
     def grow(span: tuple[int, int]) -> Grown:
         first, trees = span[0], span[1] - span[0]
         taken, pending = np.zeros(rows, np.bool_), np.empty((64, 4), np.int64)
-        room = GrowthScratch(
+        scratch = GrowthScratch(
             taken, recipe.columns.copy(), np.empty(size, np.int64), np.empty(size), pending
         )
         (column, child), (cut, lengths) = (
@@ -154,14 +155,14 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out:
         )
         by_row = np.zeros(detours.size), np.empty((trees, totals.size))
         out = Grown(np.empty(trees, np.int64), column, cut, child, lengths, *by_row)
-        isolation_growth.grow(values, recipe, first, room, out)
+        isolation_growth.grow(values, recipe, first, scratch, out)
         return out
 
     groups = []
     for group in ordered_map(grow, spans(count, step), jobs):
         groups.append([group.sizes, *(part[: group.sizes.sum()].copy() for part in group[1:5])])
         detours += group.detours
-        group.paths[0] += totals  # Tree by tree, as a walk adds them, for the same bits.
+        group.paths[0] += totals  # Adding tree by tree gives the same bits as a walk.
         group.paths.sum(axis=0, out=totals)
         progress.report("Growing trees", min(len(groups) * step, count), count)
     sizes, column, cut, child, lengths = map(np.concatenate, zip(*groups, strict=True))
@@ -169,7 +170,7 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out:
     return Growth(trees, lengths, detours, totals)
 
 
-def _room_for(book: Codebook) -> sweep.SweepScratch:
+def _scratch_for(book: Codebook) -> sweep.SweepScratch:
     width, rows = book.first_cut.size - 1, sweep.ROWS
     while rows > _FEWEST_TILE_ROWS and rows * width > _TILE_VALUES:
         rows //= 2

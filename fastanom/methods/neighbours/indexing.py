@@ -12,7 +12,7 @@ from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Integers, Matrix
 from fastanom.kernels.neighbours import distinct
 from fastanom.kernels.neighbours import tree as trees
-from fastanom.kernels.neighbours.tree import LEAF, Nodes, Quantizer, Seed, Sketches, Tree
+from fastanom.kernels.neighbours.tree import LEAF, Nodes, Quantizer, Sketches, Tree, TreeInput
 from fastanom.methods.neighbours.space import EDGE, VALUES_PER_RUN, short_runs
 from fastanom.threads import run_all, spans
 
@@ -68,7 +68,7 @@ def build_tree(
     jobs: int,
     grid: Quantizer | None = None,
 ) -> Tree:
-    """A tree of the chosen rows, which are distinct. Each one's rank is its place in `rows`."""
+    """Build a tree of the chosen rows, which are distinct. A row's rank is its place in `rows`."""
     count, width = len(chosen), rows.shape[1]
     leaves, pairs = -(-count // LEAF), (width + 1) // 2
     size = max(2 * leaves - 1, 0)
@@ -84,12 +84,12 @@ def build_tree(
         ),
         manhattan,
     )
-    seed = Seed(rows, copies, chosen.copy(), np.empty_like(chosen))
+    given = TreeInput(rows, copies, chosen.copy(), np.empty_like(chosen))
     most = min(VALUES_PER_RUN // (LEAF * width) + 1, max(-(-leaves // jobs), _FEWEST_LEAVES))
     rounds = list(_rounds(leaves, most))
     for done, runs in enumerate(rounds):
         progress.report("Indexing", done, len(rounds))
-        run_all(lambda run: trees.grow_nodes(tree, seed, *run), runs, jobs)
+        run_all(lambda run: trees.grow_nodes(tree, given, *run), runs, jobs)
     trees.enclose_nodes(tree.rows, tree.nodes)
     if count and width >= trees.SKETCHED_COLUMNS:
         tree = tree._replace(grid=grid or _grid(tree.rows, tree.nodes))
@@ -98,10 +98,10 @@ def build_tree(
 
 
 def subtree(tree: Tree, chosen: Integers, jobs: int) -> tuple[Tree, Integers]:
-    """A tree of the rows at these rising places, and where each of its rows stands in `tree`."""
+    """Build a tree of the rows at these rising places. Also return its rows' places in `tree`."""
     if len(chosen) == len(tree.rows):
         return tree, chosen
-    # On the grid of all the rows, those that are left out have useful sketches too.
+    # The whole tree's quantizer also suits the rows left out, which are searched for later.
     fewer = build_tree(tree.rows, chosen, tree.copies, tree.manhattan, jobs, tree.grid)
     return fewer._replace(rank=tree.rank[fewer.rank]), fewer.rank.astype(np.int64)
 
@@ -129,7 +129,10 @@ def check_tree(tree: Tree, width: int) -> None:
 
 
 def _rounds(leaves: int, most: int) -> Iterator[list[tuple[int, int]]]:
-    """Runs of nodes that can grow at once: a branch of up to `most` leaves, or else its top."""
+    """Yield, level by level, the ranges of nodes that threads can build at the same time.
+
+    A range is a whole branch of up to `most` leaves, or just the top node of a larger branch.
+    """
     level = [(0, leaves)] if leaves else []
     while level:
         yield [(node, node + (1 if size > most else 2 * size - 1)) for node, size in level]
@@ -142,7 +145,7 @@ def _rounds(leaves: int, most: int) -> Iterator[list[tuple[int, int]]]:
 
 
 def _grid(rows: Matrix, nodes: Nodes) -> Quantizer:
-    """The finest grid that covers all but far outliers, and on which no sum overflows int32."""
+    """Choose the finest steps that cover all but far outliers, and let no sum overflow int32."""
     count = 3 * min(-(-len(rows) // 3), 128)
     thirds = rows.take(np.arange(count) * len(rows) // count, axis=0).reshape(-1, 3, rows.shape[1])
     low = thirds.min(axis=0).max(axis=0)  # An outlier spoils only the third that it is in.

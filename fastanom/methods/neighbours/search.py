@@ -1,4 +1,4 @@
-"""The exact neighbour search: its kernels and their workspace, run on all threads."""
+"""Run the kernels of the exact neighbour search on all threads, each with its own workspace."""
 
 import math
 import threading
@@ -20,7 +20,7 @@ from fastanom.kernels.simd import LANES
 from fastanom.methods.neighbours.space import short_runs
 from fastanom.threads import ordered_map, spans
 
-_WORKSPACES = 8  # that are kept, because making one takes as long as a small search
+_WORKSPACES = 8  # So many are kept, because making one takes as long as a small search.
 _CYCLES_PER_TASK = 5e8
 _LONGEST_SINGLE_LIST, _RECENT = 64, 32  # in slots: see `Shortlists`
 
@@ -33,14 +33,14 @@ def take(rows: Matrix, places: Integers) -> Matrix:
 
 
 def own_queries(tree: Tree, rows: Integers | None = None) -> Queries:
-    """The tree's own rows as queries: all, or those at these rising places."""
+    """Make queries of the tree's own rows: of all, or of those at these rising places."""
     if rows is None:
         return Queries(tree.rows, np.arange(len(tree.rows)) // LEAF)
     return Queries(take(tree.rows, rows), rows // LEAF)
 
 
 def new_queries(tree: Tree, rows: Matrix) -> tuple[Queries, Integers]:
-    """Any rows as queries, and which row each query is."""
+    """Make queries of any rows. This reorders them, so it also returns each query's row."""
     homes = np.empty(len(rows), np.int64)
     trees.find_homes(tree, rows, homes)
     order = np.argsort(
@@ -65,7 +65,7 @@ def new_neighbours(queries: int, k: int) -> Neighbours:
 def find_nearest(
     tree: Tree, queries: Queries, k: int, bound: float = math.inf, out: Neighbours | None = None
 ) -> Neighbours:
-    """The k nearest rows within a reduced distance, on this thread."""
+    """Find each query's k nearest rows within a reduced distance, on this thread."""
     out = out or new_neighbours(len(queries.rows), k)
     lists = _shortlists(k, threading.get_ident())
     nearest.find_nearest(tree, _packet(tree), queries, bound, lists, out)
@@ -73,7 +73,10 @@ def find_nearest(
 
 
 def distinct_distances(tree: Tree, rows: Integers, k: int, jobs: int) -> Floats:
-    """From each of these rows to its k-th nearest distinct row, or to the farthest, reduced."""
+    """Find the reduced distance from each of these rows to its k-th nearest distinct row.
+
+    If the tree has fewer other rows than k, it is the distance to the farthest.
+    """
     single = tree._replace(copies=np.ones_like(tree.copies))
     k, out = min(k, len(tree.rows) - 1), np.empty(len(rows))
 
@@ -85,7 +88,7 @@ def distinct_distances(tree: Tree, rows: Integers, k: int, jobs: int) -> Floats:
 
 
 def count_within(tree: Tree, bound: float, enough: int, jobs: int) -> Integers:
-    """How many rows lie within a reduced distance of each of the tree's, up to `enough`."""
+    """Count the rows within a reduced distance of each of the tree's rows, up to `enough`."""
     counts = np.full(len(tree.rows), enough)
     cliques = _cliques(tree, bound).parent
     unsure = np.flatnonzero((np.bincount(cliques) < enough).take(cliques))
@@ -100,9 +103,9 @@ def count_within(tree: Tree, bound: float, enough: int, jobs: int) -> Integers:
 
 
 def connect_within(tree: Tree, bound: float, jobs: int) -> Integers:
-    """Each row's set, among those joined by steps within a reduced distance.
+    """Number the sets of rows that are linked by steps within a reduced distance.
 
-    The sets are numbered in the order of their lowest ranks.
+    Returns each row's set. The sets are numbered in the order of their first training rows.
     """
     sets = _cliques(tree, bound)
 
@@ -125,7 +128,7 @@ def run(
     jobs: int,
     stage: str,
 ) -> None:
-    """Run `task(part, its queries)` for short runs of queries that find k rows each."""
+    """Split the queries, which find k rows each, and call `task(part, queries)` on all threads."""
 
     def run_part(span: tuple[int, int]) -> int:
         part = slice(*span)
@@ -139,7 +142,7 @@ def run(
 
 
 def task_rows(tree: Tree, k: int) -> int:
-    """Whole packets of queries that take a small part of a second, even where pruning is poor."""
+    """Return how many queries take a small part of a second, even where pruning is poor."""
     count, width = tree.rows.shape
     scanned = min(count, 16 * (LEAF + k) << width)
     cycles = scanned * width / 16 + (LEAF + 8 * k) * (width + k / 16 + 60)

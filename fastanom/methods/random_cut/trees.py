@@ -1,4 +1,4 @@
-"""The model of a random cut forest: what drives its kernels, and what a file must satisfy."""
+"""The trees of a random cut forest: growing, scoring, streaming and saving them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,7 +21,8 @@ from fastanom.threads import ordered_map, run_all, spans
 
 MAX_CAPACITY = 65_536
 
-_GROUPS = 32  # of trees in a stream. Their sums are added in order, so threads cannot change them.
+# A stream sums its trees in so many groups, whatever the threads, so that the bits are the same.
+_GROUPS = 32
 _VALUES_PER_TASK = 2**17
 
 
@@ -87,16 +88,16 @@ class CutTrees(NamedTuple):
 
     @property
     def task_rows(self) -> int:
-        """Enough to fill the lanes at most leaves and stay in cache, within a part of a second."""
+        """The rows in a task: enough to fill the vector lanes, and few enough to stay in cache."""
         return min(max(2**27 // (self.trees * (self.width + 32)), 16), 8192)
 
     @property
     def few_rows(self) -> int:
-        """So few that to learn them takes about as long as to copy the trees."""
+        """The number of rows that take about as long to learn as the trees take to copy."""
         return max(self.task_rows // 32, 1)
 
     def rows_per_task(self, rows: int | None, jobs: int) -> int:
-        """Fewer, where that is needed to give every thread a share."""
+        """Return `task_rows`, or fewer where that is needed to give every thread a share."""
         return min(max(-(-rows // jobs), 32), self.task_rows) if rows else self.task_rows
 
     def score(self, block: Block, out: Floats) -> None:
@@ -112,20 +113,20 @@ class CutTrees(NamedTuple):
         out[:] = self.parts_by_column(block, scores, parts / self.trees)
 
     def parts_by_column(self, block: Block, scores: Floats, packed: Matrix) -> Matrix:
-        """From the parts of a block's packed rows to those of all its rows, by input column."""
+        """Spread the parts of a block's finite rows over all its rows, and sum them by column."""
         parts = np.empty((block.rows, self.width))
         parts[np.isfinite(scores)] = packed[:, : self.width]
         fill_skipped(block, parts)
         return sum(np.hsplit(parts, self.shingle_size), np.zeros(1))
 
     def grow(self, rows: Matrix, population: int, jobs: int) -> tuple[Floats, Floats]:
-        """Fill the trees from a sample of `population` rows. Return `score_sample` of it."""
+        """Fill the trees from a sample of `population` rows, and return its `score_sample`."""
         forest, held = self.forest, min(self.capacity, len(rows))
         chance = np.random.default_rng(forest.seeds)
         members = np.array([chance.choice(len(rows), held, replace=False) for _ in forest.seeds])
         for done in self._each_tree(lambda t: learn.grow(forest, t, rows, members[t]), jobs):
             progress.report("Growing trees", done, self.trees)
-        # The priorities that a stream of as many rows would have left, so that one can follow.
+        # A stream can go on from here, so give the rows the priorities that it would have left.
         fading = self.decay * population
         weight = -math.expm1(-fading) / fading if fading else 1.0
         ranks = np.arange(held, 0, -1) / (population + 1)
@@ -136,7 +137,7 @@ class CutTrees(NamedTuple):
     def score_sample(
         self, rows: Matrix, members: Array2D[np.int64], jobs: int
     ) -> tuple[Floats, Floats]:
-        """Scores as if the rows were new, and as they are. Tree t holds `rows[members[t]]`."""
+        """Score the rows both left out and as they are. Tree t holds `rows[members[t]]`."""
         scored = [np.empty(0)]
         tasks = spans(len(rows), self.rows_per_task(len(rows), 2 * jobs))
         for scores in ordered_map(lambda span: self._score(rows[slice(*span)]), tasks, jobs):
@@ -145,20 +146,20 @@ class CutTrees(NamedTuple):
         rises = np.empty(members.shape)
 
         def leave_out(tree: int) -> None:
-            room = np.empty(2 * self.capacity), np.empty((2, rows.shape[1]))
-            held_out.leave_out(self.forest, tree, rows, members[tree], *room, rises[tree])
+            scratch = np.empty(2 * self.capacity), np.empty((2, rows.shape[1]))
+            held_out.leave_out(self.forest, tree, rows, members[tree], *scratch, rises[tree])
 
         list(self._each_tree(leave_out, jobs))
         own = np.concatenate(scored)
         return own + np.bincount(members.ravel(), rises.ravel(), len(rows)) / self.trees, own
 
     def score_all_seen(self, jobs: int) -> Floats:
-        """The scores of a stream's rows as if they were new, while every tree still holds all."""
+        """Score a stream's rows left out. Every tree must still hold all of them."""
         rows = self.forest.corners[self.forest.leaves[0, : self.seen] // 2, -1]
         return self.score_sample(rows, np.tile(np.arange(len(rows)), (self.trees, 1)), jobs)[0]
 
     def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Matrix]:
-        """Score and then learn packed rows, in place. A few, on one job, take one kernel call."""
+        """Score each packed row and then learn it, which changes the trees in place."""
         groups = min(self.trees, _GROUPS)
         scores = np.zeros((groups, len(rows)))
         parts = np.zeros((groups, len(rows), rows.shape[1] if explain else 0))
@@ -225,7 +226,7 @@ class CutTrees(NamedTuple):
         return model._replace(record=state.record)
 
     def _each_tree(self, task: Callable[[int], None], jobs: int) -> Iterator[int]:
-        """Give threads several small trees at a time. Yields the count of those done."""
+        """Run the task for each tree on all threads, and yield the count of trees done."""
 
         def work(span: tuple[int, int]) -> int:
             for tree in range(*span):
@@ -239,7 +240,7 @@ class CutTrees(NamedTuple):
         (size, padded), nodes, scores = rows.shape, 2 * self.capacity, np.zeros(len(rows))
         order, spare = np.empty(size, np.uint32), np.empty(size, np.uint32)
         sort = score.Sorted(order, spare, np.empty((nodes, 3), np.int64), np.empty(nodes))
-        # The 8 keep columns out of each other's cache sets.
+        # The 8 extra rows keep the columns out of each other's cache sets.
         columns = np.empty((self.width, size + 8))
         lanes, bounds = aligned_zeros((padded, score.GROUP)), aligned_zeros((2, padded))
         score.add_scores(
@@ -249,7 +250,7 @@ class CutTrees(NamedTuple):
 
 
 def pack(block: Block, scores: Floats) -> Matrix:
-    """The block's finite rows, for the kernels. Their scores become 0, and the others' final."""
+    """Copy the block's finite rows for the kernels. They score 0 so far, the rest NaN or inf."""
     rows = aligned_zeros((block.rows, _padded(block.address.size)))
     return rows[: pack_rows(block, rows, scores)]
 

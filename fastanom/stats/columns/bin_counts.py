@@ -29,6 +29,7 @@ class BinCounts(NamedTuple):
     counts: Array2D[np.int64]  # columns × bins
 
     def cells(self, column: int) -> Cells:
+        """Return one column's counts as ranges of values."""
         cells, totals = empty_cells(BINS + 2), self.moments.totals[column]
         step, origin = self.grid.step[column], self.grid.origin[column]
         size = bins.bins_as_cells(self.counts[column], step, origin, totals, cells)
@@ -66,6 +67,7 @@ def choose_grid(block: Block) -> Grid:
 
 
 def _middle(values: Matrix, usable: NDArray[np.bool_], otherwise: Floats | float) -> Floats:
+    """Return the median of each row's usable values, or `otherwise` where it has none."""
     count = usable.sum(axis=1)
     rising = np.sort(np.where(usable, values, np.inf))
     return np.where(count, rising[np.arange(len(values)), count // 2], otherwise)

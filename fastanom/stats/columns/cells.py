@@ -1,4 +1,4 @@
-"""Narrowing what is known of a column: one pass trades its wanted cells for finer ones."""
+"""The later passes over long columns, which replace the cells that hold an answer by finer ones."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,12 +15,12 @@ from fastanom.kernels.columns.bins import Windows
 from fastanom.kernels.columns.ranks import Cells, Question
 from fastanom.threads import run_all
 
-MOST_VALUES = 2**23  # held at once, over all columns. Beyond that, they are counted in parts.
-PARTS = 2**11  # that a column's wanted cells are then cut into
+MOST_VALUES = 2**23  # to hold over all columns. Any more are only counted, in finer cells.
+PARTS = 2**11  # the finer cells of each column
 
 
 class WantedCells(NamedTuple):
-    """A column's cells, and which of them an answer is waiting for."""
+    """A column's cells, and which of them must be read before its answers are exact."""
 
     cells: Cells
     wanted: Flags
@@ -37,6 +37,8 @@ class _ChunkValues(NamedTuple):
 
 
 class _ValuesByColumn:
+    """The values that several chunks had in the windows, to be taken a column at a time."""
+
     def __init__(self, parts: Sequence[_ChunkValues]) -> None:
         self._values, firsts, *others = zip(*parts, strict=True)
         self._first = np.column_stack(firsts)
@@ -94,7 +96,10 @@ class CellRefiner:
         self._earlier = run_all(condensed, range(len(self._names)), jobs)
 
     def _caught(self, values: _ValuesByColumn, column: int, most: int | None) -> Cells:
-        """All that was caught so far: exactly, unless that takes or took more than `most` cells."""
+        """Return the column's values so far as cells.
+
+        The cells are exact, unless there would be more than `most` or earlier ones were joined.
+        """
         cells, coarse = values.cells(column), False
         if self._earlier:
             earlier = self._earlier[column]
@@ -112,7 +117,7 @@ def try_answers(cells: Cells, question: Question, out: Matrix) -> WantedCells:
 
 
 def exact_cells(values: Floats) -> Cells:
-    """A cell for each value. It sorts them in place."""
+    """Sort the values in place, and make a cell of each."""
     values.sort()
     return Cells(values, values, np.ones(len(values), np.int64))
 
@@ -122,7 +127,7 @@ def empty_cells(size: int) -> Cells:
 
 
 def _windows(rough: Sequence[WantedCells]) -> Windows:
-    """A window for each run of wanted cells. A crowded cell has its own, for it may hold a tie."""
+    """Make a window for each run of wanted cells. A crowded cell, often a tie, has its own."""
     lows, highs = [], []
     for cells, wanted in rough:
         places = wanted.nonzero()[0]
@@ -135,10 +140,10 @@ def _windows(rough: Sequence[WantedCells]) -> Windows:
 
 
 def _joined_in_parts(cells: Cells, parents: Cells) -> Cells:
-    """Join the cells that lie in one part of one parent.
+    """Cut each parent cell into parts, and join the cells that lie in the same part.
 
-    A parent is cut twice over. Even cuts by value suit most data, and even cuts in the order of
-    the floats let 64 bits bound the number of passes for the rest.
+    A parent is cut in two ways at once. Evenly spaced values suit most data. Evenly spaced bit
+    patterns make sure that any other data needs only a few passes too.
     """
     parts = max(PARTS // (2 * len(parents.low)), 2)
     parent = np.searchsorted(parents.low, cells.low, "right") - 1

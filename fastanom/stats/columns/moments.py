@@ -1,4 +1,4 @@
-"""Each column's moments, cell by cell: a missing value in one column takes nothing from another."""
+"""Each column's own moments. A missing value in one column does not affect the others."""
 
 from typing import Self
 
@@ -13,7 +13,7 @@ _NO_VALUES[:, kernels.MEAN : kernels.MINUS_INFINITE] = np.nan
 
 
 class ColumnMoments:
-    """Mergeable. All figures but the counts of infinities are of the finite values, or NaN."""
+    """Moments of each column's finite values, or NaN where it has none. They can be merged."""
 
     def __init__(self, width: int) -> None:
         self.totals = _NO_VALUES.repeat(width, axis=0)
@@ -44,7 +44,7 @@ class ColumnMoments:
 
     @property
     def std(self) -> Floats:
-        """With the divisor n. It is exactly 0 for a constant column."""
+        """The standard deviation, with the divisor n. It is exactly 0 for a constant column."""
         return self.totals[:, kernels.STD].copy()
 
     @property

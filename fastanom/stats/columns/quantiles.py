@@ -33,7 +33,7 @@ _THREADED_ROWS = 2**20  # Below this, the work between passes is mostly Python's
 
 
 class Answers(NamedTuple):
-    """By column. NaN where a column has no values."""
+    """The order statistics of each column. They are NaN where a column has no values."""
 
     median: Floats
     mad: Floats
@@ -43,10 +43,11 @@ class Answers(NamedTuple):
 class Survey(NamedTuple):
     rows: int
     moments: ColumnMoments
-    answers: list[Answers]  # for each trim
+    answers: list[Answers]  # one for each row of the question's `trims`
 
 
 def survey(rows: Rows, question: Question) -> Survey:
+    """Find every column's moments, and the exact answers to the question."""
     width = len(rows.names)
     moments = ColumnMoments(width)
     found = np.full((width, len(question.trims), ranks.QUANTILES + len(question.levels)), np.nan)
@@ -75,7 +76,7 @@ class _Task(NamedTuple):
 
 
 def _head(rows: Rows) -> tuple[list[Block], bool]:
-    """The first blocks, and whether they are all."""
+    """Read the first blocks, and tell whether they are the whole input."""
     most = min(HELD_ROWS, _HELD_CELLS // len(rows.names))
     blocks, count = [], 0
     for piece in rows.source.pieces(Request(rows.names, (), rows.jobs)):
@@ -114,7 +115,7 @@ def _sort(blocks: list[Block], task: _Task, jobs: int) -> int:
 
 
 def _search(rows: Rows, grid: Grid, task: _Task) -> int:
-    """Answer in passes, each over the columns that are still open. Returns the row count."""
+    """Answer in passes, each over the columns that are not yet exact. Returns the row count."""
     counted, jobs = count_in_bins(rows, grid), rows.jobs
     task.totals[:] = counted.moments.totals
 

@@ -29,11 +29,22 @@ def column_stats(
     quantile_method: QuantileMethod = "linear",
     n_jobs: int | None = None,
 ) -> pa.Table:
-    """One row for each column: count, missing, mean, std, min, q1, median, q3, max and mad.
+    """Return a table of exact statistics, with a row for each numeric column.
 
-    The figures are NumPy's for the values that are not missing, so `std` has the divisor n.
-    Each of `quantiles` adds a column named as a percentile, such as p99.9 for 0.999.
-    `quantile_method` is NumPy's `method`.
+    They are `count`, `missing`, `mean`, `std`, `min`, `q1`, `median`, `q3`, `max` and `mad`. They
+    equal NumPy's for the values that are not missing, so `std` has the divisor n.
+
+    Parameters:
+        data: An array, a table, a frame, or the path of a file or folder.
+        columns: The columns to describe, by name or place. By default, every numeric one.
+        quantiles: Levels from 0 to 1. Each adds a column, such as `p99.9` for 0.999.
+        quantile_method: NumPy's "linear" or "weibull".
+        n_jobs: Threads. By default, the cores that this process may use.
+
+    Example:
+        >>> stats = column_stats({"price": [1, 2, 3, 4, 90]}, quantiles=[0.125])
+        >>> stats.select(["median", "mad", "p12.5"]).to_pylist()
+        [{'median': 3.0, 'mad': 1.0, 'p12.5': 1.5}]
     """
     source = open_source(data).replayable()
     rows = Rows(source, choose_columns(source, columns), thread_count(n_jobs))
@@ -44,7 +55,7 @@ def column_stats(
 def ask(
     quantiles: Sequence[float] | None = None, method: str = "linear", mad: bool = True
 ) -> Question:
-    """The quartiles, then the other quantiles."""
+    """Check the user's options, and ask for the quartiles followed by these quantiles."""
     given = [] if quantiles is None else np.ravel(np.asarray(quantiles, object)).tolist()
     levels = dict.fromkeys(check_number("A quantile", q, 0, 1, closed=True) for q in given)
     if len(levels) > MAX_QUANTILES:
@@ -58,7 +69,7 @@ def percentile_names(question: Question) -> list[str]:
 
 
 def stats_columns(names: Sequence[str], question: Question, found: Survey) -> dict[str, pa.Array]:
-    """The table's columns, from a survey whose first answers leave nothing out."""
+    """Make the columns of `column_stats`. The survey's first answers must cover all values."""
     moments, answers = found.moments, found.answers[0]
     minus, plus = moments.infinite
     count = moments.count + minus + plus

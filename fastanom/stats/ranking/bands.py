@@ -1,4 +1,4 @@
-"""The range of scores, cut into bands that each hold few enough positives to sort at once."""
+"""Cut the range of scores into bands that each hold few enough positives to sort at once."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _MARKS_PER_BAND = 32
 
 
 class Bands:
-    """Groups each run by band. A band ends with the scores equal to its cut, however many."""
+    """The bands of all runs, made on demand. Each ends with all the scores that equal its cut."""
 
     def __init__(self, runs: list[Buffer | Spooled], jobs: int) -> None:
         self._runs, self._cuts = runs, _choose_cuts(runs)
@@ -52,8 +52,12 @@ class Bands:
 
 
 def _choose_cuts(runs: list[Buffer | Spooled]) -> Floats:
-    """Bands widen with the number of runs, so that each run's share stays worth a read."""
+    """Choose the cuts from a sample of the positives.
+
+    With more runs the bands are wider, so that each run's part of a band is still worth reading.
+    """
     widening = min(max(len(runs) // 16, 1), 32)
-    step = BAND_ROWS * widening // _MARKS_PER_BAND - 1  # Odd, and so out of step with most cycles.
+    # The step is odd, so that it seldom matches a cycle in the data.
+    step = BAND_ROWS * widening // _MARKS_PER_BAND - 1
     marks = np.concatenate([run.scores(POSITIVE)[::step].copy() for run in runs])
     return np.unique(np.sort(marks)[_MARKS_PER_BAND // 2 :: _MARKS_PER_BAND])

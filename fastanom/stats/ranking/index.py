@@ -1,4 +1,4 @@
-"""Counting unsorted scores against sorted ones."""
+"""Count unsorted scores between sorted ones, which are called levels."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from fastanom.kernels.ranking import WINDOW, ScoreIndex, count_slots, fill_index
 
 
 def distinct(parts: Iterable[Floats]) -> tuple[Floats, Integers]:
-    """The distinct values of all parts, rising, and how often each occurs."""
+    """Return the distinct values of all parts in rising order, and how often each occurs."""
     values = np.concatenate([np.empty(0), *map(np.copy, parts)])
     values.sort()
     counts = np.empty(len(values), np.int64)
@@ -18,8 +18,8 @@ def distinct(parts: Iterable[Floats]) -> tuple[Floats, Integers]:
 
 
 def index_of(levels: Floats) -> ScoreIndex:
-    """The grid spans all but the outermost levels. It affects the speed only."""
-    edge = len(levels) // 256  # Fewer at the low end, where most normal rows lie.
+    """Index the levels. Its table leaves out the outermost ones, which affects only the speed."""
+    edge = len(levels) // 256  # The low end leaves out fewer, as most normal rows lie there.
     places = [min(edge, WINDOW // 2), len(levels) // 2, -1 - edge]
     spanned = levels[places] if len(levels) else np.zeros(3)
     low, middle, high = spanned.clip(-1e300, 1e300).tolist()

@@ -32,7 +32,7 @@ from fastanom.threads import ordered_map, run_all, spans, thread_count
 Result = TypeVar("Result")
 
 RUN_ROWS = 2**19
-MOST_LEVELS = 2**17  # in the one band that spares grouping the rows
+MOST_LEVELS = 2**17  # Up to so many, one band does, and the rows need no grouping.
 _CLASSES = (POSITIVE, NEGATIVE)
 
 
@@ -43,7 +43,7 @@ class _Measures(NamedTuple):
 
 
 class Ranking:
-    """`add` labels and scores chunk by chunk inside a `with` block, then ask for metrics.
+    """Exact metrics of scores that are added chunk by chunk, inside a `with` block.
 
     A label is 1 for an anomaly and 0 for a normal row. A row whose label or score is NaN is left
     out, and counted.
@@ -133,14 +133,14 @@ class Ranking:
         return Confusion(caught, false_alarms, missed, cleared, self.unscored + self.unlabelled)
 
     def best_threshold(self, costs: Costs) -> BestThreshold:
-        """The threshold of least cost. Of equally cheap ones, that which flags fewest rows."""
+        """Find the threshold of least cost. A tie goes to the one that flags the fewest rows."""
         cheapest = self._sweep(costs).cheapest
         threshold = math.inf if cheapest is None else self._highest_below(cheapest)
         outcome = self.confusion(threshold)
         return BestThreshold(threshold, outcome.cost(costs), outcome)
 
     def curve(self, points: int | None = None) -> Curve:
-        """Exact counts at every distinct score, or at about `points` of each class."""
+        """Count the flags exactly, at every distinct score or at about `points` of each class's."""
         self.require_both_classes()
         if points is None:
             levels, rows = distinct(run.scores(label) for run in self._runs for label in _CLASSES)
@@ -196,7 +196,7 @@ class Ranking:
         return self._swept
 
     def _one_band(self) -> list[Band]:
-        """All rows as one band, or none if the positives have too many distinct scores."""
+        """Return all rows as one band, or none if the positives have too many distinct scores."""
         if self.positives <= MOST_LEVELS:
             levels, positives = distinct(run.scores(POSITIVE) for run in self._runs)
         else:
@@ -205,7 +205,7 @@ class Ranking:
                 lambda run: distinct([run.scores(POSITIVE)]), self._runs, self._jobs
             ):
                 levels, _ = distinct([levels, found])
-                if len(levels) > MOST_LEVELS // 8:  # Ties do not make up for the numbers.
+                if len(levels) > MOST_LEVELS // 8:  # There are too few ties for one band to pay.
                     return []
             positives = self._count(POSITIVE, index_of(levels))[1::2].copy()
         negatives = self._count(NEGATIVE, index_of(levels))
@@ -213,7 +213,7 @@ class Ranking:
 
 
 def _thinned(scores: Floats, step: int) -> Floats:
-    """Every `step`-th score, and ever more of the high ones, up to the highest."""
+    """Take every `step`-th score. Take the high scores more densely, up to the very highest."""
     if step <= 1 or not scores.size:
         return scores.copy()
     marks = scores[::step]
@@ -222,7 +222,7 @@ def _thinned(scores: Floats, step: int) -> Floats:
 
 
 def _from_top(counts: Integers) -> Integers:
-    """How many lie above each level from the highest down, and then how many in all."""
+    """Count the rows above each level, from the highest level down, and then all the rows."""
     above = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts[::-1], out=above[1:])
     return above

@@ -1,4 +1,4 @@
-"""Labelled scores, split by class, in runs that are each small enough to work on at once."""
+"""Labelled scores, split by class and held in runs that are small enough to work on at once."""
 
 import operator
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Sizes(NamedTuple):
 
 
 class Buffer:
-    """A run that negatives' scores fill from the front, and positives' from the back."""
+    """A run in memory. Negatives fill it from the front, and positives from the back."""
 
     def __init__(self, room: int) -> None:
         self.values = np.empty(room)
@@ -50,11 +50,12 @@ class Buffer:
         return self.values[start : start + self.sizes[label]]
 
     def reorder(self, label: int, scores: Floats) -> None:
+        """Replace one class's scores with the same scores in another order."""
         self.scores(label)[:] = scores
 
 
 class Spooled:
-    """A run that was a full buffer, and is now in a file."""
+    """A full buffer that was moved to a temporary file."""
 
     def __init__(self, full: Buffer, spool: Spool) -> None:
         self.sizes, self._spool = full.sizes, spool

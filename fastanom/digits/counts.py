@@ -1,4 +1,4 @@
-"""How often each digit code occurs in each group. It is sparse, so many small groups are cheap."""
+"""How often each digit code occurs in each group. Only the pairs that occur take memory."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,14 +14,14 @@ from fastanom.kernels.digits import benford as kernels
 from fastanom.kernels.digits.benford import CODES, MISSING, SLOTS, ZERO
 
 
-class Tally(NamedTuple):
+class CodeCounts(NamedTuple):
     labels: pa.Array | None  # of the groups; without them, all values are in group 0
     keys: Integers  # group × CODES + code, each once
     counts: Integers
     fractional: bool
 
 
-EMPTY = Tally(None, np.empty(0, np.int64), np.empty(0, np.int64), False)
+EMPTY = CodeCounts(None, np.empty(0, np.int64), np.empty(0, np.int64), False)
 
 # Groups take less room when the pairs that a test does not tell apart share one code.
 _SLOTS = np.arange(SLOTS)
@@ -31,7 +31,7 @@ _COARSER = {
 }
 
 
-def tally_values(values: Extracted, rows: int, test: str, groups: pa.Array | None) -> Tally:
+def count_values(values: Extracted, rows: int, test: str, groups: pa.Array | None) -> CodeCounts:
     codes, last = np.empty(rows, np.uint16), test == "last-two"
     match values.numbers:
         case Scaled(magnitudes, exponent):
@@ -46,33 +46,33 @@ def tally_values(values: Extracted, rows: int, test: str, groups: pa.Array | Non
         counts = np.zeros(CODES, np.int64)
         kernels.count_codes(codes, counts)
         keys = np.flatnonzero(counts)
-        return Tally(None, keys, counts[keys], values.fractional)
+        return CodeCounts(None, keys, counts[keys], values.fractional)
     labels, places = number_groups(groups)
     if test in _COARSER:
         codes = _COARSER[test].take(codes)
     totals = total_by_key(places * CODES + codes, np.ones(rows, np.int64), len(labels))
-    return Tally(labels, *totals, values.fractional)
+    return CodeCounts(labels, *totals, values.fractional)
 
 
-def add_up(tallies: Iterable[Tally]) -> Tally:
-    """Tallies wait until they outweigh the sum so far, so the time is linear in their size."""
+def add_up(batches: Iterable[CodeCounts]) -> CodeCounts:
+    """Merge counts. They wait until they outweigh the sum so far, which keeps the time linear."""
     waiting, size = [EMPTY], 0
-    for tally in tallies:
-        waiting.append(tally)
-        size += len(tally.keys)
+    for counted in batches:
+        waiting.append(counted)
+        size += len(counted.keys)
         if size > 4 * len(waiting[0].keys) + 2**18:
             waiting, size = [_merge(waiting)], 0
     return _merge(waiting)
 
 
 def total_by_key(keys: Integers, counts: Integers, groups: int) -> tuple[Integers, Integers]:
-    """Each key once, with the sum of its counts. It uses up both arrays."""
+    """Return each key once, with the sum of its counts. This overwrites both arguments."""
     size = kernels.total_by_key(keys, counts, groups)
     return keys[:size].copy(), counts[:size].copy()
 
 
-def _merge(tallies: Sequence[Tally]) -> Tally:
-    parts = [tally for tally in tallies if len(tally.keys)]
+def _merge(batches: Sequence[CodeCounts]) -> CodeCounts:
+    parts = [counted for counted in batches if len(counted.keys)]
     if len(parts) < 2:
         return parts[0] if parts else EMPTY
     kinds = {"nothing" if part.labels is None else str(part.labels.type) for part in parts}
@@ -88,4 +88,4 @@ def _merge(tallies: Sequence[Tally]) -> Tally:
         keys = [to[old // CODES] * CODES + old % CODES for old, to in zip(keys, moves, strict=True)]
     counts = np.concatenate([part.counts for part in parts])
     totals = total_by_key(np.concatenate(keys), counts, 1 if labels is None else len(labels))
-    return Tally(labels, *totals, any(part.fractional for part in parts))
+    return CodeCounts(labels, *totals, any(part.fractional for part in parts))
