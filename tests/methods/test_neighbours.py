@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import fastanom as fa
 from fastanom.io.blocks import matrix_block
 from fastanom.io.model_file import DamagedModelError
-from fastanom.io.source import Chunk, Request
+from fastanom.io.source import Chunk, Request, View
 from fastanom.io.sources.memory import ArraySource
 from fastanom.limits import memory_limit
 from fastanom.methods.neighbours import holding, indexing, search
