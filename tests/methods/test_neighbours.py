@@ -172,12 +172,17 @@ def test_max_samples_fits_on_a_sample_and_scores_the_rest_as_new(method, rng, mo
     assert np.mean(detector.fit_predict(rows) < 0) == pytest.approx(0.05, abs=0.02)
 
 
+class Passing(View):
+    def pieces(self, request):
+        return self.source.pieces(request)
+
+
 @both
 @pytest.mark.parametrize("length_known", [True, False])
 def test_an_input_beyond_memory_is_refused_with_the_remedy(method, length_known, rng, monkeypatch):
     monkeypatch.setattr(holding, "memory_limit", lambda: 500_000)
     monkeypatch.setattr(Request, "chunk_rows", 500)
-    source, done = View(ArraySource(rng.normal(size=(50_000, 3)))), [0]
+    source, done = Passing(ArraySource(rng.normal(size=(50_000, 3)))), [0]
     source.rows = source.rows if length_known else None
     with (
         on_progress(lambda stage, rows, total: done.append(rows)),

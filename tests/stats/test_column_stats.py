@@ -128,7 +128,7 @@ def test_memory_does_not_grow_with_the_rows(rng, monkeypatch):
     assert peaks[2] < 1.5 * peaks[1]
 
 
-@pytest.mark.parametrize("rows", [90, pytest.param(26_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rows", [90, pytest.param(13_000, marks=pytest.mark.slow)])
 def test_more_columns_than_one_pass_takes(rng, rows):
     assert_equals_numpy(rng.standard_t(3, (rows, quantiles.MOST_COLUMNS + 3)))
 

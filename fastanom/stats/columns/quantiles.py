@@ -24,7 +24,7 @@ from fastanom.stats.columns.cells import CellRefiner, WantedCells, try_answers
 from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
-HELD_ROWS = 25_000  # Up to here, sorting the rows is quicker than two passes over them.
+HELD_ROWS = 12_000  # Up to here, sorting the rows is quicker than two passes over them.
 MOST_COLUMNS = 512  # in one pass
 _HELD_CELLS = 2**24
 _TASK_CELLS = 2**17  # A task sorts so many values, which fit the L2 cache.
