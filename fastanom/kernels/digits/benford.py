@@ -135,7 +135,8 @@ def _without_noise(digits: np.uint64, exponent: int, precision: int) -> tuple[np
     """
     count, to_cents = digit_count(digits), -2 - exponent
     few_ulps = digits * 2.0 ** (2 - precision)
-    cancelled = min(digits * 1e-6, 10.0 ** (to_cents - 5.0)) if precision == _DOUBLE else 0.0
+    cent = POWERS_OF_TEN[min(to_cents, 19)]  # in units of the last digit
+    cancelled = min(digits * 1e-6, cent * 1e-5) if precision == _DOUBLE else 0.0
     to_short = min(count - (precision - 5) // 4, to_cents)  # A short float64 has 12 digits.
     for dropped, slack in ((to_cents, max(few_ulps, cancelled)), (to_short, few_ulps)):
         if 0 < dropped <= min(count, 18):

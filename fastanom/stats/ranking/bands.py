@@ -7,7 +7,7 @@ import numpy as np
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.ranking import Band, group_by_slot
 from fastanom.stats.ranking.index import count_by_slot, distinct, index_of, slot_count
-from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Buffer, Spooled
+from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, ScoreRun
 from fastanom.threads import run_all
 
 BAND_ROWS = 2**15  # positives whose index and counts fit the L2 cache
@@ -17,11 +17,11 @@ _MARKS_PER_BAND = 32
 class Bands:
     """The bands of all runs, made on demand. Each ends with all the scores that equal its cut."""
 
-    def __init__(self, runs: list[Buffer | Spooled], jobs: int) -> None:
+    def __init__(self, runs: list[ScoreRun], jobs: int) -> None:
         self._runs, self._cuts = runs, _choose_cuts(runs)
         index = index_of(self._cuts)
 
-        def group(run: Buffer | Spooled, label: int) -> Integers:
+        def group(run: ScoreRun, label: int) -> Integers:
             scores, starts = run.scores(label), np.empty(slot_count(index) + 1, np.int64)
             grouped = np.empty(len(scores))
             group_by_slot(index, scores, grouped, starts)
@@ -51,7 +51,7 @@ class Bands:
         return (run.scores(label)[start:stop] for run, start, stop in parts if stop > start)
 
 
-def _choose_cuts(runs: list[Buffer | Spooled]) -> Floats:
+def _choose_cuts(runs: list[ScoreRun]) -> Floats:
     """Choose the cuts from a sample of the positives.
 
     With more runs the bands are wider, so that each run's part of a band is still worth reading.

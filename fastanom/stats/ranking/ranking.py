@@ -26,7 +26,7 @@ from fastanom.stats.confusion import (
 )
 from fastanom.stats.ranking.bands import Bands
 from fastanom.stats.ranking.index import count_by_slot, distinct, index_of
-from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Buffer, Spooled
+from fastanom.stats.ranking.runs import NEGATIVE, POSITIVE, Borrowed, Buffer, ScoreRun, Spooled
 from fastanom.threads import ordered_map, run_all, spans, thread_count
 
 Result = TypeVar("Result")
@@ -51,22 +51,19 @@ class Ranking:
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self._jobs = thread_count(n_jobs)
-        self._runs: list[Buffer | Spooled] = []
+        self._runs: list[ScoreRun] = []
         self._spool: Spool | None = None
         self._swept: _Measures | None = None
         self._bands: list[Band] | Bands | None = None
 
     @classmethod
     def of(cls, labels: NDArray[Any], scores: NDArray[Any], n_jobs: int | None = None) -> Self:
-        """Rank whole arrays in memory. The result needs no `with` block."""
+        """Rank whole arrays, which must not change meanwhile. This needs no `with` block."""
         check_lengths(labels, scores)
         ranking = cls(n_jobs)
         size = min(max(math.ceil(len(scores) / 4), 2**15), 2**17)  # to stay in the L2 cache
-
-        def split(span: tuple[int, int]) -> Buffer:
-            return Buffer(span[1] - span[0]).fill(labels[slice(*span)], scores[slice(*span)])
-
-        ranking._runs += run_all(split, spans(len(scores), size), ranking._jobs)
+        parts = (slice(*span) for span in spans(len(scores), size))
+        ranking._runs += run_all(lambda p: Borrowed(labels[p], scores[p]), parts, ranking._jobs)
         return ranking
 
     def __enter__(self) -> Self:

@@ -54,6 +54,25 @@ class Buffer:
         self.scores(label)[:] = scores
 
 
+class Borrowed:
+    """A run of the caller's arrays. Splitting them again is quicker than keeping a copy."""
+
+    def __init__(self, labels: NDArray[Any], scores: NDArray[Any]) -> None:
+        self._rows = labels, scores
+        split = self._split()
+        self.sizes = split.sizes
+        self._kept = {POSITIVE: split.scores(POSITIVE).copy()}
+
+    def scores(self, label: int) -> Floats:
+        return self._kept[label] if label in self._kept else self._split().scores(label)
+
+    def reorder(self, label: int, scores: Floats) -> None:
+        self._kept[label] = scores
+
+    def _split(self) -> Buffer:
+        return Buffer(len(self._rows[0])).fill(*self._rows)
+
+
 class Spooled:
     """A full buffer that was moved to a temporary file."""
 
@@ -67,3 +86,6 @@ class Spooled:
 
     def reorder(self, label: int, scores: Floats) -> None:
         self._spool.write(scores.data, self._offsets[label])
+
+
+ScoreRun = Buffer | Borrowed | Spooled
