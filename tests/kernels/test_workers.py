@@ -1,6 +1,8 @@
 """Threads, pools, cold starts and locked-down containers."""
 
 import multiprocessing
+import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +14,10 @@ from numpy.testing import assert_array_equal
 
 import fastanom as fa
 from fastanom.catalog import METHODS, detector_class
+from fastanom.cli.command import COMPILING
 from tests.processes import ROOT, finish, run_code, start
+
+CARDS = ROOT / "data/creditcard-sample.parquet"
 
 # Uses one small kernel, and logs "Compiling" unless a cache has it.
 COUNT_MISSING = """
@@ -79,6 +84,56 @@ def test_eight_cold_processes_share_one_cache(tmp_path):
     assert not compiles(env=env)
 
 
+@pytest.mark.slow
+def test_a_cold_command_says_so_and_a_warm_one_imports_only_what_it_uses(tmp_path):
+    arguments = ("-m", "fastanom", "score", CARDS, "--method", "zscore", "--jobs", 2)
+    env = {"FASTANOM_CACHE_DIR": tmp_path / "cache"}
+    summary, notice = finish(start(*arguments, env=env))
+    assert notice == f"{COMPILING}\n"
+    again, imports = finish(start("-X", "importtime", *arguments, env=env))
+    assert again == summary
+    assert not re.findall(r"Compiling| (?:numba|scipy|pandas|pyarrow\.compute)$", imports, re.M)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("worker", ["sys.executable", "'/absent/python'", "shutil.which('false')"])
+def test_a_worker_compiles_the_next_kernel_or_else_the_caller_does(tmp_path, worker):
+    code = f"""
+import logging, shutil, sys, numpy as np
+from fastanom.kernels import compile, pool, tiles
+from fastanom.kernels.chance import draw_lots
+logging.basicConfig(level=logging.INFO)
+sys.executable = {worker}
+workers = pool.CompilerPool(len(compile.KERNELS))
+compile.compiler = workers.compile
+compile.KERNELS["tiles.count_missing"].code()
+print(draw_lots(1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5)))
+workers.close()
+"""
+    output, log = run_code(code, env={"FASTANOM_CACHE_DIR": tmp_path})
+    assert output == "5\n"
+    assert ("Compiling chance.draw_lots" in log) == (worker != "sys.executable")
+    assert list(tmp_path.glob("chance.draw_lots-*.kernel"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_while_a_thread_compiles_can_use_kernels(tmp_path):
+    code = """
+import os, signal, sys, threading, time, numpy as np
+from fastanom.kernels.chance import draw_lots
+arguments = (1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5))
+threading.Thread(target=draw_lots, args=arguments).start()
+while "numba" not in sys.modules:
+    time.sleep(0.001)
+if not os.fork():
+    signal.alarm(60)
+    os._exit(draw_lots(*arguments))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert run_code(code, env={"FASTANOM_CACHE_DIR": tmp_path})[0] == "5\n"
+
+
 def test_it_runs_where_nothing_can_be_written(install, tmp_path):
     (tmp_path / "fastanom/kernels/__pycache__").touch()  # Blocks root too, as no file mode would.
     assert compiles(**install)
@@ -118,6 +173,7 @@ from fastanom.catalog import METHODS, detector_class
 logging.basicConfig(level=logging.INFO)
 for method in METHODS:
     print(fa.score(np.load(sys.argv[1]), None, detector_class(method)(), explain=1).rows)
+assert "numba" not in sys.modules
 """
     output, log = run_code(code, tmp_path / "values.npy")
     assert output.split() == ["500"] * len(METHODS)
@@ -143,10 +199,7 @@ fa.score(sys.argv[1], sys.argv[2], keep=["Time"], label="Class", explain=2)
 assert state() == before
 assert not {"pandas", "polars", "sklearn", "scipy.stats", "matplotlib"} & set(sys.modules)
 """
-    assert run_code(code, ROOT / "data/creditcard-sample.parquet", tmp_path / "out.parquet") == (
-        "",
-        "",
-    )
+    assert run_code(code, CARDS, tmp_path / "out.parquet") == ("", "")
 
 
 def test_help_imports_no_heavy_library():
