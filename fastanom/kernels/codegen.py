@@ -4,7 +4,6 @@ A kernel becomes two object files. One is Numba's. The other holds an entry poin
 directly: it checks and unpacks the arguments, releases the GIL, and packs the result.
 """
 
-import logging
 import pickle
 from collections.abc import Callable
 from typing import Any, get_args, get_type_hints
@@ -21,8 +20,6 @@ from numba.np.arrayobj import populate_array
 from fastanom.kernels import loader, runtime
 from fastanom.kernels.arrays import array_spec
 from fastanom.kernels.compile import Deferred
-
-_log = logging.getLogger(__name__)
 
 # No fastmath: it drops NaN checks, and lets a sum depend on a row's place in its batch.
 _OPTIONS = {
@@ -43,7 +40,6 @@ _CONTIGUOUS, _WRITABLE = 0x1, 0x400
 
 def compile_kernel(name: str, function: Callable[..., Any], lean: bool) -> bytes:
     """Object code for `loader.load`."""
-    _log.info("Compiling %s", name)
     hints = _hints(function)
     signature = tuple(map(_numba_type, hints.values()))
     dispatcher = numba.njit(**_OPTIONS, _nrt=not lean)(function)

@@ -5,6 +5,7 @@ Numba is imported only when a kernel is in no cache, because that takes longer t
 
 import functools
 import inspect
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -16,8 +17,11 @@ from fastanom.kernels import cache, loader
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_log = logging.getLogger(__name__)
 _lock = threading.Lock()
-if os.name == "posix":  # A child that was forked while the lock was held would wait for ever.
+# A fork waits for a compilation to end, or the child would inherit locks that nobody releases.
+# `logging` is imported first, so that its own hook runs later and cannot block the compiler.
+if os.name == "posix":
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
@@ -34,6 +38,7 @@ class Kernel:
 
     def compile(self) -> bytes:
         """Make the object code in this process, and cache it."""
+        _log.info("Compiling %s", self.name)
         code = _codegen().compile_kernel(self.name, self.function, self.lean)
         if self.entry:
             cache.write(self.entry, code)

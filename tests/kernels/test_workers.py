@@ -123,6 +123,7 @@ def test_a_child_that_is_forked_while_a_thread_compiles_can_use_kernels(tmp_path
 import os, signal, sys, threading, time, numpy as np
 from fastanom.kernels.chance import draw_lots
 arguments = (1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5))
+signal.alarm(60)
 threading.Thread(target=draw_lots, args=arguments).start()
 while "numba" not in sys.modules:
     time.sleep(0.001)
