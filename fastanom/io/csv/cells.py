@@ -90,9 +90,10 @@ def marks_in(cells: Iterable[str], separator: str) -> Marks:
     for cell in cells:
         if "." in cell or "," in cell:
             digits = undressed_cell(cell)
-            readers = [mark for mark in ".," if reads_with(digits, mark)]
             # Where commas separate the cells, nobody groups digits with points.
-            if len(readers) == 1 or (readers and separator == "," and "," not in digits):
+            marks = "." if separator == "," and "," not in digits else ".,"
+            readers = [mark for mark in marks if _NUMBER[mark].match(digits)]
+            if len(readers) == 1:
                 votes[readers[0]] += 1
                 if votes[readers[0]] == _ENOUGH_VOTES:
                     break

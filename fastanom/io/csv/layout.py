@@ -25,7 +25,6 @@ class Layout(NamedTuple):
     separator: str
     width: int  # cells in a row: more than the names where lines end in a separator
     names: list[str]
-    samples: list[Sequence[str]]  # each column's first cells
     types: list[pa.DataType]  # null where the first lines hold no value
     unsettled: set[int]  # the named columns whose type the first lines leave in doubt
     has_index: bool  # pandas and R write theirs as a first column without a name
@@ -38,7 +37,8 @@ class Layout(NamedTuple):
     decimal_mark: str | None
 
 
-def find_layout(file: TextFile, options: CsvOptions) -> Layout:
+def find_layout(file: TextFile, options: CsvOptions) -> tuple[Layout, list[Sequence[str]]]:
+    """The layout, and each column's first cells."""
     bom, lines = _first_lines(file, options)
     skipped, hint = max((options.header_row or 0) - 1, 0), ""
     if options.header_row is None and lines and (match := _HINT_FOR_EXCEL.match(lines[0])):
@@ -58,11 +58,10 @@ def find_layout(file: TextFile, options: CsvOptions) -> Layout:
     samples = samples[: len(names)] or [()] * len(names)
     types = [type_of(sample) for sample in samples]
     numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
-    return Layout(
+    layout = Layout(
         separator,
         width,
         [name or f"column_{place + 1}" for place, name in enumerate(names)],
-        samples,
         types,
         {p for p, name in enumerate(names) if name and in_doubt(samples[p], types[p])},
         names[0] in ("", "Unnamed: 0"),
@@ -74,6 +73,7 @@ def find_layout(file: TextFile, options: CsvOptions) -> Layout:
         aligned,
         marks_in((cells[place] for cells in full for place in numeric), separator).decimal,
     )
+    return layout, samples
 
 
 def _split(

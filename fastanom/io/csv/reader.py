@@ -39,19 +39,24 @@ class CsvReader(FileReader):
         self.file, self._options, self._units = file, checked(options), units
         text = TextFile(file, self._options.encoding, content)
         with reading(file.name):
-            self._layout = layout = find_layout(text, self._options)
+            layout, samples = find_layout(text, self._options)
+        self._layout = layout
         self._parser = Parser(text, layout, self._options.missing)
         self._mark = self._options.decimal or layout.decimal_mark
         self._places = {name: place for place, name in enumerate(layout.names)}
         self._missing_values = self._options.missing_values
         self._totals_rows: int | None = None if self._options.footer_rows != 0 else 0
         further = further_samples(self._texts(layout.unsettled), layout.unsettled)
-        self._samples = dict(enumerate(layout.samples)) | further
         types = [
             cells.type_of(further[p]) if p in further else t for p, t in enumerate(layout.types)
         ]
         self._numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
         self.schema = pa.schema(zip(layout.names, types, strict=True))
+        # Thousands of files may be open, so the cells stay only where they can change a mark.
+        self._samples = {place: further.get(place, samples[place]) for place in self._numeric}
+        written = "".join(map("".join, self._samples.values()))
+        if not any(mark in written for mark in ".," if mark != self._mark):
+            self._samples = {}
 
     @property
     def incidental(self) -> Iterable[str]:
@@ -122,7 +127,7 @@ class CsvReader(FileReader):
     def _mark_of(self, place: int, column: pa.Array) -> str:
         if not (self._mark or (cells.matches(column, "[.,]").any() and self.decimal_mark)):
             return "."
-        sample, mark = self._samples[place], self._mark or "."
+        sample, mark = self._samples.get(place, ()), self._mark or "."
         own = column_mark(sample, mark)
         if not self._options.decimal and (own is None or self._has_both_marks):
             shown = cells.marks_in(sample, self._layout.separator)
@@ -132,7 +137,7 @@ class CsvReader(FileReader):
 
     @cached_property
     def _has_both_marks(self) -> bool:
-        marks = {column_mark(self._samples[place], self._mark or ".") for place in self._numeric}
+        marks = {column_mark(sample, self._mark or ".") for sample in self._samples.values()}
         return marks >= {".", ","}
 
     def _lenient(self, place: int, column: pa.Array) -> Floats:
@@ -140,7 +145,7 @@ class CsvReader(FileReader):
         if column.type == pa.float64():
             return numbers_of(column)
         mark = self._mark or "."
-        mark = column_mark(self._samples[place], mark) or mark
+        mark = column_mark(self._samples.get(place, ()), mark) or mark
         return cells.parse_numbers(column, mark, truths=False)[0]
 
     def _unmarked(self, text: pa.Array) -> pa.Array:

@@ -20,7 +20,7 @@ _THREE_DECIMALS = re.compile(r"[-+−]?[0-9]{1,3}\.[0-9]{3}")
 
 def in_doubt(sample: Sequence[str], kind: pa.DataType) -> bool:
     """A few words throughout, such as "pending", may stand in for the first numbers."""
-    return not is_numeric(kind) and len(set(telling(sample))) < _FEW_WORDS
+    return kind in (pa.null(), pa.string()) and len(set(telling(sample))) < _FEW_WORDS
 
 
 def further_samples(blocks: Blocks, places: Iterable[int]) -> dict[int, list[str]]:
