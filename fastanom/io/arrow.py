@@ -1,4 +1,4 @@
-"""Between Arrow and NumPy arrays. Arrow's own conversions import pandas, which costs start-up."""
+"""Conversions between Arrow and NumPy. Arrow's own ones import pandas, which slows the start."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -46,7 +46,7 @@ def numbers_of(array: pa.Array) -> Floats:
 
 
 def stored_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
-    """A view of the array's data buffer. Where a row is null, it holds anything."""
+    """A view of the array's data buffer. The value of a null row is arbitrary."""
     skipped = array.offset * np.dtype(dtype).itemsize
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), skipped)
 
@@ -73,7 +73,7 @@ def text_array(texts: Sequence[str | None]) -> pa.Array:
 
 
 def single(column: pa.ChunkedArray) -> pa.Array:
-    """Arrow's own way copies even one chunk."""
+    """The column as one array. `combine_chunks` would make a copy even of a single chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
@@ -103,7 +103,7 @@ def decoded(array: pa.Array) -> pa.Array:
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
-    """The type with ordinary text in place of polars' text views, which few kernels take."""
+    """The type with ordinary text in place of polars' text views, which Arrow often refuses."""
 
     def plain(field: pa.Field) -> pa.Field:
         return field.with_type(without_views(field.type))
@@ -126,7 +126,7 @@ def without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def _decimals(array: pa.Array) -> Floats:
-    """Correctly rounded, which Arrow's own cast is not."""
+    """Round decimals correctly to float64, which Arrow's own cast does not do."""
     size, scale = array.type.byte_width, array.type.scale
     words = stored_values(array, np.dtype((f"i{min(size, 8)}", (max(size // 8, 1),))))
     low = np.ascontiguousarray(words[:, 0], np.int64)

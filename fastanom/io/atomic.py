@@ -31,7 +31,7 @@ def check_target(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 
 
 def check_distinct(**files: PathLike | None) -> None:
-    """Refuse one file in two roles, such as `model` and `output`."""
+    """Refuse a file that is named for two roles, such as `model` and `output`."""
     roles: dict[Path, str] = {}
     for role, path in files.items():
         if path is not None and (first := roles.setdefault(real_path(path), role)) != role:

@@ -1,4 +1,4 @@
-"""NumPy and Arrow memory as the `Block` that kernels read, without a copy where that can be."""
+"""Makes the `Block` that kernels read from NumPy and Arrow memory, if possible without a copy."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 class _Layout(np.ndarray[Any, np.dtype[np.int64]]):
-    """Addresses, strides and kinds. Views of it keep the memory that it points to alive."""
+    """An array of addresses that keeps the memory at those addresses alive, as do its views."""
 
     owner: object
 
@@ -42,10 +42,10 @@ def matrix_block(matrix: NDArray[Any], columns: Integers | None = None) -> Block
 
 
 def columns_block(columns: Sequence[NDArray[Any]], rows: int) -> Block:
-    """1-D arrays of numbers, of `rows` values each."""
+    """A block of 1-D numeric arrays, which have `rows` values each."""
     columns = [c if c.dtype in KIND_OF_DTYPE else c.astype(np.float64) for c in columns]
     address, stride, kind = _new_layout(len(columns), columns)
-    # NumPy's own ways to tell an address take three times as long.
+    # Asking NumPy for the addresses takes three times as long.
     address[:] = [pa.py_buffer(column[:1]).address for column in columns]
     stride[:] = strides = [column.strides[0] for column in columns]
     kind[:] = kinds = [KIND_OF_DTYPE[column.dtype] for column in columns]
@@ -55,9 +55,9 @@ def columns_block(columns: Sequence[NDArray[Any]], rows: int) -> Block:
 
 
 def block_cutter(batch: pa.RecordBatch, width: int) -> Callable[[int, int], Block]:
-    """`cut(start, stop)` for a batch's first `width` columns, with NaN for null.
+    """Return `cut(start, stop)`, which gives rows of the first `width` columns, NaN for null.
 
-    The columns are looked up once. What needs a copy gets it in `cut`, which any thread may call.
+    The columns are looked up once. Any copying is left to `cut`, which any thread may call.
     """
     whole = Block(batch.num_rows, *_new_layout(width, batch), False)
     validity = np.empty(width, np.int64)

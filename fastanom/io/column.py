@@ -16,7 +16,7 @@ from fastanom.kernels.tiles import Block
 
 
 def one_column(data: Data, what: str) -> NDArray[Any]:
-    """Numbers or booleans, with NaN where one is missing. A plain 1-D array is not copied."""
+    """Read one column of numbers, with NaN where one is missing. A 1-D array is not copied."""
     if type(data) is np.ndarray and data.ndim == 1 and data.dtype.kind in "biuf":
         return data
     if isinstance(data, list | tuple) and data and isinstance(data[0], str):  # not a list of files
@@ -38,7 +38,7 @@ def column_values(block: Block, column: int) -> Floats:
 
 
 def flat(array: pa.Array) -> pa.Array:
-    """The same values in plain buffers: no dictionary, no views."""
+    """The same values in plain buffers, without a dictionary or text views."""
     array = decoded(array)
     kind = pa.int64() if pa.types.is_null(array.type) else without_views(array.type)
     return array if kind == array.type else array.cast(kind)

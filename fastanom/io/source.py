@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Chunk(NamedTuple):
+    """Some consecutive rows of a source, with the columns that a pass asked for."""
+
     start: int  # position of its first row in the input
     block: Block  # the number columns
     kept: dict[str, pa.Array]  # the kept columns, as they came
@@ -46,11 +48,11 @@ class Request(NamedTuple):
 
     @property
     def chunk_rows(self) -> int:
-        """Enough to hide Python's overhead, and few enough to stay in the last-level cache."""
+        """A chunk is long enough to hide Python's overhead, yet fits in the last-level cache."""
         return min(max(2**20 // max(len(self.numbers) + len(self.keep), 1), 2**10), 2**17)
 
     def spans(self, rows: int) -> Iterator[tuple[int, int]]:
-        """Chunks for all rows. By row, the last ones shrink, so the threads finish together."""
+        """Cut rows into chunks. With `by_row` the last ones shrink, so threads finish together."""
         most, start = self.chunk_rows, 0
         least = max(most // 6, min(most, 2**10)) if self.by_row else most
         while left := rows - start:
@@ -59,7 +61,7 @@ class Request(NamedTuple):
             start += size
 
 
-# A run of chunks that one thread reads, lazily. A list holds chunks that are already read.
+# The chunks that one thread takes as a task. They are read only when that thread iterates.
 Piece = Iterable[Chunk]
 
 
@@ -67,7 +69,7 @@ class Source(ABC):
     """An input of any kind: its columns, and its rows in chunks."""
 
     schema: pa.Schema
-    rows: int | None = None  # None where only reading can tell
+    rows: int | None = None  # None if only reading the input can tell
     named = True  # false for a NumPy array, whose columns are called x0, x1 and so on
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
@@ -97,7 +99,7 @@ class Source(ABC):
 
     @property
     def array_width(self) -> int:
-        """What a fit records, to bind later input by place. It is 0 for named data."""
+        """The width of an array without column names, or else 0. A fit records it for binding."""
         return 0 if self.named else len(self.names)
 
     @property
@@ -139,7 +141,7 @@ class Source(ABC):
 
 
 class View(Source):
-    """A source that changes another's chunks on the way. Its columns and rows are the other's."""
+    """The base of a source that wraps another, and has the same columns and rows."""
 
     def __init__(self, source: Source) -> None:
         self.source = source

@@ -1,5 +1,6 @@
-"""A record batch's columns, found through Arrow's C data interface without a Python object each.
+"""Finds a record batch's columns in memory, through Arrow's C data interface.
 
+Making a Python object for each column doubles the time to score a wide table in short batches.
 https://arrow.apache.org/docs/format/CDataInterface.html
 """
 
@@ -22,7 +23,7 @@ _NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
 def find_columns(schema: int, batch: int, block: Block, validity: Integers) -> bool:
     """Point the block at the batch's first columns, and tell whether all can be read in place.
 
-    A column with nulls gets the address, in bits, of its first validity bit, and any other 0.
+    `validity` gets the address, in bits, of a column's first validity bit, or 0 without nulls.
     """
     in_place = True
     for column in range(validity.size):
@@ -60,7 +61,7 @@ def gather_nulls_as_nan(block: Block, validity: Integers, start: int, out: Matri
 def _kind_of(field: int) -> int:
     letter = _byte(_word(field, _FORMAT))
     for kind, known in enumerate(_FORMATS):
-        if letter == known and not _word(field, _DICTIONARY):  # That letter is for its indices.
+        if letter == known and not _word(field, _DICTIONARY):  # A dictionary names its indices.
             return kind
     return OTHER_KIND
 

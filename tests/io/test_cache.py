@@ -9,28 +9,25 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastanom as fa
-from fastanom.io.csv import text as csv_text
 from fastanom.io.source import Request
 from fastanom.io.sources import cache
 from fastanom.io.sources.files import File
 from fastanom.io.sources.inputs import open_source
 from tests.reading import chunks, kept, numbers
 
-VALUES = np.where(np.arange(6000) % 97, np.arange(6000) / 8, np.nan).reshape(-1, 2)
+VALUES = np.where(np.arange(300_000) % 97, np.arange(300_000) / 8, np.nan).reshape(-1, 2)
 IDS = [f"k{row}" for row in range(len(VALUES))]
 
 
 @pytest.fixture(params=["CSV", "small files"])
-def path(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_text, "_BLOCK_BYTES", 5000)
-    monkeypatch.setattr(Request, "chunk_rows", 400)
+def path(request, tmp_path):
     table = pa.table({"a": pa.array(VALUES[:, 0], from_pandas=True), "id": IDS, "b": VALUES[:, 1]})
     (folder := tmp_path / "in").mkdir()
     if request.param == "CSV":
         pyarrow.csv.write_csv(table, folder / "0.csv")
     else:
-        for start in range(0, len(table), 300):
-            pq.write_table(table[start : start + 300], folder / f"{start}.parquet")
+        for start in range(0, len(table), 30_000):
+            pq.write_table(table[start : start + 30_000], folder / f"{start}.parquet")
     return folder
 
 
@@ -42,7 +39,7 @@ def opened(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("in_memory", [0, 20_000, 2**20])
+@pytest.mark.parametrize("in_memory", [0, 2**21, 2**26])
 def test_later_passes_give_the_same_chunks_without_reading(in_memory, path, opened, monkeypatch):
     monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", in_memory)
     source = open_source(path).replayable()
@@ -56,9 +53,8 @@ def test_later_passes_give_the_same_chunks_without_reading(in_memory, path, open
     assert opened
 
 
-@pytest.mark.parametrize("group_rows", [100, 1000, 3000])
-def test_a_short_parquet_file_is_read_once(group_rows, tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(Request, "chunk_rows", 400)
+@pytest.mark.parametrize("group_rows", [1000, 50_000, 150_000])
+def test_a_short_parquet_file_is_read_once(group_rows, tmp_path, opened):
     table = pa.table({"a": VALUES[:, 0], "b": VALUES[:, 1], "id": IDS})
     pq.write_table(table, path := tmp_path / "in.parquet", row_group_size=group_rows)
     streamed, source = chunks(path), open_source(path).replayable()

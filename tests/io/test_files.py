@@ -79,12 +79,16 @@ def test_every_form_gives_the_same_chunks_on_any_threads(
     assert starts[0] == starts[1]
 
 
-def test_a_large_arrow_batch_is_cut_at_any_row(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(ipc, "_LARGE_BATCH_BYTES", 0)
+def with_ballast(table):
+    """A column that nothing reads makes the batch too large to be read whole."""
+    return table.append_column("ballast", [[bytes(2**25 // len(table) + 1)] * len(table)])
+
+
+def test_a_large_arrow_batch_is_cut_at_any_row(rng, tmp_path):
     values = rng.random((30_000, 99)) < 0.5
     gaps = rng.random(len(values)) < 0.2
     table = pa.table({f"v{i}": pa.array(column, mask=gaps) for i, column in enumerate(values.T)})
-    write_ipc(table, path := tmp_path / "wide.arrow")
+    write_ipc(with_ballast(table), path := tmp_path / "wide.arrow")
     assert chunks(path)[1].start % 8
     assert_array_equal(numbers(path), np.where(gaps[:, None], np.nan, values))
 
@@ -244,10 +248,8 @@ def test_a_file_that_changes_after_it_was_opened_is_named(name, fault, table, tm
 
 @pytest.mark.parametrize("name", ["one-group.parquet", "one-batch.arrow", "stream.arrows"])
 @pytest.mark.parametrize("jobs", [1, 3])
-def test_a_file_that_is_cut_in_mid_run_is_named(name, jobs, tmp_path, monkeypatch, rng):
-    monkeypatch.setattr(ipc, "_LARGE_BATCH_BYTES", 0)
-    monkeypatch.setattr(Request, "chunk_rows", 4096)
-    FORMS[name](pa.table({"a": rng.random(400_000), "b": rng.random(400_000)}), tmp_path / name)
+def test_a_file_that_is_cut_in_mid_run_is_named(name, jobs, tmp_path, rng):
+    FORMS[name](pa.table({"a": rng.random(2_200_000), "b": rng.random(2_200_000)}), tmp_path / name)
     source = open_source(tmp_path / name)
     read = (chunk for piece in source.pieces(Request("ab", (), jobs)) for chunk in piece)
     next(read)
@@ -294,16 +296,13 @@ def test_reading_and_writing_import_no_pandas(table, tmp_path):
     assert run.stdout.strip() == "set()", run.stderr
 
 
-@pytest.mark.parametrize("group_rows", [700, 5000])
-def test_a_wide_file_comes_in_the_same_small_chunks_on_any_threads(
-    rng, tmp_path, monkeypatch, group_rows
-):
-    monkeypatch.setattr(Request, "chunk_rows", 100)
-    values, path = rng.normal(size=(200, 2000)), tmp_path / "wide.parquet"
+@pytest.mark.parametrize("group_rows", [1100, 5000])
+def test_a_wide_file_comes_in_the_same_small_chunks_on_any_threads(rng, tmp_path, group_rows):
+    values, path = rng.normal(size=(1024, 2500)), tmp_path / "wide.parquet"
     pq.write_table(pa.table({f"c{i}": v for i, v in enumerate(values)}), path, group_rows)
     one, four = ([chunk.block.rows for chunk in chunks(path, jobs=jobs)] for jobs in (1, 4))
     assert one == four
-    assert max(one) == 100
+    assert max(one) == 1024
     assert_array_equal(numbers(path, jobs=4), values.T)
 
 

@@ -53,6 +53,7 @@ def test_links_to_data_elsewhere_are_followed(tmp_path):
 def test_a_table_with_old_versions_is_not_read_as_a_folder(kind, log, data, tmp_path):
     table = tmp_path / "lake/table"
     paths = [write(table / data / f"{n}.parquet", a=[n]) for n in range(3)]
+    write(table / data / "scores.csv", a=[0])
     (table / log).parent.mkdir()
     (table / log).write_text(json.dumps({"remove": {"path": "0.parquet"}}))
     for given in (table, table / data, table.parent, table / "**/*.parquet", table.as_uri(), paths):

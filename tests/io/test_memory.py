@@ -13,9 +13,10 @@ from numpy.testing import assert_array_equal
 
 import fastanom as fa
 from fastanom.io.arrow import numbers_of, text_array
+from fastanom.io.blocks import block_cutter, take_rows
 from fastanom.io.source import Request
-from fastanom.io.sources import streams
 from fastanom.io.sources.inputs import open_source
+from fastanom.threads import spans
 from tests.reading import chunks, kept, numbers
 
 NAMES = list("abcde")
@@ -117,9 +118,8 @@ def test_nulls_become_nan_wherever_a_chunk_begins(skipped, rows, share, chunk_ro
     kinds = ["f8", "f4", "i4", "i8", "u1", "i4", "i4"]
     arrays = [pa.array(v, kind, gap) for v, kind, gap in zip(values, kinds, gaps, strict=True)]
     arrays[-1] = arrays[-1].dictionary_encode()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Request, "chunk_rows", chunk_rows)
-        found = numbers(pa.table(arrays, list("abcdefg"))[skipped:])
+    cut = block_cutter(pa.record_batch(arrays, list("abcdefg"))[skipped:], 7)
+    found = np.concatenate([take_rows(cut(*span)) for span in spans(rows, chunk_rows)])
     assert_array_equal(found, np.where(gaps, NAN, values).T[skipped:])
 
 
@@ -193,9 +193,9 @@ def test_what_is_no_table_is_refused(data, message):
         numbers(data)
 
 
-def test_a_stream_is_spooled_for_a_second_pass(rng, monkeypatch):
-    monkeypatch.setattr(streams, "_IN_MEMORY_BYTES", 1000)
-    values = rng.normal(size=(30_000, 5))
+@pytest.mark.parametrize("rows", [3000, 500_000], ids=["in memory", "on disk"])
+def test_a_stream_is_spooled_for_a_second_pass(rows, rng):
+    values = rng.normal(size=(rows, 5))
     source = open_source(in_batches(values, 1_000).to_reader()).replayable()
     assert_array_equal(numbers(source, ["b"]), values[:, 1:2])
     assert_array_equal(numbers(source), values)

@@ -16,7 +16,6 @@ from numpy.testing import assert_array_equal
 import fastanom as fa
 from fastanom.cli import run
 from fastanom.io.arrow import take, without_views
-from fastanom.io.source import Request
 from fastanom.io.sources.inputs import open_source
 from fastanom.io.writers import output as writers
 from fastanom.io.writers.output import check_output, open_writer
@@ -83,9 +82,8 @@ def test_rows_of_any_type_can_be_taken(name, rows):
 
 
 @pytest.mark.parametrize("ending", ["parquet", "arrow"])
-def test_dictionaries_may_differ_by_batch(ending, tmp_path, monkeypatch):
-    monkeypatch.setattr(writers, "_GROUP_ROWS", 3)
-    words = [[None], [None, None], ["b", "a"], ["c", None], ["a", "d"], ["e"]]
+def test_dictionaries_may_differ_by_batch(ending, tmp_path):
+    words = [[None] * 300_000, [None, None], ["b", "a"], ["c", None], ["a", "d"], ["e"]]
     batches = [pa.record_batch({"w": pa.array(w, "string").dictionary_encode()}) for w in words]
     path = write_all(tmp_path / f"out.{ending}", batches)
     assert read_back(path)["w"].to_pylist() == [word for some in words for word in some]
@@ -160,8 +158,7 @@ MONTHS = pd.Series(pd.period_range("2020", periods=200, freq="M")).where(np.aran
 @pytest.mark.parametrize(
     "kept", [pd.cut(np.r_[np.nan, 1:200], 3), MONTHS.astype("category")], ids=["bins", "periods"]
 )
-def test_pandas_reads_back_its_categories(kept, ending, only_anomalies, tmp_path, monkeypatch):
-    monkeypatch.setattr(Request, "chunk_rows", 64)
+def test_pandas_reads_back_its_categories(kept, ending, only_anomalies, tmp_path):
     frame, path = frame_with(kept), tmp_path / f"out.{ending}"
     fa.score(frame, path, fa.Hotelling(alpha=0.2), ["k"], only_anomalies=only_anomalies)
     written = read_back(path).to_pandas()

@@ -133,7 +133,7 @@ class FileSource(Source):
         return CachedFiles(self, keep)
 
     def bytes_in_memory(self, request: Request) -> float:
-        """The most that a pass can take. Text and decimals could take any amount."""
+        """The most memory that a copy of this pass needs. Text could need any amount."""
         kinds = [self.schema.field(name).type for name in request.numbers]
         kinds += map(self._kept_type, request.keep)
         if self.rows is None or not all(map(pa.types.is_primitive, kinds)):

@@ -1,4 +1,4 @@
-"""Named columns that NumPy mostly holds: pandas frames, structured arrays and dictionaries.
+"""Sources made of separate columns: pandas frames, structured arrays and dictionaries.
 
 Converting a frame to Arrow takes longer than scoring it, so numbers are read where they lie.
 """
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, is_numeric, single
@@ -80,7 +79,7 @@ class ColumnSource(Source):
         return arrow_array(column if fits else column.astype(np.float64))
 
     def _holds_numbers(self, name: str) -> bool:
-        """Also with a stray word among them, so that the column is refused and not skipped."""
+        """A column with a stray word among its numbers counts, so it is refused, not skipped."""
         column = self._by_name[name]
         if is_numeric(self._type(name)):
             return True
@@ -113,7 +112,7 @@ class ColumnSource(Source):
 
 
 def frame_source(frame: Any) -> ColumnSource:
-    """A pandas frame. Its index is never a feature, but its named levels can be kept."""
+    """Open a pandas frame. Its index is never a feature, but its named levels can be kept."""
     names = frame.columns.tolist()
     columns = [c.values if isinstance(c.dtype, np.dtype) else c.array for _, c in frame.items()]
     levels = [name for name in frame.index.names if name is not None and name not in names]
@@ -123,17 +122,12 @@ def frame_source(frame: Any) -> ColumnSource:
     return source
 
 
-def record_source(array: NDArray[Any]) -> ColumnSource:
-    """A structured array."""
-    return mapping_source({name: array[name] for name in array.dtype.names or ()})
-
-
 def mapping_source(columns: Mapping[Any, Any]) -> ColumnSource:
     try:
         lengths = {len(column) for column in columns.values()}
     except TypeError:
         lengths = set()
-    # Each of these has a length, but would yield its letters or its keys.
+    # Text, mappings and sets have a length too, but they are not columns.
     if len(lengths) != 1 or any(isinstance(c, str | Mapping | Set) for c in columns.values()):
         raise FastanomError("Give each column as a list or an array, and all of one length.")
     return ColumnSource(list(columns), list(columns.values()), lengths.pop())
@@ -145,6 +139,6 @@ def _is_plain(column: Any) -> bool:
 
 
 def _has_number_dtype(column: Any) -> bool:
-    """Also pandas' own dtypes, which this spares a conversion."""
+    """Whether NumPy or pandas calls it numeric. Asking them saves a conversion to Arrow."""
     kind = getattr(getattr(column, "dtype", None), "kind", "O")
     return kind in "biuf" and column.ndim == 1

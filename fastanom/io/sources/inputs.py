@@ -16,7 +16,7 @@ from fastanom.io.formats import format_of
 from fastanom.io.source import Source
 from fastanom.io.sources.dataset import FileReader, FileSource
 from fastanom.io.sources.files import File, reading
-from fastanom.io.sources.frames import frame_source, mapping_source, record_source
+from fastanom.io.sources.frames import frame_source, mapping_source
 from fastanom.io.sources.ipc import MAGIC, IpcReader
 from fastanom.io.sources.listing import REMOTE_READS, find_files
 from fastanom.io.sources.memory import ArraySource, TableSource
@@ -45,7 +45,7 @@ def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
         options = csv or CsvOptions()
         return _open_files(paths, options, assume_csv=options != CsvOptions())
     if isinstance(data, np.ndarray) and data.dtype.names:
-        return record_source(data)
+        return mapping_source({name: data[name] for name in data.dtype.names})
     if isinstance(data, Mapping) and not hasattr(data, "tocsr"):  # SciPy has a sparse dict.
         return mapping_source(data)
     if _is_from("pandas", data, "DataFrame", "Series"):

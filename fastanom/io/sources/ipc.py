@@ -13,7 +13,7 @@ from fastanom.threads import ordered_map, spans
 
 MAGIC = b"ARROW1"
 _TASK_BYTES = 2**22
-_LARGE_BATCH_BYTES = 2**25  # Several of these must not be in memory at once.
+_LARGE_BATCH_BYTES = 2**25  # Batches larger than this are never in memory together.
 
 
 class IpcReader(FileReader):
@@ -24,11 +24,10 @@ class IpcReader(FileReader):
             handle.seek(0)
             reader = pa.ipc.open_file(handle) if self._indexed else pa.ipc.open_stream(handle)
             self.schema = reader.schema
-            self._names = self.schema.names  # Here, as damaged names fail to decode.
             self._batches = reader.num_record_batches if self._indexed else 0
 
     def batches(self, request: Request, alone: bool) -> Iterator[Batches]:
-        places = [self._names.index(name) for name in request.columns]
+        places = [self.schema.get_field_index(name) for name in request.columns]
         options = pa.ipc.IpcReadOptions(included_fields=places or [0], use_threads=False)
         read = self._read_file if self._indexed else self._read_stream
         return coalesced(read(request, options), request)
@@ -61,7 +60,7 @@ class IpcReader(FileReader):
     def _read_large(
         self, index: int, request: Request, options: pa.ipc.IpcReadOptions
     ) -> Iterator[pa.RecordBatch]:
-        """A whole table may be one batch. Where it is stored flat, read it a slice at a time."""
+        """A whole table may be one batch, so read it in slices if its columns allow that."""
         flat = all(is_flat(self.schema.field(name).type) for name in request.columns)
         with self.file.open() as handle:
             if flat and self.file.is_local:
@@ -71,6 +70,6 @@ class IpcReader(FileReader):
 
 
 def _checked(batch: pa.RecordBatch, request: Request) -> pa.RecordBatch:
-    """Arrow trusts a file's lengths and offsets, and kernels check no bounds."""
+    """Validate the batch, as Arrow trusts a file's offsets and our kernels check no bounds."""
     batch.validate(full=True)
     return arranged(batch, request)

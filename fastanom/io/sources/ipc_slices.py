@@ -10,7 +10,7 @@ from fastanom.io.source import Request
 from fastanom.io.sources.batches import arranged
 from fastanom.threads import ordered_map, spans
 
-_ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)  # Choosing some would copy them.
+_ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)  # Arrow would copy a choice of columns.
 _OFFSETS: dict[int, np.dtype[Any]] = {
     **dict.fromkeys((pa.string().id, pa.binary().id), np.dtype(np.int32)),
     **dict.fromkeys((pa.large_string().id, pa.large_binary().id), np.dtype(np.int64)),
@@ -26,7 +26,7 @@ def is_flat(kind: pa.DataType) -> bool:
 def read_in_slices(
     handle: pa.NativeFile, path: str, index: int, request: Request
 ) -> Iterator[pa.RecordBatch]:
-    """The batch at `index` of a local file. The wanted columns must be flat."""
+    """Read the batch at `index` of a local file. The wanted columns must pass `is_flat`."""
     with pa.memory_map(path) as mapped:  # The map only shows where each buffer lies in the file.
         whole = mapped.read_buffer()
     batch = arranged(pa.ipc.open_file(whole, options=_ALL_COLUMNS).get_batch(index), request)

@@ -41,9 +41,10 @@ def find_files(locations: Sequence[PathLike]) -> list[File]:
     """The data files at the locations, in order, and each one once."""
     if not locations:
         raise FastanomError("The list of files is empty. Name at least one.")
-    files = _distinct([file for location in locations for file in _files_at(location)])
+    files = [file for location in locations for file in _files_at(location)]
     if len(files) > 1:
-        _refuse_table_formats(files)
+        _refuse_table_formats(files, listed=len(files) == len(locations))
+        files = _distinct(files)
         files = [file for file in files if not _is_empty(file)] or files
     # A shell turns a glob into a list, whose partitions lie below the folder that all share.
     shared = len(posixpath.commonpath([file.info.path.lstrip("/") for file in files]))
@@ -173,10 +174,10 @@ def _is_empty(file: File) -> bool:
         return not pa.input_stream(handle, compression).read(1)
 
 
-def _refuse_table_formats(files: list[File]) -> None:
+def _refuse_table_formats(files: list[File], listed: bool) -> None:
     """Delta Lake, Hudi and Iceberg keep the files of old versions beside the live ones.
 
-    An input that leaves out some files of its folders is taken for a choice of the live ones.
+    A list of files passes as a choice of the live ones, unless it names all in their folders.
     """
     folders = {posixpath.dirname(file.info.path): file.system for file in files}
     above = {
@@ -191,7 +192,7 @@ def _refuse_table_formats(files: list[File]) -> None:
     for root, log in zip(above, logs, strict=True):
         inside = (name for name in folders if f"{name}/".startswith(f"{root}/"))
         stored = (entry.path for name in inside for entry in _walk(folders[name], name))
-        if log and given.issuperset(path for path in stored if format_of(path).kind):
+        if log and (not listed or given >= {p for p in stored if format_of(p).kind == "parquet"}):
             kind, call = _TABLE_LOGS[log]
             raise FastanomError(
                 f"{root} is {kind} table, whose files may also hold deleted and replaced rows. "

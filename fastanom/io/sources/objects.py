@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from fastanom.io.arrow import EXACT_INTEGER
 
-_PEEK = 1000  # objects that tell whether a column is text
+_PEEK = 1000  # This many values decide whether a column is text.
 _MAY_BE_NAN = (float, np.floating, np.datetime64, np.timedelta64)
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN, NaT, or pandas' NA."""
+    """Whether a value is None, NaN, NaT or pandas' NA."""
     if isinstance(value, _MAY_BE_NAN):
         return bool(value != value)
     if isinstance(value, Decimal):
@@ -41,7 +41,7 @@ def to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _mixed(values: list[Any]) -> pa.Array:
-    """Objects of no one type: numbers if all are, else text. A long integer keeps its digits."""
+    """Mixed objects become numbers if all are numbers, else text. Long integers lose no digit."""
 
     def spelled(spell: Any) -> pa.Array:
         return pa.array([None if is_missing(value) else spell(value) for value in values])

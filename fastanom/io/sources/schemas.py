@@ -33,7 +33,7 @@ def partition_types(partitions: Iterable[Mapping[str, str | None]]) -> dict[str,
 def common_schema(
     schemas: Sequence[pa.Schema], keys: dict[str, pa.DataType], *, several: bool
 ) -> pa.Schema:
-    """Every column of any file. One that is numeric anywhere is numeric, so it is never skipped."""
+    """All the files' columns. One that is numeric in any file is numeric, so it is not skipped."""
     if not several and not keys:
         return schemas[0]
     found: dict[tuple[str, int], list[pa.DataType]] = {}

@@ -26,11 +26,10 @@ class ParquetWriter:
     def write(self, table: pa.Table) -> None:
         self._writer.write_table(pa.table(table.columns, schema=self._schema))
 
-    def finish(self) -> None:
-        self.close()
-
     def close(self) -> None:
         self._writer.close()
+
+    finish = close
 
 
 class IpcWriter:
@@ -45,11 +44,10 @@ class IpcWriter:
         columns = [column.cast(without_views(column.type)) for column in table.columns]
         self._writer.write_table(pa.table(columns, schema=self._schema))
 
-    def finish(self) -> None:
-        self.close()
-
     def close(self) -> None:
         self._writer.close()
+
+    finish = close
 
 
 class DictionaryIpcWriter:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def kept_names(kept: Sequence[str], results: Sequence[str]) -> dict[str, str]:
-    """A kept column named like a result gets the prefix `input_`. SQL readers ignore case."""
+    """A kept column named like a result gets the prefix `input_`. Case is ignored, as in SQL."""
     reserved = {name.casefold() for name in results}
     taken = reserved | {name.casefold() for name in kept}
     renamed = {}
