@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import starmap
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ class LazyBatches(NamedTuple):
 
 
 # Each batch holds a request's number columns, and then its kept columns.
-Batches = pa.RecordBatch | LazyBatches
+Batches: TypeAlias = pa.RecordBatch | LazyBatches
 
 
 def arranged(data: pa.RecordBatch | pa.Table, request: Request) -> pa.RecordBatch | pa.Table:
