@@ -59,6 +59,13 @@ def test_every_container_gives_the_same_numbers(door, rng):
     assert_array_equal(numbers(DOORS[door](values)), values)
 
 
+@pytest.mark.parametrize("door", DOORS)
+def test_every_container_gives_a_kept_column_without_any_numbers(door, rng):
+    values = rng.normal(size=(20_000, 5))
+    source = open_source(DOORS[door](values))
+    assert_array_equal(kept(source, source.names[1]), values[:, 1])
+
+
 @pytest.mark.parametrize("door", ["structured", "pandas", "polars", "table", "large chunks"])
 def test_numbers_are_read_in_place(door, rng):
     source = open_source(DOORS[door](rng.normal(size=(150_000, 5))))

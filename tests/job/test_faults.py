@@ -9,7 +9,7 @@ import pytest
 
 import fastanom as fa
 from fastanom.io.source import Request
-from fastanom.io.sources import recording
+from fastanom.io.sources import cache
 from tests.processes import start
 
 resource = pytest.importorskip("resource")
@@ -75,7 +75,7 @@ def test_a_full_disk(folder, command):
 
 
 def test_an_input_that_is_cut_short_in_mid_run(folder, monkeypatch):
-    monkeypatch.setattr(recording, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", 0)
     monkeypatch.setattr(Request, "chunk_rows", 20_000)
 
     def truncate(stage, done, total):
