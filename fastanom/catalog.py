@@ -1,37 +1,60 @@
 """Detectors by their method names, and saved models by their files."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import fastanom
 from fastanom.errors import check_choice
 
 if TYPE_CHECKING:
     from fastanom.io.atomic import PathLike
-    from fastanom.methods.contract import Detector
+    from fastanom.model.detector import Detector
 
 DEFAULT_METHOD = "robust-hotelling"
+# Where each method's detector is. `fastanom` exports it, and the contract tests cover it.
 METHODS = {
-    "robust-hotelling": "RobustHotelling",
-    "hotelling": "Hotelling",
-    "zscore": "ZScore",
-    "modified-zscore": "ModifiedZScore",
-    "tukey": "Tukey",
-    "isolation-forest": "IsolationForest",
-    "random-cut-forest": "RandomCutForest",
-    "lof": "LocalOutlierFactor",
-    "dbscan": "DBSCAN",
+    "robust-hotelling": "methods.hotelling.robust.RobustHotelling",
+    "hotelling": "methods.hotelling.plain.Hotelling",
+    "zscore": "methods.univariate.ZScore",
+    "modified-zscore": "methods.univariate.ModifiedZScore",
+    "tukey": "methods.univariate.Tukey",
+    "isolation-forest": "methods.isolation.forest.IsolationForest",
+    "random-cut-forest": "methods.random_cut.forest.RandomCutForest",
+    "lof": "methods.neighbours.local_outlier_factor.LocalOutlierFactor",
+    "dbscan": "methods.neighbours.dbscan.DBSCAN",
 }
-_SAVED_KINDS = {**METHODS, "random-forest-classifier": "RandomForestClassifier"}
+SAVED_KINDS = {
+    **METHODS,
+    "random-forest-classifier": "digits.forest.classifier.RandomForestClassifier",
+}
 
 
-def detector_class(method: str) -> "type[Detector[Any]]":
-    return getattr(fastanom, METHODS[check_choice("method", method, METHODS)])
+def detector_class(method: str) -> "type[Detector]":
+    return resolve(METHODS[check_choice("method", method, METHODS)])
+
+
+def resolve(path: str) -> Any:
+    """Import the object at a dotted path within the package."""
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"fastanom.{module}"), name)
 
 
 def load(path: "PathLike") -> Any:
-    """Open a model that `save` wrote. The file holds data only, and all of it is checked."""
+    """Open a model that `save` wrote, in this or any earlier release.
+
+    The file holds data only, and all of it is checked.
+
+    Parameters:
+        path: The model file.
+
+    Example:
+        >>> detector = load("fraud.model")  # doctest: +SKIP
+    """
     from fastanom.io.model_file import open_model
 
     with open_model(path) as file:
-        kind = check_choice("kind of model", file.kind, _SAVED_KINDS)
-        return getattr(fastanom, _SAVED_KINDS[kind]).from_file(file)
+        kind = resolve(SAVED_KINDS[check_choice("kind of model", file.kind, SAVED_KINDS)])
+        if file.version == 1:
+            from fastanom.migrations import from_format_1
+
+            file = from_format_1(file)
+        return kind.from_file(file)

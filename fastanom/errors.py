@@ -45,6 +45,12 @@ def check_choice(what: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def check_flag(name: str, value: Any) -> bool:
+    if type(value).__name__ != "bool":  # NumPy's has that name too.
+        raise FastanomError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)
+
+
 def check_integer(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise FastanomError(

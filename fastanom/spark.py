@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from fastanom.errors import FastanomError, check_integer, needs_extra
+from fastanom.features.inputs import NUMBER, Inputs
 from fastanom.io.arrow import numbers_of
-from fastanom.io.rows import choose_columns
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import open_source
-from fastanom.job.results import OutputColumns, Scored
-from fastanom.methods.contract import Detector
-from fastanom.methods.training import Training
+from fastanom.job.results import OutputColumns
+from fastanom.model.detector import Detector
+from fastanom.model.fitting import learn
+from fastanom.model.scan import Scan
+from fastanom.stats.sample import EVERY_ROW
 
 with needs_extra("spark"):
     from pyspark import TaskContext
@@ -22,7 +24,7 @@ with needs_extra("spark"):
     from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
     from pyspark.sql.types import DecimalType
 
-AnyDetector = TypeVar("AnyDetector", bound=Detector[Any])
+AnyDetector = TypeVar("AnyDetector", bound=Detector)
 
 MOST_ROWS_HELD = 1_000_000  # for a detector that keeps every training row
 
@@ -30,34 +32,31 @@ MOST_ROWS_HELD = 1_000_000  # for a detector that keeps every training row
 def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
     """Fit the detector and return it. The driver sees only summaries and a bounded sample."""
     _refuse_shingles(detector)
-    source = _schema_of(frame)
-    names = choose_columns(source, detector.columns)
-    blank, rows = detector.new_training(source, names), frame.count()
-    if blank.holds_every_row and rows > MOST_ROWS_HELD:
+    plan, source = detector.plan(), _schema_of(frame)
+    empty, rows = Scan(plan, source), frame.count()
+    if empty.reservoir.capacity == EVERY_ROW and rows > MOST_ROWS_HELD:
         raise FastanomError(
-            f"{type(detector).__name__} would bring all {rows:,} rows to the driver, and the limit "
+            f"{plan.name} would bring all {rows:,} rows to the driver, and the limit "
             f"is {MOST_ROWS_HELD:,}. Set max_samples to fit on a sample."
         )
-    kind, params = type(detector), detector.get_params()
+    inputs = empty.inputs
 
-    def read(cutoff: float) -> Training:
+    def read(cutoff: float) -> Scan:
         def read_partition(sources: Iterator[Source]) -> Iterator[pa.RecordBatch]:
-            worker, shard = _on_task(kind(**params)), TaskContext.get().partitionId()
-            training = None
+            task = TaskContext.get()
+            scan = empty.for_shard(task.partitionId(), task.cpus())
             for source in sources:
-                training = training or worker.new_training(source, names, shard)
-                training = worker.read_rows(training, source, cutoff)
-            if training:
-                yield pa.record_batch({"training": [pickle.dumps(training)]})
+                scan = scan.read_below(source, None, cutoff)
+            yield pa.record_batch({"scan": [pickle.dumps(scan)]})
 
-        parts = _map(frame, names, (), read_partition, "training binary").collect()
-        return reduce(Training.merge, (pickle.loads(part.training) for part in parts), blank)
+        parts = _map(frame, inputs, (), read_partition, "scan binary").collect()
+        return reduce(Scan.merge, (pickle.loads(part.scan) for part in parts), empty)
 
-    return detector.learn(blank.fill(read, rows))
+    return detector.adopt(learn(empty.fill(read, rows)))
 
 
 def score(
-    detector: Detector[Any], frame: DataFrame, keep: Sequence[str] | None = None, explain: int = 0
+    detector: Detector, frame: DataFrame, keep: Sequence[str] | None = None, explain: int = 0
 ) -> DataFrame:
     """The frame with `score`, `is_anomaly`, and `explain` reasons for each flagged row.
 
@@ -65,28 +64,20 @@ def score(
     """
     _refuse_shingles(detector)
     source = _schema_of(frame)
-    names = detector.columns_in(source)
+    model = detector.model_.bound_to(source)  # Workers see only some columns, so they go by name.
     source.require(kept := source.names if keep is None else list(keep))
-    explain = check_integer("explain", explain, 0, detector.max_columns)
-    layout = OutputColumns(names, explain, detector.signed_parts, numbered=False)
-    example = layout.batch(Scored.by(detector, detector.bind(source).empty_chunk(kept), own=False))
-    model = detector.model_only()  # Workers see only some columns, so they bind by name.
-    model.fitted_ = model.fitted_._replace(names=list(names), array_width=0)
-    shared = frame.sparkSession.sparkContext.broadcast(model)
+    explain = check_integer("explain", explain, 0, 100_000)
+    layout = OutputColumns(model, model.names, kept, explain, numbered=False)
+    example = next(model.map(source, 1, layout.batch, kept))
+    shared = frame.sparkSession.sparkContext.broadcast(layout)
 
     def score_partition(sources: Iterator[Source]) -> Iterator[pa.RecordBatch]:
-        worker = _on_task(shared.value)
+        layout, jobs = shared.value, TaskContext.get().cpus()
         for batch in sources:
-            yield from worker.bind(batch).map(
-                lambda chunk: layout.batch(Scored.by(worker, chunk, own=False)), "Scoring", kept
-            )
+            yield from layout.model.map(batch, jobs, layout.batch, kept)
 
-    return _map(frame, names, kept, score_partition, from_arrow_schema(example.schema))
-
-
-def _on_task(detector: AnyDetector) -> AnyDetector:
-    """Spark runs a task on each core already."""
-    return detector.set_params(n_jobs=TaskContext.get().cpus())
+    inputs = model.encoder.inputs
+    return _map(frame, inputs, kept, score_partition, from_arrow_schema(example.schema))
 
 
 def _schema_of(frame: DataFrame) -> Source:
@@ -95,7 +86,7 @@ def _schema_of(frame: DataFrame) -> Source:
 
 def _map(
     frame: DataFrame,
-    numbers: Sequence[str],
+    inputs: Inputs,
     kept: Sequence[str],
     work: Callable[[Iterator[Source]], Iterator[pa.RecordBatch]],
     schema: Any,
@@ -105,8 +96,9 @@ def _map(
     The JVM writes one array a fifth faster than its columns. Decimals stay apart, to round as ours.
     """
     decimals = {field.name for field in frame.schema if isinstance(field.dataType, DecimalType)}
+    numbers = [inputs.names[place] for place in inputs.places_of(NUMBER)]
     packed = [name for name in numbers if name not in decimals and name not in kept]
-    apart = list(dict.fromkeys([*kept, *(name for name in numbers if name in decimals)]))
+    apart = list(dict.fromkeys([*kept, *(name for name in inputs.names if name not in packed)]))
 
     def column(name: str) -> Column:
         return functions.col(f"`{name.replace('`', '``')}`")
@@ -122,7 +114,7 @@ def _map(
     return numbered.mapInArrow(lambda batches: work(map(unpack, batches)), schema)
 
 
-def _refuse_shingles(detector: Detector[Any]) -> None:
+def _refuse_shingles(detector: Detector) -> None:
     if detector.get_params().get("shingle_size", 1) != 1:
         raise FastanomError(
             "Shingles need the rows in order, and Spark's partitions have none. "

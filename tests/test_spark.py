@@ -79,7 +79,7 @@ def test_a_hotelling_fit_agrees_with_one_machine(frame, table):
     assert_allclose(spread.covariance_, single.covariance_, rtol=1e-9)
     assert_allclose(spread.mean_, single.mean_, rtol=1e-12)
     assert spread.threshold_ == pytest.approx(single.threshold_, rel=0.05)
-    assert len(spread._training.sample.lots) == 4096
+    assert len(spread._scan.reservoir.sample().priorities) == 4096
 
 
 def test_chosen_columns_and_reasons(frame, table):

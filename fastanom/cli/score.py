@@ -21,23 +21,27 @@ Params = Annotated[
     Option(metavar="NAME=VALUE", help="A parameter of the method, such as trim=0.1. Repeatable."),
 ]
 Columns = Annotated[
-    list[str] | None, names_option("Columns to score. By default, every numeric one.")
+    list[str] | None, names_option("Columns to score. By default, all that suit the method.")
 ]
 Exclude = Annotated[list[str] | None, names_option("Columns to leave out.")]
 Label = Annotated[
     str | None,
     Option(metavar="COL", help="A column of known anomalies: 1 for those, else 0."),
 ]
-NormalOnly = Annotated[bool, Option("--normal-only", help="Fit on the rows labelled 0 only.")]
+NormalOnly = Annotated[bool, Option("--normal-only", help="Do not fit on rows labelled 1.")]
 Alpha = Annotated[
-    float | None, Option(metavar="A", help="The share of new rows to flag. By default 0.01.")
+    float | None,
+    Option(
+        metavar="A",
+        help="The share of new rows to flag. Without it: all that stand apart, and 1% of the rest.",
+    ),
 ]
 Rule = Annotated[
     str | None,
     Option(
         metavar="RULE",
-        help="A number, or a rule: empirical (the default); for the Hotellings also chi2, moment "
-        "and, for the plain one, exact.",
+        help="A number, or a rule: apart, to flag only the rows that stand apart; empirical; for "
+        "the Hotellings also chi2, moment and, for the plain one, exact.",
     ),
 ]
 
@@ -88,8 +92,8 @@ def score(
     if model is None:
         detector = _new_detector(source, method, param, columns, alpha, threshold, jobs)
     else:
-        fitting = {"method": method, "param": param, "columns": columns, "alpha": alpha}
-        detector = _saved_detector(model, fitting, threshold, jobs)
+        fitting = {"method": method, "param": param, "columns": columns}
+        detector = _saved_detector(model, fitting, alpha, threshold, jobs)
     for kept in (model, save_model):
         check_distinct(model=kept, output=output, report=report)
     if save_model:
@@ -140,9 +144,9 @@ def fit(
     fastanom.fit(source, detector, label=label, exclude=excluded, normal_only=normal_only)
     detector.save(output)
     summary = describe(
-        detector, source, detector.fitted_.names, Roles.checked(source, label, excluded)
+        detector, source, detector.model_.names, Roles.checked(source, label, excluded)
     )
-    summary.update(rows=detector.fitted_.rows, output=str(output))
+    summary.update(rows=detector.model_.rows, output=str(output))
     (show_json if as_json else show_summary)(summary)
 
 
@@ -172,20 +176,26 @@ def _new_detector(
 
 
 def _saved_detector(
-    path: Path, fitting: dict[str, Any], threshold: str | None, jobs: int | None
+    path: Path,
+    fitting: dict[str, Any],
+    alpha: float | None,
+    threshold: str | None,
+    jobs: int | None,
 ) -> Any:
     from fastanom.job.fitting import or_default
 
     limit = None if threshold is None else _value(threshold)
     given = [name for name, value in fitting.items() if value is not None]
-    if given or isinstance(limit, str):
+    if given or (isinstance(limit, str) and limit != "apart"):
         option = given[0] if given else f"threshold {limit}"
         raise FastanomError(
             f"--{option} belongs to fitting, and --model is fitted already. "
-            "Give it to `fastanom fit`. Here, only a number can replace the threshold."
+            "Give it to `fastanom fit`. Here the threshold can only be a number or apart."
         )
     detector = or_default(fastanom.load(path)).set_params(n_jobs=jobs)
-    return detector if limit is None else detector.with_limit(limit)
+    if limit is not None:
+        return detector.with_limit(limit)
+    return detector if alpha is None else detector.with_alpha(alpha)
 
 
 def _value(text: str) -> Any:

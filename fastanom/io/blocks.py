@@ -1,7 +1,7 @@
 """Makes the `Block` that kernels read from NumPy and Arrow memory, if possible without a copy."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastanom.io.arrow import numbers_of
 from fastanom.kernels import tiles
-from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.arrow import OTHER_KIND, find_columns, gather_nulls_as_nan
 from fastanom.kernels.tiles import KINDS, Block
 
@@ -102,6 +102,31 @@ def slice_columns(block: Block, start: int, stop: int) -> Block:
         array[start:stop] for array in (block.address, block.stride, block.kind)
     )
     return Block(block.rows, address, stride, kind, block.row_major)
+
+
+def select_columns(block: Block, places: Integers) -> Block:
+    """The columns at these places, without a copy."""
+    address, stride, kind = _new_layout(len(places), block)
+    address[:], stride[:], kind[:] = block.address[places], block.stride[places], block.kind[places]
+    side_by_side = block.row_major and bool((np.diff(places) == 1).all())
+    return Block(block.rows, address, stride, kind, side_by_side)
+
+
+def with_columns(block: Block, added: Mapping[int, Floats]) -> Block:
+    """The block with further columns, each at its given place in the result."""
+    if not added:
+        return block
+    more, places = columns_block(list(added.values()), block.rows), list(added)
+    layout = _new_layout(block.address.size + len(places), (block, more))
+    others = np.delete(np.arange(len(layout[0])), places)
+    for array, old, new in zip(layout, block[1:4], more[1:4], strict=True):
+        array[others], array[places] = old, new
+    return Block(block.rows, *layout, False)
+
+
+def column_values(block: Block, column: int) -> Floats:
+    """A float64 copy of one column."""
+    return take_rows(slice_columns(block, column, column + 1))[:, 0]
 
 
 def take_rows(block: Block, rows: Integers | None = None) -> Matrix:

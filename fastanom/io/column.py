@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array, decoded, numbers_of, stored_values, without_views
-from fastanom.io.blocks import slice_columns, take_rows
+from fastanom.io.blocks import column_values
 from fastanom.io.rows import Rows
 from fastanom.io.sources.inputs import Data, open_source
-from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.tiles import Block
+from fastanom.kernels.arrays import Integers
 
 
 def one_column(data: Data, what: str) -> NDArray[Any]:
@@ -31,10 +30,6 @@ def one_column(data: Data, what: str) -> NDArray[Any]:
     return Rows(source, names, 1).collect(
         lambda chunk, out: np.copyto(out, column_values(chunk.block, 0)), "Reading"
     )
-
-
-def column_values(block: Block, column: int) -> Floats:
-    return take_rows(slice_columns(block, column, column + 1))[:, 0]
 
 
 def flat(array: pa.Array) -> pa.Array:

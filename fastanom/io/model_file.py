@@ -1,15 +1,17 @@
 """Model files: a zip of one JSON header and raw arrays. They hold data only, never code.
 
-What is saved is records: named tuples of arrays, numbers, text and other records. Their
-annotations say what loading must find. docs/model-format.md describes the format.
+What is saved is records: named tuples or dataclasses of arrays, numbers, text and other records.
+Their annotations say what loading must find. docs/model-format.md describes the format.
 """
 
+import dataclasses
 import json
 import types
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from pathlib import Path
+from typing import IO, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -20,9 +22,8 @@ from fastanom.kernels.arrays import array_spec
 
 Record = TypeVar("Record")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "fastanom.json"
-_FORMER_NAMES = {"priorities": "lots"}  # of fields, in format 1
 
 
 class DamagedModelError(Exception):
@@ -45,7 +46,14 @@ def check_model_target(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 
 def write_model(path: PathLike, kind: str, params: dict[str, Any], **records: Any) -> None:
     check_model_target(path)
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with replacing(path) as draft:
+        write_archive(draft, kind, params, records)
+
+
+def write_archive(
+    target: Path | IO[bytes], kind: str, params: dict[str, Any], records: dict[str, Any]
+) -> None:
+    with zipfile.ZipFile(target, "w") as archive:
         header = {
             "version": FORMAT_VERSION,
             "kind": kind,
@@ -58,7 +66,7 @@ def write_model(path: PathLike, kind: str, params: dict[str, Any], **records: An
 
 class ModelFile:
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
+        self._archive, self._former_names = archive, dict[str, str]()
         # Stored members cannot unpack to more than the file's size.
         expect(not any(member.compress_type for member in archive.infolist()), "it is compressed")
         header = json.loads(archive.read(_HEADER))
@@ -68,11 +76,16 @@ class ModelFile:
                 f"reads up to {FORMAT_VERSION}. Upgrade fastanom."
             )
         expect(header["version"] >= 1, "its version is not valid")
+        self.version: int = header["version"]
         self.kind: str = header["kind"]
         self.params: dict[str, Any] = header["params"]
         self._records = header["records"]
 
-    def record(self, name: str, annotation: type[Record]) -> Record:
+    def record(
+        self, name: str, annotation: type[Record], former_names: dict[str, str] | None = None
+    ) -> Record:
+        """`former_names` are what an older format called some fields."""
+        self._former_names = former_names or {}
         return self._decode(self._records[name], annotation, name)
 
     def _decode(self, stored: Any, annotation: Any, name: str) -> Any:
@@ -85,10 +98,15 @@ class ModelFile:
         if isinstance(annotation, types.UnionType):
             options = {option.__name__: option for option in get_args(annotation)}
             annotation = options["NoneType" if stored is None else stored["record"]]
-        if hasattr(annotation, "_fields"):
-            hints = get_type_hints(annotation, include_extras=True).items()
-            keys = [(k if k in stored else _FORMER_NAMES[k], hint) for k, hint in hints]
-            return annotation(*(self._decode(stored[k], hint, f"{name}.{k}") for k, hint in keys))
+        if known := _field_names(annotation):
+            hints, found = get_type_hints(annotation, include_extras=True), {}
+            for field in known:  # One that is not stored gets its default, if it has one.
+                if (key := self._former_names.get(field, field)) in stored:
+                    found[field] = self._decode(stored[key], hints[field], f"{name}.{key}")
+            return annotation(**found)
+        if get_origin(annotation) is dict:
+            hint = get_args(annotation)[1]
+            return {key: self._decode(item, hint, f"{name}.{key}") for key, item in stored.items()}
         if get_origin(annotation) is list:
             expect(isinstance(stored, list), f"{name} is not a list")
             hint = get_args(annotation)[0]
@@ -116,6 +134,13 @@ def open_model(path: PathLike) -> Iterator[ModelFile]:
         ) from error
 
 
+def _field_names(record: Any) -> Sequence[str]:
+    """The fields of a named tuple or a dataclass, or of such a class. Anything else has none."""
+    if dataclasses.is_dataclass(record):
+        return [field.name for field in dataclasses.fields(record)]
+    return getattr(record, "_fields", ())
+
+
 def _plain(parameter: Any) -> Any:
     """A NumPy value, or a collection that JSON does not know."""
     if hasattr(parameter, "tolist"):
@@ -128,8 +153,8 @@ def _encode(value: Any, name: str, archive: zipfile.ZipFile) -> Any:
         little_endian = value.astype(value.dtype.newbyteorder("<"), copy=False)
         archive.writestr(zipfile.ZipInfo(name), little_endian.tobytes())
         return {"dtype": value.dtype.name, "shape": value.shape}
-    if hasattr(value, "_fields"):
-        fields = {k: _encode(v, f"{name}.{k}", archive) for k, v in value._asdict().items()}
+    if known := _field_names(value):
+        fields = {key: _encode(getattr(value, key), f"{name}.{key}", archive) for key in known}
         return {"record": type(value).__name__, **fields}
     if isinstance(value, list):
         return [_encode(item, f"{name}.{i}", archive) for i, item in enumerate(value)]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, compress, takewhile
+from itertools import chain, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,8 +14,7 @@ from fastanom.errors import FastanomError, listing
 from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.io.sources.memory import ArraySource
-from fastanom.kernels.arrays import Integers
-from fastanom.kernels.tiles import Block, count_missing
+from fastanom.kernels.tiles import Block
 from fastanom.threads import ordered_map
 
 Result = TypeVar("Result")
@@ -83,16 +82,6 @@ class Rows(NamedTuple):
         """`collect`, for a function that needs only the numbers."""
         return self.collect(lambda chunk, out: kernel(chunk.block, out), stage, *shape)
 
-    def most_missing(self) -> list[str]:
-        """The columns that lack the most values, if any does."""
-
-        def count(chunk: Chunk) -> Integers:
-            count_missing(chunk.block, missing := np.empty(len(self.names), np.int64))
-            return missing
-
-        totals = sum(self.map(count, "Checking"), np.zeros(len(self.names), np.int64))
-        return list(compress(self.names, totals == max(totals.max(), 1)))
-
     def empty_chunk(self, keep: Sequence[str]) -> Chunk:
         kept = {name: pa.nulls(0, self.source.schema.field(name).type) for name in keep}
         return Chunk(0, matrix_block(np.empty((0, len(self.names)))), kept)
@@ -109,12 +98,18 @@ def choose_columns(source: Source, columns: Columns, never: Iterable[str] = ()) 
                 found = "Each one is excluded, kept or the label."
             raise FastanomError(f"The input has no numeric column to score. {found}")
     else:
-        names = [_name(source, column) for column in one_or_many(columns)]
-        if not names:
-            raise FastanomError("The list of columns is empty. Name at least one.")
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise FastanomError(f"Name each column once: {listing(twice)} is repeated.")
+        names = column_names(source, columns)
     source.require_numeric(names)
+    return names
+
+
+def column_names(source: Source, columns: Columns) -> list[str]:
+    """The names of the columns that are given by name or by place."""
+    names = [_name(source, column) for column in one_or_many(columns)]
+    if not names:
+        raise FastanomError("The list of columns is empty. Name at least one.")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise FastanomError(f"Name each column once: {listing(twice)} is repeated.")
     return names
 
 

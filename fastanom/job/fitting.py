@@ -1,36 +1,44 @@
 """Fitting on a table that also holds labels, ids and other columns that are not to be scored."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from fastanom.catalog import DEFAULT_METHOD, detector_class
 from fastanom.errors import FastanomError, TooFewRowsError
+from fastanom.io.rows import column_names
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
-from fastanom.job.labels import Labelled
+from fastanom.job.labels import not_anomalies
 from fastanom.job.roles import Roles
-from fastanom.methods.contract import Detector
+from fastanom.model.detector import Detector
+from fastanom.model.model import Model
 
 
 def fit(
     data: Data,
-    detector: Detector[Any] | None = None,
+    detector: Detector | None = None,
     *,
     label: str | None = None,
     exclude: Sequence[str] = (),
     normal_only: bool = False,
-) -> Detector[Any]:
-    """Fit the detector, by default `RobustHotelling`, on all but the label and `exclude`.
+) -> Detector:
+    """Fit a detector as `score` would, and return it.
 
-    With `normal_only`, only the rows labelled 0 are used.
+    Parameters:
+        data: Files, a data frame, an array or a stream.
+        detector: The one to fit. Without it, the default method.
+        label: A column of known anomalies, which is not fitted on.
+        exclude: Further columns to leave out.
+        normal_only: Leave out the rows that are labelled 1.
+
+    Example:
+        >>> detector = fit("january.parquet", exclude=["note"])  # doctest: +SKIP
     """
     source, detector = open_source(data).replayable(), or_default(detector)
-    roles = Roles.checked(source, label, exclude)
-    names = roles.features(source, detector.columns)
-    return fit_on(source, detector, names, roles.label, normal_only)
+    fit_on(source, detector, Roles.checked(source, label, exclude), normal_only)
+    return detector
 
 
-def or_default(detector: Detector[Any] | None) -> Detector[Any]:
+def or_default(detector: Detector | None) -> Detector:
     if detector is not None and not isinstance(detector, Detector):
         given = detector if isinstance(detector, str | type) else type(detector)
         raise FastanomError(
@@ -39,20 +47,15 @@ def or_default(detector: Detector[Any] | None) -> Detector[Any]:
     return detector or detector_class(DEFAULT_METHOD)()
 
 
-def fit_on(
-    source: Source,
-    detector: Detector[Any],
-    names: Sequence[str],
-    label: str | None,
-    normal_only: bool,
-) -> Detector[Any]:
+def fit_on(source: Source, detector: Detector, roles: Roles, normal_only: bool) -> Model:
+    """Returns the model that scores this very source."""
+    if detector.columns is not None:
+        roles.require_allowed(column_names(source, detector.columns))
     if not normal_only:
-        return detector.fit_columns(source, names)
-    if label is None:
+        return detector.learn(source, roles.left_out)
+    if roles.label is None:
         raise FastanomError("Fitting on the normal rows only needs a label. Name its column.")
     try:
-        return detector.fit_columns(Labelled(source, label, normal_only=True), names)
+        return detector.learn(source, roles.left_out, not_anomalies(source, roles.label))
     except TooFewRowsError as error:
-        raise TooFewRowsError(
-            f"Rows whose {label!r} is not 0 count as missing here. {error}"
-        ) from error
+        raise TooFewRowsError(f"Rows whose {roles.label!r} is 1 are left out. {error}") from error

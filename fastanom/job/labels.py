@@ -1,4 +1,4 @@
-"""A source with a 0/1 label column, which is read as numbers whatever the format."""
+"""The label column of a job, which is read as numbers whatever the format."""
 
 from collections.abc import Iterator
 
@@ -6,33 +6,38 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.io.arrow import arrow_array, is_numeric
-from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.source import Chunk, Piece, Request, Source, View
+from fastanom.model.scan import Mask
 from fastanom.stats.labels import labels_in, wrong_type
 
 
-class Labelled(View):
-    """With `normal_only`, each row that is not labelled 0 reads as missing, so a fit drops it."""
+def not_anomalies(source: Source, label: str) -> Mask:
+    """The rows that are not known to be anomalies: those labelled 0, and those without a label."""
+    _require_label(source, label)
+    return Mask(label, lambda chunk: labels_in(chunk, label) != 1)
 
-    def __init__(self, source: Source, label: str, normal_only: bool = False) -> None:
-        source.require([label])
-        if not is_numeric(kind := source.schema.field(label).type) and kind != pa.null():
-            raise wrong_type(label, kind)
+
+class Labelled(View):
+    """A source whose label, where a pass keeps it, is checked and is not text."""
+
+    def __init__(self, source: Source, label: str) -> None:
+        _require_label(source, label)
         super().__init__(source)
-        self._label, self._normal_only = label, normal_only
+        self._label = label
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        keep = list(dict.fromkeys([*request.keep, self._label]))
-        pieces = self.source.pieces(request._replace(keep=keep))
-        return (map(self._labelled, piece) for piece in pieces)
+        pieces = self.source.pieces(request)
+        return (map(self._labelled, p) for p in pieces) if self._label in request.keep else pieces
 
     def _labelled(self, chunk: Chunk) -> Chunk:
         labels = labels_in(chunk, self._label)
-        if self._normal_only:
-            values = take_rows(chunk.block)
-            values[labels != 0] = np.nan
-            return chunk._replace(block=matrix_block(values))
         if is_numeric(chunk.kept[self._label].type):
             return chunk
         numbers = arrow_array((labels == 1).astype(np.int8), ~np.isnan(labels))
         return chunk._replace(kept=chunk.kept | {self._label: numbers})
+
+
+def _require_label(source: Source, label: str) -> None:
+    source.require([label])
+    if not is_numeric(kind := source.schema.field(label).type) and kind != pa.null():
+        raise wrong_type(label, kind)

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from fastanom.errors import FastanomError
-from fastanom.io.rows import Columns, choose_columns, one_or_many
+from fastanom.io.rows import Columns, one_or_many
 from fastanom.io.source import Source
 
 
@@ -24,18 +24,18 @@ class Roles(NamedTuple):
         source.require([*roles.keep, *roles.exclude])
         return roles
 
-    def features(self, source: Source, columns: Columns) -> Sequence[str]:
-        """The columns to fit on. A kept one is among them only if `columns` names it."""
-        return self.allowed(choose_columns(source, columns, never=[*self.exclude, *self.keep]))
+    @property
+    def left_out(self) -> list[str]:
+        """The columns that are scored only if the detector's `columns` names them."""
+        return [*self.exclude, *self.keep]
 
-    def allowed(self, scored: Sequence[str]) -> Sequence[str]:
+    def require_allowed(self, scored: Sequence[str]) -> None:
         if self.label in scored:
             raise FastanomError(
                 f"{self.label!r} is the label, so it cannot be one of the scored columns."
             )
         if both := [name for name in self.exclude if name in scored]:
             raise FastanomError(f"{both[0]!r} is excluded, but the detector's columns include it.")
-        return scored
 
     def role_of(self, name: str) -> str | None:
         if name == self.label:

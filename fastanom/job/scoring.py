@@ -1,15 +1,14 @@
 """`fa.score`: fit if need be, then score, count and write in one pass."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
-import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError, check_integer
+from fastanom.features.inputs import NUMBER
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
 from fastanom.io.formats import format_of
@@ -19,14 +18,23 @@ from fastanom.io.sources.inputs import Data, open_source
 from fastanom.io.writers.output import check_output, open_writer
 from fastanom.job.fitting import fit_on, or_default
 from fastanom.job.labels import Labelled
-from fastanom.job.results import OutputColumns, Scored
+from fastanom.job.results import OutputColumns
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
-from fastanom.methods.contract import Detector
+from fastanom.model.detector import Detector
+from fastanom.model.fitting import Fitted
+from fastanom.model.model import Scored
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
-_REASONS_IN_REPORT = 3
+_REASONS_IN_REPORT, _MOST_REASONS = 3, 100_000
+
+
+@runtime_checkable
+class _Streams(Protocol):
+    """A detector that can learn each row after it has scored it."""
+
+    def open_stream(self, source: Source, left_out: Iterable[str]) -> Any: ...
 
 
 class _Result(NamedTuple):
@@ -41,7 +49,7 @@ class _Result(NamedTuple):
 def score(
     data: Data,
     output: PathLike | None = None,
-    detector: Detector[Any] | None = None,
+    detector: Detector | None = None,
     keep: Sequence[str] = (),
     label: str | None = None,
     explain: int = 0,
@@ -61,7 +69,7 @@ def score(
         label: A 0/1 column of known anomalies. It is kept, and the scores are rated against it.
         explain: How many columns to name as the reasons for each flagged row.
         exclude: Columns that are neither scored nor kept.
-        normal_only: Fit on the rows labelled 0 only.
+        normal_only: Leave the rows that are labelled 1 out of the fit.
         only_anomalies: Write the flagged rows only.
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
@@ -69,7 +77,7 @@ def score(
     started, detector = time.perf_counter(), or_default(detector)
     fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)
     _check_mode(detector, stream, normal_only)
-    explain = check_integer("explain", explain, 0, detector.max_columns)
+    explain = check_integer("explain", explain, 0, _MOST_REASONS)
     source = open_source(data)
     roles = Roles.checked(source, label, exclude, keep)
     if (fits and not stream) or report is not None:
@@ -77,14 +85,18 @@ def score(
     _check_outputs(source, output, report)
     label, page = roles.label, None if report is None else _open_report(report)
     labelled = source if label is None else Labelled(source, label)
-    if fits:
-        names = roles.features(source, detector.columns)
+    if fits and not stream:
+        model = fit_on(source, detector, roles, normal_only)
+    elif stream:
+        learning = cast(_Streams, detector).open_stream(source, roles.left_out)
+        model = learning.model
     else:
-        names = roles.allowed(detector.columns_in(source))
+        model = detector.model_
+    roles.require_allowed(names := model.encoder.inputs.names_in(source))
 
     reasons = explain or (_REASONS_IN_REPORT if page else 0)
-    layout = OutputColumns(names, explain, detector.signed_parts, only_anomalies)
-    tally = Tally(detector, names, label, reasons)
+    layout = OutputColumns(model, names, roles.keep, explain, only_anomalies)
+    tally = Tally(model, names, roles, reasons)
 
     def work(scored: Scored) -> _Result:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
@@ -92,24 +104,27 @@ def score(
         scores = None if page is None and labels is None else scored.scores
         return _Result(tally.count(scored, labels), batch, labels, scores)
 
+    results: Iterator[_Result]
     if stream:
-        results = _streamed(detector, labelled, names if fits else None, roles.keep, reasons, work)
+        results = map(work, learning.read(labelled, roles.keep, reasons > 0))
     else:
-        if fits:
-            fit_on(source, detector, names, label, normal_only)
-        results = _batched(detector, labelled, roles.keep, fits, work)
+        results = model.map(labelled, jobs, work, roles.keep)
     with ExitStack() as stack:
         write = None if output is None else stack.enter_context(open_writer(output, jobs))
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
         _gather(results, tally, write, ranking, page)
+        tally.require_scores(stream)
+        if stream:
+            detector.adopt(Fitted(model := learning.model, model))
         summary = describe(detector, source, names, roles)
-        summary.update(tally.figures(), output=output and str(output), stream=stream)
-        if fits and not stream:
-            summary["threshold"] = detector.fitted_.threshold.own_limit
+        summary.update(tally.figures(), threshold=model.threshold.limit)
+        summary.update(output=output and str(output), stream=stream)
+        summary.notes.extend(tally.notes())
         rated = ranking is not None and rate_against_labels(summary, ranking)
         summary["seconds"] = time.perf_counter() - started
         if page:
-            page.write(summary, detector, Rows(source, names, jobs), ranking if rated else None)
+            numbers = [names[place] for place in model.encoder.inputs.places_of(NUMBER)]
+            page.write(summary, detector, Rows(source, numbers, jobs), ranking if rated else None)
     return summary
 
 
@@ -130,43 +145,10 @@ def _gather(
             page.add(result.scores)
 
 
-def _batched(
-    detector: Detector[Any],
-    source: Source,
-    keep: Sequence[str],
-    own: bool,
-    work: Callable[[Scored], _Result],
-) -> Iterator[_Result]:
-    rows, empty = detector.bind(source), True
-    for result in rows.map(lambda chunk: work(Scored.by(detector, chunk, own)), "Scoring", keep):
-        empty = False
-        yield result
-    if empty:  # The output still needs its columns.
-        yield work(Scored.by(detector, rows.empty_chunk(keep), own))
-
-
-def _streamed(
-    detector: Any,
-    source: Source,
-    names: Sequence[str] | None,
-    keep: Sequence[str],
-    reasons: int,
-    work: Callable[[Scored], _Result],
-) -> Iterator[_Result]:
-    empty = True
-    for step in detector.stream_chunks(source, names, keep, explain=reasons > 0):
-        empty = False
-        yield work(
-            Scored(step.chunk, step.scores, step.limit, {}, partial(np.take, step.parts, axis=0))
-        )
-    if empty:
-        raise FastanomError("The input has no rows to stream.")
-
-
-def _check_mode(detector: Detector[Any], stream: bool, normal_only: bool) -> None:
+def _check_mode(detector: Detector, stream: bool, normal_only: bool) -> None:
     if normal_only and (stream or detector.__sklearn_is_fitted__()):
         raise FastanomError("Only a new batch fit can be limited to the normal rows.")
-    if stream and not hasattr(detector, "stream_chunks"):
+    if stream and not isinstance(detector, _Streams):
         raise FastanomError(
             "Only the random cut forest can learn as it scores. Choose that method."
         )

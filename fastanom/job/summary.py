@@ -1,6 +1,7 @@
 """What a file job found, counted chunk by chunk."""
 
 import math
+import operator
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastanom.errors import FastanomError, listing
 from fastanom.io.arrow import decoded, is_numeric
 from fastanom.io.source import Source
-from fastanom.job.results import Scored, top_reasons
+from fastanom.job.results import top_reasons
 from fastanom.job.roles import Roles
-from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import count_missing
-from fastanom.methods.contract import Detector
+from fastanom.model.detector import Detector
+from fastanom.model.model import Model, Scored
 from fastanom.stats.ranking import Ranking
 
 TOP_ROWS = 25
@@ -32,71 +35,93 @@ class Summary(dict[str, Any]):
 
 
 class Counts(NamedTuple):
-    rows: int
-    flagged: int
-    caught: int  # flagged rows that are labelled 1
-    unscored: int
-    missing: Integers  # for each column
-    column_flags: Integers | None
-    top: list[dict[str, Any]]
+    """What one chunk adds to the summary. All but `top` add up."""
+
+    rows: int = 0
+    flagged: int = 0
+    apart: int = 0
+    apart_unflagged: int = 0
+    caught: int = 0  # flagged rows that are labelled 1
+    unscored: int = 0
+    missing: Any = 0  # for each column
+    column_flags: Any = 0  # likewise, where each is judged alone
+    top: Sequence[dict[str, Any]] = ()
 
 
 class Tally:
     """`count` each chunk on any thread, then `add` the counts in input order."""
 
-    def __init__(
-        self, detector: Detector[Any], names: Sequence[str], label: str | None, reasons: int
-    ) -> None:
-        self._detector, self._names, self._label, self._reasons = detector, names, label, reasons
-        self._total = Counts(0, 0, 0, 0, np.zeros(len(names), np.int64), None, [])
+    def __init__(self, model: Model, names: Sequence[str], roles: Roles, reasons: int) -> None:
+        self._model, self._names, self._roles, self._reasons = model, names, roles, reasons
+        self._total = Counts()
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
-        scores, block = scored.scores, scored.chunk.block
-        flags = scores > scored.limit
-        unscored = int(np.count_nonzero(np.isnan(scores)))
+        scores, block, model = scored.scores, scored.chunk.block, self._model
+        flags, apart = scores > scored.threshold.limit, scores > scored.threshold.apart
         missing = np.zeros(block.address.size, np.int64)
-        if unscored:
+        if not scored.is_complete:
             count_missing(block, missing)
+        column_flags = (
+            model.scorer.count_flags(block, scored.threshold.limit)
+            if model.encoder.is_plain
+            else None
+        )
         return Counts(
             len(scores),
             int(np.count_nonzero(flags)),
+            int(np.count_nonzero(apart)),
+            int(np.count_nonzero(apart & ~flags)),
             0 if labels is None else int(np.count_nonzero(labels[flags] == 1)),
-            unscored,
+            int(np.count_nonzero(np.isnan(scores))),
             missing[-len(self._names) :],  # A shingle ends with the row itself.
-            self._detector.count_column_flags(block),
+            0 if column_flags is None else column_flags,
             self._top_rows(scored),
         )
 
     def add(self, counts: Counts) -> None:
-        total, flags = self._total, counts.column_flags
-        self._total = Counts(
-            total.rows + counts.rows,
-            total.flagged + counts.flagged,
-            total.caught + counts.caught,
-            total.unscored + counts.unscored,
-            total.missing + counts.missing,
-            flags if flags is None or total.column_flags is None else total.column_flags + flags,
-            sorted(total.top + counts.top, key=lambda row: -row["score"])[:TOP_ROWS],
-        )
+        top = sorted([*self._total.top, *counts.top], key=lambda row: -row["score"])[:TOP_ROWS]
+        self._total = Counts(*map(operator.add, self._total[:-1], counts[:-1]))._replace(top=top)
+
+    def require_scores(self, stream: bool) -> None:
+        """A job that judged nothing must not pass for one that found nothing."""
+        total = self._total
+        if stream and not total.rows:
+            raise FastanomError("The input has no rows to stream.")
+        if (
+            total.rows
+            and total.unscored == total.rows
+            and not (stream and total.rows < self._model.encoder.inputs.shingle_size)
+        ):
+            empty = [name for name, n in zip(self._names, total.missing, strict=True) if n]
+            cause = f"values are missing in {listing(empty)}" if empty else "they fill no shingle"
+            raise FastanomError(f"None of the {total.rows:,} rows could be scored, as {cause}.")
 
     def figures(self) -> dict[str, Any]:
-        rows, flagged, caught, unscored, missing, column_flags, top = self._total
-        scored = max(rows - unscored, 1)
+        total, names = self._total, self._names
         figures: dict[str, Any] = {
-            "label": self._label,
-            "rows": rows,
-            "unscored": unscored,
-            "missing": {name: int(n) for name, n in zip(self._names, missing, strict=True) if n},
-            "flagged": flagged,
-            "flagged_rate": flagged / scored,
-            "top": top,
+            "label": self._roles.label,
+            "rows": total.rows,
+            "unscored": total.unscored,
+            "missing": {name: int(n) for name, n in zip(names, total.missing, strict=True) if n},
+            "flagged": total.flagged,
+            "flagged_rate": total.flagged / max(total.rows - total.unscored, 1),
+            "apart": total.apart,
+            "top": total.top,
         }
-        if self._label is not None:
-            figures["caught"] = caught
-        if column_flags is not None:
-            rates = column_flags / np.maximum(rows - missing, 1)
-            figures["column_rates"] = dict(zip(self._names, rates.tolist(), strict=True))
+        if self._roles.label is not None:
+            figures["caught"] = total.caught
+        if np.ndim(total.column_flags):
+            rates = total.column_flags / np.maximum(total.rows - total.missing, 1)
+            figures["column_rates"] = dict(zip(names, rates.tolist(), strict=True))
         return figures
+
+    def notes(self) -> list[str]:
+        if not (unflagged := self._total.apart_unflagged):
+            return []
+        return [
+            f"{unflagged:,} of the {self._total.apart:,} rows that stand apart went unflagged "
+            "under this limit. The threshold 'apart' flags them all."
+        ]
 
     def _top_rows(self, scored: Scored) -> list[dict[str, Any]]:
         """The chunk's rows that may be among the top. Of equal scores, the earlier row wins."""
@@ -111,14 +136,14 @@ class Tally:
             {
                 "row": scored.chunk.start + row,
                 "score": float(scores[row]),
-                "is_anomaly": bool(scores[row] > scored.limit),
-                "kept": {name: _plain(array, row) for name, array in scored.chunk.kept.items()},
+                "is_anomaly": bool(scores[row] > scored.threshold.limit),
+                "kept": {name: _plain(scored.chunk.kept[name], row) for name in self._roles.keep},
                 "reasons": [],
             }
             for row in rows.tolist()
         ]
         if self._reasons and top:
-            reasons = top_reasons(scored.parts(rows), self._reasons, self._detector.signed_parts)
+            reasons = top_reasons(self._model, scored, rows, self._reasons)
             for entry, columns, parts in zip(top, *reasons, strict=True):
                 entry["reasons"] = [
                     {"column": self._names[column], "contribution": float(part)}
@@ -139,13 +164,13 @@ def _plain(array: pa.Array, row: int) -> Any:
     return f"<{value.type}>"
 
 
-def describe(
-    detector: Detector[Any], source: Source, names: Sequence[str], roles: Roles
-) -> Summary:
+def describe(detector: Detector, source: Source, names: Sequence[str], roles: Roles) -> Summary:
     """What was fitted, on which columns, and why the others were left out."""
-    threshold, used = detector.fitted_.threshold, set(names)
+    threshold, used = detector.model_.threshold, set(names)
 
     def why_skipped(field: pa.Field) -> str:
+        if field.name in detector.model_.skipped:
+            return detector.model_.skipped[field.name]
         if field.name in source.incidental:
             return "index or partition key"
         return "not chosen" if is_numeric(field.type) else "not numeric"

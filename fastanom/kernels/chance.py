@@ -22,14 +22,14 @@ def random_fraction(seed: np.uint64, counter: int) -> float:
 
 
 @kernel
-def draw_lots(
-    seed: int, shard: int, start: int, cutoff: float, rows: Integers, lots: Array1D[np.float64]
+def draw_priorities(
+    seed: int, shard: int, start: int, cutoff: float, rows: Integers, out: Array1D[np.float64]
 ) -> int:
-    """Give each position from `start` a lot in [0, 1). List and count those below `cutoff`."""
+    """Give each position from `start` a priority in [0, 1). List and count those below `cutoff`."""
     stream = random_bits(random_bits(np.uint64(seed), 0), shard)
     count = 0
     for row in range(rows.size):
-        lot = random_fraction(stream, start + row)
-        rows[count], lots[count] = row, lot
-        count += lot < cutoff
+        priority = random_fraction(stream, start + row)
+        rows[count], out[count] = row, priority
+        count += priority < cutoff
     return count

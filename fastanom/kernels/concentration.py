@@ -14,24 +14,24 @@ from fastanom.kernels.tiles import Block
 _factorise, _score, _sum_moments = nested(factorise), nested(score), nested(sum_moments)
 
 
-class Guard(NamedTuple):
+class Regularizer(NamedTuple):
     """What keeps a trimmed covariance from collapsing where all the rows do vary."""
 
-    inflation: float  # the consistency factor
+    consistency: float  # the factor that makes up for the trimming
     floor: Floats  # the least variance of each column
     spare: Floats  # the variance that a column gets back if trimming made it dependent
 
 
 @kernel
-def factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
-    """Guard the covariance in place, fill in its factor, and return its log-determinant."""
-    width = guard.floor.size
+def factor_regularized(covariance: Matrix, regularizer: Regularizer, factor: Factor) -> float:
+    """Regularize the covariance in place, fill in its factor, and return its log-determinant."""
+    width = regularizer.floor.size
     order, left = np.empty(width, np.int64), np.empty(width)
     lower = np.empty((width, (width + 7) // 8 * 8))
     for i in range(width):
         for j in range(width):
-            covariance[i, j] *= guard.inflation
-        covariance[i, i] = max(covariance[i, i], guard.floor[i])
+            covariance[i, j] *= regularizer.consistency
+        covariance[i, i] = max(covariance[i, i], regularizer.floor[i])
     least = DEPENDENT  # Any more than the factor needs would hide the rows that stray.
     for _ in range(width + 8):
         rank = _factorise(covariance, order, lower, left, 0, width)
@@ -41,7 +41,7 @@ def factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
         for place in range(rank, width):
             column = order[place]
             covariance[column, column] += max(
-                guard.spare[column], least * covariance[column, column]
+                regularizer.spare[column], least * covariance[column, column]
             )
     log_determinant = 0.0
     for j in range(width):
@@ -53,34 +53,34 @@ def factor_guarded(covariance: Matrix, guard: Guard, factor: Factor) -> float:
     return log_determinant
 
 
-_factor_guarded = nested(factor_guarded)
+_factor_regularized = nested(factor_regularized)
 
 
 @kernel
-def refine(
+def c_steps(
     block: Block,
     count: int,
     steps: int,
-    guard: Guard,
+    regularizer: Regularizer,
     factor: Factor,
-    keep: Array2D[np.bool_],
+    supports: Array2D[np.bool_],
     out: Floats,
 ) -> None:
-    """Take each subset `keep[i]` through up to `steps` steps, and fill in its log-determinant."""
-    width = guard.floor.size
+    """Take each support through up to `steps` steps, and fill in its log-determinant."""
+    width = regularizer.floor.size
     offset, covariance, distances = np.empty(width), np.empty((width, width)), np.empty(block.rows)
-    for subset in range(keep.shape[0]):
+    for subset in range(len(supports)):
         for step in range(steps + 1):
-            rows = _sum_moments(block, keep[subset], factor.mean, offset, covariance)
+            rows = _sum_moments(block, supports[subset], factor.mean, offset, covariance)
             for i in range(width):
                 factor.mean[i] += offset[i]
                 for j in range(width):
                     covariance[i, j] /= rows - 1
-            out[subset] = _factor_guarded(covariance, guard, factor)
+            out[subset] = _factor_regularized(covariance, regularizer, factor)
             if step == steps:
                 break
             _score(block, factor, distances)
-            if not _keep_nearest(distances, count, keep[subset]):
+            if not _keep_nearest(distances, count, supports[subset]):
                 break
 
 

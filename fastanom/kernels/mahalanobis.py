@@ -12,11 +12,8 @@ from fastanom.kernels.tiles import (
     CACHE_LINE,
     LARGEST,
     Block,
-    gather,
     locate,
     new_tile,
-    settle_parts,
-    settle_scores,
     upcoming,
 )
 
@@ -54,22 +51,17 @@ def score(block: Block, factor: Factor, out: Floats) -> None:
     lines = _cache_lines(block)
     for start in range(0, block.rows, tile.shape[1]):
         count = locate(block, start, tile, places)
-        finite = factor.bound.size == 0
         for row in range(0, count, _ROWS):
             distance = _solve(places, row, factor, z, lines, start + tile.shape[1] + row + _AHEAD)
             total = distance
             for b in range(factor.bound.size):
                 total += _penalty(places, row, factor, z, b, distance)
-            finite &= _all_finite(total)
             if row + _ROWS <= count:
                 simd.store(out, start + row, total)
             else:
                 simd.store(z, (last, 0), total)
                 for rest in range(count - row):
                     out[start + row + rest] = z[last, rest]
-        if not finite:
-            gather(block, start, tile)
-            settle_scores(tile, width, out[start : start + count])
 
 
 @kernel
@@ -103,14 +95,12 @@ def explain(block: Block, factor: Factor, precision: Floats, out: Matrix) -> Non
                 for column in range(width):
                     out[np.uint64(start + row + done), column] = parts[column, done]
         if not finite:
-            for row in range(start, start + count):  # Finite values can overflow too.
+            for row in range(start, start + count):  # Huge values can overflow.
                 for column in range(width):
                     part = out[row, column]
                     out[row, column] = (
                         LARGEST if np.isnan(part) else min(max(part, -LARGEST), LARGEST)
                     )
-            gather(block, start, tile)
-            settle_parts(tile, out[start : start + count])
 
 
 @helper
@@ -202,13 +192,14 @@ def _penalty(
 ) -> Vector:
     residual = _centred(places, row, factor, factor.bound[b])
     zero, one = simd.splat(0.0, _ROWS), simd.splat(1.0, _ROWS)
+    broken, kept = simd.splat(BROKEN, _ROWS), residual * zero  # NaN for a value that is not finite
     if factor.tolerance[b] == 0:
-        return simd.select(residual != zero, simd.splat(BROKEN, _ROWS), zero)
+        return simd.select(residual != zero, broken, zero) + kept
     for k in range(factor.relation.shape[1]):
         residual = _add(factor.relation[b, k], simd.load(z, (k, 0), _ROWS), residual)
     residual = residual / simd.splat(factor.tolerance[b], _ROWS)
     # Rounding grows with the distance from the mean, so the tolerance does too.
-    return simd.select(residual * residual > one + distance, simd.splat(BROKEN, _ROWS), zero)
+    return simd.select(residual * residual > one + distance, broken, zero) + kept
 
 
 @inline

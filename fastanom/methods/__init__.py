@@ -1,1 +1,1 @@
-"""The detector contract, then one file for each method."""
+"""One module or folder for each method: its fit, its scorer and its detector."""

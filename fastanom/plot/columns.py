@@ -33,7 +33,7 @@ class Excerpt(NamedTuple):
     @classmethod
     def read(cls, rows: Rows, size: int, marked: Sequence[int] = ()) -> "Excerpt":
         width, wanted = len(rows.names), np.array(marked, np.int64)
-        reservoir = Reservoir(width, size, seed=0, complete_only=False)
+        reservoir = Reservoir(width, size, seed=0, usable_only=False)
         reservoir.cutoff = min(1.0, reservoir.likely_cutoff(rows.source.rows or 0))
         found, count = np.full((len(wanted), width), np.nan), 0
 

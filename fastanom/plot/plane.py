@@ -1,16 +1,15 @@
 """What a detector makes of the plane."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 from matplotlib.axes import Axes
 
 from fastanom.errors import FastanomError
+from fastanom.features.inputs import NUMBER
 from fastanom.io.arrow import arrow_array
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats
-from fastanom.methods.contract import Detector
+from fastanom.model.detector import Detector
 from fastanom.plot import style
 from fastanom.plot.columns import Excerpt
 
@@ -18,13 +17,13 @@ _GRID = 200
 _MOST_POINTS = 20_000
 
 
-def boundary(detector: Detector[Any], data: Data, *, ax: Axes | None = None) -> Axes:
+def boundary(detector: Detector, data: Data, *, ax: Axes | None = None) -> Axes:
     """A fitted detector's scores and threshold around 2-D data, with the rows that it flags."""
-    rows = detector.bind(open_source(data).replayable())
-    if len(rows.names) != 2 or detector.n_features_in_ != 2:
+    rows = detector.model_.rows_of(open_source(data).replayable(), 1)
+    if len(rows.names) != 2 or detector.model_.encoder.inputs.kinds != [NUMBER] * 2:
         raise FastanomError(
-            "The boundary can be drawn for a detector fitted on two columns, without shingles. "
-            f"This one judges {len(rows.names):,} values a row."
+            "The boundary can be drawn for a detector fitted on two number columns, without "
+            f"shingles. This one judges {len(rows.names):,} values a row."
         )
     excerpt = Excerpt.read(rows._replace(task_rows=None), _MOST_POINTS)
     x, y = excerpt.values[~np.isnan(excerpt.values).any(axis=1)].T
@@ -33,7 +32,7 @@ def boundary(detector: Detector[Any], data: Data, *, ax: Axes | None = None) -> 
 
     def score(*coordinates: Floats) -> Floats:
         columns = [arrow_array(values.ravel()) for values in coordinates]
-        scores = detector.anomaly_score(pa.table(columns, detector.fitted_.names))
+        scores = detector.anomaly_score(pa.table(columns, detector.model_.names))
         return scores.clip(max=style.DRAWABLE)
 
     title = excerpt.title(type(detector).__name__)

@@ -14,7 +14,7 @@ from fastanom import progress, text
 from fastanom.io.atomic import PathLike, check_target, replacing
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats
-from fastanom.methods.contract import Detector
+from fastanom.model.detector import Detector
 from fastanom.plot.columns import Excerpt
 from fastanom.plot.evaluation import Evaluation
 from fastanom.report import figures
@@ -42,7 +42,7 @@ class Report:
     def write(
         self,
         summary: Mapping[str, Any],
-        detector: Detector[Any],
+        detector: Detector,
         rows: Rows,
         ranking: Ranking | None,
     ) -> None:

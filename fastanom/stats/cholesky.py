@@ -36,6 +36,16 @@ class Cholesky(NamedTuple):
         """Each column as a weighted sum of the free ones."""
         return np.linalg.solve(self.lower[self.free].T, self.lower.T).T.astype(np.float64)
 
+    def residuals(self, mean: Floats, rows: Matrix) -> Matrix:
+        """How far each row's bound columns lie from what its free ones imply."""
+        return (rows - mean) @ self._residual_weights()
+
+    def _residual_weights(self) -> Matrix:
+        weights = np.zeros((len(self.lower), len(self.bound)))
+        weights[self.free] = -self.relations()[self.bound].T
+        weights[self.bound, np.arange(len(self.bound))] = 1
+        return weights
+
     def refined(self, mean: Floats, rows: Matrix) -> "Cholesky":
         """Free the bound columns that stray from their relation by more than the rows' rounding.
 
@@ -46,9 +56,7 @@ class Cholesky(NamedTuple):
         if not lower[bound].any():
             return self
         rows = rows[:: rows.size // _REFINING_VALUES + 1]
-        weights = np.zeros((len(lower), bound.size))
-        weights[free], weights[bound, np.arange(bound.size)] = -self.relations()[bound].T, 1
-        rests = (rows - mean) @ weights
+        rests, weights = self.residuals(mean, rows), self._residual_weights()
         noise = rounding_steps(rows) + _FACTOR_ERROR * np.abs(rows - mean).mean(axis=0)
         rests[:, rests.std(axis=0) <= noise @ np.abs(weights)] = 0
         more = Cholesky.of(rests.T @ rests / max(len(rows) - 1, 1))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastanom.errors import FastanomError, listing
-from fastanom.io.column import column_values
+from fastanom.io.blocks import column_values
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats

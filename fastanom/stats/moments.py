@@ -1,5 +1,6 @@
 """Streaming, mergeable mean and covariance."""
 
+import copy
 from collections.abc import Sequence
 from typing import Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from fastanom.errors import FastanomError, TooFewRowsError, listing
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
 from fastanom.io.sources.inputs import Data, open_source
-from fastanom.kernels.arrays import Flags, Floats, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.moments import sum_moments
 from fastanom.kernels.tiles import Block
 from fastanom.threads import thread_count
@@ -38,6 +39,19 @@ class Moments:
         part._origin, part._offset = np.empty(width), np.empty(width)
         part._scatter = np.empty((width, width))
         part.count = sum_moments(block, keep, part._origin, part._offset, part._scatter)
+        return part
+
+    def select(self, columns: Integers) -> "Moments":
+        """The moments of some columns, over the same rows."""
+        part = Moments()
+        part.count, part._scatter = self.count, self._scatter[np.ix_(columns, columns)]
+        part._origin, part._offset = self._origin[columns], self._offset[columns]
+        return part
+
+    def repeated(self, count: int) -> "Moments":
+        """The moments of `count` rows that are like these."""
+        part = copy.copy(self)
+        part.count, part._scatter = count, self._scatter * (count / self.count)
         return part
 
     def update(self, data: Data) -> Self:

@@ -1,6 +1,6 @@
 """A bounded, mergeable, uniform sample of rows.
 
-Each row's position draws a lot, and the rows with the lowest lots are kept. So the sample
+Each row's position draws a random priority, and the rows with the lowest are kept. So the sample
 depends on the seed and the shard alone: not on values, chunks or threads.
 """
 
@@ -13,36 +13,45 @@ from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Chunk
 from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
-from fastanom.kernels.chance import draw_lots
+from fastanom.kernels.chance import draw_priorities
 
 EVERY_ROW = 2**62
 
 
 class Sample(NamedTuple):
-    """Rows in input order. Those with the lowest lots are a uniform sample in their turn."""
+    """Rows in input order. Those with the lowest priorities are a uniform sample in their turn."""
 
     values: Matrix
     positions: Integers
-    lots: Floats
+    priorities: Floats
+    has_blanks: bool = False  # It may also be true where no blank is left.
 
     @classmethod
     def room(cls, rows: int, width: int) -> "Sample":
         return cls(np.empty((rows, width)), np.empty(rows, np.int64), np.empty(rows))
 
     def first(self, count: int) -> "Sample":
-        return Sample(self.values[:count], self.positions[:count], self.lots[:count])
+        values, positions, priorities, has_blanks = self
+        return Sample(values[:count], positions[:count], priorities[:count], has_blanks)
+
+    def select(self, columns: Integers) -> "Sample":
+        """A copy with these columns, less the rows that have no value in them."""
+        chosen = self._replace(values=self.values.take(columns, axis=1))
+        if self.has_blanks:
+            return _usable(Sample(chosen.values, self.positions.copy(), self.priorities.copy()))
+        return chosen
 
 
 class Reservoir:
     """`draw` from each chunk, on any thread; then `add` what was drawn, in input order."""
 
     def __init__(
-        self, width: int, capacity: int, seed: int, shard: int = 0, complete_only: bool = True
+        self, width: int, capacity: int, seed: int, shard: int = 0, usable_only: bool = True
     ) -> None:
         self.capacity = capacity
-        self.cutoff = 1.0  # no higher lot can enter the sample
+        self.cutoff = 1.0  # no higher priority can enter the sample
         self._stream = (seed, shard)
-        self._complete_only = complete_only
+        self._usable_only = usable_only
         self._rows, self._held = Sample.room(0, width), 0
         self._room_from: int | None = None  # where the coming rows go, if all of them fit
 
@@ -52,7 +61,7 @@ class Reservoir:
         return vars(self) | {"_rows": rows, "_room_from": None}
 
     def likely_cutoff(self, rows: int) -> float:
-        """Almost surely, enough of so many rows draw a lower lot, even if 10% are incomplete."""
+        """Almost surely, enough of so many rows draw a lower priority, even if 10% are unusable."""
         return (1.11 * self.capacity + 6 * math.sqrt(self.capacity) + 30) / max(rows, 1)
 
     def reserve(self, rows: int) -> None:
@@ -61,60 +70,69 @@ class Reservoir:
         self._grow(self._held + expected)
         self._room_from = self._held if expected == rows > 0 else None
 
-    def draw(self, chunk: Chunk, offset: int = 0) -> Sample:
-        """The chunk's candidates. `offset` counts the rows of earlier inputs."""
+    def draw(self, chunk: Chunk, offset: int = 0, among: Flags | None = None) -> Sample:
+        """The candidates `among` the chunk's rows. `offset` counts the rows of earlier inputs."""
         start = chunk.start + offset
-        rows, lots = np.empty(chunk.block.rows, np.int64), np.empty(chunk.block.rows)
-        count = draw_lots(*self._stream, start, self.cutoff, rows, lots)
+        rows, priorities = np.empty(chunk.block.rows, np.int64), np.empty(chunk.block.rows)
+        count = draw_priorities(*self._stream, start, self.cutoff, rows, priorities)
         if self._room_from is None:
             values = np.empty((count, self._rows.values.shape[1]))
         else:  # They land where `add` puts them, unless earlier rows were dropped.
             values = self._rows.values[self._room_from + chunk.start :][:count]
         tiles.take_rows(chunk.block, rows[:count], values)
-        drawn = Sample(values, start + rows[:count], lots[:count].copy())
-        if self._complete_only and not (finite := np.isfinite(drawn.values)).all():
-            return _compact(drawn, np.all(finite, axis=1))
-        return drawn
+        drawn = Sample(values, start + rows[:count], priorities[:count].copy())
+        if among is not None:
+            drawn = _compact(drawn, among[rows[:count]])
+        return _usable(drawn) if self._usable_only else drawn
 
     def redraw(self, other: "Reservoir", offset: int) -> Sample:
         """The other's rows as candidates that follow `offset` rows.
 
-        They get new lots: shards with one seed would all offer the same positions.
+        They get new priorities: shards with one seed would all offer the same positions.
         """
-        values, positions, _ = other.sample()
-        rows, lots = np.empty(len(positions), np.int64), np.empty(len(positions))
-        draw_lots(*self._stream, offset, 1.0, rows, lots)
-        return Sample(values, positions + offset, lots * other.cutoff)
+        values, positions, _, has_blanks = other.sample()
+        rows, priorities = np.empty(len(positions), np.int64), np.empty(len(positions))
+        draw_priorities(*self._stream, offset, 1.0, rows, priorities)
+        return Sample(values, positions + offset, priorities * other.cutoff, has_blanks)
 
     def add(self, drawn: Sample) -> None:
-        if not len(drawn.lots):
+        if not len(drawn.priorities):
             return
-        held, crowded = self._held + len(drawn.lots), self.capacity * 5 // 4
-        if held > len(self._rows.lots):
-            self._grow(max(held, min(2 * self._held, crowded + 2 * len(drawn.lots))))
-        for array, added in zip(self._rows, drawn, strict=True):
+        held, crowded = self._held + len(drawn.priorities), self.capacity * 5 // 4
+        if held > len(self._rows.priorities):
+            self._grow(max(held, min(2 * self._held, crowded + 2 * len(drawn.priorities))))
+        for array, added in zip(self._rows[:3], drawn[:3], strict=True):
             array[self._held : held] = added
         self._held = held
+        self._rows = self._rows._replace(has_blanks=self._rows.has_blanks or drawn.has_blanks)
         if held > crowded:
             self.sample()
 
     def sample(self) -> Sample:
         rows = self._rows.first(self._held)
         if self._held > self.capacity:
-            rows = _compact(rows, among_lowest(rows.lots, self.capacity))
+            rows = _compact(rows, among_lowest(rows.priorities, self.capacity))
             self._held = self.capacity
         if self._held == self.capacity:
-            self.cutoff = float(rows.lots.max())
+            self.cutoff = float(rows.priorities.max())
         return rows
 
     def _grow(self, size: int) -> None:
-        if size > len(self._rows.lots):
-            held, self._rows = (
-                self._rows.first(self._held),
-                Sample.room(size, self._rows.values.shape[1]),
+        if size > len(self._rows.priorities):
+            held = self._rows.first(self._held)
+            self._rows = Sample.room(size, held.values.shape[1])._replace(
+                has_blanks=held.has_blanks
             )
-            for array, earlier in zip(self._rows, held, strict=True):
+            for array, earlier in zip(self._rows[:3], held[:3], strict=True):
                 array[: self._held] = earlier
+
+
+def _usable(sample: Sample) -> Sample:
+    """In place: without the rows that have an infinite value, or no value at all."""
+    if (finite := np.isfinite(sample.values)).all():
+        return sample
+    usable = _compact(sample, np.any(finite, axis=1) & ~np.any(np.isinf(sample.values), axis=1))
+    return usable._replace(has_blanks=bool(np.isnan(usable.values).any()))
 
 
 def _compact(sample: Sample, kept: Flags) -> Sample:
@@ -122,15 +140,15 @@ def _compact(sample: Sample, kept: Flags) -> Sample:
     rows = np.flatnonzero(kept)
     front = sample.first(len(rows))
     tiles.take_rows(matrix_block(sample.values), rows, front.values)
-    front.positions[:], front.lots[:] = sample.positions[rows], sample.lots[rows]
+    front.positions[:], front.priorities[:] = sample.positions[rows], sample.priorities[rows]
     return front
 
 
-def among_lowest(lots: Floats, count: int) -> Flags:
+def among_lowest(priorities: Floats, count: int) -> Flags:
     """Mark the `count` lowest values. Of equal ones, the earlier wins."""
-    if count >= len(lots):
-        return np.ones(len(lots), np.bool_)
-    first_out = np.partition(lots, count)[count]
-    kept = lots < first_out
-    kept[np.flatnonzero(lots == first_out)[: count - np.count_nonzero(kept)]] = True
+    if count >= len(priorities):
+        return np.ones(len(priorities), np.bool_)
+    first_out = np.partition(priorities, count)[count]
+    kept = priorities < first_out
+    kept[np.flatnonzero(priorities == first_out)[: count - np.count_nonzero(kept)]] = True
     return kept

@@ -23,6 +23,11 @@ class EmpiricalTail(NamedTuple):
     def probability(self, scores: Floats) -> Floats:
         return np.where(np.isnan(scores), np.nan, self.shares[np.searchsorted(self.scores, scores)])
 
+    def limit(self, alpha: float) -> float:
+        if not len(low := np.flatnonzero(self.shares[1:] <= alpha * (1 + 1e-9))):
+            raise _too_few(alpha, round(1 / self.shares[-1]) - 1)
+        return float(self.scores[low[0]])
+
 
 class Chi2Tail(NamedTuple):
     dimension: float
@@ -64,6 +69,18 @@ class Threshold(NamedTuple):
     limit: float  # for new rows
     own_limit: float  # for the training rows, which score lower
     tail: EmpiricalTail | Chi2Tail | HotellingTail
+    apart: float = math.inf  # New rows that score higher stand apart.
+    own_apart: float = math.inf  # the same for the training rows
+
+    def for_own_rows(self) -> "Threshold":
+        return self._replace(limit=self.own_limit, apart=self.own_apart)
+
+    def with_limit(self, limit: float, rule: str = "fixed") -> "Threshold":
+        return self._replace(rule=rule, alpha=math.nan, limit=limit, own_limit=limit)
+
+    def with_alpha(self, alpha: float) -> "Threshold":
+        rule = "empirical" if isinstance(self.tail, EmpiricalTail) else self.rule
+        return self.with_limit(self.tail.limit(alpha), rule)._replace(alpha=alpha)
 
     def check(self) -> None:
         expect(not math.isnan(self.limit), "its threshold is not a number")
@@ -88,25 +105,29 @@ def fixed(limit: float, held_out: Floats, rule: str = "fixed") -> Threshold:
     return Threshold(rule, math.nan, limit, limit, _tail(_descending(held_out), 1))
 
 
-def empirical(held_out: Floats, own: Floats, alpha: float | None) -> Threshold:
+def empirical(
+    held_out: Floats,
+    own: Floats,
+    alpha: float | None,
+    apart: float = math.inf,
+    own_apart: float = math.inf,
+) -> Threshold:
     """The limit that a new row exceeds with probability at most `alpha`.
 
     Only scores above a limit are flagged, so ties at the limit lower the rate. Without an `alpha`,
-    rows too few for the default get the most extreme limit that they support.
+    rows too few for the default get the most extreme limit that they support. Scores above
+    `apart`, or `own_apart` for the training rows, take no part in setting the limit.
     """
-    held_out, own = _descending(held_out), own[np.isfinite(own)]
-    count = len(held_out)
+    held_out, own = _descending(held_out), own[np.isfinite(own) & (own <= own_apart)]
+    above = int(np.count_nonzero(held_out > apart))
+    count = len(held_out) - above
     if not count or not len(own):
-        raise TooFewRowsError("There is no complete row to set a threshold from.")
+        raise TooFewRowsError("There is no usable row to set a threshold from.")
     rate = alpha or max(DEFAULT_ALPHA, 1 / (count + 1))
     if not can_resolve(rate, count):
-        raise TooFewRowsError(
-            f"alpha {rate:g} needs at least {np.ceil(1 / rate) - 1:,.0f} rows to set its limit, "
-            f"and there are {count:,}. The smallest alpha that they can resolve is "
-            f"{_round_up(1 / (count + 1)):g}."
-        )
-    rank = min(_rank(rate, count), count)
-    own_flagged = min(max(round(rate * len(own)), 1), len(own) - 1)
+        raise _too_few(rate, count)
+    rank = above + min(_rank(rate, count), count)
+    own_flagged = min(max(round(rate * len(own)), 0 if above else 1), len(own) - 1)
     own.partition(-1 - own_flagged)
     limit, own_limit = float(held_out[rank - 1]), float(own[-1 - own_flagged])
     return Threshold("empirical", rate, limit, own_limit, _tail(held_out, rank))
@@ -133,6 +154,14 @@ def match_moments(scores: Floats) -> Chi2Tail:
     if not 0 < variance < math.inf:
         raise TooFewRowsError("The scores do not vary, so no χ² matches them. Use another rule.")
     return Chi2Tail(2 * mean**2 / variance, variance / (2 * mean))
+
+
+def _too_few(alpha: float, rows: int) -> TooFewRowsError:
+    return TooFewRowsError(
+        f"alpha {alpha:g} needs at least {np.ceil(1 / alpha) - 1:,.0f} rows to set its limit, "
+        f"and the fit had {rows:,}. The smallest alpha that they can resolve is "
+        f"{_round_up(1 / (rows + 1)):g}."
+    )
 
 
 def _rank(alpha: float, rows: int) -> int:

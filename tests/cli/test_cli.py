@@ -78,7 +78,7 @@ def test_a_stream_goes_on_from_its_saved_model(cli, table):
         ("score in.parquet -o out.xlsx", "End it in .parquet"),
         ("score in.parquet -o absent/out.csv", "does not exist"),
         ("score in.parquet --model in.parquet", "not a fastanom model"),
-        ("score in.parquet --model m --alpha 0.1", "--alpha belongs to fitting"),
+        ("score in.parquet --model m --columns a", "--columns belongs to fitting"),
         ("score in.parquet --save-model out.csv -o out.csv", "both the model and the output"),
         ("fit in.parquet -o in.parquet", "also an input"),
     ],

@@ -65,7 +65,7 @@ def test_reasons_are_the_largest_contributions(path, table, tmp_path):
     fa.score(path, tmp_path / "out.parquet", detector, explain=9, only_anomalies=True)
     result = pq.read_table(tmp_path / "out.parquet")
     assert_array_equal(result["row"], np.flatnonzero(detector.predict(table) < 0))
-    parts = detector.explain(table)[result["row"].to_numpy()]
+    parts = detector.explain(table, kind="reconstruction")[result["row"].to_numpy()]
     assert result.column_names[-1] == "contribution_3"
     for place in range(3):
         assert_array_equal(
@@ -83,10 +83,10 @@ def test_a_low_value_can_be_the_reason(table):
     assert summary.column_rates == {"a": 0, "b": 0, "c": 1}
 
 
-def test_unscored_rows_are_counted_by_column(table):
+def test_blanks_are_counted_by_column(table):
     holed = table.set_column(3, "b", pa.array(table["b"].to_numpy(), mask=np.arange(3000) < 11))
     summary = fa.score(holed, label="fraud", exclude=["id"])
-    assert (summary.unscored, summary.missing, summary.positives) == (11, {"b": 11}, 29)
+    assert (summary.unscored, summary.missing, summary.positives) == (0, {"b": 11}, 30)
 
 
 def test_normal_only_fits_on_the_normal_rows(table):
@@ -231,7 +231,7 @@ def test_what_is_no_input_or_no_output_is_refused(data, output, cause):
         (lambda x: fa.Hotelling(columns=[False, True]).fit(x), "mask"),
         (lambda x: fa.Hotelling(columns=slice(2)).fit(x), "slice"),
         (lambda x: fa.Hotelling().fit(x).anomaly_score(x[0]), r"pass \[row\]"),
-        (lambda x: fa.Hotelling().fit(x * [1, np.nan, 1]), "emptiest columns: 'x1'"),
+        (lambda x: fa.Hotelling().fit(x * [1, np.nan, 1]), "missing or infinite in 'x1'"),
         (lambda x: fa.Hotelling(alpha=5e-324).fit(x), "smallest alpha"),
         (lambda x: fa.Moments().merge(fa.Hotelling().fit(x)), "not with a Hotelling"),
         (lambda x: fa.score(x, exclude=["x0", "x1", "x2"]), "excluded"),

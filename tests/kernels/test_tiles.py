@@ -34,7 +34,7 @@ def test_every_dtype_and_layout_reads_as_numpy_does(rows, width, dtype, layout):
     gc.collect(0)  # The block alone now keeps its memory alive.
     assert_array_equal(take_rows(block), expected)
     detector, scores = fa.Hotelling("diagonal").fit(train), np.empty(rows)
-    detector.model_.score(block, scores)
+    detector.model_.score_block(block, scores)
     assert scores == pytest.approx(
         (((expected - train.mean(0)) / train.std(0, ddof=1)) ** 2).sum(1)
     )

@@ -74,7 +74,7 @@ def test_the_limit_comes_from_exact_leave_one_out_scores(rng, min_samples):
         naive.dbscan_scores(rows[i : i + 1], np.delete(rows, i, axis=0), 0.4, min_samples)[0]
         for i in range(len(rows))
     ]
-    tail = fa.DBSCAN(0.4, min_samples=min_samples, alpha=0.1).fit(rows).fitted_.threshold.tail
+    tail = fa.DBSCAN(0.4, min_samples=min_samples, alpha=0.1).fit(rows).model_.threshold.tail
     assert_allclose(tail.scores, np.sort(left_out))
 
 

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from sklearn.covariance import EmpiricalCovariance
 
 import fastanom as fa
-from fastanom.methods.t_squared import leave_one_out
+from fastanom.methods.hotelling.shared import leave_one_out
 
 
 def correlated(rng, rows, width):
@@ -115,7 +115,7 @@ def test_the_exact_rule_which_is_a_small_tables_default(rng, params):
     values = rng.normal(size=(20, 2))
     detector = fa.Hotelling(**params).fit(values)
     assert detector.threshold_ == pytest.approx(13.328606)
-    assert detector.fitted_.threshold.own_limit == pytest.approx(7.550150)
+    assert detector.model_.threshold.own_limit == pytest.approx(7.550150)
     assert bool(detector.notes_) == (not params)
     expected = stats.f.sf(detector.anomaly_score(values) * 20 * 18 / (2 * 21 * 19), 2, 18)
     assert_allclose(detector.p_value(values), expected, rtol=1e-9)
@@ -128,7 +128,7 @@ def test_the_moment_rule_matches_mean_and_variance(rng):
     matched = stats.chi2(
         2 * scores.mean() ** 2 / scores.var(), scale=scores.var() / (2 * scores.mean())
     )
-    assert detector.fitted_.threshold.own_limit == pytest.approx(matched.isf(0.01), rel=1e-9)
+    assert detector.model_.threshold.own_limit == pytest.approx(matched.isf(0.01), rel=1e-9)
     assert detector.threshold_ == pytest.approx(matched.isf(0.01), rel=2e-3)
 
 

@@ -34,13 +34,15 @@ SHAPES = {
 
 def walked(detector, values):
     out = np.empty(len(values))
-    isolation.score_by_walking(isolation.Isolation(*detector.model_), matrix_block(values), out)
+    isolation.score_by_walking(
+        isolation.Isolation(*detector.model_.scorer.model), matrix_block(values), out
+    )
     return out
 
 
 def on_the_cuts(detector, rng, rows):
     """Rows whose values are cuts, or one ulp to either side of them."""
-    trees = detector.model_.trees
+    trees = detector.model_.scorer.model.trees
     columns = np.split(trees.cuts, trees.first_cut[1:-1])
     cuts = np.column_stack([rng.choice(cuts if cuts.size else [0.0], rows) for cuts in columns])
     return np.nextafter(cuts, cuts + rng.choice([-np.inf, 0, np.inf], cuts.shape))
@@ -49,7 +51,9 @@ def on_the_cuts(detector, rng, rows):
 def assert_equals_a_naive_walk(detector, values):
     scores = detector.anomaly_score(values)
     assert_array_equal(scores, walked(detector, values))
-    assert_allclose(scores, naive.isolation_scores(detector.model_, values), rtol=1e-15)
+    assert_allclose(
+        scores, naive.isolation_scores(detector.model_.scorer.model, values), rtol=1e-15
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -71,16 +75,16 @@ def test_scores_equal_a_naive_walk(rng, shape, width, trees, size):
 )
 def test_any_finite_table_gets_the_scores_of_a_walk(values):
     detector = fa.IsolationForest(5).fit(values)
-    detector.model_.check(values.shape[1])
+    detector.model_.scorer.model.check(values.shape[1])
     assert_equals_a_naive_walk(detector, np.vstack([values, -values] * 8))
     assert np.isfinite(detector.explain(-values)).all()
 
 
 def test_trees_with_more_leaves_than_a_byte_counts_are_swept_in_sections(rng):
     detector = fa.IsolationForest(4, 1500).fit(rng.random((1500, 4)))
-    leaves = (np.diff(detector.model_.trees.roots) + 1) // 2
+    leaves = (np.diff(detector.model_.scorer.model.trees.roots) + 1) // 2
     assert leaves.max() > 256
-    if plan := detector.model_._plan:  # Narrow registers walk such trees.
+    if plan := detector.model_.scorer.model._plan:  # Narrow registers walk such trees.
         assert plan[1].starts.size - 1 > 4
     assert_equals_a_naive_walk(detector, rng.random((1100, 4)))
 
@@ -112,7 +116,7 @@ def test_one_row_apart_from_equal_ones_has_the_score_of_the_formula():
 @pytest.mark.parametrize("shape", SHAPES)
 def test_trees_follow_the_paper(rng, shape):
     values = SHAPES[shape](rng, (100, 3))
-    model = fa.IsolationForest(10).fit(values).model_
+    model = fa.IsolationForest(10).fit(values).model_.scorer.model
     for root, start in zip(naive.nested(model.trees), model.trees.roots, strict=False):
         for node, depth, rows in naive.visits(root, values, np.arange(100)):
             if isinstance(node, naive.Branch):
@@ -126,20 +130,20 @@ def test_trees_follow_the_paper(rng, shape):
 
 def test_columns_cuts_and_rows_are_drawn_uniformly(rng):
     values = rng.exponential(size=(8, 4))
-    roots = naive.nested(fa.IsolationForest(2000).fit(values).model_.trees)
+    roots = naive.nested(fa.IsolationForest(2000).fit(values).model_.scorer.model.trees)
     columns, cuts = np.array([root.column for root in roots]), [root.cut for root in roots]
     assert_allclose(np.bincount(columns), 500, atol=70)
     shares = (cuts - values.min(axis=0)[columns]) / np.ptp(values, axis=0)[columns]
     assert kstest(shares, "uniform").pvalue > 0.001
     # Each row is 1 in its own column, so a tree of two rows cuts the column of one of them.
-    roots = naive.nested(fa.IsolationForest(2000, 2).fit(np.eye(10)).model_.trees)
+    roots = naive.nested(fa.IsolationForest(2000, 2).fit(np.eye(10)).model_.scorer.model.trees)
     assert_allclose(np.bincount([root.column for root in roots]), 200, atol=50)
 
 
 def test_parts_are_what_each_column_takes_off_the_path(rng):
     values = rng.normal(size=(60, 4))
     detector = fa.IsolationForest(8).fit(values)
-    roots = naive.nested(detector.model_.trees)
+    roots = naive.nested(detector.model_.scorer.model.trees)
     for row, score, parts in zip(
         values[:10], detector.anomaly_score(values), detector.explain(values), strict=False
     ):

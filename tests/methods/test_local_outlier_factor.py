@@ -66,7 +66,7 @@ def test_the_limit_comes_from_exact_leave_one_out_scores(rng, count, k):
         .anomaly_score(rows[i : i + 1])[0]
         for i in range(count)
     ]
-    tail = fa.LocalOutlierFactor(k).fit(rows).fitted_.threshold.tail
+    tail = fa.LocalOutlierFactor(k).fit(rows).model_.threshold.tail
     assert_allclose(tail.scores, np.sort(left_out), rtol=1e-9)
 
 
@@ -76,7 +76,7 @@ def test_leave_one_out_scores_are_close_for_many_neighbours(rng):
         fa.LocalOutlierFactor(70).fit(np.delete(rows, i, axis=0)).anomaly_score(rows[i : i + 1])[0]
         for i in np.argsort(fa.LocalOutlierFactor(70).fit_score(rows))[-10:]
     ]
-    tail = fa.LocalOutlierFactor(70).fit(rows).fitted_.threshold.tail
+    tail = fa.LocalOutlierFactor(70).fit(rows).model_.threshold.tail
     assert_allclose(tail.scores[-10:], np.sort(left_out), rtol=2e-3)
 
 

@@ -190,7 +190,7 @@ def test_an_input_beyond_memory_is_refused_with_the_remedy(method, length_known,
     ):
         getattr(fa, method)().fit(source)
     assert max(done) <= (0 if length_known else 2000)
-    assert getattr(fa, method)(max_samples=500).fit(source).fitted_.rows == 50_000
+    assert getattr(fa, method)(max_samples=500).fit(source).model_.rows == 50_000
 
 
 @pytest.mark.parametrize("name", ["box/memory.max", "memory/box/memory.limit_in_bytes"])
@@ -239,7 +239,7 @@ with fa.on_progress(lambda stage, done, total: print(stage, flush=True)):
     try:
         detector.fit(rows)
     except KeyboardInterrupt:
-        print("interrupted with", detector.fitted_.rows)
+        print("interrupted with", detector.model_.rows)
 """
 
 

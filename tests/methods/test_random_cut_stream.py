@@ -52,7 +52,7 @@ def test_rows_without_a_full_finite_shingle_are_not_learned(series):
     assert_array_equal(np.flatnonzero(np.isinf(scores)), [700, 701, 702])
     usable = naive.shingles(series, 3)[np.isfinite(scores)]
     assert_array_equal(small(shingle_size=1).stream(usable), scores[np.isfinite(scores)])
-    assert detector.fitted_.rows == len(series)
+    assert detector.model_.rows == len(series)
 
 
 @pytest.mark.parametrize("cuts", [[1, 2, 3], [41, 69, 70], [500, 500, 701], range(1, 150)])
@@ -151,7 +151,7 @@ def test_a_model_file_holds_no_forgotten_row(tmp_path):
     detector = fa.RandomCutForest(2, 8, time_decay=100)
     detector.stream(np.append(np.arange(8) + 0.123, np.zeros(8)))
     detector.save(tmp_path / "stream.model")
-    assert not fa.load(tmp_path / "stream.model").model_.forest.corners.any()
+    assert not fa.load(tmp_path / "stream.model").model_.scorer.trees.forest.corners.any()
 
 
 def test_new_parameters_wait_for_a_new_fit(series):

@@ -28,7 +28,7 @@ def rrcf():
 
 def assert_sound(detector):
     """Links and masses agree, boxes are tight, and each cut parts its two sides."""
-    model = detector.model_
+    model = detector.model_.scorer.trees
     forest, width = model.forest, model.width
     model.check(detector.n_features_in_)
 
@@ -81,7 +81,7 @@ def test_the_limit_comes_from_rows_left_out_of_the_trees(rng):
     detector = fa.RandomCutForest(6).fit(data)
     trees = naive.trees_of(detector)
     left_out = [naive.parts([naive.without(t, row) for t in trees], row).sum() for row in data]
-    assert_allclose(detector.model_.record, np.multiply(left_out, 27 / 26), rtol=1e-9)
+    assert_allclose(detector.model_.scorer.trees.record, np.multiply(left_out, 27 / 26), rtol=1e-9)
     assert_sound(detector)
 
 
@@ -149,7 +149,7 @@ def test_a_fast_decay_is_a_sliding_window():
 def test_identical_rows_share_a_leaf(use):
     detector = fa.RandomCutForest(1)
     getattr(detector, use)(np.full((8, 3), 0.1))
-    mass = detector.model_.forest.mass
+    mass = detector.model_.scorer.trees.forest.mass
     assert_array_equal(mass[1:][mass[1:] > 0], [8])
     assert_array_equal(
         detector.anomaly_score([[0.1] * 3, [0.1, 0.1, np.nextafter(0.1, 1)]]), [0, 8]

@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.covariance import MinCovDet
 
 import fastanom as fa
-from fastanom.methods.robust_hotelling import consistency_factor
+from fastanom.methods.hotelling.mcd import consistency_factor
 
 
 def test_the_consistency_factor():

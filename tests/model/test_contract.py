@@ -23,7 +23,7 @@ from fastanom.catalog import METHODS
 from fastanom.io.source import Request
 
 DETECTORS = {
-    **{method: (name, {}) for method, name in METHODS.items()},
+    **{method: (path.rpartition(".")[2], {}) for method, path in METHODS.items()},
     "diagonal": ("Hotelling", {"covariance": "diagonal"}),
     "mcd": ("RobustHotelling", {"trim": 0.5}),
 }
@@ -117,21 +117,86 @@ def test_scoring_changes_neither_detector_nor_data(make, values):
     assert pickle.dumps(detector) == before
 
 
-def test_a_missing_value_never_reads_as_normal(fitted, values):
+def test_only_an_empty_row_goes_unscored(fitted, values):
     holed = values[:40].copy()
-    holed[3, 0] = holed[39, 4] = holed[7, 2] = np.nan
-    holed[7, 1] = np.inf
-    missing = np.isnan(holed).any(axis=1)
+    holed[3] = holed[39, 4] = holed[7, 2] = holed[9, :4] = holed[11, 0] = np.nan
+    holed[7, 1], holed[11, 3] = np.inf, 1e7
+    complete, empty = ~np.isnan(holed).any(axis=1), np.isnan(holed).all(axis=1)
     for data in (holed, pa.table(pd.DataFrame(holed, columns=NAMES))):  # NaN, and null
-        scores, result = fitted.anomaly_score(data), fitted.detect(data)
-        assert_array_equal(np.isnan(scores), missing)
-        assert_array_equal(scores[~missing], fitted.anomaly_score(values[:40])[~missing])
+        scores, result, parts = (
+            getattr(fitted, method)(data) for method in ("anomaly_score", "detect", "explain")
+        )
+        assert_array_equal(np.isnan(scores), empty)
+        assert_array_equal(scores[complete], fitted.anomaly_score(values[:40])[complete])
+        assert scores[7] == np.inf and scores[11] > fitted.threshold_
+        assert scores[39] == fitted.anomaly_score(holed[39:])[0]
         for column in ("score", "is_anomaly"):
-            assert_array_equal(result[column].is_null(), missing)
-        assert_array_equal(np.isnan(fitted.p_value(data)), missing)
-        assert_array_equal(np.isnan(fitted.explain(data)).all(axis=1), missing)
-        with pytest.raises(fa.FastanomError, match="Row 3 has a missing value"):
+            assert_array_equal(result[column].is_null(), empty)
+        assert_array_equal(np.isnan(fitted.p_value(data)), empty)
+        assert_array_equal(np.isnan(parts).all(axis=1), empty)
+        assert parts[39, 4] == 0 and parts[11].argmax() == 3 and parts[7].argmax() == 1
+        with pytest.raises(fa.FastanomError, match="Row 3 has too many missing values"):
             fitted.predict(data)
+
+
+def test_alpha_holds_with_many_blanks_and_favours_no_rows(make, rng):
+    mixing = np.eye(8) + 0.4 * rng.normal(size=(8, 8))
+
+    def draw(rows):
+        drawn = rng.normal(size=(rows, 8)) @ mixing
+        return np.where(rng.random(drawn.shape) < [0] + [0.34] * 7, np.nan, drawn)
+
+    new = draw(12_000)
+    flags = make(alpha=0.05).fit(draw(5000)).predict(new) < 0
+    blanks = np.isnan(new).sum(axis=1)
+    assert flags.mean() == pytest.approx(0.05, rel=0.3)
+    for rows in (blanks <= 1, blanks >= 4):
+        assert flags[rows].mean() == pytest.approx(0.05, rel=0.45)
+
+
+def test_identifiers_are_skipped(make, rng):
+    def day(first):
+        measured = {"a": rng.normal(size=2000), "b": rng.normal(size=2000)}
+        return {
+            "order_id": first + np.arange(2000),
+            "month": np.full(2000, first // 2000),
+        } | measured
+
+    detector = make(alpha=0.01).fit(day(2000))
+    summary = fa.score(day(4000), None, detector)
+    assert summary.skipped == {"order_id": "identifier", "month": "calendar part"}
+    assert summary.flagged_rate < 0.025
+
+
+def test_an_unseen_level_is_flagged_for_its_column(make, rng, tmp_path):
+    def draw(rows):
+        return {
+            "carrier": rng.choice(["AA", "UA", "DL"], rows, p=[0.5, 0.3, 0.2]).astype(object),
+            "plane": np.char.add("N", rng.zipf(1.3, rows).astype(str)).astype(object),
+            "delay": rng.normal(size=rows),
+            "distance": rng.normal(size=rows),
+        }
+
+    make(prepare=True, alpha=0.02).fit(draw(3000)).save(tmp_path / "m")
+    detector, new = fa.load(tmp_path / "m"), draw(3000)
+    new["carrier"][0], new["delay"][0], new["distance"][0], new["plane"][0] = "ZZ", 0, 0, "N1"
+    new["plane"][1:500] = np.char.add("X", np.arange(499).astype(str))
+    flags = detector.predict(new) < 0
+    assert flags[0]
+    assert detector.feature_names_in_[np.abs(detector.explain(new)[0]).argmax()] == "carrier"
+    assert flags[1:500].mean() < 0.15
+    assert flags[500:].mean() < 0.04
+
+
+def test_another_alpha_needs_no_new_fit(make, fitted, values):
+    stricter, before = fitted.with_alpha(0.1), fitted.threshold_
+    assert stricter.alpha == 0.1 and fitted.threshold_ == before
+    assert np.mean(stricter.p_value(values * 1.3) <= 0.1) == np.mean(
+        stricter.predict(values * 1.3) < 0
+    )
+    new = np.random.default_rng(1).normal(size=(3, 3000, 4))
+    rate = np.mean(make().fit(new[0]).with_alpha(0.1).predict(new[1]) < 0)
+    assert rate == pytest.approx(0.1, rel=0.25)
 
 
 def test_infinite_values_are_flagged_and_finite_ones_get_finite_scores(fitted, values):
@@ -144,7 +209,7 @@ def test_infinite_values_are_flagged_and_finite_ones_get_finite_scores(fitted, v
     assert fitted.predict(rows[3:4]) == -1
 
 
-def test_incomplete_rows_stay_out_of_the_fit(make, values):
+def test_empty_and_infinite_rows_stay_out_of_the_fit(make, values):
     extended = np.vstack([values, [[np.nan] * 5, [np.inf] * 5, [-np.inf] * 5]])
     clean, detector = make().fit(values), make().fit(extended)
     assert_allclose(detector.anomaly_score(values), clean.anomaly_score(values), rtol=1e-9)
@@ -242,7 +307,7 @@ def test_a_flat_array_is_one_column(make, values):
 def test_a_constant_column_that_changes_is_flagged(make, values):
     data = np.column_stack([values[:, :3], np.full(len(values), 0.1)])
     detector, row = make().fit(data), np.append(np.median(values[:, :3], axis=0), 0.1)
-    assert_array_equal(detector.predict(np.array([row, row + np.array([0, 0, 0, 1e5])])), [1, -1])
+    assert_array_equal(detector.predict(np.array([row, row + np.array([0, 0, 0, 0.05])])), [1, -1])
 
 
 def test_models_survive_files_and_pickles(fitted, values, tmp_path):

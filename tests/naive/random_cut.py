@@ -26,7 +26,7 @@ def cut_from_the_top(rows, rng):
 
 def trees_of(detector):
     """A detector's trees, from nothing but their links, cuts and leaves."""
-    forest, width = detector.model_.forest, detector.model_.width
+    forest, width = detector.model_.scorer.trees.forest, detector.model_.scorer.trees.width
 
     def read(node):
         if node % 2:

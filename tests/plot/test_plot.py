@@ -193,7 +193,7 @@ def test_without_axes_a_figure_is_made_and_no_setting_changes(rng):
         (lambda: fa.plot.histograms(np.ones((2, 2)), ax=Figure().subplots()), "as many axes"),
         (lambda: fa.plot.box_plots(np.ones((0, 2))), "no rows"),
         (lambda: fa.plot.boundary(fa.Hotelling(), np.ones((9, 2))), "not fitted"),
-        (lambda: fa.plot.boundary(fa.Hotelling().fit(np.arange(9.0)), [1.0]), "two columns"),
+        (lambda: fa.plot.boundary(fa.Hotelling().fit(np.arange(9.0)), [1.0]), "two number columns"),
     ],
 )
 def test_mistakes_are_named(call, message):

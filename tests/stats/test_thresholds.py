@@ -37,12 +37,12 @@ def test_ties_at_the_limit_are_not_flagged_and_the_summary_gives_the_rate():
 
 def test_a_small_table_gets_the_most_extreme_limit_and_a_note(rng):
     detector = fa.RobustHotelling().fit(rng.normal(size=(39, 2)))
-    assert detector.fitted_.threshold.alpha == 1 / 40
+    assert detector.model_.threshold.alpha == 1 / 40
     assert "most extreme" in detector.notes_[0]
 
 
 def sample_of(values, **params):
-    return fa.Hotelling(alpha=0.5, **params).fit(values)._training.sample
+    return fa.Hotelling(alpha=0.5, **params).fit(values)._scan.reservoir.sample()
 
 
 def test_the_sample_is_uniform_and_drawn_by_position(rng, monkeypatch):
@@ -56,9 +56,9 @@ def test_the_sample_is_uniform_and_drawn_by_position(rng, monkeypatch):
     assert_array_equal(sample_of(np.sort(values, axis=0)).positions, sample.positions)
 
 
-def test_the_sample_fills_up_where_most_rows_are_incomplete(rng):
+def test_the_sample_fills_up_where_most_rows_are_empty(rng):
     values = rng.normal(size=(100_000, 2))
-    values[rng.random(100_000) < 0.9, 0] = np.nan
+    values[rng.random(100_000) < 0.9] = np.nan
     sample = sample_of(values)
     assert len(sample.positions) == 4096
     assert np.isfinite(sample.values).all()
@@ -67,12 +67,12 @@ def test_the_sample_fills_up_where_most_rows_are_incomplete(rng):
 @pytest.mark.parametrize("rows", [200, 6000])
 def test_merged_fits_with_one_seed_sample_all_positions(rng, rows):
     fits = (fa.Hotelling(alpha=0.5).fit(rng.normal(size=(rows, 2))) for _ in range(60))
-    positions = reduce(fa.Hotelling.merge, fits)._training.sample.positions
+    positions = reduce(fa.Hotelling.merge, fits)._scan.reservoir.sample().positions
     assert len(np.unique(positions % rows)) > min(0.9 * rows, 2000)
     assert stats.kstest(positions / (60 * rows), "uniform").pvalue > 0.001
 
 
 def test_shards_of_unequal_size_share_the_merged_sample_by_their_rows(rng):
     large, small = (fa.Hotelling(alpha=0.5).fit(rng.normal(size=(n, 2))) for n in (90_000, 10_000))
-    positions = small.merge(large)._training.sample.positions
+    positions = small.merge(large)._scan.reservoir.sample().positions
     assert np.mean(positions < 10_000) == pytest.approx(0.1, abs=0.015)

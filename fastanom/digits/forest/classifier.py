@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastanom.digits.forest.growing import grow_forest, rank_examples
 from fastanom.digits.forest.labels import number_classes, read_labels
-from fastanom.digits.forest.state import forest_of, forest_state
+from fastanom.digits.forest.state import ClassifierState, forest_of, forest_state
 from fastanom.errors import (
     FastanomError,
     TooFewRowsError,
@@ -167,16 +167,19 @@ class RandomForestClassifier(Estimator):
             raise FastanomError(
                 f"Only text, numbers and booleans can be saved as labels or metadata: {error}."
             ) from error
-        records = {"vocabulary": self.vocabulary_, "forest": self.forest_}
+        records = {"vocabulary": self.vocabulary_, "forest": forest_state(self.forest_)}
         write_model(path, "random-forest-classifier", self._saved_params(), **records)
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
         loaded = cls(**file.params)
-        known, forest = file.record("vocabulary", Vocabulary), file.record("forest", VotingForest)
+        known, forest = (
+            file.record("vocabulary", Vocabulary),
+            file.record("forest", ClassifierState),
+        )
         loaded.vocabulary_ = known
         expect(loaded.classes_.ndim == 1, "its classes are misshapen")
-        loaded.forest_ = forest_of(forest_state(forest), len(known.names), len(known.classes))
+        loaded.forest_ = forest_of(forest, len(known.names), len(known.classes))
         return loaded
 
     def _rules(self, width: int) -> TreeRules:

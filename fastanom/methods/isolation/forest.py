@@ -1,25 +1,34 @@
 """Isolation Forest (Liu, Ting and Zhou, "Isolation Forest", 2008)."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 
 from fastanom.errors import FastanomError, TooFewRowsError, check_integer
-from fastanom.estimator import check_seed, parameters
-from fastanom.io.rows import Rows
+from fastanom.estimator import parameters
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.forests.fences import Extremes, RangeFences, build, find_extremes
 from fastanom.kernels.forests.isolation import Isolation, finish_scores
 from fastanom.kernels.forests.isolation_growth import Recipe
 from fastanom.kernels.forests.trees import field_bits
-from fastanom.methods.contract import Detector
-from fastanom.methods.isolation.model import IsolationModel, average_lengths, grow_trees
+from fastanom.kernels.tiles import Block
+from fastanom.methods.isolation.model import (
+    IsolationModel,
+    IsolationState,
+    average_lengths,
+    grow_trees,
+)
 from fastanom.methods.notes import constant_columns
-from fastanom.methods.records import Fit
-from fastanom.methods.training import Training
+from fastanom.model.detector import Detector
+from fastanom.model.protocols import Fit, Method, Scorer, Settings, Training, sample_for_limit
+from fastanom.records import record
+from fastanom.stats.apart import Gap
 from fastanom.stats.trees import MAX_TREES
-from fastanom.threads import run_all, spans, thread_count
+from fastanom.threads import run_all, spans
 
 MAX_SAMPLES = 2**20
 MAX_ROWS_IN_ALL_TREES = 2**27
@@ -29,68 +38,118 @@ _COLUMNS_PER_CALL, _FEW_VALUES = 256, 2**18
 _MOST_TRIMMED = 64  # values at each end of a column
 
 
+@record
+class IsolationScorer(Scorer):
+    model: IsolationModel
+
+    state_type = IsolationState
+    gap = Gap(1.05)  # A path that is one cut shorter raises the score by about 7%.
+
+    def score(self, block: Block, out: Floats) -> None:
+        self.model.score(block, out)
+
+    def explain(self, block: Block, out: Matrix) -> None:
+        self.model.explain(block, out)
+
+    def state(self) -> IsolationState:
+        return self.model.state()
+
+    @classmethod
+    def from_state(cls, state: IsolationState, width: int) -> Self:
+        return cls(IsolationModel.from_state(state, width))
+
+    def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
+        return {"trees": self.model.trees.roots.size - 1, "nodes": self.model.lengths.size}
+
+    def task_rows(self, rows: int | None, jobs: int) -> int | None:
+        trees = self.model.trees.roots.size - 1
+        is_slow = max(self.model.lengths.size, 256 * trees) > 2**16
+        return max(2**22 // trees, 512) if is_slow else None
+
+
 @parameters
-class IsolationForest(Detector[IsolationModel]):
+class IsolationForest(Detector):
     """Scores a row by how few random cuts set it apart: 2^(-mean path length / c(n)).
 
     Parameters:
-        n_estimators: Trees.
-        max_samples: The rows that each tree is grown on, or all where there are fewer.
+        n_estimators: The number of trees.
+        max_samples: The rows that each tree is grown on, or all where there are fewer. As in
+            scikit-learn, it may also be a share of the rows, or "auto" for 256.
+
+    `fastanom.Detector` describes the other parameters.
+
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(1000, 3))
+        >>> IsolationForest().fit(rows).predict([[0, 0, 0], [0, 9, 0]]).tolist()
+        [1, -1]
     """
 
     n_estimators: int = 100
-    max_samples: int = 256
+    max_samples: int | float | str = 256
 
     method = "isolation-forest"
-    _model_type = IsolationModel
+    scorer_type = IsolationScorer
 
-    def details(self) -> dict[str, Any]:
-        return {"trees": self.model_.trees.roots.size - 1, "nodes": self.model_.lengths.size}
+    def _method(self) -> Method:
+        trees = check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
+        size = 256 if self.max_samples == "auto" else self.max_samples
+        if isinstance(size, Integral | str) or not 0 < size <= 1:
+            size = check_integer("max_samples", size, 2, MAX_SAMPLES)
+        return Method(
+            partial(fit_forest, trees=trees, size=size), partial(_sample_size, trees, size)
+        )
 
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
-        check_integer("max_samples", self.max_samples, 2, MAX_SAMPLES)
 
-    def _sample_size(self, width: int, rows: int | None) -> int:
-        drawn = int(self.n_estimators) * min(int(self.max_samples), rows or MAX_SAMPLES)
-        if drawn > (most := min(MAX_ROWS_IN_ALL_TREES, 2 ** field_bits(width))):
-            raise FastanomError(
-                f"n_estimators × max_samples is {drawn:,}, and on {width:,} columns the limit is "
-                f"{most:,}. Lower one of them."
-            )
-        return max(super()._sample_size(width, rows), _DILUTION * int(self.max_samples))
+def fit_forest(training: Training, trees: int, size: int | float) -> Fit:
+    values, jobs, size = (
+        training.values,
+        training.settings.jobs,
+        _tree_rows(size, training.rows_read),
+    )
+    if len(values) < 3:
+        raise TooFewRowsError(
+            f"An Isolation Forest needs 3 usable rows, and the input has {len(values)}."
+        )
+    _check_size(trees, min(size, len(values)), values.shape[1])
+    fences, divisors, held_out_divisors = fence_in(values, jobs)
+    # The fences pass over a few extreme values, but many placeholders would set them far too wide.
+    if (cleaned := training.without_gross_errors(fences.unit / 4)) is not values:
+        fences, divisors, held_out_divisors = fence_in(cleaned, jobs)
+    average = average_lengths(min(size, len(values)))
+    recipe = Recipe(training.settings.seed, np.flatnonzero(fences.unit), average)
+    leave_out = len(values) < _DILUTION * size
+    grown = grow_trees(values, recipe, trees, jobs, leave_out)
+    scorer = IsolationScorer(IsolationModel(grown.trees, grown.lengths, fences))
+    if grown.totals.size and cleaned is values:
+        finish_scores(Isolation(*scorer.model), grown.totals, own := divisors.copy())
+    else:
+        own = training.score(scorer)
+    held_out = own ** (divisors / held_out_divisors)
+    if leave_out:
+        held_out *= np.exp2(-grown.detours / (trees * average[-1] * held_out_divisors))
+    notes = constant_columns(training.names, np.flatnonzero(fences.unit == 0))
+    return Fit(scorer, held_out, own, notes)
 
-    def _task_rows(self) -> int | None:
-        trees = int(self.n_estimators)
-        slow = trees * max(int(self.max_samples), 256) > 2**16
-        return max(2**22 // trees, 512) if slow else None
 
-    def _rows_of(self, values: Matrix) -> Rows:
-        return super()._rows_of(values)._replace(task_rows=self._task_rows())
+def _tree_rows(size: int | float, rows: int) -> int:
+    """`max_samples` as a count. A float is a share of the rows."""
+    return size if isinstance(size, int) else min(max(int(size * rows), 2), MAX_SAMPLES)
 
-    def _learn(self, training: Training, rows: Rows) -> Fit[IsolationModel]:
-        values = training.sample.values
-        if len(values) < 3:
-            raise TooFewRowsError(
-                f"An Isolation Forest needs 3 complete rows, and the input has {len(values)}."
-            )
-        trees, size, jobs = int(self.n_estimators), int(self.max_samples), thread_count(self.n_jobs)
-        fences, divisors, held_out_divisors = fence_in(values, jobs)
-        average = average_lengths(min(size, len(values)))
-        recipe = Recipe(check_seed(self.random_state), np.flatnonzero(fences.unit), average)
-        leave_out = len(values) < _DILUTION * size
-        grown = grow_trees(values, recipe, trees, jobs, leave_out)
-        model = IsolationModel(grown.trees, grown.lengths, fences)
-        if grown.totals.size:
-            finish_scores(Isolation(*model), grown.totals, own := divisors.copy())
-        else:
-            own = self._score_values(model, values)
-        held_out = own ** (divisors / held_out_divisors)
-        if leave_out:
-            held_out *= np.exp2(-grown.detours / (trees * average[-1] * held_out_divisors))
-        notes = constant_columns(training.names, np.flatnonzero(fences.unit == 0))
-        return Fit(model, held_out, own, notes)
+
+def _sample_size(
+    trees: int, size: int | float, width: int, rows: int | None, settings: Settings
+) -> int:
+    size = _tree_rows(size, rows or MAX_SAMPLES)
+    _check_size(trees, min(size, rows or 0), width)
+    return max(sample_for_limit(width, rows, settings), _DILUTION * size)
+
+
+def _check_size(trees: int, size: int, width: int) -> None:
+    if trees * size > (most := min(MAX_ROWS_IN_ALL_TREES, 2 ** field_bits(width))):
+        raise FastanomError(
+            f"n_estimators × max_samples is {trees * size:,}, and on {width:,} columns the limit "
+            f"is {most:,}. Lower one of them."
+        )
 
 
 def fence_in(values: Matrix, jobs: int) -> tuple[RangeFences, Floats, Floats]:

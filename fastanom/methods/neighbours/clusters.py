@@ -13,9 +13,11 @@ from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import LARGEST
 from fastanom.methods.neighbours import indexing, search
+from fastanom.model.model import NO_CLUSTER
+from fastanom.model.protocols import Settings
 from fastanom.stats import thresholds
+from fastanom.stats.apart import Gap, apart_limit
 
-NOISE = -1
 SHORTEST, LONGEST = 2.0**-500, 2.0**500  # radii whose squares fit, and that no distance passes
 
 
@@ -50,7 +52,7 @@ class Clustering:
     def assign(self) -> tuple[Floats, Integers]:
         """Each row's score and label. A row within reach of several clusters joins the first."""
         cores, count = self.cores, len(self._tree.rows)
-        scores, labels = np.zeros(count), np.full(count, NOISE)
+        scores, labels = np.zeros(count), np.full(count, NO_CLUSTER)
         labels[self._core_places] = cores.labels
         sparse = np.flatnonzero(self._counts < self._least)
         queries, order = search.new_queries(cores.tree, search.take(self._tree.rows, sparse))
@@ -89,13 +91,12 @@ class Clustering:
         return cores.scores(least)
 
 
-def choose_radius(
-    tree: Tree, min_samples: int, probes: Integers, alpha: float | None, jobs: int
-) -> float:
+def choose_radius(tree: Tree, min_samples: int, probes: Integers, settings: Settings) -> float:
     """The radius at which a share `alpha` of the probes, each left out, would be noise."""
+    jobs = settings.jobs
     if (rows := tree.copies.sum()) <= min_samples:
         raise TooFewRowsError(
-            f"Choosing eps takes more complete rows than min_samples ({min_samples:,}), and there "
+            f"Choosing eps takes more usable rows than min_samples ({min_samples:,}), and there "
             f"are {rows:,}. Give eps, or lower min_samples."
         )
     core_distances = np.empty((2, len(tree.rows)))
@@ -111,7 +112,10 @@ def choose_radius(
 
     search.run(fill, tree, search.own_queries(tree), min_samples, jobs, "Choosing eps")
     bounds = _least_cost(tree, tree.rows.take(probes, axis=0), 1, cost, min_samples, jobs)
-    threshold = thresholds.empirical(bounds, bounds, alpha)
+    gap = Gap() if tree.manhattan else Gap(Gap().ratio ** 2)
+    apart = math.inf if settings.asks_for_rate else apart_limit(bounds, gap)
+    bounds = bounds[bounds <= apart]
+    threshold = thresholds.empirical(bounds, bounds, settings.alpha)
     bound = threshold.limit
     if not bound:  # Nearly all rows have many copies. Keep the distinct ones apart.
         bound = search.distinct_distances(tree, np.arange(len(tree.rows)), 1, jobs).min() / 4

@@ -1,52 +1,62 @@
 """DBSCAN (Ester, Kriegel, Sander and Xu, 1996), as a clustering and as a detector."""
 
 import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-import pyarrow as pa
 
 from fastanom.errors import NotFittedError, check_integer, check_number
-from fastanom.estimator import parameters
-from fastanom.io.arrow import arrow_array
+from fastanom.estimator import also_takes_x, parameters
 from fastanom.io.model_file import expect
-from fastanom.io.rows import Rows
-from fastanom.io.source import Chunk
-from fastanom.io.sources.inputs import Data, open_source
+from fastanom.io.source import Source
+from fastanom.io.sources.inputs import Data
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
-from fastanom.methods.neighbours import clusters, indexing, search
-from fastanom.methods.neighbours.clusters import NOISE, Cores
-from fastanom.methods.neighbours.holding import (
-    MAX_NEIGHBOURS,
-    NeighbourDetector,
-    Own,
-    look_up,
-    probe_rows,
-)
+from fastanom.limits import usable_cores
+from fastanom.methods.neighbours import clusters, holding, indexing
+from fastanom.methods.neighbours.clusters import Cores
+from fastanom.methods.neighbours.holding import Holding, NeighbourDetector, look_up
+from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.space import Space
-from fastanom.methods.records import Fit
-from fastanom.methods.training import Training
+from fastanom.model.model import NO_CLUSTER, KnownScores, Model
+from fastanom.model.protocols import Fit, Method, Scorer, Settings, Training
+from fastanom.model.scan import Mask
+from fastanom.records import record
 from fastanom.stats import thresholds
+from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.thresholds import Threshold
-from fastanom.threads import thread_count
 
 _TAIL_ROWS = 4096  # enough for p-values, where no limit depends on them
 
 
-class ClusterModel(NamedTuple):
+class ClusterState(NamedTuple):
+    space: Space
+    cores: HeldRows
+    labels: Integers
+    radius: float
+
+
+@record
+class ClusterScorer(Scorer):
     space: Space
     cores: Cores
 
-    def score(self, block: Block, out: Floats) -> None:
-        self.assign(block, out)
+    state_type = ClusterState
+    gap = Gap(offset=5.0)  # Core rows score 0 and noise over 1, which is no gap in itself.
 
-    def assign(self, block: Block, out: Floats) -> Integers:
-        """Fill in the scores. Return the cluster of each row's nearest core row, if in reach."""
+    @property
+    def eps(self) -> float:
+        return self.cores.radius / self.space.unit
+
+    def score(self, block: Block, out: Floats) -> Integers:
+        """Also returns the cluster of each row's nearest core row, if that is in reach."""
         found = look_up(self.space, self.cores.tree, block, 1)
         scores = self.cores.scores(found.nearest.distances[:, 0])
         found.write_scores(scores, out)
-        labels, within = np.full(block.rows, NOISE), scores <= 1
+        labels, within = np.full(block.rows, NO_CLUSTER), scores <= 1
         labels[found.places[within]] = self.cores.labels[found.nearest.rows[within, 0]]
         return labels
 
@@ -54,16 +64,30 @@ class ClusterModel(NamedTuple):
         found = look_up(self.space, self.cores.tree, block, 1)
         found.write_parts(self.cores.tree, self.cores.scores(found.nearest.distances[:, 0]), out)
 
-    def check(self, width: int) -> None:
-        self.space.check(width)
+    def state(self) -> ClusterState:
         tree, labels, radius = self.cores
-        indexing.check_tree(tree, width)
-        expect(len(labels) == len(tree.rows) and (labels >= 0).all(), "it lacks cluster labels")
+        labels = labels[indexing.held_order(tree)]
+        return ClusterState(self.space, indexing.held_rows(tree), labels, radius)
+
+    @classmethod
+    def from_state(cls, state: ClusterState, width: int) -> Self:
+        space, cores, labels, radius = state
+        space.check(width)
+        expect(len(labels) == len(cores.rows) and (labels >= 0).all(), "it lacks cluster labels")
         expect(clusters.SHORTEST <= radius <= clusters.LONGEST, "its eps is out of range")
+        tree = indexing.tree_of(cores, width, usable_cores())
+        return cls(space, Cores(tree, labels[tree.rank], radius))
+
+    def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
+        count = int(self.cores.labels.max(initial=NO_CLUSTER)) + 1
+        return {"eps": self.eps, "clusters": count, "core_rows": int(self.cores.tree.copies.sum())}
+
+    def task_rows(self, rows: int | None, jobs: int) -> int:
+        return holding.task_rows(self.cores.tree, 1, rows, jobs)
 
 
 @parameters
-class DBSCAN(NeighbourDetector[ClusterModel]):
+class DBSCAN(NeighbourDetector):
     """Clusters the dense rows, and scores a row by its distance to the nearest core row over `eps`.
 
     So noise is what scores above 1. The search is exact, and memory does not depend on `eps`.
@@ -73,132 +97,121 @@ class DBSCAN(NeighbourDetector[ClusterModel]):
             rows would be noise.
         min_samples: The rows within `eps`, itself included, that make a row a core row.
         metric: "euclidean" or "manhattan".
-        standardize: Scale each column to variance 1 first.
+        standardize: Scale each column to variance 1 first. By default, unless `eps` is given.
         max_samples: Fit on a uniform sample of at most this many rows. By default, on all.
+
+    `fastanom.Detector` describes the other parameters.
+
+    Example:
+        >>> DBSCAN(eps=2, min_samples=2).fit([0, 1, 5, 6, 20]).labels_.tolist()
+        [0, 0, 1, 1, -1]
     """
 
     eps: float | None = None
     min_samples: int = 5
 
     method = "dbscan"
-    _model_type = ClusterModel
-    _conventional_limit = 1.0
+    scorer_type = ClusterScorer
 
+    _unlabelled: Source | None = None  # the training input, if `max_samples` left rows of it out
+
+    @also_takes_x
     def fit(self, data: Data, y: Any = None) -> Self:
         """Cluster the rows. With `max_samples`, a second pass labels those outside the sample."""
-        source = open_source(data).replayable()
-        if super().fit(source)._left_rows_out():
-
-            def assign(chunk: Chunk) -> tuple[Floats, Integers]:
-                scores = np.empty(chunk.block.rows)
-                return scores, self._assign(chunk, scores, own=True)
-
-            parts = zip(*self.bind(source).map(assign, "Labelling"), strict=True)
-            self._own = Own(np.arange(self.fitted_.rows), *map(np.concatenate, parts))
+        super().fit(data)._training_rows()
         return self
+
+    def learn(
+        self, source: Source, left_out: Iterable[str] = (), mask: Mask | None = None
+    ) -> Model:
+        """The second pass waits until the labels are asked for, so a job's memory stays bounded."""
+        model = super().learn(source, left_out, mask)
+        is_sampled = mask or (model.known and len(model.known.positions) == self.max_samples)
+        self._unlabelled = source if is_sampled else None
+        return model
 
     @property
     def eps_(self) -> float:
         """The radius that was given or chosen."""
-        return self.model_.cores.radius / self.model_.space.unit
+        return cast(ClusterScorer, self.model_.scorer).eps
 
     @property
     def labels_(self) -> Integers:
-        """The cluster of each input row: -1 for noise, and for a missing or infinite value."""
-        own, rows = self._own_rows(), self.fitted_.rows
-        labels = np.full(rows, NOISE)
-        labels[own.positions] = own.labels
+        """The cluster of each input row: -1 for noise, and for an empty or infinite row."""
+        known, labels = self._training_rows(), np.full(self.model_.rows, NO_CLUSTER)
+        labels[known.positions] = known.clusters
         return labels
 
     @property
     def core_sample_indices_(self) -> Integers:
         """The core rows' places in the input."""
-        own = self._own_rows()
-        return own.positions[own.scores == 0]
-
-    def score_chunk(self, chunk: Chunk, out: Floats, own: bool) -> dict[str, pa.Array]:
-        labels = self._assign(chunk, out, own)
-        return {"cluster": arrow_array(labels, ~np.isnan(out))}
+        known = self._training_rows()
+        return known.positions[known.scores == 0]
 
     def details(self) -> dict[str, Any]:
-        tree, labels, _ = self.model_.cores
-        return {
-            "eps": self.eps_,
-            "min_samples": int(self.min_samples),
-            "clusters": int(labels.max(initial=NOISE)) + 1,
-            "core_rows": int(tree.copies.sum()),
-        }
+        return super().details() | {"min_samples": int(self.min_samples)}
 
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("min_samples", self.min_samples, 1, MAX_NEIGHBOURS)
-        if self.eps is not None:
-            check_number("eps", self.eps, 0, math.inf)
+    def __getstate__(self) -> dict[str, Any]:
+        if self._unlabelled:  # A source cannot be pickled.
+            self._training_rows()
+        return vars(self)
 
-    def _list_length(self) -> int:
-        return 0
-
-    def _task_rows(self) -> int:
-        return search.task_rows(self.model_.cores.tree, 1)
-
-    def _learn(self, training: Training, rows: Rows) -> Fit[ClusterModel]:
-        sample, jobs, least = training.sample, thread_count(self.n_jobs), int(self.min_samples)
-        space, tree, places = self._hold(sample)
-        sets_limit = self.eps is None or self._rate_is_asked
-        wanted = (
-            thresholds.sample_size(self.alpha, len(training.names)) if sets_limit else _TAIL_ROWS
-        )
-        probes = places[probe_rows(sample, wanted)]
-        notes = []
-        if self.eps is None:
-            radius = clusters.choose_radius(tree, least, probes, self.alpha, jobs)
-            notes.append(f"eps was chosen as {radius / space.unit:.6g}.")
-        else:
-            radius = min(max(float(self.eps) * space.unit, clusters.SHORTEST), clusters.LONGEST)
-        found = clusters.Clustering(tree, radius, least, jobs)
-        if not len(found.cores.labels):
-            notes.append(f"No row has {least:,} rows within eps, so all are noise. Raise eps.")
-        scores, labels = found.assign()
-        held_out = found.left_out(probes)
-        sampled = len(places) == self.max_samples and training.rows > 2 * len(places)
-        self._own = Own(sample.positions, scores.take(places), labels.take(places))
-        own = held_out if sampled else scores[probes]
-        return Fit(ClusterModel(space, found.cores), held_out, own, notes)
-
-    def _threshold(self, fit: Fit[ClusterModel], training: Training) -> Threshold:
-        if self.eps is not None or self._fixed_limit is not None:
-            return super()._threshold(fit, training)
-        # eps was chosen so that the limit is 1, but for rounding and ties.
-        limit = thresholds.empirical(fit.held_out, fit.own, self.alpha).limit
-        scores = np.where(fit.held_out >= limit, np.maximum(fit.held_out, 1), fit.held_out)
-        scores[fit.held_out == limit] = 1
-        return thresholds.empirical(scores, fit.own, self.alpha)._replace(own_limit=1.0)
-
-    def _assign(self, chunk: Chunk, out: Floats, own: bool) -> Integers:
-        if not (own and self._own):
-            return self.model_.assign(chunk.block, out)
-        part, held, others, block = self._own.split(chunk)
-        labels, scores = np.empty(len(out), np.int64), np.empty(len(others))
-        if len(others):
-            labels[others] = self.model_.assign(block, scores)
-        out[held], out[others] = self._own.scores[part], scores
-        labels[held] = self._own.labels[part]
-        return labels
-
-    def _own_rows(self) -> Own:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(self._why_not_fitted())
-        if self._own is None:
+    def _training_rows(self) -> KnownScores:
+        model = self._own_model
+        if model.known is None:
             raise NotFittedError(
-                "A model file does not keep the training rows' labels. Use fastanom.score, whose "
-                "output has a cluster column."
+                "Only a fit from the rows themselves knows their labels, and a model file does "
+                "not. Use fastanom.score, whose output has a cluster column."
             )
-        if self._left_rows_out():
-            raise NotFittedError(
-                "With max_samples, only DBSCAN.fit labels every row. Call it, or use the cluster "
-                "column in the output of fastanom.score."
-            )
-        return self._own
+        if self._unlabelled is None:
+            return model.known
+        found = model.map(self._unlabelled, self._jobs, lambda each: (each.scores, each.clusters))
+        scores, labels = map(np.concatenate, zip(*found, strict=True))
+        known = KnownScores(np.arange(len(scores)), scores, labels, False, model.known.explain)
+        self._own_model, self._unlabelled = replace(model, known=known), None
+        return known
 
-    def _left_rows_out(self) -> bool:
-        return bool(self._own and self.max_samples == len(self._own.positions) < self.fitted_.rows)
+    def _method(self) -> Method:
+        least = check_integer("min_samples", self.min_samples, 1, holding.MAX_NEIGHBOURS)
+        eps = None if self.eps is None else check_number("eps", self.eps, 0, math.inf)
+        how = self._holding(0, has_distance=eps is not None)
+        fit, limit = partial(_fit, how, eps, least), None if eps is None else 1.0
+        return Method(fit, how.sample_size, None, holding.MAX_COLUMNS, conventional_limit=limit)
+
+
+def _fit(how: Holding, eps: float | None, least: int, training: Training) -> Fit:
+    settings, notes = training.settings, []
+    space, tree, places = held = how.hold(training)
+    wanted = thresholds.sample_size(settings.alpha, len(training.names))
+    rows = training.subsample(wanted if eps is None or settings.asks_for_rate else _TAIL_ROWS)
+    if eps is None:
+        radius = clusters.choose_radius(tree, least, places[rows], settings)
+        notes.append(f"eps was chosen as {radius / space.unit:.6g}.")
+    else:
+        radius = min(max(eps * space.unit, clusters.SHORTEST), clusters.LONGEST)
+    found = clusters.Clustering(tree, radius, least, settings.jobs)
+    if not len(found.cores.labels):
+        notes.append(f"No row has {least:,} rows within eps, so all are noise. Raise eps.")
+    scorer, (own, labels) = ClusterScorer(space, found.cores), found.assign()
+    own, labels = own[places], labels[places]
+    held_out = np.full(len(own), np.nan)
+    held_out[rows] = found.left_out(places[rows])
+    notes += holding.far_cluster_notes(training, held, own)
+    # Rows with blanks get their scores adjusted, and then the limit must follow.
+    rule = partial(_limit_of_1, settings) if eps is None and not training.has_blanks else None
+    return Fit(scorer, held_out, own, notes, partial(_explain, scorer), labels, rule=rule)
+
+
+def _explain(scorer: ClusterScorer, block: Block, scores: Floats) -> Matrix:
+    scorer.explain(block, out := np.empty((block.rows, block.address.size)))
+    return out
+
+
+def _limit_of_1(settings: Settings, held_out: Floats, own: Floats) -> Threshold:
+    """eps was chosen so that the limit is 1, but for rounding and ties."""
+    apart = math.inf if settings.asks_for_rate else apart_limit(held_out, ClusterScorer.gap)
+    limit = thresholds.empirical(held_out, own, settings.alpha, apart).limit
+    scores = np.where(held_out >= limit, np.maximum(held_out, 1), np.minimum(held_out, 1))
+    scores[held_out == limit] = 1
+    found = thresholds.empirical(scores, own, settings.alpha, max(apart, 1))
+    return found._replace(own_limit=1.0)

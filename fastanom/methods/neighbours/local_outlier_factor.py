@@ -1,16 +1,14 @@
 """The Local Outlier Factor (Breunig, Kriegel, Ng and Sander, 2000)."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
 from fastanom.errors import TooFewRowsError, check_integer
 from fastanom.estimator import parameters
-from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.model_file import expect
-from fastanom.io.rows import Rows
-from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.neighbours import outlier_factor
 from fastanom.kernels.neighbours.nearest import Neighbours
@@ -18,31 +16,36 @@ from fastanom.kernels.neighbours.outlier_factor import Reach
 from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import LARGEST, Block
-from fastanom.methods.neighbours import indexing, search
-from fastanom.methods.neighbours.holding import (
-    MAX_NEIGHBOURS,
-    Found,
-    NeighbourDetector,
-    Own,
-    look_up,
-    probe_rows,
-)
+from fastanom.limits import usable_cores
+from fastanom.methods.neighbours import holding, indexing, search
+from fastanom.methods.neighbours.holding import Found, Holding, NeighbourDetector, look_up
+from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.space import Space
-from fastanom.methods.records import Fit
-from fastanom.methods.training import Training
+from fastanom.model.protocols import Fit, Method, Scorer, Training
+from fastanom.records import record
 from fastanom.stats import thresholds
-from fastanom.threads import run_all, spans, thread_count
+from fastanom.threads import run_all, spans
 
 _SKLEARN_CUSHION = 1e-10
 _EXACT_HEAD = 200  # the fewest rows, from the top, whose left-out factors are all worked out
 _BODY_SHARE = 0.5  # so many more, for each of those, stand for all the rows below
 
 
-class FactorModel(NamedTuple):
+class FactorState(NamedTuple):
+    space: Space
+    held: HeldRows
+    reach: Reach  # This and `density` are in the order of the held rows.
+    density: Floats
+
+
+@record
+class FactorScorer(Scorer):
     space: Space
     tree: Tree
     reach: Reach
     density: Floats  # of each of the tree's rows
+
+    state_type = FactorState
 
     def score(self, block: Block, out: Floats) -> None:
         found = look_up(self.space, self.tree, block, self.reach.k)
@@ -55,16 +58,33 @@ class FactorModel(NamedTuple):
     def explain_own(self, block: Block, scores: Floats) -> Matrix:
         """Share out training rows' own scores. Each row finds itself too, which adds no gap."""
         found = look_up(self.space, self.tree, block, self.reach.k + 1)
-        out = np.empty_like(found.values)
-        found.write_parts(self.tree, scores[found.places], out)
+        found.write_parts(self.tree, scores[found.places], out := np.empty_like(found.rows))
         return out
 
-    def check(self, width: int) -> None:
-        self.space.check(width)
-        indexing.check_tree(self.tree, width)
-        rows = len(self.tree.rows)
-        expect(rows == len(self.density) == len(self.reach.k_distance) > 0, "it lacks densities")
-        expect(1 <= self.reach.k <= MAX_NEIGHBOURS, "its number of neighbours is out of range")
+    def state(self) -> FactorState:
+        order = indexing.held_order(self.tree)
+        reach = self.reach._replace(k_distance=self.reach.k_distance[order])
+        return FactorState(self.space, indexing.held_rows(self.tree), reach, self.density[order])
+
+    @classmethod
+    def from_state(cls, state: FactorState, width: int) -> Self:
+        space, held, reach, density = state
+        space.check(width)
+        expect(len(held.rows) == len(density) == len(reach.k_distance) > 0, "it lacks densities")
+        expect(1 <= reach.k <= holding.MAX_NEIGHBOURS, "its number of neighbours is out of range")
+        tree = indexing.tree_of(held, width, usable_cores())
+        reach = reach._replace(k_distance=reach.k_distance[tree.rank])
+        return cls(space, tree, reach, density[tree.rank])
+
+    def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
+        return {
+            "n_neighbors": self.reach.k,
+            "held_rows": int(self.tree.copies.sum()),
+            "distinct_rows": len(self.tree.rows),
+        }
+
+    def task_rows(self, rows: int | None, jobs: int) -> int:
+        return holding.task_rows(self.tree, self.reach.k, rows, jobs)
 
     def _factors(self, found: Found) -> Floats:
         search.unreduced(self.tree, found.nearest.distances)
@@ -75,7 +95,7 @@ class FactorModel(NamedTuple):
 
 
 @parameters
-class LocalOutlierFactor(NeighbourDetector[FactorModel]):
+class LocalOutlierFactor(NeighbourDetector):
     """Scores a row by how much sparser its surroundings are than those of its nearest rows.
 
     A row like its neighbours scores about 1. The search is exact.
@@ -83,76 +103,46 @@ class LocalOutlierFactor(NeighbourDetector[FactorModel]):
     Parameters:
         n_neighbors: How many nearest rows make a neighbourhood.
         metric: "euclidean" or "manhattan".
-        standardize: Scale each column to variance 1 first.
+        standardize: Scale each column to variance 1 first, as is the default.
         max_samples: Fit on a uniform sample of at most this many rows. By default, on all.
+
+    `fastanom.Detector` describes the other parameters.
+
+    Example:
+        >>> lof = LocalOutlierFactor(2, metric="manhattan", standardize=False)
+        >>> lof.fit_score([[0, 0], [0, 1], [1, 1], [3, 0]]).round(3).tolist()
+        [0.875, 1.333, 0.875, 2.0]
     """
 
     n_neighbors: int = 20
 
     method = "lof"
-    _model_type = FactorModel
+    scorer_type = FactorScorer
 
-    def score_chunk(self, chunk: Chunk, out: Floats, own: bool) -> dict[str, pa.Array]:
-        if not (own and self._own):
-            return super().score_chunk(chunk, out, own)
-        part, held, others, block = self._own.split(chunk)
-        scores = np.empty(len(others))
-        if len(others):
-            self.model_.score(block, scores)
-        out[held], out[others] = self._own.scores[part], scores
-        return {}
+    def _method(self) -> Method:
+        k = check_integer("n_neighbors", self.n_neighbors, 1, holding.MAX_NEIGHBOURS)
+        how = self._holding(k + 2)
+        return Method(partial(_fit, how, k), how.sample_size, most_columns=holding.MAX_COLUMNS)
 
-    def explain_rows(self, chunk: Chunk, rows: Integers, own: bool) -> Matrix:
-        parts = super().explain_rows(chunk, rows, own)
-        if own and self._own:
-            span, places, _, _ = self._own.split(chunk)
-            held = np.isin(rows, places)
-            scores = self._own.scores[span][places.searchsorted(rows[held])]
-            block = matrix_block(take_rows(chunk.block, rows[held]))
-            parts[held] = self.model_.explain_own(block, scores)
-        return parts
 
-    def details(self) -> dict[str, Any]:
-        tree = self.model_.tree
-        return {
-            "n_neighbors": self.model_.reach.k,
-            "held_rows": int(tree.copies.sum()),
-            "distinct_rows": len(tree.rows),
-        }
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_neighbors", self.n_neighbors, 1, MAX_NEIGHBOURS)
-
-    def _list_length(self) -> int:
-        return int(self.n_neighbors) + 2
-
-    def _task_rows(self) -> int:
-        return search.task_rows(self.model_.tree, self.model_.reach.k)
-
-    def _learn(self, training: Training, rows: Rows) -> Fit[FactorModel]:
-        sample, jobs = training.sample, thread_count(self.n_jobs)
-        count, width = sample.values.shape
-        if count < 3:
-            raise TooFewRowsError(f"LOF needs at least 3 complete rows, and there are {count}.")
-        k, notes = _neighbours_among(count, int(self.n_neighbors))
-        space, tree, places = self._hold(sample)
-        graph = _Graph(tree, k, jobs)
-        reach = graph.reach(k, space.unit)
-        density, factors = graph.factors(reach)
-        scores = factors[places]
-
-        probes = places[probe_rows(sample, thresholds.sample_size(self.alpha, width))]
-        own = factors[probes]
-        if k < count - 1:
-            held_out = graph.left_out(reach, density, probes, own, self.alpha)
-        else:  # Without a row, the others have one neighbour fewer.
-            fewer = graph.reach(k - 1, space.unit)
-            held_out = graph.left_out(fewer, graph.factors(fewer)[0], probes, own, self.alpha)
-        if count == self.max_samples and training.rows > 2 * count:
-            own = held_out  # Most of the input's rows are new to the model.
-        self._own = Own(sample.positions, scores)
-        return Fit(FactorModel(space, tree, reach, density), held_out, own, notes)
+def _fit(how: Holding, wanted: int, training: Training) -> Fit:
+    (count, width), alpha = training.values.shape, training.settings.alpha
+    if count < 3:
+        raise TooFewRowsError(f"LOF needs at least 3 usable rows, and there are {count}.")
+    k, notes = _neighbours_among(count, wanted)
+    space, tree, places = held = how.hold(training)
+    graph = _Graph(tree, k, training.settings.jobs)
+    reach = graph.reach(k, space.unit)
+    density, factors = graph.factors(reach)
+    scorer, own = FactorScorer(space, tree, reach, density), factors[places]
+    if k == count - 1:  # Without a row, the others have one neighbour fewer.
+        reach = graph.reach(k - 1, space.unit)
+        density = graph.factors(reach)[0]
+    rows, held_out = training.subsample(thresholds.sample_size(alpha, width)), own * np.nan
+    rows = rows[np.argsort(-own[rows], kind="stable")]
+    held_out[rows] = graph.left_out(reach, density, places[rows], alpha)
+    notes += holding.far_cluster_notes(training, held, own)
+    return Fit(scorer, held_out, own, notes, explain_own=scorer.explain_own)
 
 
 class _Graph:
@@ -195,14 +185,15 @@ class _Graph:
         return density, _ratio(theirs, density)
 
     def left_out(
-        self, reach: Reach, density: Floats, probes: Integers, own: Floats, alpha: float | None
+        self, reach: Reach, density: Floats, probes: Integers, alpha: float | None
     ) -> Floats:
-        """Leave-one-out factors that stand for those of the probes, whose own factors are given.
+        """Leave-one-out factors for the probes, which come in falling order of their own factors.
 
         Each takes hundreds of distances. So only the head, where the limit falls, is done in full.
+        Below it, one probe stands for several.
         """
         head = max(_EXACT_HEAD, int(4 * (alpha or thresholds.DEFAULT_ALPHA) * len(probes)))
-        head_rows, body_rows = np.split(probes[np.argsort(-own, kind="stable")], [head])
+        head_rows, body_rows = np.split(probes, [head])
         step = int(len(body_rows) / (_BODY_SHARE * head)) + 1
         rows = np.append(head_rows, body_rows[::step])
         fitted = outlier_factor.Neighbourhoods(

@@ -8,10 +8,12 @@ import numpy as np
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.tiles import LARGEST
+from fastanom.model.protocols import Training
 from fastanom.threads import spans
 
 VALUES_PER_RUN = 2**18
 EDGE = 2.0**480  # Coordinates end here, so that no squared distance overflows.
+_CHANGE = 2.0**20  # A constant column is 1 away once it changes by a millionth of its size.
 
 
 class Space(NamedTuple):
@@ -50,8 +52,15 @@ def plain_space(rows: Matrix) -> Space:
     return Space(np.zeros(rows.shape[1]), np.full(rows.shape[1], unit), unit)
 
 
+def robust_space(training: Training) -> Space:
+    """Like `standard_space`, but a gross error cannot shrink its column to nothing."""
+    space = standard_space(training.values)
+    cleaned = training.without_gross_errors(1 / space.scale)
+    return space if cleaned is training.values else standard_space(cleaned)
+
+
 def standard_space(rows: Matrix) -> Space:
-    """Each column with mean 0 and variance 1 (divisor n). A constant column keeps its units."""
+    """Each column with mean 0 and variance 1 (divisor n). Any change in a constant one is far."""
     runs = [rows[part] for part in short_runs(*rows.shape)]
     low = np.min([run.min(axis=0) for run in runs], axis=0)
     high = np.max([run.max(axis=0) for run in runs], axis=0)
@@ -61,7 +70,9 @@ def standard_space(rows: Matrix) -> Space:
     with np.errstate(over="ignore", divide="ignore"):
         scale = np.minimum(shrink / np.sqrt(variance), LARGEST)
     varies = low < high
-    return Space(np.where(varies, mean / shrink, low), np.where(varies, scale, 1), 1.0)
+    return Space(
+        np.where(varies, mean / shrink, low), np.where(varies, scale, _CHANGE * shrink), 1.0
+    )
 
 
 def _inverse_power(sizes: Floats | float) -> Floats:

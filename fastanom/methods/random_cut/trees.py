@@ -110,14 +110,14 @@ class CutTrees(NamedTuple):
         parts = np.zeros(rows.shape)
         for start, stop in spans(len(rows), 8 * self.few_rows):  # This is slower than scoring.
             score.add_parts(self.forest, rows[start:stop], parts[start:stop])
-        out[:] = self.parts_by_column(block, scores, parts / self.trees)
+        out[:] = self.parts_of_all(block, scores, parts / self.trees)
 
-    def parts_by_column(self, block: Block, scores: Floats, packed: Matrix) -> Matrix:
-        """Spread the parts of a block's finite rows over all its rows, and sum them by column."""
+    def parts_of_all(self, block: Block, scores: Floats, packed: Matrix) -> Matrix:
+        """Spread the parts of a block's finite rows over all its rows."""
         parts = np.empty((block.rows, self.width))
         parts[np.isfinite(scores)] = packed[:, : self.width]
         fill_skipped(block, parts)
-        return sum(np.hsplit(parts, self.shingle_size), np.zeros(1))
+        return parts
 
     def grow(self, rows: Matrix, population: int, jobs: int) -> tuple[Floats, Floats]:
         """Fill the trees from a sample of `population` rows, and return its `score_sample`."""

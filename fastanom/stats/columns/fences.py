@@ -25,12 +25,6 @@ _STD_PER_MEAN_DEVIATION = 1.253314
 class Fences(NamedTuple):
     ruler: Ruler
 
-    def score(self, block: Block, out: Floats) -> None:
-        univariate.score(block, self.ruler, out)
-
-    def explain(self, block: Block, out: Matrix) -> None:
-        univariate.explain(block, self.ruler, out)
-
     def check(self, width: int) -> None:
         low, high, scale = self.ruler
         expect(low.size == high.size == scale.size == width, "it does not match its columns")

@@ -28,6 +28,11 @@ class ColumnMoments:
         kernels.merge(self.totals, other.totals)
         return self
 
+    def select(self, columns: Integers) -> "ColumnMoments":
+        part = ColumnMoments(0)
+        part.totals = self.totals[columns]
+        return part
+
     @property
     def count(self) -> Integers:
         return self.totals[:, kernels.COUNT].astype(np.int64)

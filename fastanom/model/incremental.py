@@ -1,27 +1,27 @@
-"""`partial_fit` and `merge`, for detectors whose fit needs only what one pass keeps."""
+"""`partial_fit` and `merge`, for a detector whose method needs only what one scan keeps."""
 
 from typing import Any, Self
 
 from fastanom.errors import FastanomError, TooFewRowsError
-from fastanom.io.rows import Rows, choose_columns
+from fastanom.estimator import also_takes_x
 from fastanom.io.sources.inputs import Data, open_source
-from fastanom.methods.contract import Detector
-from fastanom.methods.records import M
-from fastanom.methods.training import Training
+from fastanom.model.detector import Detector
+from fastanom.model.fitting import Fitted, learn
+from fastanom.model.scan import Scan
 
 
-class IncrementalDetector(Detector[M]):
-    """It keeps its training's summary and sample. A pickle holds them; a model file does not."""
+class Incremental(Detector):
+    """It keeps the scan of its training rows. A pickle holds that, and a model file does not."""
 
-    _training: Training | None = None
+    _scan: Scan | None = None
     _waiting_for: str | None = None
 
+    @also_takes_x
     def partial_fit(self, data: Data, y: Any = None) -> Self:
         """Add rows to the fit. Early batches may be too small to fit on their own."""
         source = open_source(data)
-        known = self._training_so_far()
-        known = known or self.new_training(source, choose_columns(source, self.columns))
-        return self._advance(self.read_rows(known, source))
+        source = source.replayable() if source.rows is None and self.prepare else source
+        return self._advance((self._scan_so_far() or Scan(self.plan(), source)).read(source))
 
     def merge(self, other: Self) -> Self:
         """Add the rows of another fit with the same parameters. `other` does not change."""
@@ -33,32 +33,31 @@ class IncrementalDetector(Detector[M]):
                 raise FastanomError(
                     f"Cannot merge fits with {name} {value!r} and {theirs[name]!r}."
                 )
-        known, added = self._training_so_far(), other._training_so_far()
+        known, added = self._scan_so_far(), other._scan_so_far()
         if added is None:
             return self
         return self._advance(added if known is None else known.merge(added))
 
-    def learn(self, training: Training, rows: Rows | None = None) -> Self:
-        super().learn(training, rows)
-        self._training, self._waiting_for = training, None
-        return self
+    def adopt(self, fitted: Fitted) -> Self:
+        self._scan, self._waiting_for = fitted.scan, None
+        return super().adopt(fitted)
 
-    def _advance(self, training: Training) -> Self:
+    def _advance(self, scan: Scan) -> Self:
         try:
-            return self.learn(training)
+            return self.adopt(learn(scan))
         except TooFewRowsError as error:
-            self._training, self._waiting_for = training, str(error)
-            for name in ("fitted_", "model_"):
+            self._scan, self._waiting_for = scan, str(error)
+            for name in ("model_", "_own_model"):
                 vars(self).pop(name, None)
             return self
 
-    def _training_so_far(self) -> Training | None:
-        if self._training is None and self.__sklearn_is_fitted__():
+    def _scan_so_far(self) -> Scan | None:
+        if self._scan is None and self.__sklearn_is_fitted__():
             raise FastanomError(
                 "A model file holds no training rows, and a new limit needs a sample of them. "
                 "Pickle a fit that is to be continued or merged, and save the finished one."
             )
-        return self._training
+        return self._scan and self._scan.with_plan(self.plan())
 
     def _why_not_fitted(self) -> str:
         if self._waiting_for:

@@ -1,0 +1,70 @@
+"""Codes: hashes that stand for text, so that it can be sampled, counted and merged as numbers."""
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import decoded, stored_values, validity_of
+from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.codes import UNKNOWN, Slots, hash_texts, number_codes
+
+
+def codes_of(array: pa.Array) -> Floats:
+    """The code of each value's text, so that 7 and "7" share one. Null and empty text are NaN."""
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan)
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) <= len(array):
+        places = stored_values(array.indices, str(array.type.index_type))
+        codes = codes_of(array.dictionary).take(places, mode="clip")
+    else:
+        array, codes = as_text(array), np.empty(len(array))
+        dtype = np.dtype(np.int32 if array.type == pa.string() else np.int64)
+        _, offsets, text = array.buffers()
+        ends = np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize)
+        hash_texts(ends.astype(np.int64, copy=False), np.frombuffer(text or b"", np.uint8), codes)
+        codes[ends[1:] == ends[:-1]] = np.nan
+    if array.null_count:
+        codes[~validity_of(array)] = np.nan
+    return codes
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """The values as plain Arrow text."""
+    array = decoded(array)
+    try:
+        return array if array.type == pa.string() else array.cast(pa.large_string())
+    except pa.ArrowException as error:
+        raise FastanomError(f"Values of type {array.type} cannot serve as categories.") from error
+
+
+class CodeTable:
+    """Numbers the distinct codes from 0, in the order in which they were first added."""
+
+    def __init__(self, codes: Floats | None = None) -> None:
+        self._slots, self._count = Slots(np.full(1, UNKNOWN, np.int32), np.empty(0)), 0
+        if codes is not None:
+            self.add(codes)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def codes(self) -> Floats:
+        return self._slots.codes[: self._count]
+
+    def find(self, codes: Floats) -> Integers:
+        """Each code's number: UNKNOWN if it was never added, and BLANK for NaN."""
+        numbers = np.empty(len(codes), np.int64)
+        number_codes(codes, self._slots, self._count, self._count, numbers)
+        return numbers
+
+    def add(self, codes: Floats, most: int = 2**30) -> Integers:
+        """Like `find`, but new codes get numbers until the table holds `most`."""
+        most = min(most, self._count + len(codes))
+        if most > len(self._slots.codes):
+            held, room = self.codes, 1 << (most - 1).bit_length()
+            self._slots = Slots(np.full(2 * room, UNKNOWN, np.int32), np.empty(room))
+            number_codes(held, self._slots, 0, len(held), np.empty(len(held), np.int64))
+        numbers = np.empty(len(codes), np.int64)
+        self._count = number_codes(codes, self._slots, self._count, most, numbers)
+        return numbers

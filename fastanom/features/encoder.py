@@ -1,0 +1,116 @@
+"""The encoder: a block of input columns becomes a block of features, and parts come back."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.features.categories import Category
+from fastanom.features.gaussian import Gaussian
+from fastanom.features.inputs import Inputs
+from fastanom.features.skew import LogScale
+from fastanom.features.times import Clock
+from fastanom.io.blocks import column_values, select_columns, take_rows, with_columns
+from fastanom.io.model_file import expect
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.tiles import Block
+from fastanom.records import record
+
+RARE = 0.01  # A level or a blank with a higher chance than this is ordinary.
+
+# Each turns the values of one input `column` into `width` features, and says how rare each is.
+Transform = LogScale | Category | Clock
+
+
+class Encoded(NamedTuple):
+    features: Block  # NaN where the input is blank
+    chances: dict[int, Floats]  # for some inputs: each row's chance of a value at least as rare
+
+
+@record
+class Encoder:
+    inputs: Inputs
+    transforms: list[Transform]  # Any other column is a feature as it is.
+    blank_chances: Floats  # for each input; empty unless rare blanks count
+    gaussian: Gaussian  # of the features
+    most_blanks: int  # A row with more blank features than this gets no score.
+
+    @classmethod
+    def plain(cls, inputs: Inputs) -> "Encoder":
+        """One that takes the columns as they are, and knows nothing to fill blanks with."""
+        nothing = Gaussian.independent(np.zeros(inputs.width), np.zeros(inputs.width))
+        return cls(inputs, [], np.empty(0), nothing, most_blanks=0)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the features are just the input columns."""
+        return not self.transforms
+
+    @cached_property
+    def owners(self) -> Integers:
+        """For each feature, the place of the input that it comes from."""
+        widths = np.ones(self.inputs.width, np.int64)
+        for transform in self.transforms:
+            widths[transform.column] = transform.width
+        return np.arange(self.inputs.width).repeat(widths) % len(self.inputs.names)
+
+    def encode(self, block: Block, training: bool = False) -> Encoded:
+        """`training` says that the rows were in the fit, and must come out as if they were new."""
+        if self.is_plain:
+            return Encoded(block, {})
+        made: dict[int, Floats] = {}
+        chances = {}
+        for transform in self.transforms:
+            column = transform.column
+            features, chance = transform.encode(column_values(block, column), training)
+            made |= enumerate(features, int(self.owners.searchsorted(column)))
+            if chance is not None:
+                chances[column] = chance
+        return Encoded(with_columns(select_columns(block, self._unchanged), made), chances)
+
+    def with_rare_blanks(self, block: Block, chances: dict[int, Floats]) -> dict[int, Floats]:
+        """The chances of a block of inputs, with those of its rare blanks."""
+        chances = chances.copy()
+        for column in self._rarely_blank:
+            if (blank := np.isnan(column_values(block, column))).any():
+                others = chances.get(column, 1.0)
+                chances[column] = np.where(blank, self.blank_chances[column], others)
+        return chances
+
+    def filled(self, features: Block, rows: Integers | None = None) -> tuple[Matrix, Integers]:
+        """A finite copy of some rows of features, and the counts that `Gaussian.fill` gives."""
+        values = take_rows(features, rows)
+        return values, self.gaussian.fill(values, self.most_blanks)
+
+    def parts_by_input(self, parts: Matrix) -> Matrix:
+        """Add up the parts of each input column's features."""
+        count = len(self.inputs.names)
+        if self.inputs.shingle_size > 1:
+            return parts.reshape(len(parts), self.inputs.shingle_size, count).sum(axis=1)
+        if len(self.owners) == count:
+            return parts
+        return np.add.reduceat(parts, self.owners.searchsorted(np.arange(count)), axis=1)
+
+    def feature_names(self) -> list[str]:
+        """For messages. A feature that is only a piece of its column has no name."""
+        pieces = {t.column for t in self.transforms if not isinstance(t, LogScale)}
+        return ["" if at in pieces else self.inputs.names[at] for at in self.owners.tolist()]
+
+    def check(self) -> None:
+        self.inputs.check()
+        count, columns = len(self.inputs.names), [t.column for t in self.transforms]
+        expect(columns == sorted({*columns} & {*range(count)}), "a transform has no column")
+        expect(self.is_plain or self.inputs.shingle_size == 1, "its shingles are not of numbers")
+        for transform in self.transforms:
+            transform.check()
+        expect(len(self.blank_chances) in (0, count), "its shares of blanks are misshapen")
+        self.gaussian.check(len(self.owners))
+
+    @cached_property
+    def _unchanged(self) -> Integers:
+        return np.delete(np.arange(self.inputs.width), [t.column for t in self.transforms])
+
+    @cached_property
+    def _rarely_blank(self) -> Sequence[int]:
+        return np.flatnonzero(self.blank_chances < RARE).tolist()

@@ -1,0 +1,93 @@
+"""Number columns that name or count rows, and so measure nothing: keys, counters and dates."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+
+# What the last word of a column's name may say.
+_KEYS = {"id", "uid", "uuid", "key", "no", "nr", "num", "number", "code", "idx", "seq", "zip"}
+_CLOCKS = {"timestamp", "datetime", "date", "epoch", "ts", "at"}
+_CALENDAR = {
+    **dict.fromkeys(("year", "yr"), (1900, 2200)),
+    **dict.fromkeys(("weekday", "dayofweek", "dow"), (0, 7)),
+    **dict.fromkeys(("dayofyear", "doy"), (0, 366)),
+    "quarter": (1, 4),
+    "month": (0, 12),
+    "week": (0, 53),
+    "day": (0, 31),
+}
+# Any of these words makes a column a measurement, however its values look.
+_MEASURES = {"amount", "price", "cost", "total", "value", "sum", "count", "qty", "quantity", "per"}
+
+_FEWEST_ROWS = 10
+_EXPECTED_REPEATS = 15  # A measurement then has no repeated value less than once in a million.
+
+
+def find_identifiers(names: Sequence[str], values: Matrix, positions: Integers) -> dict[int, str]:
+    """Why to skip each such column, by its place. `positions` are the rows' places in the input."""
+    head = values[:: len(values) // 32 + 1]
+    whole = ~np.any(np.abs(head - np.rint(head)) > 0, axis=0)
+    found = {}
+    for place, name in enumerate(names):
+        words = _words(name)
+        if not _MEASURES.isdisjoint(words) or not (whole[place] or words[-1] in {*_CLOCKS, "time"}):
+            continue
+        present = ~np.isnan(values[:, place])
+        if present.any() and (why := _reason(words, values[present, place], positions[present])):
+            found[place] = why
+    return found
+
+
+def names_a_calendar_part(name: str) -> bool:
+    return _words(name)[-1] in _CALENDAR
+
+
+def _words(name: str) -> list[str]:
+    """The words of a name such as order_id, OrderID or 'Order No.', in lower case."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)
+    return [word.lower() for word in words] or [""]
+
+
+def _reason(words: list[str], values: Floats, positions: Integers) -> str | None:
+    low, high, last = values.min(), values.max(), words[-1]
+    if (last in _CLOCKS or last == "time") and _is_clock(words, values):
+        return "running clock"
+    if (values != np.rint(values)).any():
+        return None
+    # "No" alone is more often a reading of nitric oxide than a key.
+    if last in _KEYS and words != ["no"] and not _looks_like_a_count(last, low, high):
+        return "identifier"
+    last = "".join(words[-3:]) if words[-2:-1] == ["of"] else last
+    if last in _CALENDAR and _CALENDAR[last][0] <= low <= high <= _CALENDAR[last][1]:
+        return "calendar part"
+    if len(values) < _FEWEST_ROWS:
+        return None
+    if np.mean(np.abs(np.diff(values)) == np.diff(positions)) >= 0.9:
+        return "counter"
+    return "identifier" if _never_repeats(values) else None
+
+
+def _looks_like_a_count(word: str, low: float, high: float) -> bool:
+    """As in `children_num`: these words also end the names of small counts."""
+    return word in ("num", "number", "no", "nr") and 0 <= low <= high <= 20
+
+
+def _is_clock(words: list[str], values: Floats) -> bool:
+    """Unix time, a date such as 20240131, or the time since the first row."""
+    low, high = values.min(), values.max()
+    if any(5e8 * unit < low <= high < 5e9 * unit for unit in (1, 1e3, 1e6, 1e9)):
+        return True
+    if 19_000_101 <= low <= high <= 22_001_231:
+        return True
+    # A table may be sorted by response_time. A clock is called just that, and starts near 0.
+    is_elapsed = words[-1] != "time" or (len(words) == 1 and 0 <= low <= high / 100)
+    return is_elapsed and len(values) >= _FEWEST_ROWS and bool((np.diff(values) >= 0).all())
+
+
+def _never_repeats(values: Floats) -> bool:
+    """Whether whole numbers are all distinct, though they lie too close for that to be chance."""
+    gaps = np.diff(np.sort(values))
+    return bool(gaps.all() and len(gaps) / (2 * np.median(gaps)) > 2 * _EXPECTED_REPEATS)

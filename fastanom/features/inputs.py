@@ -1,0 +1,181 @@
+"""The columns that a model reads, and their way into one block of numbers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.errors import FastanomError
+from fastanom.features.codes import codes_of
+from fastanom.features.shingles import shingled
+from fastanom.io.arrow import is_numeric, without_views
+from fastanom.io.blocks import with_columns
+from fastanom.io.model_file import expect
+from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns, column_names
+from fastanom.io.source import Chunk, Piece, Request, Source, View
+from fastanom.kernels.arrays import Floats, Integers
+from fastanom.records import record
+
+NUMBER, CATEGORY, TIME = "number", "category", "time"
+
+
+@record
+class Inputs:
+    """A model's input columns.
+
+    In a block of them, a category is its code and a time is its seconds by the wall clock.
+    """
+
+    names: list[str]
+    kinds: list[str]
+    date_orders: list[str]  # DMY or the like, for times that were text; else empty
+    array_width: int  # of the NumPy array that was fitted; 0 for named data
+    numeric: list[str]  # the number columns before any was skipped, to bind an array by place
+    shingle_size: int = 1  # A block holds so many rows side by side, the oldest first.
+
+    @classmethod
+    def of_numbers(cls, names: Sequence[str], array_width: int, shingle_size: int = 1) -> "Inputs":
+        count = len(names)
+        return cls([*names], [NUMBER] * count, [""] * count, array_width, [*names], shingle_size)
+
+    @property
+    def width(self) -> int:
+        """The number of columns in a block."""
+        return len(self.names) * self.shingle_size
+
+    def places_of(self, kind: str) -> list[int]:
+        return [place for place, own in enumerate(self.kinds) if own == kind]
+
+    def select(self, places: Sequence[int]) -> "Inputs":
+        names, kinds, orders = (
+            [items[place] for place in places]
+            for items in (self.names, self.kinds, self.date_orders)
+        )
+        return replace(self, names=names, kinds=kinds, date_orders=orders)
+
+    def block_columns(self, places: Sequence[int]) -> Integers:
+        """Where a block holds the inputs at these places."""
+        rows = np.arange(self.shingle_size)[:, None]
+        return (rows * len(self.names) + np.array(places, np.int64)).ravel()
+
+    def names_in(self, source: Source) -> Sequence[str]:
+        """What this source calls the columns. Columns without names bind by place."""
+        if self.kinds.count(NUMBER) < len(self.kinds):
+            if not source.named:
+                raise FastanomError("The model reads text or times, so give it named columns.")
+            source.require(self.names)
+            source.require_numeric([self.names[place] for place in self.places_of(NUMBER)])
+            return self.names
+        if not source.named and len(self.names) < len(self.numeric) == len(source.names):
+            return [source.names[self.numeric.index(name)] for name in self.names]
+        return bind_columns(source, self.names, self.array_width)
+
+    def rows(self, source: Source, jobs: int) -> Rows:
+        """The source's rows as blocks of these columns. Chunks also keep the text and times."""
+        names = self.names_in(source)
+        if self.kinds.count(NUMBER) < len(self.kinds):
+            source = _AsNumbers(source, self)
+        return shingled(Rows(source, names, jobs), self.shingle_size)
+
+    def check(self) -> None:
+        count = len(self.names)
+        expect(0 < count == len(self.kinds) == len(self.date_orders), "its columns are misshapen")
+        expect({*self.kinds} <= {NUMBER, CATEGORY, TIME}, "a column is of no known kind")
+        expect(0 < self.shingle_size <= 10_000, "its shingle size is out of range")
+        if self.array_width:
+            places = [int(name.removeprefix("x")) for name in self.names]
+            expect(0 <= min(places) <= max(places) < self.array_width, "its columns are wrong")
+
+
+def choose_inputs(
+    source: Source, columns: Columns, left_out: Iterable[str], prepare: bool, shingle_size: int
+) -> tuple[Inputs, dict[str, str]]:
+    """The columns to read for a fit, and why any that looked usable was passed over.
+
+    They are the given `columns`, or else the numbers, and with `prepare` also text and times.
+    """
+    left_out = {*left_out}
+    if prepare and shingle_size > 1:
+        raise FastanomError("Shingles take number columns as they are, so leave out prepare.")
+    if not source.named or shingle_size > 1 or (columns is None and not prepare):
+        names = choose_columns(source, columns, left_out)
+        return Inputs.of_numbers(names, source.array_width, shingle_size), {}
+    numeric, passed_over = {*source.numeric_names()}, left_out | source.incidental
+    if columns is None:
+        names = [name for name in source.names if name not in passed_over]
+    else:
+        names = column_names(source, columns)
+        source.require(names)
+    found: dict[str, tuple[str, str]] = {}
+    skipped = {}
+    for name in names:
+        try:
+            kind = (NUMBER, "") if name in numeric else _kind_of(source, name)
+        except FastanomError as error:
+            if columns is not None:
+                raise
+            skipped[name] = str(error)
+        else:
+            if kind or columns is not None:
+                found[name] = kind or (NUMBER, "")  # What is of no kind is refused below.
+    if not found:
+        choose_columns(source, columns, left_out)  # This raises the error that says why.
+    kinds, orders = map(list, zip(*found.values(), strict=True))
+    numbers = [name for name, (kind, _) in found.items() if kind == NUMBER]
+    source.require_numeric(numbers)
+    return Inputs([*found], kinds, orders, 0, numbers), skipped
+
+
+def _kind_of(source: Source, name: str) -> tuple[str, str] | None:
+    """The kind of a column that is not among the numbers, and the order of its dates."""
+    from fastanom.io.timestamps import is_time, spells_times
+
+    source.require([name])
+    stored = source.schema.field(name).type
+    if is_numeric(stored) or stored == pa.null():
+        return None
+    values = without_views(getattr(stored, "value_type", stored))
+    is_text = values in (pa.string(), pa.large_string()) and not pa.types.is_nested(stored)
+    if is_time(stored) or (is_text and spells_times(_first_values(source, name))):
+        return TIME, source.time_format(name).order or ""
+    return (CATEGORY, "") if is_text else None
+
+
+def _first_values(source: Source, name: str) -> pa.Array:
+    chunks = chain.from_iterable(source.pieces(Request((), [name], 1)))
+    return next((chunk.kept[name] for chunk in chunks), pa.nulls(0, pa.string()))
+
+
+class _AsNumbers(View):
+    """A source whose text and times can be asked for as numbers."""
+
+    def __init__(self, source: Source, inputs: Inputs) -> None:
+        times = inputs.places_of(TIME)
+        if times and source.rows is None and not source.files:
+            source = source.replayable()  # Finding the dates' order would use a stream up.
+        super().__init__(source)
+        self._convert: dict[str, Callable[[pa.Array], Floats]] = {
+            inputs.names[place]: codes_of for place in inputs.places_of(CATEGORY)
+        }
+        for place in times:
+            from fastanom.io.timestamps import seconds_of
+
+            form = source.time_format(inputs.names[place], inputs.date_orders[place] or None)
+            self._convert[inputs.names[place]] = partial(seconds_of, form=form)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        converted = {n: place for place, n in enumerate(request.numbers) if n in self._convert}
+        numbers = [name for name in request.numbers if name not in converted]
+        further = [name for name in converted if name not in request.keep]
+        wider = request._replace(
+            numbers=numbers, keep=[*request.keep, *further], codes=[*request.codes, *further]
+        )
+
+        def convert(chunk: Chunk) -> Chunk:
+            added = {at: self._convert[name](chunk.kept[name]) for name, at in converted.items()}
+            return chunk._replace(block=with_columns(chunk.block, added))
+
+        return (map(convert, piece) for piece in self.source.pieces(wider))

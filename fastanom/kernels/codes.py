@@ -1,0 +1,72 @@
+"""Text as codes, and a hash table that numbers the distinct codes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd
+from fastanom.kernels.arrays import Array1D, Floats, Input1D, Integers
+from fastanom.kernels.chance import random_bits
+from fastanom.kernels.compile import inline, lean_kernel
+from fastanom.kernels.words import signed, unsigned
+
+UNKNOWN, BLANK = -1, -2  # in the place of a code's number
+
+
+class Slots(NamedTuple):
+    """An open-addressing table. Its size is a power of two, and at most half of it is in use."""
+
+    numbers: Array1D[np.int32]  # for each slot; UNKNOWN where it is free
+    codes: Floats  # for each number
+
+
+@lean_kernel
+def hash_texts(offsets: Input1D[np.int64], text: Input1D[np.uint8], out: Floats) -> None:
+    """A 52-bit hash of each text, which a float holds exactly. Model files rely on it."""
+    address = np.int64(text.ctypes.data)
+    for row in range(out.size):
+        start, stop = offsets[row], offsets[row + 1]
+        state = np.uint64(stop - start)
+        for at in range(start, stop, 8):
+            size, word = min(stop - at, 8), np.uint64(0)
+            if at + 8 <= text.size:
+                word = simd.lane(simd.read(address + at, np.uint64, 1), 0)
+                word &= ~np.uint64(0) >> np.uint64(64 - 8 * size)
+            else:
+                for byte in range(size):
+                    word |= np.uint64(text[at + byte]) << np.uint64(8 * byte)
+            state = random_bits(word, signed(state))
+        out[row] = signed(state >> np.uint64(12))
+
+
+@lean_kernel
+def number_codes(
+    codes: Input1D[np.float64], slots: Slots, count: int, most: int, out: Integers
+) -> int:
+    """Look up each code's number. New codes get the next ones, up to `most` in all.
+
+    `count` numbers are in use before, and the result says how many are after.
+    """
+    for row in range(codes.size):
+        code = codes[row]
+        if np.isnan(code):
+            out[row] = BLANK
+            continue
+        slot = _find(slots, code)
+        if slots.numbers[slot] == UNKNOWN and count < most:
+            slots.numbers[slot], slots.codes[count] = count, code
+            count += 1
+        out[row] = slots.numbers[slot]
+    return count
+
+
+@inline
+def _find(slots: Slots, code: float) -> int:
+    """The slot that holds the code, or the free one where it belongs."""
+    mask = slots.numbers.size - 1
+    slot = signed(code) & mask
+    while True:
+        number = slots.numbers[unsigned(slot)]
+        if number == UNKNOWN or slots.codes[unsigned(number)] == code:
+            return unsigned(slot)
+        slot = (slot + 1) & mask

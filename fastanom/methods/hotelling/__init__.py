@@ -1,0 +1,1 @@
+"""Hotelling's T², plain and robust."""

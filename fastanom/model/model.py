@@ -1,0 +1,212 @@
+"""A fitted model, and the way of a chunk through it: encoder, scorer, calibration, limit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from fastanom.features.encoder import Encoder
+from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.rows import Rows
+from fastanom.io.source import Chunk, Source
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.blanks import INFINITE, UNSCORED, is_finite
+from fastanom.kernels.tiles import Block
+from fastanom.model.calibration import Calibration
+from fastanom.model.protocols import Scorer
+from fastanom.records import record
+from fastanom.stats.thresholds import Threshold
+
+Result = TypeVar("Result")
+Explain = Callable[[Block, Matrix], None]
+NO_CLUSTER = -1
+
+
+class Scored(NamedTuple):
+    """One chunk's results."""
+
+    chunk: Chunk  # Its block holds the model's input columns.
+    scores: Floats
+    threshold: Threshold
+    clusters: Integers | None
+    is_complete: bool  # False if any row may have a blank or an infinite value
+    parts: Callable[[Integers], Matrix]  # gives each feature's part in the scores of these rows
+
+
+class KnownScores(NamedTuple):
+    """What a fit has already found for the rows that it sampled."""
+
+    positions: Integers  # in the input, rising
+    scores: Floats
+    clusters: Integers | None
+    is_complete: bool
+    explain: Callable[[Block, Floats], Matrix] | None  # where new rows would score otherwise
+
+    def within(self, chunk: Chunk) -> tuple[slice, Integers]:
+        """Which of these rows the chunk has, and their places in it."""
+        span = slice(*self.positions.searchsorted([chunk.start, chunk.start + chunk.block.rows]))
+        return span, self.positions[span] - chunk.start
+
+
+@record
+class Model:
+    encoder: Encoder
+    scorer: Scorer
+    calibration: Calibration
+    threshold: Threshold
+    rows: int  # that the fit read
+    skipped: dict[str, str]  # why, for each column that the fit read and does not use
+    notes: list[str]
+    known: KnownScores | None = None  # only in the model that scores the training input itself
+
+    @property
+    def names(self) -> list[str]:
+        """The input columns."""
+        return self.encoder.inputs.names
+
+    def details(self) -> dict[str, Any]:
+        return self.scorer.details(self.encoder.feature_names(), self.threshold.limit)
+
+    def with_threshold(self, threshold: Threshold) -> Self:
+        return replace(self, threshold=threshold)
+
+    def bound_to(self, source: Source) -> Self:
+        """The same model, with its columns called as this source calls them."""
+        names = [*self.encoder.inputs.names_in(source)]
+        inputs = replace(self.encoder.inputs, names=names, numeric=names, array_width=0)
+        return replace(self, encoder=replace(self.encoder, inputs=inputs))
+
+    def rows_of(self, source: Source, jobs: int) -> Rows:
+        """The source's rows, in blocks of the input columns."""
+        rows = self.encoder.inputs.rows(source, jobs)
+        size = self.scorer.task_rows(source.rows, jobs)
+        return rows._replace(task_rows=size) if size else rows
+
+    def map(
+        self, source: Source, jobs: int, work: Callable[[Scored], Result], keep: Sequence[str] = ()
+    ) -> Iterator[Result]:
+        """Score the chunks on all threads, and yield `work` of each in order, at least once."""
+        rows, empty = self.rows_of(source, jobs), True
+        for result in rows.map(lambda chunk: work(self.score_chunk(chunk)), "Scoring", keep):
+            empty = False
+            yield result
+        if empty:
+            yield work(self.score_chunk(rows.empty_chunk(keep)))
+
+    def scores(self, source: Source, jobs: int) -> Floats:
+        return self.rows_of(source, jobs).collect(self._score_into, "Scoring")
+
+    def explain(self, source: Source, jobs: int, explain: Explain | None = None) -> Matrix:
+        """Each input column's part in each row's score. `explain` replaces the scorer's own."""
+
+        def fill(chunk: Chunk, out: Matrix) -> None:
+            one_each = len(self.encoder.owners) == out.shape[1]
+            parts = out if one_each else np.empty((len(out), len(self.encoder.owners)))
+            self._explain(chunk.block, explain or self.scorer.explain, parts)
+            if not one_each:
+                out[:] = self.encoder.parts_by_input(parts)
+            out[: self._without_shingle(chunk)] = np.nan
+
+        return self.rows_of(source, jobs).collect(fill, "Explaining", len(self.names))
+
+    def score_chunk(self, chunk: Chunk) -> Scored:
+        scores = np.empty(chunk.block.rows)
+        clusters, is_complete = self._score_into(chunk, scores)
+        parts = partial(self._parts, chunk)
+        return Scored(chunk, scores, self.threshold, clusters, is_complete, parts)
+
+    def score_block(self, block: Block, out: Floats) -> tuple[Integers | None, bool]:
+        """Fill in the scores. Returns the clusters, and whether every row is complete.
+
+        Most rows are, so all are scored as they come, and only the others a second time.
+        """
+        features, chances = self.encoder.encode(block)
+        clusters = self.scorer.score(features, out)
+        if not (is_complete := bool(np.isfinite(out).all())):
+            rows = np.flatnonzero(~np.isfinite(out))
+            (values, blanks), scores = self.encoder.filled(features, rows), np.empty(len(rows))
+            found = self.scorer.score(matrix_block(values), scores)
+            self.calibration.make_comparable(scores, blanks)
+            out[rows], chances = scores, self.encoder.with_rare_blanks(block, chances)
+            if clusters is not None and found is not None:
+                clusters[rows] = np.where(blanks >= 0, found, NO_CLUSTER)
+        if chances:
+            rows, _, floors = self.calibration.floors_of(chances)
+            out[rows] = np.maximum(out[rows], floors)
+        return clusters, is_complete
+
+    def _score_into(self, chunk: Chunk, out: Floats) -> tuple[Integers | None, bool]:
+        if self.known is None:
+            found = self.score_block(chunk.block, out)
+        else:
+            found = self._recall(self.known, chunk, out)
+        if lacking := self._without_shingle(chunk):
+            out[:lacking] = np.nan
+        return found
+
+    def _recall(
+        self, known: KnownScores, chunk: Chunk, out: Floats
+    ) -> tuple[Integers | None, bool]:
+        """Copy the known scores, and score the other rows."""
+        span, places = known.within(chunk)
+        clusters = None if known.clusters is None else known.clusters[span]
+        if len(places) == len(out):
+            out[:] = known.scores[span]
+            return clusters, known.is_complete
+        others = np.delete(np.arange(len(out)), places)
+        scores = np.empty(len(others))
+        found, complete = self.score_block(matrix_block(take_rows(chunk.block, others)), scores)
+        out[places], out[others] = known.scores[span], scores
+        if clusters is not None and found is not None:
+            clusters = np.append(clusters, found)[np.append(places, others).argsort()]
+        return clusters, complete and known.is_complete
+
+    def _parts(self, chunk: Chunk, rows: Integers) -> Matrix:
+        values = take_rows(chunk.block, rows)
+        parts = np.empty((len(rows), len(self.encoder.owners)))
+        self._explain(matrix_block(values), self.scorer.explain, parts)
+        if (known := self.known) and (explain_own := known.explain):
+            span, places = known.within(chunk)
+            held = np.isin(rows, places)
+            scores = known.scores[span][places.searchsorted(rows[held])]
+            own = parts[held]
+            self._explain(
+                matrix_block(values[held]),
+                lambda block, out: np.copyto(out, explain_own(block, scores)),
+                own,
+            )
+            parts[held] = own
+        return parts
+
+    def _explain(self, block: Block, explain: Explain, out: Matrix) -> None:
+        """Fill in each feature's part. A blank has none, and an infinite value takes all."""
+        features, chances = self.encoder.encode(block)
+        if is_finite(features):
+            explain(features, out)
+        else:
+            unfilled, (values, blanks) = take_rows(features), self.encoder.filled(features)
+            explain(matrix_block(values), out)
+            out[np.isnan(unfilled)] = 0
+            signed = unfilled if self.scorer.signed_parts else np.abs(unfilled)
+            np.copyto(
+                out, np.where(np.isinf(unfilled), signed, 0), where=(blanks == INFINITE)[:, None]
+            )
+            out[blanks == UNSCORED] = np.nan
+            chances = self.encoder.with_rare_blanks(block, chances)
+        if chances:
+            self._blame_rare_values(block, chances, out)
+
+    def _blame_rare_values(self, block: Block, chances: dict[int, Floats], out: Matrix) -> None:
+        """Where a rare value sets a row's score, it gets the largest part."""
+        rows, columns, floors = self.calibration.floors_of(chances)
+        self.score_block(matrix_block(take_rows(block, rows)), scores := np.empty(len(rows)))
+        sets = floors >= scores
+        rows, features = rows[sets], self.encoder.owners.searchsorted(columns[sets])
+        others = np.abs(self.encoder.parts_by_input(out[rows]))
+        out[rows, features] = np.abs(out[rows, features]) + others.max(axis=1) + floors[sets]
+
+    def _without_shingle(self, chunk: Chunk) -> int:
+        """How many of the chunk's first rows have too few rows before them to be scored."""
+        return max(self.encoder.inputs.shingle_size - 1 - chunk.start, 0)

@@ -1,0 +1,169 @@
+"""What a method is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from fastanom.features.gaussian import Gaussian
+from fastanom.io.rows import Columns, Rows
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.tiles import Block
+from fastanom.stats import thresholds
+from fastanom.stats.apart import Gap, apart_limit
+from fastanom.stats.thresholds import Threshold
+
+_GROSS = 50  # standard deviations
+
+
+class Scorer(ABC):
+    """What a method has learned, as a `record` of plain arrays. It sees only features."""
+
+    state_type: ClassVar[Any] = None  # what `state` returns, if that is not the scorer itself
+    gap: ClassVar[Gap] = Gap()  # what counts as a clear gap between its scores
+    signed_parts: ClassVar[bool] = False  # A part's sign is a direction, and its size the blame.
+
+    @abstractmethod
+    def score(self, block: Block, out: Floats) -> Integers | None:
+        """Fill in the scores, of which higher is stranger. Return the rows' clusters, if any.
+
+        A row with a value that is not finite must get a score that is not finite. The model then
+        fills its blanks, and asks again.
+        """
+
+    @abstractmethod
+    def explain(self, block: Block, out: Matrix) -> None:
+        """Fill in each feature's part in each row's score. The rows are finite."""
+
+    def state(self) -> Any:
+        """The record that a model file holds: statistics, and never a kernel's layout."""
+        return self
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, state: Any, width: int) -> Self:
+        """Kernels check no bounds, so this must `expect` every shape and index that they use."""
+
+    def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
+        """Fitted figures for the summary, as plain JSON values."""
+        return {}
+
+    def task_rows(self, rows: int | None, jobs: int) -> int | None:
+        """For a slow scorer: how many of so many rows to score in one call, so Ctrl-C is heard."""
+        return None
+
+    def count_flags(self, block: Block, limit: float) -> Integers | None:
+        """For a scorer that judges each feature alone: how many rows each feature flags."""
+        return None
+
+
+class Mergeable(Protocol):
+    """A summary of some rows, which can take in that of later ones."""
+
+    def merge(self, other: Any) -> Self: ...
+
+    def select(self, columns: Integers) -> Self: ...
+
+
+class Settings(NamedTuple):
+    """The parameters that every detector shares, checked."""
+
+    columns: Columns = None
+    alpha: float | None = None
+    rule: str | None = None  # `threshold`, if that names a rule
+    fixed_limit: float | None = None  # `threshold`, if that is a number
+    prepare: bool = False
+    seed: int = 0
+    jobs: int = 1
+
+    @property
+    def asks_for_rate(self) -> bool:
+        """Whether the user asked for a share of flags, which replaces a conventional limit."""
+        return self.alpha is not None or self.rule not in (None, "apart")
+
+
+class Training(NamedTuple):
+    """The features of the training rows. Every member of an ensemble gets the same."""
+
+    values: Matrix  # a uniform sample in input order, with each blank filled
+    unfilled: Matrix  # the same with NaN for a blank; `values` itself if there is none
+    priorities: Floats  # The rows with the lowest are a uniform sample in their turn.
+    names: Sequence[str]  # for messages; empty for a feature that is only a piece of its column
+    gaussian: Gaussian  # that filled the blanks
+    rows_read: int  # sampled or not
+    rows: Rows  # to read all rows again; the sample stands in where they are gone
+    summary: Callable[[], Any]  # gives the method's summary of all rows
+    settings: Settings
+
+    @property
+    def has_blanks(self) -> bool:
+        return self.unfilled is not self.values
+
+    def score(self, scorer: Scorer, values: Matrix | None = None) -> Floats:
+        """The scores of the sample, or of other finite rows, on all threads."""
+        values, jobs = self.values if values is None else values, self.settings.jobs
+        rows = Rows.of(values, jobs)._replace(task_rows=scorer.task_rows(len(values), jobs))
+        return rows.fill(scorer.score, "Setting the limit")
+
+    def without_gross_errors(self, spreads: Floats) -> Matrix:
+        """The sample with the mean in the place of values such as -9999, to take scales from.
+
+        `spreads` are some measure of each column's spread that such values would inflate.
+        """
+        mean, std, values = self.gaussian.mean, self.gaussian.std, self.values
+        for column in np.flatnonzero((spreads / 3 > std) & (std > 0)):
+            with np.errstate(over="ignore"):
+                z = np.abs((values[:, column] - mean[column]) / std[column]).clip(max=1e300)
+            if (gross := z > max(apart_limit(z, Gap()), _GROSS)).any():
+                values = values.copy() if values is self.values else values
+                values[gross, column] = mean[column]
+        return values
+
+    def subsample(self, count: int) -> Integers:
+        """The places of about `count` of the sampled rows, drawn uniformly, or of all."""
+        share = min(count / len(self.priorities), 1)
+        return np.flatnonzero(self.priorities <= self.priorities.max() * share)
+
+
+class Fit(NamedTuple):
+    """A method's result. Its arrays have an entry for each row of `Training.values`."""
+
+    scorer: Scorer
+    held_out: Floats  # the scores as if each row were new; NaN where that was not worked out
+    own: Floats | None = None  # the scores as training rows, if the method has them at hand
+    notes: Sequence[str] = ()  # what the user should know, in sentences
+    # A method that holds its rows scores them in another way than new rows. It gives `own` and:
+    explain_own: Callable[[Block, Floats], Matrix] | None = None  # the parts of such scores
+    clusters: Integers | None = None
+    # A method that is exact for blanks when they are filled from its own Gaussian gives:
+    gaussian: Gaussian | None = None
+    degrees: int = 0  # of freedom, if its scores are χ² for Gaussian rows
+    # A method that sets its own threshold, from the held-out and the own scores, gives:
+    rule: Callable[[Floats, Floats], Threshold] | None = None
+
+
+def sample_for_limit(width: int, rows: int | None, settings: Settings) -> int:
+    """As many rows as it takes to set the limit."""
+    return thresholds.sample_size(settings.alpha, width)
+
+
+class Method(NamedTuple):
+    """A way to learn a scorer, with its parameters bound. It holds no state."""
+
+    fit: Callable[[Training], Fit]
+    # The rows to sample, of so many columns and rows. It may refuse an input as too large.
+    sample_size: Callable[[int, int | None, Settings], int] = sample_for_limit
+    summarise: Callable[[Block], Mergeable] | None = None  # for what a sample cannot tell
+    most_columns: int = 100_000
+    rules: tuple[str, ...] = ()  # the names of its own threshold rules
+    conventional_limit: float | None = None  # applies without `alpha` or `threshold`
+    shingle_size: int = 1
+
+
+class Plan(NamedTuple):
+    """All that a fit needs besides the rows."""
+
+    name: str  # of the detector's class, for messages
+    method: Method
+    settings: Settings

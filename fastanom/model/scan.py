@@ -1,0 +1,148 @@
+"""The one pass over the training rows. What it keeps is bounded, and mergeable across shards."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastanom.errors import FastanomError, listing
+from fastanom.features.categories import LevelCounts
+from fastanom.features.inputs import CATEGORY, choose_inputs
+from fastanom.io.arrow import take
+from fastanom.io.blocks import column_values, matrix_block, take_rows
+from fastanom.io.source import Chunk, Source
+from fastanom.kernels.arrays import Flags
+from fastanom.model.protocols import Plan
+from fastanom.stats.sample import Reservoir, Sample
+
+
+class Mask(NamedTuple):
+    """Which rows a fit may use, going by one column."""
+
+    column: str
+    of: Callable[[Chunk], Flags]
+
+
+class Scan:
+    """A sample of the rows, the method's summary of them all, and the counts of text levels."""
+
+    def __init__(self, plan: Plan, source: Source, left_out: Iterable[str] = ()) -> None:
+        """A scan with no rows yet."""
+        method, settings = plan.method, plan.settings
+        self.plan = plan
+        self.inputs, self.skipped = choose_inputs(
+            source, settings.columns, left_out, settings.prepare, method.shingle_size
+        )
+        check_width(plan, len(self.inputs.names))
+        capacity = method.sample_size(self.inputs.width, source.rows, settings)
+        self.reservoir = Reservoir(self.inputs.width, capacity, settings.seed)
+        self.rows = 0  # all that were read, used or not
+        self.summaries: dict[Any, Any] = {}  # "method", and the place of each text column
+
+    def read(self, source: Source, mask: Mask | None = None) -> "Scan":
+        """This scan extended by more rows. It stays as it was if reading them fails."""
+        if source.rows is None:
+            return self.read_below(source, mask, 1.0)
+        return self.fill(partial(self.read_below, source, mask), self.rows + source.rows)
+
+    def read_below(self, source: Source, mask: Mask | None, cutoff: float) -> "Scan":
+        """Like `read`, but only the rows whose priority is below `cutoff` are copied."""
+        extended = self._copy()
+        reservoir = extended.reservoir
+        reservoir.cutoff = min(reservoir.cutoff, cutoff)
+        reservoir.reserve(source.rows or 0)
+
+        def work(chunk: Chunk) -> tuple[int, dict[Any, Any], Sample]:
+            used = used_rows(chunk, mask, self.inputs.shingle_size)
+            summaries = dict(self._summarise(only(chunk, used)))
+            return chunk.block.rows, summaries, reservoir.draw(chunk, self.rows, used)
+
+        rows = self.inputs.rows(source, self.plan.settings.jobs)
+        for part in rows.map(work, "Fitting", [mask.column] if mask else []):
+            extended._absorb(*part)
+        return extended
+
+    def fill(self, read: Callable[[float], "Scan"], total_rows: int) -> "Scan":
+        """Call `read(cutoff)` with a cutoff that fills the sample, and copies few rows more."""
+        capacity, cutoff = self.reservoir.capacity, self.reservoir.likely_cutoff(total_rows)
+        while True:
+            scan = read(cutoff)
+            held = len(scan.reservoir.sample().positions)
+            if held == capacity or cutoff >= self.reservoir.cutoff:
+                return scan
+            cutoff *= 1.5 * capacity / max(held, 1)  # Many rows could not be used.
+
+    def merge(self, other: "Scan") -> Self:
+        """A scan of the rows of both. Neither changes."""
+        ours, theirs = self.inputs, other.inputs
+        if (ours.names, ours.kinds) != (theirs.names, theirs.kinds):
+            raise FastanomError(
+                "Only fits of the same columns, in the same order, can be merged. "
+                f"One has {listing(ours.names)} and the other {listing(theirs.names)}."
+            )
+        merged = self._copy()
+        drawn = merged.reservoir.redraw(other.reservoir, self.rows)
+        merged._absorb(other.rows, copy.deepcopy(other.summaries), drawn)
+        return merged
+
+    def for_shard(self, shard: int, jobs: int) -> Self:
+        """An empty scan like this one, which draws its own sample. Those of all shards merge."""
+        twin = self.with_plan(self.plan._replace(settings=self.plan.settings._replace(jobs=jobs)))
+        capacity, seed = self.reservoir.capacity, self.plan.settings.seed
+        twin.reservoir = Reservoir(self.inputs.width, capacity, seed, shard)
+        return twin
+
+    def with_plan(self, plan: Plan) -> Self:
+        """The same scan, to be continued under parameters that may have changed."""
+        twin = copy.copy(self)
+        twin.plan = plan
+        return twin
+
+    def _summarise(self, chunk: Chunk) -> Iterator[tuple[Any, Any]]:
+        if summarise := self.plan.method.summarise:
+            yield "method", summarise(chunk.block)
+        for place in self.inputs.places_of(CATEGORY):
+            texts = chunk.kept[self.inputs.names[place]]
+            yield place, LevelCounts.of(column_values(chunk.block, place), texts)
+
+    def _absorb(self, rows: int, summaries: dict[Any, Any], drawn: Sample) -> None:
+        self.rows += rows
+        # An input of unknown length is refused as soon as it proves too long for the method.
+        self.plan.method.sample_size(self.inputs.width, self.rows, self.plan.settings)
+        for key, summary in summaries.items():
+            earlier = self.summaries.get(key)
+            self.summaries[key] = summary if earlier is None else earlier.merge(summary)
+        self.reservoir.add(drawn)
+
+    def _copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.summaries, twin.reservoir = copy.deepcopy(self.summaries), copy.copy(self.reservoir)
+        return twin
+
+
+def check_width(plan: Plan, columns: int) -> None:
+    if columns > plan.method.most_columns:
+        raise FastanomError(
+            f"{plan.name} takes up to {plan.method.most_columns:,} columns, "
+            f"and the input has {columns:,}. Choose fewer."
+        )
+
+
+def used_rows(chunk: Chunk, mask: Mask | None, shingle_size: int) -> Flags | None:
+    """Which of the chunk's rows enter the fit, or None for all. The first lack a whole shingle."""
+    used = mask.of(chunk) if mask else None
+    if chunk.start < shingle_size - 1:
+        whole = np.arange(chunk.start, chunk.start + chunk.block.rows) >= shingle_size - 1
+        return whole if used is None else whole & used
+    return used
+
+
+def only(chunk: Chunk, used: Flags | None) -> Chunk:
+    """The chunk with just the used rows."""
+    if used is None or used.all():
+        return chunk
+    rows = np.flatnonzero(used)
+    kept = {name: take(array, rows) for name, array in chunk.kept.items()}
+    return Chunk(chunk.start, matrix_block(take_rows(chunk.block, rows)), kept)

@@ -1,0 +1,119 @@
+"""From a finished scan to an encoder, and to the features that a method learns from."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastanom.errors import TooFewRowsError
+from fastanom.features.choosing import choose_features
+from fastanom.features.encoder import Encoder
+from fastanom.features.gaussian import Gaussian
+from fastanom.features.inputs import CATEGORY
+from fastanom.io.blocks import matrix_block, select_columns, take_rows
+from fastanom.io.rows import Rows
+from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.model.protocols import Training
+from fastanom.model.scan import Mask, Scan, check_width, only, used_rows
+from fastanom.stats.sample import Sample
+
+
+class Prepared(NamedTuple):
+    encoder: Encoder
+    sample: Sample  # of the encoder's input columns, in the rows of `training.values`
+    training: Training
+    skipped: dict[str, str]  # why, for each column that was read and is not used
+
+
+def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
+    """Without a `source` to read again, the scan's sample stands for its rows."""
+    plan, read = scan.plan, _checked_sample(scan)
+    levels = {place: scan.summaries[place] for place in scan.inputs.places_of(CATEGORY)}
+    named = plan.settings.columns is not None or scan.inputs.array_width > 0
+    encoder, columns, skipped = choose_features(
+        scan.inputs, read, levels, named, plan.settings.prepare
+    )
+    sample = read.select(columns) if skipped else read
+    unfilled = values = sample.values
+    if not encoder.is_plain:
+        check_width(plan, len(encoder.owners))
+        unfilled = values = take_rows(encoder.encode(matrix_block(values), training=True).features)
+    gaussian = Gaussian.estimate(unfilled, sample.has_blanks, plan.settings.seed)
+    encoder = replace(encoder, gaussian=gaussian, most_blanks=values.shape[1] - 1)
+    if sample.has_blanks:
+        values = encoder.filled(matrix_block(unfilled))[0]
+    if source is None:
+        rows = Rows.of(unfilled, plan.settings.jobs)
+    else:
+        features = _Features(encoder, source, mask)
+        rows = Rows(features, features.names, plan.settings.jobs)
+
+    def summary() -> Any:
+        """Use the scan's if the features are its columns, and no skipped one has cost it rows."""
+        if encoder.is_plain and not (skipped and read.has_blanks):
+            return scan.summaries["method"].select(columns)
+        summarise: Any = plan.method.summarise
+        return reduce(lambda a, b: a.merge(b), rows.map(lambda c: summarise(c.block), "Fitting"))
+
+    names = encoder.feature_names()
+    training = Training(
+        values,
+        unfilled,
+        sample.priorities,
+        names,
+        gaussian,
+        scan.rows,
+        rows,
+        summary,
+        plan.settings,
+    )
+    return Prepared(encoder, sample, training, scan.skipped | skipped)
+
+
+def _checked_sample(scan: Scan) -> Sample:
+    sample, size = scan.reservoir.sample(), scan.inputs.shingle_size
+    if not scan.rows:
+        raise TooFewRowsError("The input has no rows to fit on.")
+    if scan.rows < size:
+        raise TooFewRowsError(
+            f"The input has {scan.rows:,} rows, too few for one shingle of {size:,}. "
+            "Choose a smaller shingle_size."
+        )
+    if not len(sample.positions):
+        raise TooFewRowsError(
+            f"Each of the {scan.rows:,} rows has an infinite value or only missing ones, so there "
+            "is none to fit on."
+        )
+    return sample._replace(has_blanks=sample.has_blanks and bool(np.isnan(sample.values).any()))
+
+
+class _Features(Source):
+    """The features of the rows that a fit may use."""
+
+    def __init__(self, encoder: Encoder, source: Source, mask: Mask | None) -> None:
+        self._encoder, self._source, self._mask = encoder, source, mask
+        self._names = [f"x{place}" for place in range(len(encoder.owners))]
+        self.rows, self.files = None if mask else source.rows, source.files
+
+    @property
+    def names(self) -> list[str]:
+        return self._names
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        encoder, mask = self._encoder, self._mask
+        places = np.array([int(name[1:]) for name in request.numbers])
+        rows = encoder.inputs.rows(self._source, request.jobs)
+        # Where the features are just columns, only those that are asked for need to be read.
+        direct = encoder.is_plain and encoder.inputs.shingle_size == 1
+        names = [rows.names[place] for place in places] if direct else rows.names
+
+        def encode(chunk: Chunk) -> Chunk:
+            block = only(chunk, used_rows(chunk, mask, encoder.inputs.shingle_size)).block
+            if not direct:
+                block = select_columns(encoder.encode(block, training=True).features, places)
+            return Chunk(chunk.start, block, {})
+
+        asked = request._replace(numbers=names, keep=[mask.column] if mask else [])
+        return (map(encode, piece) for piece in rows.source.pieces(asked))

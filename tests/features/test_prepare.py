@@ -1,0 +1,112 @@
+"""Text, times, rare blanks and skewed amounts, as `prepare` encodes them."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastanom as fa
+from fastanom.features.codes import CodeTable, codes_of
+
+
+@pytest.fixture
+def payments(rng):
+    """Made in office hours, on weekdays."""
+    days = np.busday_offset("2024-01-01", rng.integers(0, 120, 4000))
+    return pd.DataFrame(
+        {
+            "when": days + rng.integers(8 * 3600, 18 * 3600, 4000).astype("m8[s]"),
+            "kind": rng.choice(["card", "cash", "wire"], 4000),
+            "reference": [f"R{place}" for place in range(4000)],
+            "amount": rng.lognormal(5, 2, 4000).round(2),
+            "fee": rng.normal(3, 1, 4000).round(3),
+        }
+    )
+
+
+@given(st.lists(st.none() | st.text(max_size=20), max_size=40))
+def test_codes_are_equal_just_where_the_texts_are(texts):
+    plain = pa.array(texts, pa.string())
+    codes = codes_of(plain)
+    assert_array_equal(np.isnan(codes), [not text for text in texts])
+    assert len({*codes[~np.isnan(codes)]}) == len({text for text in texts if text})
+    for other in (plain.dictionary_encode(), plain.cast(pa.string_view())):
+        assert_array_equal(codes_of(other), codes)
+    assert_array_equal([codes_of(plain[at : at + 1])[0] for at in range(len(texts))], codes)
+
+
+@given(st.lists(st.lists(st.integers(0, 60), max_size=30), max_size=5))
+def test_the_table_numbers_codes_as_a_dictionary_does(batches):
+    table, numbers = CodeTable(), {}
+    for batch in batches:
+        codes = np.array(batch, float) * 64
+        assert table.find(codes).tolist() == [numbers.get(code, -1) for code in batch]
+        assert table.add(codes).tolist() == [numbers.setdefault(c, len(numbers)) for c in batch]
+
+
+def test_every_form_of_a_table_scores_alike(payments, tmp_path):
+    detector = fa.RobustHotelling(prepare=True).fit(payments)
+    assert detector.model_.skipped == {"reference": "free text or unique key"}
+    payments.to_csv(tmp_path / "iso.csv", index=False)
+    payments.to_csv(tmp_path / "german.csv", index=False, date_format="%d.%m.%Y %H:%M:%S")
+    pq.write_table(pa.table(payments), tmp_path / "t.parquet", row_group_size=700)
+    forms = [pl.from_pandas(payments), payments.astype({"kind": "category", "when": str})]
+    for form in (*forms, pa.table(payments).to_reader(900), *tmp_path.iterdir()):
+        assert_array_equal(detector.anomaly_score(form), detector.anomaly_score(payments))
+    from_csv = fa.RobustHotelling(prepare=True).fit(tmp_path / "german.csv")
+    assert_allclose(from_csv.anomaly_score(payments), detector.anomaly_score(payments), rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [fa.RobustHotelling, fa.IsolationForest])
+def test_odd_times_and_rare_blanks_are_flagged_but_not_a_later_year(kind, payments):
+    detector = kind(prepare=True).fit(payments)
+    later = payments.assign(when=payments.when + pd.Timedelta(weeks=104))
+    assert_array_equal(detector.anomaly_score(later), detector.anomaly_score(payments))
+    odd = payments[:3].assign(amount=150.0, fee=[3, 3, np.nan])
+    odd["when"] = pd.to_datetime(["2026-03-04 03:00", "2026-03-08 12:00", "2026-03-04 12:00"])
+    assert (detector.predict(odd) == -1).all()
+    blamed = detector.feature_names_in_[detector.explain(odd).argmax(axis=1)]
+    assert blamed.tolist() == ["when", "when", "fee"]
+
+
+def test_common_blanks_are_no_reason(payments, rng):
+    payments.loc[rng.random(4000) < 0.3, ["fee", "kind"]] = None
+    flags = fa.RobustHotelling(prepare=True, alpha=0.05).fit_predict(payments) < 0
+    assert 0.02 < flags[payments.fee.isna()].mean() < 0.09
+
+
+def test_one_day_of_training_says_nothing_of_other_days(payments):
+    day = payments.assign(when=payments.when.dt.time.map(lambda t: pd.Timestamp(f"2024-01-01 {t}")))
+    assert fa.Hotelling(prepare=True).fit(day).model_.skipped["when"] == "too short a time"
+
+
+def test_a_skewed_amount_is_odd_also_when_it_is_tiny(rng):
+    amounts = {"amount": rng.lognormal(10, 1.6, 5000), "plain": rng.normal(50, 10, 5000)}
+    encoder = fa.Hotelling(prepare=True).fit(amounts).model_.encoder
+    assert [transform.column for transform in encoder.transforms] == [0]
+
+
+def test_skewed_amounts_that_add_up_stay_as_they_are(rng):
+    net, tax = rng.lognormal(5, 2, (2, 3000)).round(2)
+    table = {"net": net, "tax": tax, "total": net + tax, "other": rng.lognormal(5, 2, 3000)}
+    detector = fa.RobustHotelling(prepare=True).fit(table)
+    assert [transform.column for transform in detector.model_.encoder.transforms] == [3]
+    assert detector.predict({"net": [150], "tax": [140], "total": [300], "other": [150]}) == -1
+
+
+def test_a_named_text_column_is_encoded_for_any_method(payments):
+    detector = fa.LocalOutlierFactor(columns=["kind", "fee"]).fit(payments)
+    assert detector.predict({"kind": ["card", "gold"], "fee": [3, 3]}).tolist() == [1, -1]
+
+
+def test_merged_fits_count_the_levels_of_both(payments):
+    halves = [fa.Hotelling(prepare=True).fit(half) for half in (payments[:2000], payments[2000:])]
+    (merged, whole) = halves[0].merge(halves[1]), fa.Hotelling(prepare=True).fit(payments)
+    kinds = [detector.model_.encoder.transforms[1] for detector in (merged, whole)]
+    assert kinds[0].names == kinds[1].names == payments.kind.value_counts().index.tolist()
+    assert_array_equal(kinds[0].counts, payments.kind.value_counts())
