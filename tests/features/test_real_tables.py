@@ -72,7 +72,10 @@ def test_a_relation_that_one_huge_row_makes_is_held_as_tightly_as_it_holds(rng):
 def test_a_long_event_among_few_short_ones(kind, rng):
     start = 1.7e9 + rng.uniform(0, 3e7, 60)
     detector = kind().fit({"start": start, "end": start + rng.uniform(0.5, 1.5, 60)})
-    assert detector.predict({"start": start[:2], "end": start[:2] + [20, 1]}).tolist() == [-1, 1]
+    assert detector.predict({"start": start[:2], "end": np.add(start[:2], [20, 1])}).tolist() == [
+        -1,
+        1,
+    ]
 
 
 def test_unlabelled_rows_are_not_known_to_be_anomalies(rng):

@@ -63,7 +63,7 @@ class Stream:
     def read(
         self, source: Source, keep: Sequence[str], explain: bool, every_limit: bool = True
     ) -> Iterator[Scored]:
-        """Score and learn the rows, in runs with one limit each, which lags unless `every_limit`."""
+        """Score and learn the rows, in runs of one limit, which lags unless `every_limit`."""
         rows = replace(self._start.encoder.inputs, shingle_size=1).rows(source, self._settings.jobs)
         size = self._trees.task_rows
         size = min(size, max(2**17 // self._trees.width, 16)) if explain else size
