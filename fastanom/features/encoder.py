@@ -69,6 +69,11 @@ class Encoder:
                 chances[column] = chance
         return Encoded(with_columns(select_columns(block, self._unchanged), made), chances)
 
+    def decode(self, block: Block, column: int, features: Floats) -> Floats:
+        """Values of a number column's feature in that column's units, one for each input row."""
+        scale = next((t for t in self.transforms if t.column == column), None)
+        return scale.decode(features) if isinstance(scale, LogScale) else features
+
     def with_rare_blanks(self, block: Block, chances: dict[int, Floats]) -> dict[int, Floats]:
         """The chances of a block of inputs, with those of its rare blanks."""
         chances = chances.copy()
