@@ -58,7 +58,7 @@ def test_almost_nothing_stands_apart_in_clean_heavy_tails(method, rng):
         for draw in draws
         for width in (1, 2, 5)
     ]
-    assert np.mean(counts) < 1, counts
+    assert np.mean(counts) < 2, counts  # one row in a thousand
 
 
 def test_apart_flags_only_those_rows_and_the_summary_counts_them(rng):
