@@ -13,7 +13,8 @@ from fastanom.records import record
 from fastanom.stats.moments import Moments
 
 _MOST_CORRELATED = 512  # Beyond so many columns, each is taken alone.
-_FEW_ROWS, _MOST_VALUES = 2048, 2**20  # of a table without blanks, and of one with them
+# How much of the sample to use. A table without blanks may never need this, so it must cost little.
+_FEW_VALUES, _MANY_VALUES, _FEWEST_ROWS = 2**15, 2**20, 256
 _GROSS = 11  # half-ranges of the middle 90% from the median, which is 18 σ for Gaussian values
 _RIDGE = 1e-9  # lets dependent columns be inverted, and still fill one another to rounding
 _EM_STEPS = 6
@@ -42,15 +43,15 @@ class Gaussian:
     def estimate(cls, values: Matrix, has_blanks: bool, seed: int) -> "Gaussian":
         """From some of the rows, less those with gross values. Each column must have a value."""
         width = values.shape[1]
-        wanted = max(_MOST_VALUES // width, 64)
-        rows = values[:: -(-len(values) // (wanted if has_blanks else min(wanted, _FEW_ROWS)))]
+        wanted = max((_MANY_VALUES if has_blanks else _FEW_VALUES) // width, _FEWEST_ROWS)
+        rows = np.ascontiguousarray(values[:: -(-len(values) // wanted)])
         centre, unit = _centre_and_unit(rows, values)
         with np.errstate(over="ignore"):
             scaled = ((rows - centre) / np.where(unit > 0, unit, 1)).clip(-1e6, 1e6)
         usual = ~(np.abs(scaled) > _GROSS).any(axis=1)
         if len(rows) <= 2 * usual.sum() < 2 * len(rows):
             scaled = scaled[usual]
-        if width > _MOST_CORRELATED or len(scaled) <= width:
+        if width > _MOST_CORRELATED or len(scaled) < 2 * width:
             found = _by_column(scaled)
         else:
             found = _by_stochastic_em(scaled, seed) if has_blanks else _of_complete(scaled)

@@ -7,7 +7,7 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, kernel
-from fastanom.kernels.tiles import LARGEST, Block, gather, new_tile, nonfinite_rows
+from fastanom.kernels.tiles import LARGEST, Block, locate, new_tile, prefetch
 from fastanom.kernels.words import pop_bit, signed, unsigned
 
 # These stand in the place of a row's count of blanks.
@@ -28,12 +28,14 @@ class Conditional(NamedTuple):
 def is_finite(block: Block) -> bool:
     """Whether the block has neither a blank nor an infinite value."""
     width = block.address.size
-    tile = new_tile(width, _TILE_ROWS)
+    tile, places = new_tile(width, _TILE_ROWS), np.empty(width, np.int64)
+    probe = zero = simd.splat(0.0, _TILE_ROWS)
     for start in range(0, block.rows, _TILE_ROWS):
-        for row in range(0, gather(block, start, tile), 8):
-            if nonfinite_rows(tile, width, row):
-                return False
-    return True
+        locate(block, start, tile, places)
+        for column in range(width):
+            prefetch(block, start + 4 * _TILE_ROWS, _TILE_ROWS, column)
+            probe = simd.fma(simd.read(places[column], np.float64, _TILE_ROWS), zero, probe)
+    return not simd.bits(probe != zero)  # Zero times a value is zero only if that is finite.
 
 
 @kernel

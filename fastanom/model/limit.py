@@ -23,7 +23,7 @@ def choose_threshold(
 ) -> Threshold:
     """A method's own `rule`, or its `conventional` limit, replaces the empirical rule."""
     same = own is held_out
-    held_out, own = held_out[np.isfinite(held_out)], own[np.isfinite(own)]
+    held_out, own = np.sort(held_out[np.isfinite(held_out)]), own[np.isfinite(own)]
     apart = apart_limit(held_out, gap)
     own_apart = apart if same else apart_limit(own, gap)
     if settings.fixed_limit is not None:

@@ -14,7 +14,7 @@ from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.thresholds import Threshold
 
-_GROSS = 50  # standard deviations
+_GROSS = 20  # standard deviations
 
 
 class Scorer(ABC):

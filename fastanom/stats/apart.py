@@ -31,8 +31,12 @@ def apart_limit(scores: Floats, gap: Gap) -> float:
     if not (count := len(scores)):
         return math.inf
     most = max(min(max(int(_MOST_SHARE * count), _MOST_IN_TINY_TABLE), (count - 1) // 2), 0)
-    rest = max(count - 2 * most - _FEWEST_BELOW - 1, 0)
-    top = np.sort(np.partition(scores, rest)[rest:])[::-1]
+    wanted = min(2 * most + _FEWEST_BELOW + 1, count)
+    top = (
+        scores[::-1][:wanted]
+        if is_rising(scores)
+        else -np.sort(np.partition(-scores, wanted - 1)[:wanted])
+    )
     logs = np.log(np.maximum(top + gap.offset, 1e-300))
     least = math.log(gap.ratio)
 
@@ -47,6 +51,10 @@ def apart_limit(scores: Floats, gap: Gap) -> float:
         if gaps[last] >= (wide := needed(last + 1)):
             return _above(top[last + 1], min(wide, gaps[last] * 0.999), gap.offset)
     return _above(top[0], needed(0), gap.offset)
+
+
+def is_rising(scores: Floats) -> bool:
+    return bool((scores[:-1] <= scores[1:]).all())
 
 
 def _above(score: float, log_ratio: float, offset: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from fastanom.errors import TooFewRowsError
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats
+from fastanom.stats.apart import is_rising
 
 DEFAULT_ALPHA = 0.01
 SMALLEST_SAMPLE = 4096
@@ -170,7 +171,8 @@ def _rank(alpha: float, rows: int) -> int:
 
 
 def _descending(scores: Floats) -> Floats:
-    return np.sort(scores[np.isfinite(scores)])[::-1]
+    finite = scores[np.isfinite(scores)]
+    return (finite if is_rising(finite) else np.sort(finite))[::-1]
 
 
 def _tail(descending: Floats, limit_rank: int) -> EmpiricalTail:
