@@ -65,7 +65,8 @@ def _reason(words: list[str], values: Floats, positions: Integers) -> str | None
         return "calendar part"
     if len(values) < _FEWEST_ROWS:
         return None
-    if np.mean(np.abs(np.diff(values)) == np.diff(positions)) >= 0.9:
+    steps = np.diff(values) / np.diff(positions)
+    if max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.9:
         return "counter"
     return "identifier" if _never_repeats(values) else None
 

@@ -46,6 +46,7 @@ def test_what_names_rows_is_skipped(name, values, why):
         ("calls_per_day", RNG.integers(0, 20, ROWS)),
         ("num_items", RNG.integers(0, 200, ROWS)),
         ("children_num", RNG.integers(0, 6, ROWS)),
+        ("stock", RNG.choice([-1, 1], ROWS).cumsum()),
         ("paid", RNG.integers(0, 500, ROWS)),
         ("NO", RNG.integers(0, 500, ROWS)),
     ],
