@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from fastanom.io.sources.inputs import open_excel as open_excel
     from fastanom.job import fit as fit
     from fastanom.job import score as score
+    from fastanom.methods.auto.detector import Auto as Auto
+    from fastanom.methods.ecod import ECOD as ECOD
     from fastanom.methods.hotelling.plain import Hotelling as Hotelling
     from fastanom.methods.hotelling.robust import RobustHotelling as RobustHotelling
     from fastanom.methods.isolation.forest import IsolationForest as IsolationForest
+    from fastanom.methods.knn import KNN as KNN
     from fastanom.methods.neighbours.dbscan import DBSCAN as DBSCAN
     from fastanom.methods.neighbours.local_outlier_factor import (
         LocalOutlierFactor as LocalOutlierFactor,

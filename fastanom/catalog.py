@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from fastanom.io.atomic import PathLike
     from fastanom.model.detector import Detector
 
-DEFAULT_METHOD = "robust-hotelling"
+DEFAULT_METHOD = "auto"
 # Where each method's detector is. `fastanom` exports it, and the contract tests cover it.
 METHODS = {
+    "auto": "methods.auto.detector.Auto",
     "robust-hotelling": "methods.hotelling.robust.RobustHotelling",
     "hotelling": "methods.hotelling.plain.Hotelling",
     "zscore": "methods.univariate.ZScore",
@@ -19,6 +20,8 @@ METHODS = {
     "tukey": "methods.univariate.Tukey",
     "isolation-forest": "methods.isolation.forest.IsolationForest",
     "random-cut-forest": "methods.random_cut.forest.RandomCutForest",
+    "ecod": "methods.ecod.ECOD",
+    "knn": "methods.knn.KNN",
     "lof": "methods.neighbours.local_outlier_factor.LocalOutlierFactor",
     "dbscan": "methods.neighbours.dbscan.DBSCAN",
 }

@@ -64,7 +64,7 @@ def score(
 
     Args:
         output: A .parquet, .arrow or .csv file. It appears whole or not at all.
-        detector: By default `RobustHotelling`. One that is not fitted is fitted on `data` first.
+        detector: By default `Auto`. One that is not fitted is fitted on `data` first.
         keep: Columns to copy to the output, which are not scored.
         label: A 0/1 column of known anomalies. It is kept, and the scores are rated against it.
         explain: How many columns to name as the reasons for each flagged row.

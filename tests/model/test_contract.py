@@ -24,6 +24,7 @@ from fastanom.io.source import Request
 
 DETECTORS = {
     **{method: (path.rpartition(".")[2], {}) for method, path in METHODS.items()},
+    "auto-clean": ("Auto", {"clean": True}),
     "diagonal": ("Hotelling", {"covariance": "diagonal"}),
     "mcd": ("RobustHotelling", {"trim": 0.5}),
 }
@@ -134,7 +135,8 @@ def test_only_an_empty_row_goes_unscored(fitted, values):
             assert_array_equal(result[column].is_null(), empty)
         assert_array_equal(np.isnan(fitted.p_value(data)), empty)
         assert_array_equal(np.isnan(parts).all(axis=1), empty)
-        assert parts[39, 4] == 0 and parts[11].argmax() == 3 and parts[7].argmax() == 1
+        assert parts[39, 4] == 0 or fitted.prepare  # which makes a rare blank a reason
+        assert parts[11].argmax() == 3 and parts[7].argmax() == 1
         with pytest.raises(fa.FastanomError, match="Row 3 has too many missing values"):
             fitted.predict(data)
 
@@ -347,7 +349,7 @@ def test_fitting_on_normal_rows_scores_them_all(make, values, tmp_path):
     ("data", "cause"),
     [
         (np.empty((0, 3)), "no rows"),
-        (pa.table({"name": ["a", "b"]}), "no numeric column"),
+        (pa.table({"name": ["a", "b"]}), "no numeric column|at least 3 usable rows"),
         (np.full((50, 2), np.nan), "missing"),
         (np.zeros((4, 3, 2)), "dimensions"),
     ],
@@ -388,7 +390,8 @@ def test_it_works_inside_scikit_learn(make, values):
 def test_the_training_rows_score_as_they_would_later(make, values):
     detector = make()
     own, later = detector.fit_score(values), detector.anomaly_score(values)
-    assert np.array_equal(own, later) == (detector.method != "lof")
+    holds_rows = detector.method in ("knn", "lof") or getattr(detector, "clean", False)
+    assert np.array_equal(own, later) != holds_rows
 
 
 def test_no_fitted_attribute_is_there_before_the_fit(make):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         select,
         shift_in,
         splat,
+        sqrt,
         total,
         unzip,
     )
@@ -77,6 +78,7 @@ __all__ = [
     "shift_in",
     "smaller",
     "splat",
+    "sqrt",
     "store",
     "stream",
     "swap_if",

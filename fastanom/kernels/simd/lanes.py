@@ -82,6 +82,11 @@ def absolute(typing: Any, floats: Any) -> Any:
 
 
 @primitive
+def sqrt(typing: Any, floats: Any) -> Any:
+    return plain(floats, (floats,), lambda to, v: call(to, "sqrt", v.type, [v]))
+
+
+@primitive
 def magnitude(typing: Any, integers: Any) -> Any:
     """The absolute value of each signed lane."""
 

@@ -97,12 +97,7 @@ class Holding(NamedTuple):
         self.sample_size(training.values.shape[1], len(training.values), training.settings)
         space = robust_space(training) if self.standardize else plain_space(training.values)
         rows, jobs = space.place(training.values), training.settings.jobs
-        originals = indexing.find_originals(rows)
-        copies = np.bincount(originals)
-        tree = indexing.build_tree(rows, np.flatnonzero(copies), copies, self.manhattan, jobs)
-        place_of = np.empty(len(rows), np.int64)
-        place_of[tree.rank] = np.arange(len(tree.rank))
-        return Held(space, tree, place_of.take(originals))
+        return Held(space, *indexing.index_rows(rows, self.manhattan, jobs))
 
 
 @parameters

@@ -60,6 +60,16 @@ def find_originals(rows: Matrix) -> Integers:
     return first
 
 
+def index_rows(rows: Matrix, manhattan: bool, jobs: int) -> tuple[Tree, Integers]:
+    """Build a tree of the distinct rows. Also return the place of each row, or its original."""
+    originals = find_originals(rows)
+    copies = np.bincount(originals)
+    tree = build_tree(rows, np.flatnonzero(copies), copies, manhattan, jobs)
+    place_of = np.empty(len(rows), np.int64)
+    place_of[tree.rank] = np.arange(len(tree.rank))
+    return tree, place_of.take(originals)
+
+
 def build_tree(
     rows: Matrix,
     chosen: Integers,

@@ -1,0 +1,1 @@
+"""The kernels of `Auto`: views of the columns, the members' distances, and their parts."""

@@ -1,0 +1,1 @@
+"""`Auto`, the default detector: an ensemble that needs no tuning."""

@@ -1,0 +1,154 @@
+"""`Auto`: the detector, its scorer, and how it finds held-out scores."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from fastanom.errors import TooFewRowsError, check_flag
+from fastanom.estimator import parameters
+from fastanom.io.blocks import matrix_block
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.tiles import Block
+from fastanom.methods.auto.ensemble import MOST_COLUMNS_TOGETHER, Ensemble, Weights
+from fastanom.methods.auto.nearest import NearestRows
+from fastanom.methods.notes import constant_columns
+from fastanom.model.detector import Detector
+from fastanom.model.protocols import Fit, Method, Scorer, Training
+from fastanom.records import record
+from fastanom.stats.apart import Gap
+
+# The ellipsoids weigh less than the density, because their tails are the heavier on real tables.
+_WEIGHTS = Weights(fine=0.35, coarse=0.35, density=1.0)
+_BESIDE_NEAREST_ROWS = Weights(fine=0.1, coarse=0.1, density=0.3)
+_MOST_COLUMNS = 10_000
+_FITTED_ROWS, _HELD_ROWS, _MOST_VALUES = 2**13, 2**15, 2**22
+_FOLDS = 5
+
+
+@record
+class AutoScorer(Scorer):
+    ensemble: Ensemble
+    nearest: NearestRows | None = None
+
+    gap = Gap(offset=2.0)  # A typical row scores 1, and lies about 3 deviations from the centre.
+
+    def score(self, block: Block, out: Floats) -> None:
+        self.ensemble.score(block, out)
+        if self.nearest:
+            self.nearest.score(block, scores := np.empty(block.rows))
+            np.maximum(out, scores, out=out)
+
+    def explain(self, block: Block, out: Matrix) -> None:
+        scores = self.ensemble.explain(block, out)
+        if self.nearest:
+            found = self.nearest.score(block, theirs := np.empty(block.rows))
+            np.copyto(out, self.nearest.parts(found), where=(theirs > scores)[:, None])
+            scores = np.maximum(scores, theirs)
+        share_out(scores, out)
+
+    def explain_own(self, block: Block, scores: Floats) -> Matrix:
+        """For training rows, which are not their own neighbours. The extra one adds no gap."""
+        assert self.nearest
+        parts = np.empty((block.rows, block.address.size))
+        theirs = scores > self.ensemble.explain(block, parts)
+        np.copyto(parts, self.nearest.parts(self.nearest.look_up(block, 1)), where=theirs[:, None])
+        share_out(scores, parts)
+        return parts
+
+    @classmethod
+    def from_state(cls, state: Self, width: int) -> Self:
+        state.ensemble.check(width)
+        if state.nearest:
+            state.nearest.check(width)
+        return state
+
+    def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
+        members = ["fine ellipsoid", "coarse ellipsoid", "density"]
+        details = {"members": members, "centres": len(self.ensemble.density.shares)}
+        if self.nearest:
+            held = int(self.nearest.held.copies.sum())
+            details |= {"members": [*members, "nearest rows"], "held_rows": held}
+        return details
+
+    def task_rows(self, rows: int | None, jobs: int) -> int | None:
+        return self.nearest.task_rows(rows, jobs) if self.nearest else None
+
+
+@parameters
+class Auto(Detector):
+    """The default detector: an ensemble that takes a table as it is, and needs no tuning.
+
+    A typical row scores 1. Each further 1 is a robust standard deviation by which the row lies
+    farther out, under the member that finds it strangest.
+
+    Parameters:
+        clean: Say that the training rows are all normal. A row is then also compared with the
+            nearest of them, which finds more. The model then holds up to 32,768 of those rows.
+
+    `fastanom.Detector` describes the other parameters. Here `prepare` is true by default.
+
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(1000, 3))
+        >>> Auto().fit(rows).predict([[0, 0, 0], [0, 9, 0]]).tolist()
+        [1, -1]
+    """
+
+    clean: bool = False
+    _: KW_ONLY
+    prepare: bool = True
+
+    method = "auto"
+    scorer_type = AutoScorer
+
+    def _method(self) -> Method:
+        clean = check_flag("clean", self.clean)
+        weights = _BESIDE_NEAREST_ROWS if clean else _WEIGHTS
+        return Method(partial(_fit, weights, clean), most_columns=_MOST_COLUMNS)
+
+
+def share_out(scores: Floats, parts: Matrix) -> None:
+    """Scale each row's parts, in place, so that they add up to its score."""
+    parts += 1e-300
+    parts /= parts.sum(axis=1)[:, None]
+    parts *= scores[:, None]
+
+
+def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
+    values, order = training.values, training.priorities.argsort()
+    count, width = values.shape
+    if count < 3:
+        raise TooFewRowsError(f"Auto needs at least 3 usable rows, and the input has {count}.")
+    most = max(_MOST_VALUES // width, 8 * MOST_COLUMNS_TOGETHER)
+    fitted = order[: min(_FITTED_ROWS, most)]
+    scorer = AutoScorer(Ensemble.fit(values[fitted], values, weights))
+    own = held_out = training.score(scorer)
+    # With many rows for each fitted figure, a row's own part in the fit no longer shows.
+    if len(fitted) < 1000 + 50 * min(width, MOST_COLUMNS_TOGETHER):
+        held_out = _cross_fit(training, fitted, own, weights)
+    same = np.flatnonzero(np.diff(scorer.ensemble.views.first_knot) == 1)
+    notes = constant_columns(training.names, [j for j in same if np.ptp(values[:, j]) == 0])
+    if not clean:
+        return Fit(scorer, held_out, own, notes)
+    held = order[: min(_HELD_ROWS, most)]
+    nearest, theirs = NearestRows.fit(values[held], values, training.settings.jobs)
+    scorer = AutoScorer(scorer.ensemble, nearest)
+    own[held] = np.maximum(own[held], theirs)
+    if (others := order[len(held) :]).size:
+        own[others] = training.score(scorer, values[others])
+    return Fit(scorer, np.maximum(held_out, own), own, notes, explain_own=scorer.explain_own)
+
+
+def _cross_fit(training: Training, fitted: Integers, own: Floats, weights: Weights) -> Floats:
+    """Score each fitted row by an ensemble that was fitted without it."""
+    values, held_out = training.values, own.copy()
+    if len(values) >= 2 * len(fitted):  # The other rows are held out, and are enough.
+        held_out[fitted] = np.nan
+        return held_out
+    for fold in np.array_split(np.arange(len(fitted)), min(_FOLDS, len(fitted))):
+        rows, scores = values[np.delete(fitted, fold)], np.empty(len(fold))
+        Ensemble.fit(rows, rows, weights).score(matrix_block(values[fitted[fold]]), scores)
+        held_out[fitted[fold]] = scores
+    return held_out

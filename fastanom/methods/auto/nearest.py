@@ -1,0 +1,147 @@
+"""The member for clean training rows: the distance to the nearest of them, in a learned metric."""
+
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastanom.io.blocks import matrix_block
+from fastanom.io.model_file import expect
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.auto import views as kernels
+from fastanom.kernels.auto.members import to_scores
+from fastanom.kernels.auto.views import Features, Views
+from fastanom.kernels.neighbours.nearest import Neighbours
+from fastanom.kernels.neighbours.tree import Tree
+from fastanom.kernels.neighbours.walk import Queries
+from fastanom.kernels.tiles import Block
+from fastanom.limits import usable_cores
+from fastanom.methods.auto.members import Standard
+from fastanom.methods.auto.views import check_views, features_of, learn_views, owners_of
+from fastanom.methods.neighbours import holding, indexing, search
+from fastanom.methods.neighbours.holding import Found
+from fastanom.methods.neighbours.indexing import HeldRows
+from fastanom.methods.neighbours.space import Space
+from fastanom.records import record
+
+_KNOTS = 129
+_NEIGHBOURS = 4
+_MOST_MIXED = 512  # features. More than that are taken as they are.
+_ROWS_FOR_METRIC = 4096
+_RIDGE = 0.01  # times the mean variance of the gaps between neighbours
+_CUSHION = 0.3  # times the mean sparseness
+
+
+@record
+class NearestRows:
+    """A row's distance is the mean to its neighbours, over the root of their own sparseness."""
+
+    views: Views
+    mixing: Matrix  # from the views to the held rows' coordinates; empty if they are the same
+    held: HeldRows
+    sparseness: Floats  # around each held row
+    standard: Standard
+
+    @classmethod
+    def fit(cls, rows: Matrix, sample: Matrix, jobs: int) -> tuple[Self, Floats]:
+        """Also returns the rows' scores, for which none is its own neighbour."""
+        views, features = learn_views(rows, sample, _KNOTS)
+        mixing = _learn_metric(features[:_ROWS_FOR_METRIC, rows.shape[1] :].astype(float), jobs)
+        graph = _Graph.of(_mixed(features_of(views, matrix_block(rows)), views, mixing), jobs)
+        sparseness = _means(graph.nearest.distances)
+        sparseness += _CUSHION * sparseness[graph.places].mean() + 1e-9
+        distances = _distances(graph.nearest, sparseness)[graph.places]
+        standard = Standard.of(distances, 0.25 * distances.mean() + 1e-4, 1)
+        order = indexing.held_order(graph.tree)
+        member = cls(views, mixing, indexing.held_rows(graph.tree), sparseness[order], standard)
+        to_scores(scores := standard.scores(distances))
+        return member, scores
+
+    def score(self, block: Block, out: Floats) -> Found:
+        found = self.look_up(block)
+        search.unreduced(self.tree, found.nearest.distances)
+        to_scores(scores := self.standard.scores(_distances(found.nearest, self._sparseness)))
+        found.write_scores(scores, out)
+        return found
+
+    def look_up(self, block: Block, extra: int = 0) -> Found:
+        rows = _mixed(features_of(self.views, block), self.views, self.mixing)
+        space = Space(np.zeros(rows.shape[1]), np.ones(rows.shape[1]), 1.0)
+        k = min(_NEIGHBOURS, int(self.held.copies.sum()) - 1) + extra
+        return holding.look_up(space, self.tree, matrix_block(rows), k)
+
+    def parts(self, found: Found) -> Matrix:
+        """Each column's share of the gaps to the neighbours."""
+        found.write_parts(self.tree, np.ones(len(found.rows)), gaps := np.empty_like(found.rows))
+        parts, owners = np.zeros((len(gaps), len(self.views.centre))), owners_of(self.views)
+        np.add.at(parts.T, owners, gaps.T)
+        return parts
+
+    def task_rows(self, rows: int | None, jobs: int) -> int:
+        return holding.task_rows(self.tree, _NEIGHBOURS, rows, jobs)
+
+    def check(self, width: int) -> None:
+        check_views(self.views, width)
+        features = len(owners_of(self.views))
+        square = self.mixing.shape in ((0, 0), (features, features))
+        expect(square and np.isfinite(self.mixing).all(), "its metric is not valid")
+        counted = len(self.sparseness) == len(self.tree.rows) and self.held.copies.sum() > 1
+        expect(counted and (self.sparseness > 0).all(), "its held rows are not valid")
+        self.standard.check()
+
+    @cached_property
+    def tree(self) -> Tree:
+        return indexing.tree_of(self.held, len(owners_of(self.views)), usable_cores())
+
+    @cached_property
+    def _sparseness(self) -> Floats:
+        return self.sparseness[self.tree.rank]
+
+
+class _Graph(NamedTuple):
+    tree: Tree  # of the distinct rows
+    places: Integers  # of each row in the tree
+    nearest: Neighbours  # of each of the tree's rows, without itself
+
+    @classmethod
+    def of(cls, rows: Matrix, jobs: int) -> Self:
+        tree, places = indexing.index_rows(rows + 0.0, False, jobs)
+        k = min(_NEIGHBOURS + 1, len(rows))
+        lists = search.new_neighbours(len(tree.rows), k)
+
+        def fill(part: slice, queries: Queries) -> None:
+            search.find_nearest(tree, queries, k, out=Neighbours(*(own[part] for own in lists)))
+
+        search.run(fill, tree, search.own_queries(tree), k, jobs, "Finding neighbours")
+        return cls(tree, places, Neighbours(np.sqrt(lists.distances[:, 1:]), lists.rows[:, 1:]))
+
+
+def _learn_metric(rows: Matrix, jobs: int) -> Matrix:
+    """Whiten the gaps between neighbours, so that a direction in which they agree counts more.
+
+    The symmetric root keeps each coordinate close to one feature, which the reasons rely on.
+    """
+    if (width := rows.shape[1]) > min(_MOST_MIXED, len(rows)):
+        return np.empty((0, 0))
+    tree, _, nearest = _Graph.of(rows, jobs)
+    gaps = (tree.rows[nearest.rows] - tree.rows[:, None]) * np.sqrt(tree.copies)[:, None, None]
+    gaps = gaps.reshape(-1, width)
+    variances, axes = np.linalg.eigh(gaps.T @ gaps / len(gaps))
+    ridge = max(_RIDGE, width / len(rows)) * variances.mean() + 1e-8
+    return (axes / np.sqrt(variances + ridge)) @ axes.T
+
+
+def _mixed(features: Features, views: Views, mixing: Matrix) -> Matrix:
+    features = np.ascontiguousarray(features[:, len(views.centre) :])
+    if not mixing.size:
+        return features.astype(float)
+    kernels.mix(features, mixing, rows := np.empty(features.shape))
+    return rows
+
+
+def _means(values: Matrix) -> Floats:
+    return np.add.reduce(values.T.copy()) / values.shape[1]
+
+
+def _distances(nearest: Neighbours, sparseness: Floats) -> Floats:
+    return _means(nearest.distances) / np.sqrt(_means(sparseness[nearest.rows]))
