@@ -36,7 +36,7 @@ class NearestScorer(Scorer):
     k: int
 
     state_type = NearestState
-    gap = Gap(2.5)  # Distances to a few neighbours scatter more than those to a centre.
+    gap = Gap(1.5, offset=0.5)  # A row with k copies scores 0, which is no gap in itself.
 
     def score(self, block: Block, out: Floats) -> None:
         found = look_up(self.space, self.tree, block, self.k)

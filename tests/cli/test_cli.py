@@ -42,6 +42,7 @@ def test_fit_then_score_with_every_method(cli, table, method):
 
 def test_options_reach_the_detector(cli):
     options = "--param trim=0.1 --param random-state=4 --alpha 0.05 --threshold chi2 --columns b,c"
+    options += " --method robust-hotelling"
     cli("score", "in.parquet", *options.split(), "--save-model", "m.model")
     expected = fa.RobustHotelling(
         0.1, columns=["b,c"], alpha=0.05, threshold="chi2", random_state=4
@@ -68,10 +69,10 @@ def test_a_stream_goes_on_from_its_saved_model(cli, table):
     [
         ("score absent.parquet", "absent.parquet"),
         ("score in.parquet --method hoteling", "Did you mean 'hotelling'"),
-        ("score in.parquet --param trimm=1", "Did you mean 'trim'"),
+        ("score in.parquet --param cleen=1", "Did you mean 'clean'"),
         ("score in.parquet --param trim", "NAME=VALUE"),
-        ("score in.parquet --param trim=much", "trim must be a number"),
-        ("score in.parquet --param trim={[]}", "trim must be a number"),
+        ("score in.parquet --method robust-hotelling --param trim=much", "trim must be a number"),
+        ("score in.parquet --param clean={[]}", "clean must be"),
         ("score in.parquet --alpha 5", "alpha must be a number above 0 and below 1"),
         ("score in.parquet --alpha 0.0001", "smallest alpha"),
         ("score in.parquet --threshold exact", "rule 'exact'"),

@@ -38,7 +38,7 @@ def path(table, tmp_path):
 def test_the_output_and_summary(path, table, tmp_path, monkeypatch, ending, read):
     monkeypatch.setattr(Request, "chunk_rows", 128)
     output = tmp_path / f"out.{ending}"
-    summary = fa.score(path, output, keep=["id"], label="fraud", explain=2)
+    summary = fa.score(path, output, fa.RobustHotelling(), keep=["id"], label="fraud", explain=2)
     result, scores = read(output), fa.RobustHotelling(columns=FEATURES).fit_score(path)
     reasons = ["reason_1", "contribution_1", "reason_2", "contribution_2"]
     assert result.column_names == ["row", "id", "fraud", "score", "is_anomaly", *reasons]
@@ -197,7 +197,7 @@ def test_long_python_integers_keep_their_digits(table, tmp_path, ids):
 def test_columns_that_pandas_numbered_can_be_named_by_number(table):
     frame = table.to_pandas().set_axis(range(6), axis=1)
     summary = fa.score(frame, keep=[0], label=5, exclude=None)
-    assert summary.skipped == {"0": "kept", "1": "not numeric", "5": "label"}
+    assert summary.skipped == {"0": "kept", "5": "label"}
 
 
 def test_a_batch_that_has_no_labels_yet_is_still_scored(table):

@@ -12,7 +12,7 @@ from fastanom.methods.auto.views import FEWEST_ROWS
 
 _QUARTILE = 0.6745  # of the standard normal distribution
 _C_STEPS = 4
-_MOST_RARE_SIZE = 10
+_MOST_RARE_SIZE = 1000
 _CLUSTER_GAP, _CLUSTER_RADIUS = 1.15, 0.3  # as ratios to the distance from the other rows
 _CENTRES, _ROWS_FOR_CENTRES = 32, 4096
 _BANDWIDTH = 0.5  # times the usual squared distance between a row and a centre
