@@ -20,16 +20,16 @@ from fastanom.kernels.forests.classifier import VotingForest
 from fastanom.kernels.mahalanobis import Factor
 from fastanom.kernels.neighbours.outlier_factor import Reach
 from fastanom.methods.hotelling.ellipsoid import Ellipsoid
-from fastanom.methods.isolation.model import IsolationModel
+from fastanom.methods.isolation.scorer import IsolationScorer
 from fastanom.methods.neighbours.dbscan import ClusterState
 from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.local_outlier_factor import FactorState
 from fastanom.methods.neighbours.space import Space
 from fastanom.methods.random_cut.scorer import ScaledCutState
 from fastanom.methods.random_cut.trees import CutTrees
+from fastanom.methods.univariate import ColumnScorer
 from fastanom.model.calibration import Calibration
 from fastanom.model.storage import SavedModel
-from fastanom.stats.columns.fences import Fences
 from fastanom.stats.thresholds import Threshold
 
 
@@ -129,8 +129,10 @@ def _clusters(file: ModelFile) -> ClusterState:
 
 _SCORERS: dict[str, Callable[[ModelFile], Any]] = {
     **dict.fromkeys(("hotelling", "robust-hotelling"), _ellipsoid),
-    **dict.fromkeys(("zscore", "modified-zscore", "tukey"), lambda f: f.record("model", Fences)),
-    "isolation-forest": lambda file: file.record("model", IsolationModel).state(),
+    **dict.fromkeys(
+        ("zscore", "modified-zscore", "tukey"), lambda f: f.record("model", ColumnScorer)
+    ),
+    "isolation-forest": lambda file: file.record("model", IsolationScorer).state(),
     "random-cut-forest": _random_cut,
     "lof": _outlier_factors,
     "dbscan": _clusters,

@@ -100,7 +100,7 @@ def one_row(prepare: Callable[..., Any]) -> Rival:
 def grow_ours(values: Matrix) -> Call:
     """What a peer's fit does: draw each tree's rows from the whole table, and grow it."""
     from fastanom.kernels.forests.isolation_growth import Recipe
-    from fastanom.methods.isolation.model import average_lengths, grow_trees
+    from fastanom.methods.isolation.growing import average_lengths, grow_trees
 
     def grow() -> object:
         recipe = Recipe(0, np.arange(values.shape[1]), average_lengths(256))

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastanom.estimator import parameters
 from fastanom.features.gaussian import Gaussian
+from fastanom.io.model_file import expect
 from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.columns import univariate
@@ -22,7 +23,7 @@ from fastanom.model.protocols import Fit, Method, Scorer, Settings, Training, sa
 from fastanom.records import record
 from fastanom.stats.apart import Gap
 from fastanom.stats.columns import fences
-from fastanom.stats.columns.fences import Fences, Robust
+from fastanom.stats.columns.fences import Robust
 from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.stats.columns.quantiles import Answers, survey
 from fastanom.stats.columns.table import QuantileMethod, ask
@@ -34,32 +35,31 @@ _TRIMS = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]])
 
 @record
 class ColumnScorer(Scorer):
-    fences: Fences
+    ruler: Ruler
 
-    state_type = Fences
     signed_parts = True
     gap = Gap(offset=0.5)  # Tukey's score is 0 for the middle half of the values.
 
     def score(self, block: Block, out: Floats) -> None:
-        univariate.score(block, self.fences.ruler, out)
+        univariate.score(block, self.ruler, out)
 
     def explain(self, block: Block, out: Matrix) -> None:
-        univariate.explain(block, self.fences.ruler, out)
-
-    def state(self) -> Fences:
-        return self.fences
+        univariate.explain(block, self.ruler, out)
 
     @classmethod
-    def from_state(cls, state: Fences, width: int) -> Self:
-        state.check(width)
-        return cls(state)
+    def from_state(cls, state: Self, width: int) -> Self:
+        low, high, scale = state.ruler
+        expect(low.size == high.size == scale.size == width, "it does not match its columns")
+        expect(np.isfinite(state.ruler).all(), "it holds a figure that is not finite")
+        expect((low <= high).all() and (scale >= 0).all(), "its fences are inside out")
+        return state
 
     def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
-        bounds = zip(names, np.column_stack(self.fences.bounds(limit)).tolist(), strict=True)
-        return {"bounds": {name: pair for name, pair in bounds if name}}
+        pairs = np.column_stack(fences.bounds(self.ruler, limit)).tolist()
+        return {"bounds": {name: pair for name, pair in zip(names, pairs, strict=True) if name}}
 
     def count_flags(self, block: Block, limit: float) -> Integers:
-        return self.fences.count_flags(block, limit)
+        return fences.tally(block, self.ruler, limit)[0]
 
 
 class Univariate(Detector):
@@ -70,21 +70,21 @@ class Univariate(Detector):
     @property
     def lower_bounds_(self) -> Floats:
         """For each column, the value below which a row is flagged."""
-        return self._fences.bounds(self.threshold_)[0]
+        return fences.bounds(self._ruler, self.threshold_)[0]
 
     @property
     def upper_bounds_(self) -> Floats:
         """For each column, the value above which a row is flagged."""
-        return self._fences.bounds(self.threshold_)[1]
+        return fences.bounds(self._ruler, self.threshold_)[1]
 
     @property
     def scale_(self) -> Floats:
         """For each column, the distance that scores 1. It is 0 for a constant column."""
-        return self._fences.ruler.scale.copy()
+        return self._ruler.scale.copy()
 
     @property
-    def _fences(self) -> Fences:
-        return cast(ColumnScorer, self.model_.scorer).fences
+    def _ruler(self) -> Ruler:
+        return cast(ColumnScorer, self.model_.scorer).ruler
 
 
 class ZScore(Univariate, Incremental):
@@ -179,7 +179,7 @@ def _fit_by_quantiles(
 
 def _score_sample(training: Training, ruler: Ruler, sides: tuple[Side, Side], squared: bool) -> Fit:
     """Score each sampled row as a fit without it would. A blank scores 0, as the middle does."""
-    scorer, jobs = ColumnScorer(Fences(ruler)), training.settings.jobs
+    scorer, jobs = ColumnScorer(ruler), training.settings.jobs
     middle = Gaussian.independent(ruler.low / 2 + ruler.high / 2, ruler.scale)
     held_out = Rows.of(training.unfilled, jobs).fill(
         lambda block, out: univariate.score_left_out(block, *sides, squared, out),

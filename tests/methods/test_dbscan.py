@@ -35,6 +35,7 @@ def test_copies_and_rows_at_exactly_eps_count_as_in_scikit_learn(rng, step, eps)
 
 
 @pytest.mark.parametrize(("width", "eps"), [(3, 0.1), (28, 2)])
+@pytest.mark.slow
 def test_labels_of_card_rows_are_scikit_learns(cards, width, eps):
     assert_as_scikit_learn(cards[0][: 150_000 // width, :width], eps, min_samples=10)
 
@@ -86,13 +87,19 @@ def test_a_chosen_eps_makes_noise_of_a_share_alpha_and_is_reported(rng, metric):
     assert np.mean(detector.anomaly_score(new) > 1) == pytest.approx(0.02, rel=0.2)
     assert detector.details()["eps"] == detector.eps_
     assert f"{detector.eps_:.6g}" in detector.notes_[0]
-    assert_array_equal(fa.DBSCAN(detector.eps_, metric=metric).fit(rows).labels_, detector.labels_)
+    assert "standardize=True" in detector.notes_[0]
+    again = fa.DBSCAN(detector.eps_, metric=metric, standardize=True).fit(rows)
+    assert_array_equal(again.labels_, detector.labels_)
     assert_array_equal(detector.fit_predict(rows) < 0, detector.labels_ < 0)
 
 
 def test_ties_lower_the_rate_of_a_chosen_eps(rng):
     rows = rng.integers(0, 40, (1000, 2))
     assert np.mean(fa.DBSCAN(alpha=0.1).fit(rows).labels_ < 0) <= 0.1
+
+
+def test_the_rounding_of_scaled_columns_breaks_no_tie():
+    assert_array_equal(fa.DBSCAN(alpha=0.1, min_samples=2).fit(np.arange(1000)).labels_, 0)
 
 
 def test_repeated_rows_alone_get_an_eps_that_keeps_them_apart():
@@ -114,7 +121,7 @@ def test_without_a_core_row_all_are_noise(rng, tmp_path):
 @pytest.fixture
 def two_blobs(rng):
     rows = rng.normal(size=(600, 2)) * 0.1 + np.arange(600)[:, None] % 2 * 10
-    rows[[100, 101, 102], 0] = np.nan, np.inf, 5
+    rows[100], rows[[101, 102, 103], 0] = np.nan, (np.inf, 5, np.nan)
     labels = np.arange(600) % 2
     labels[100:103] = -1
     return rows, labels
@@ -158,9 +165,9 @@ def test_blobs_that_fit_within_eps_get_scikit_learns_labels(rng, metric, eps):
     assert_array_equal(fa.DBSCAN(eps, metric=metric).fit(rows).labels_, expected)
 
 
-def test_a_job_that_fits_on_a_sample_leaves_no_false_labels(rng):
+def test_a_job_that_fits_on_a_sample_labels_every_row(rng):
     rows, detector = rng.normal(size=(3000, 3)), fa.DBSCAN(0.5, max_samples=500)
     fa.score(rows, None, detector)
-    with pytest.raises(fa.FastanomError, match="labels every row"):
-        _ = detector.labels_
-    assert_array_equal(detector.fit(rows).labels_ == -1, detector.fit_score(rows) > 1)
+    labels = detector.labels_
+    assert_array_equal(labels, detector.fit(rows).labels_)
+    assert_array_equal(labels == -1, detector.fit_score(rows) > 1)

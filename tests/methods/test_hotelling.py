@@ -132,6 +132,7 @@ def test_the_moment_rule_matches_mean_and_variance(rng):
     assert detector.threshold_ == pytest.approx(matched.isf(0.01), rel=2e-3)
 
 
+@pytest.mark.slow
 def test_the_empirical_rule_holds_on_ten_million_streamed_rows(rng):
     detector, batches = fa.Hotelling(alpha=0.002), rng.standard_t(3, (10, 1_000_000, 2))
     for batch in batches:

@@ -82,7 +82,7 @@ def test_all_columns_constant(make, threshold):
 
 
 def test_fewer_rows_than_columns(make, rng):
-    with pytest.raises(fa.FastanomError, match="too few rows: 5 complete rows for 8 columns"):
+    with pytest.raises(fa.FastanomError, match="too few rows: 5 usable rows for 8 columns"):
         make().fit(rng.normal(size=(5, 8)))
 
 

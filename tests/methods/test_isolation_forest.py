@@ -12,11 +12,12 @@ from sklearn import datasets, ensemble
 
 import fastanom as fa
 from fastanom.io.blocks import matrix_block
-from fastanom.kernels.forests import isolation
+from fastanom.kernels.forests import isolation, isolation_credits
 from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.forests.isolation_growth import Recipe
 from fastanom.methods.isolation.forest import fence_in
-from fastanom.methods.isolation.model import IsolationModel, average_lengths, grow_trees
+from fastanom.methods.isolation.growing import average_lengths, grow_trees
+from fastanom.methods.isolation.scorer import IsolationScorer
 from tests.naive import forests as naive
 
 SHAPES = {
@@ -34,15 +35,13 @@ SHAPES = {
 
 def walked(detector, values):
     out = np.empty(len(values))
-    isolation.score_by_walking(
-        isolation.Isolation(*detector.model_.scorer.model), matrix_block(values), out
-    )
+    isolation.score_by_walking(detector.model_.scorer.for_kernels, matrix_block(values), out)
     return out
 
 
 def on_the_cuts(detector, rng, rows):
     """Rows whose values are cuts, or one ulp to either side of them."""
-    trees = detector.model_.scorer.model.trees
+    trees = detector.model_.scorer.trees
     columns = np.split(trees.cuts, trees.first_cut[1:-1])
     cuts = np.column_stack([rng.choice(cuts if cuts.size else [0.0], rows) for cuts in columns])
     return np.nextafter(cuts, cuts + rng.choice([-np.inf, 0, np.inf], cuts.shape))
@@ -51,9 +50,7 @@ def on_the_cuts(detector, rng, rows):
 def assert_equals_a_naive_walk(detector, values):
     scores = detector.anomaly_score(values)
     assert_array_equal(scores, walked(detector, values))
-    assert_allclose(
-        scores, naive.isolation_scores(detector.model_.scorer.model, values), rtol=1e-15
-    )
+    assert_allclose(scores, naive.isolation_scores(detector.model_.scorer, values), rtol=1e-15)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -75,16 +72,16 @@ def test_scores_equal_a_naive_walk(rng, shape, width, trees, size):
 )
 def test_any_finite_table_gets_the_scores_of_a_walk(values):
     detector = fa.IsolationForest(5).fit(values)
-    detector.model_.scorer.model.check(values.shape[1])
+    IsolationScorer.from_state(detector.model_.scorer.state(), values.shape[1])
     assert_equals_a_naive_walk(detector, np.vstack([values, -values] * 8))
     assert np.isfinite(detector.explain(-values)).all()
 
 
 def test_trees_with_more_leaves_than_a_byte_counts_are_swept_in_sections(rng):
     detector = fa.IsolationForest(4, 1500).fit(rng.random((1500, 4)))
-    leaves = (np.diff(detector.model_.scorer.model.trees.roots) + 1) // 2
+    leaves = (np.diff(detector.model_.scorer.trees.roots) + 1) // 2
     assert leaves.max() > 256
-    if plan := detector.model_.scorer.model._plan:  # Narrow registers walk such trees.
+    if plan := detector.model_.scorer._plan:  # Narrow registers walk such trees.
         assert plan[1].starts.size - 1 > 4
     assert_equals_a_naive_walk(detector, rng.random((1100, 4)))
 
@@ -116,7 +113,7 @@ def test_one_row_apart_from_equal_ones_has_the_score_of_the_formula():
 @pytest.mark.parametrize("shape", SHAPES)
 def test_trees_follow_the_paper(rng, shape):
     values = SHAPES[shape](rng, (100, 3))
-    model = fa.IsolationForest(10).fit(values).model_.scorer.model
+    model = fa.IsolationForest(10).fit(values).model_.scorer
     for root, start in zip(naive.nested(model.trees), model.trees.roots, strict=False):
         for node, depth, rows in naive.visits(root, values, np.arange(100)):
             if isinstance(node, naive.Branch):
@@ -130,20 +127,20 @@ def test_trees_follow_the_paper(rng, shape):
 
 def test_columns_cuts_and_rows_are_drawn_uniformly(rng):
     values = rng.exponential(size=(8, 4))
-    roots = naive.nested(fa.IsolationForest(2000).fit(values).model_.scorer.model.trees)
+    roots = naive.nested(fa.IsolationForest(2000).fit(values).model_.scorer.trees)
     columns, cuts = np.array([root.column for root in roots]), [root.cut for root in roots]
     assert_allclose(np.bincount(columns), 500, atol=70)
     shares = (cuts - values.min(axis=0)[columns]) / np.ptp(values, axis=0)[columns]
     assert kstest(shares, "uniform").pvalue > 0.001
     # Each row is 1 in its own column, so a tree of two rows cuts the column of one of them.
-    roots = naive.nested(fa.IsolationForest(2000, 2).fit(np.eye(10)).model_.scorer.model.trees)
+    roots = naive.nested(fa.IsolationForest(2000, 2).fit(np.eye(10)).model_.scorer.trees)
     assert_allclose(np.bincount([root.column for root in roots]), 200, atol=50)
 
 
 def test_parts_are_what_each_column_takes_off_the_path(rng):
     values = rng.normal(size=(60, 4))
     detector = fa.IsolationForest(8).fit(values)
-    roots = naive.nested(detector.model_.scorer.model.trees)
+    roots = naive.nested(detector.model_.scorer.trees)
     for row, score, parts in zip(
         values[:10], detector.anomaly_score(values), detector.explain(values), strict=False
     ):
@@ -235,7 +232,7 @@ def test_held_out_paths_are_those_of_trees_grown_without_the_row(rng, shape, wid
     def forest(rows, leave_out):
         recipe = Recipe(len(rows), np.arange(width), average_lengths(len(rows)))
         trees, lengths, detours, _ = grow_trees(rows, recipe, count, 1, leave_out)
-        return IsolationModel(
+        return IsolationScorer(
             trees, lengths, RangeFences(*np.outer([-1e300, 1e300, 1], [1] * width))
         ), detours
 
@@ -253,8 +250,7 @@ def test_held_out_paths_are_those_of_trees_grown_without_the_row(rng, shape, wid
 
 @pytest.mark.parametrize("shape", ["heavy tails", "mostly zero", "ties"])
 @pytest.mark.parametrize(("rows", "width"), [(3, 2), (5, 8), (31, 19), (90, 260), (300, 9)])
-def test_each_row_is_left_out_of_the_fences(rng, monkeypatch, shape, rows, width):
-    monkeypatch.setattr("fastanom.methods.isolation.forest._FEW_VALUES", 0)
+def test_each_row_is_left_out_of_the_fences(rng, shape, rows, width):
     values = SHAPES[shape](rng, (rows, width))
     fences, own, held_out = fence_in(values, jobs=2)
     assert_allclose(fences, naive.fences(values, rows))
@@ -262,6 +258,11 @@ def test_each_row_is_left_out_of_the_fences(rng, monkeypatch, shape, rows, width
     for row in range(rows):
         without = naive.fences(np.delete(values, row, 0), rows)
         assert held_out[row] == pytest.approx(naive.fence_divisor(without, values[row]))
+
+
+def test_threads_share_the_fences_of_a_large_table(rng):
+    values = rng.standard_cauchy((500, 600))
+    assert_allclose(fence_in(values, jobs=2)[0], naive.fences(values, 500))
 
 
 @pytest.mark.parametrize(("equal", "others"), [(97, 3), (99, 1), (50, 0), (990, 10)])
@@ -344,7 +345,9 @@ def test_the_adbench_sets_rank_as_in_scikit_learn(real_data, subtests):
     [
         ({"n_estimators": 0}, "n_estimators"),
         ({"max_samples": 1}, "max_samples"),
-        ({"max_samples": "auto"}, "max_samples"),
+        ({"max_samples": "all"}, "max_samples"),
+        ({"max_samples": 1.5}, "max_samples"),
+        ({"max_samples": None}, "max_samples"),
         ({"n_estimators": 100_000, "max_samples": 2000}, "Lower one of them"),
     ],
 )
@@ -354,7 +357,7 @@ def test_a_bad_parameter_is_named(params, cause):
 
 
 def test_two_rows_are_too_few():
-    with pytest.raises(fa.FastanomError, match="needs 3 complete rows"):
+    with pytest.raises(fa.FastanomError, match="needs 3 usable rows"):
         fa.IsolationForest().fit([1.0, 2.0])
 
 
@@ -365,9 +368,11 @@ def test_parameters_may_be_narrow_numpy_integers(rng):
 
 
 @pytest.mark.parametrize(("width", "size"), [(1, 256), (4, 1500), (28, 256), (100, 64)])
-def test_sweep_and_walk_explain_alike(rng, monkeypatch, width, size):
+def test_sweep_and_walk_explain_alike(rng, width, size):
     values, new = rng.random((1500, width)), rng.normal(0.5, 0.5, (1400, width))
-    new[3, 0], new[600, 0] = np.nan, np.inf
-    swept = fa.IsolationForest(7, size).fit(values).explain(new)
-    monkeypatch.setattr("fastanom.methods.isolation.model._MOST_TABULATED", 0)
-    assert_allclose(fa.IsolationForest(7, size).fit(values).explain(new), swept, atol=1e-13)
+    detector = fa.IsolationForest(7, size).fit(values)
+    model, block = detector.model_.scorer.for_kernels, matrix_block(new)
+    credits, parts = np.zeros((1400, width + 1)), np.empty(new.shape)
+    isolation_credits.sum_by_walking(model, block, credits)
+    isolation_credits.share_out(model, block, credits, parts)
+    assert_allclose(detector.explain(new), parts, atol=1e-13)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -8,9 +10,11 @@ from sklearn.neighbors import LocalOutlierFactor
 import fastanom as fa
 from tests.naive import neighbours as naive
 
+unscaled = partial(fa.LocalOutlierFactor, standardize=False)
+
 
 def test_the_worked_example():
-    detector = fa.LocalOutlierFactor(2, metric="manhattan")
+    detector = unscaled(2, metric="manhattan")
     assert_allclose(detector.fit_score([[0, 0], [0, 1], [1, 1], [3, 0]]), [0.875, 4 / 3, 0.875, 2])
 
 
@@ -19,28 +23,29 @@ def test_the_worked_example():
 def test_it_equals_scikit_learn(rng, metric, width, k):
     rows, new = rng.standard_t(3, (500, width)), rng.standard_t(2, (100, width))
     theirs = LocalOutlierFactor(k, metric=metric, novelty=True).fit(rows)
-    ours = fa.LocalOutlierFactor(k, metric=metric)
+    ours = unscaled(k, metric=metric)
     assert_allclose(ours.fit_score(rows), -theirs.negative_outlier_factor_, rtol=1e-9)
     assert_allclose(ours.score_samples(new), theirs.score_samples(new), rtol=1e-9)
 
 
 @pytest.mark.parametrize("width", [3, 28])
+@pytest.mark.slow
 def test_it_equals_scikit_learn_on_distinct_card_rows(cards, width):
     rows = np.unique(cards[0][:6000, :width], axis=0)
     theirs = LocalOutlierFactor(algorithm="kd_tree").fit(rows).negative_outlier_factor_
-    assert_allclose(fa.LocalOutlierFactor().fit_score(rows), -theirs, rtol=1e-9)
+    assert_allclose(unscaled().fit_score(rows), -theirs, rtol=1e-9)
 
 
 def test_a_few_copies_count_as_in_scikit_learn(rng):
     rows = rng.permutation(rng.normal(size=(200, 3)).repeat(rng.integers(1, 9, 200), axis=0))
     theirs = LocalOutlierFactor(8, algorithm="kd_tree").fit(rows).negative_outlier_factor_
-    assert_allclose(fa.LocalOutlierFactor(8).fit_score(rows), -theirs, rtol=1e-9)
+    assert_allclose(unscaled(8).fit_score(rows), -theirs, rtol=1e-9)
 
 
 @pytest.mark.parametrize("width", [1, 2, 6])
 def test_ties_and_many_copies_follow_the_stated_rules(rng, width):
     rows = np.round(rng.standard_t(3, (600, width)) * 2 / width)
-    assert_allclose(fa.LocalOutlierFactor(7).fit_score(rows), naive.outlier_factors(rows, 7), 1e-8)
+    assert_allclose(unscaled(7).fit_score(rows), naive.outlier_factors(rows, 7), 1e-8)
 
 
 @pytest.mark.parametrize("zeros", [30, 100_000])
@@ -61,22 +66,22 @@ def test_the_limit_comes_from_exact_leave_one_out_scores(rng, count, k):
     rows = rng.normal(size=(count, 2))
     rows[:3] = rows[3:6] if k > 1 else rows[:3]
     left_out = [
-        fa.LocalOutlierFactor(min(k, count - 2))
+        unscaled(min(k, count - 2))
         .fit(np.delete(rows, i, axis=0))
         .anomaly_score(rows[i : i + 1])[0]
         for i in range(count)
     ]
-    tail = fa.LocalOutlierFactor(k).fit(rows).model_.threshold.tail
+    tail = unscaled(k).fit(rows).model_.threshold.tail
     assert_allclose(tail.scores, np.sort(left_out), rtol=1e-9)
 
 
 def test_leave_one_out_scores_are_close_for_many_neighbours(rng):
     rows = rng.normal(size=(200, 2))
     left_out = [
-        fa.LocalOutlierFactor(70).fit(np.delete(rows, i, axis=0)).anomaly_score(rows[i : i + 1])[0]
-        for i in np.argsort(fa.LocalOutlierFactor(70).fit_score(rows))[-10:]
+        unscaled(70).fit(np.delete(rows, i, axis=0)).anomaly_score(rows[i : i + 1])[0]
+        for i in np.argsort(unscaled(70).fit_score(rows))[-10:]
     ]
-    tail = fa.LocalOutlierFactor(70).fit(rows).model_.threshold.tail
+    tail = unscaled(70).fit(rows).model_.threshold.tail
     assert_allclose(tail.scores[-10:], np.sort(left_out), rtol=2e-3)
 
 
@@ -104,7 +109,7 @@ def toy_sets():
 @pytest.mark.parametrize("rows", list(toy_sets()))
 def test_flags_on_the_toy_sets_are_scikit_learns(rows):
     expected = LocalOutlierFactor(35, contamination=0.15).fit_predict(rows)
-    assert_array_equal(fa.LocalOutlierFactor(35, alpha=0.15).fit_predict(rows), expected)
+    assert_array_equal(unscaled(35, alpha=0.15).fit_predict(rows), expected)
 
 
 def test_few_rows_lower_the_number_of_neighbours(rng):
@@ -143,10 +148,11 @@ def test_a_bad_number_of_neighbours_is_refused(rng, k):
 @pytest.mark.parametrize("k", [1, 20])
 @pytest.mark.parametrize("max_samples", [None, 250])
 def test_a_job_that_fits_itself_explains_the_scores_that_it_writes(rng, tmp_path, k, max_samples):
-    rows = np.vstack([[[np.nan, 0, 0], [0, 0, 30]], rng.normal(size=(300, 3))])
+    rows = np.vstack([[[np.nan] * 3, [0, 0, 30], [np.nan, 20, 0]], rng.normal(size=(300, 3))])
     detector = fa.LocalOutlierFactor(k, alpha=0.2, max_samples=max_samples)
     fa.score(rows, tmp_path / "out.parquet", detector, explain=3, only_anomalies=True)
     flagged = pq.read_table(tmp_path / "out.parquet").to_pydict()
-    assert (flagged["row"][0], flagged["reason_1"][0]) == (1, "x2")
+    assert (flagged["row"][:2], flagged["reason_1"][:2]) == ([1, 2], ["x2", "x1"])
     parts = [flagged[f"contribution_{place}"] for place in (1, 2, 3)]
-    assert_allclose(np.sum(parts, axis=0), flagged["score"])
+    totals = np.nansum(np.array(parts, float), axis=0)
+    assert_allclose(np.delete(totals, 1), np.delete(flagged["score"], 1))

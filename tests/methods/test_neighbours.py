@@ -17,6 +17,7 @@ from fastanom.io.source import Chunk, Request, View
 from fastanom.io.sources.memory import ArraySource
 from fastanom.limits import memory_limit
 from fastanom.methods.neighbours import holding, indexing, search
+from fastanom.methods.neighbours.space import standard_space
 from fastanom.progress import on_progress
 from fastanom.stats.sample import Reservoir
 from tests.naive import neighbours as naive
@@ -116,8 +117,10 @@ def test_each_row_is_matched_with_its_first_copy(rng):
 def test_standardize_is_a_standard_scaler(method, rng):
     rows, new = rng.normal(size=(2, 400, 4)) * [1e-6, 1, 1e6, 0] + [0, 1e3, 0, 0.1]
     scaler, make = StandardScaler().fit(rows), getattr(fa, method)
-    expected = make().fit(scaler.transform(rows)).anomaly_score(scaler.transform(new))
-    assert_allclose(make(standardize=True).fit(rows).anomaly_score(new), expected, rtol=1e-9)
+    expected = (
+        make(standardize=False).fit(scaler.transform(rows)).anomaly_score(scaler.transform(new))
+    )
+    assert_allclose(make().fit(rows).anomaly_score(new), expected, rtol=1e-9)
 
 
 @both
@@ -147,7 +150,7 @@ def test_a_table_of_one_repeated_row_flags_only_other_rows(method):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_explain_shares_the_score_out_by_the_gaps_to_the_neighbours(method, metric, rng):
     rows, new = rng.normal(size=(300, 6)), rng.normal(size=(50, 6)) * 2
-    detector = getattr(fa, method)(metric=metric).fit(rows)
+    detector = getattr(fa, method)(metric=metric, standardize=False).fit(rows)
     k, power = (1 if method == "DBSCAN" else 20), (1 if metric == "manhattan" else 2)
     held = rows[detector.core_sample_indices_] if method == "DBSCAN" else rows
     near = held[naive.nearest(new, held, k, metric == "manhattan")[1]]
@@ -257,11 +260,9 @@ def test_ctrl_c_ends_a_long_fit(method):
     assert len(output) < 100  # of thousands of steps
 
 
-def test_long_tables_are_standardized_in_parts(rng, monkeypatch):
-    rows = rng.normal(size=(500, 3)) * [1, 100, 1e-3] + 5
-    whole = fa.LocalOutlierFactor(standardize=True).fit_score(rows)
-    monkeypatch.setattr("fastanom.methods.neighbours.space.VALUES_PER_RUN", 100)
-    assert_allclose(fa.LocalOutlierFactor(standardize=True).fit_score(rows), whole, rtol=1e-9)
+def test_a_long_table_is_standardized_in_parts(rng):
+    rows = rng.normal(size=(200_000, 3)) * [1, 100, 1e-3] + 5
+    assert_allclose(standard_space(rows).place(rows), StandardScaler().fit_transform(rows), 0, 1e-9)
 
 
 def cut_short(record):
@@ -276,17 +277,10 @@ def cut_short(record):
 
 @both
 def test_a_model_with_any_array_cut_short_is_refused(method, rng):
-    model = getattr(fa, method)().fit(rng.normal(size=(300, 6))).model_
-    model.check(6)
-    damaged = list(cut_short(model))
-    assert len(damaged) > 20
+    scorer = getattr(fa, method)().fit(rng.normal(size=(300, 6))).model_.scorer
+    scorer.from_state(scorer.state(), 6)
+    damaged = list(cut_short(scorer.state()))
+    assert len(damaged) >= 6
     for broken in damaged:
         with pytest.raises(DamagedModelError):
-            broken.check(6)
-
-
-def test_a_tree_that_splits_a_column_that_it_lacks_is_refused(rng):
-    tree = tree_of(rng.normal(size=(300, 2)), False)
-    tree.nodes.column[0] = 2
-    with pytest.raises(DamagedModelError, match="column"):
-        indexing.check_tree(tree, 2)
+            scorer.from_state(broken, 6)

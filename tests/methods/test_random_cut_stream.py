@@ -13,6 +13,7 @@ import fastanom as fa
 from fastanom import progress
 from fastanom.io.source import Request
 from fastanom.io.sources.inputs import open_source
+from fastanom.model.fitting import Fitted
 from tests.naive import random_cut as naive
 
 
@@ -29,20 +30,32 @@ def series(rng):
 
 def results(detector, data):
     """The scores, limits and parts that the file job would get."""
-    steps = list(detector.stream_chunks(open_source(data), explain=True))
+    source = open_source(data)
+    stream = detector.open_stream(source, ())
+    steps = list(stream.read(source, (), explain=True))
+    detector.adopt(Fitted(stream.model, stream.model))
     sizes = [len(step.scores) for step in steps]
     assert [step.chunk.start for step in steps] == np.cumsum([0, *sizes[:-1]]).tolist()
-    limits = np.repeat([step.limit for step in steps], sizes)
-    return np.concatenate([s.scores for s in steps]), limits, np.vstack([s.parts for s in steps])
+    limits = np.repeat([step.threshold.limit for step in steps], sizes)
+    parts = np.vstack([step.parts(np.arange(len(step.scores))) for step in steps])
+    return np.concatenate([step.scores for step in steps]), limits, parts
 
 
-def test_shingles_are_rows_of_their_own(series, monkeypatch):
+@pytest.mark.parametrize("width", [1, 2])
+def test_shingles_are_rows_of_their_own(rng, monkeypatch, width):
+    """The series repeats after 100 rows, so a column has the same scale at every lag."""
     monkeypatch.setattr(Request, "chunk_rows", 7)
-    series, wide = series[:300], naive.shingles(series[:300], 12)
-    ours, plain = small(shingle_size=12), small(shingle_size=1)
-    assert_array_equal(ours.fit_score(series), plain.fit_score(wide))
-    assert_allclose(ours.explain(series), plain.explain(wide).reshape(-1, 12, 2).sum(axis=1))
-    assert_array_equal(small(shingle_size=12).stream(series), small(shingle_size=1).stream(wide))
+    series = np.tile(rng.normal(size=(100, width)) * [1, 50][:width], (3, 1))[:211]
+    wide, ours, plain = (
+        naive.shingles(series, 12)[11:],
+        small(shingle_size=12),
+        small(shingle_size=1),
+    )
+    scores = ours.fit_score(series)
+    assert np.isnan(scores[:11]).all()
+    assert_allclose(scores[11:], plain.fit_score(wide), rtol=1e-9)
+    expected = plain.explain(wide).reshape(-1, 12, width).sum(axis=1)
+    assert_allclose(ours.explain(series)[11:], expected, rtol=1e-9)
 
 
 def test_rows_without_a_full_finite_shingle_are_not_learned(series):
@@ -192,7 +205,7 @@ def test_the_file_job_scores_shingles_in_batch(series, tmp_path):
     summary = fa.score(series, tmp_path / "out.parquet", small(), explain=1)
     written = pq.read_table(tmp_path / "out.parquet")
     assert_array_equal(written["score"], small().fit_score(series))
-    assert summary["unscored"] == 5
+    assert summary["unscored"] == 2
     assert written["reason_1"][700:703].to_pylist() == ["x1"] * 3
 
 

@@ -30,7 +30,7 @@ def assert_sound(detector):
     """Links and masses agree, boxes are tight, and each cut parts its two sides."""
     model = detector.model_.scorer.trees
     forest, width = model.forest, model.width
-    model.check(detector.n_features_in_)
+    model.from_state(model.state(), detector.n_features_in_)
 
     def compare(number, node):
         if node.children:
@@ -52,8 +52,11 @@ def test_scores_and_parts_equal_the_naive_twin(rng, width):
     data = rng.standard_t(3, (300, width)).round(1)
     detector = fa.RandomCutForest(4, 40).fit(data)
     trees = naive.trees_of(detector)
-    rows = np.vstack([data[:15], trees[0].rows[:5], 3 * rng.normal(size=(10, width))])
-    expected = np.array([naive.parts(trees, row) for row in rows])
+    scale = detector.model_.scorer.scale
+    assert_allclose(scale, 1 / data.std(axis=0) if width > 1 else 1)
+    held = [row for row in data if (row * scale == trees[0].rows).all(axis=1).any()]
+    rows = np.vstack([data[:15], held[:5], 3 * rng.normal(size=(10, width))])
+    expected = np.array([naive.parts(trees, row) for row in rows * scale])
     assert_allclose(detector.anomaly_score(rows), expected.sum(axis=1), rtol=1e-12)
     assert_allclose(detector.explain(rows), expected, rtol=1e-9, atol=1e-12)
 
@@ -72,7 +75,7 @@ def test_a_stream_scores_each_row_before_it_learns_it(rng):
     detector = fa.RandomCutForest(3, 16, time_decay=0.1)
     assert detector.stream(data[:1]) == 0
     for row in data[1:]:
-        expected = naive.parts(naive.trees_of(detector), row).sum()
+        expected = naive.parts(naive.trees_of(detector), row * detector.model_.scorer.scale).sum()
         assert detector.stream(row[None]) == pytest.approx(expected, rel=1e-12)
 
 
@@ -80,6 +83,7 @@ def test_the_limit_comes_from_rows_left_out_of_the_trees(rng):
     data = rng.normal(size=(25, 2)).round(1)[[*range(25), 0, 0]]
     detector = fa.RandomCutForest(6).fit(data)
     trees = naive.trees_of(detector)
+    data *= detector.model_.scorer.scale
     left_out = [naive.parts([naive.without(t, row) for t in trees], row).sum() for row in data]
     assert_allclose(detector.model_.scorer.trees.record, np.multiply(left_out, 27 / 26), rtol=1e-9)
     assert_sound(detector)
@@ -111,7 +115,7 @@ def test_trees_are_distributed_as_if_cut_from_the_top(rng, use):
     getattr(detector, use)(
         rows if use == "fit" else np.vstack([9 * rng.normal(size=(30, 2)), rows])
     )
-    ours = naive.trees_of(detector)
+    ours, rows = naive.trees_of(detector), rows * detector.model_.scorer.scale
     theirs = [naive.cut_from_the_top(rows, rng) for _ in ours]
     low, sides = rows.min(axis=0), np.ptp(rows, axis=0)
     along = [(t.cut - low[t.column] + sides[: t.column].sum()) / sides.sum() for t in ours]
@@ -175,6 +179,7 @@ def test_scores_are_those_of_rrcf(rrcf, rng):
         rng.normal(size=(40, 3)),
         rng.normal(size=(25, 3)) * np.linspace(0.3, 3, 25)[:, None],
     )
+    data /= data.std(axis=0)
     theirs = np.zeros((250, len(rows)))
     for seed, scores in enumerate(theirs):
         tree = rrcf.RCTree(data, random_state=seed)

@@ -8,8 +8,6 @@ import fastanom as fa
 from fastanom.digits.forest.state import forest_of, forest_state
 from fastanom.io.blocks import matrix_block
 from fastanom.io.model_file import DamagedModelError
-from fastanom.methods.isolation.forest import fence_in
-from fastanom.methods.isolation.model import IsolationModel, Recipe, average_lengths, grow_trees
 from fastanom.methods.neighbours import indexing, search
 from fastanom.methods.random_cut.trees import CutTrees, pack
 
@@ -22,10 +20,7 @@ def answers(model, rows):
 
 
 def isolation_model(rows):
-    fences = fence_in(rows, 1)[0]
-    recipe = Recipe(0, np.flatnonzero(fences.unit), average_lengths(64))
-    grown = grow_trees(rows, recipe, 10, 1, False)
-    return IsolationModel(grown.trees, grown.lengths, fences)
+    return fa.IsolationForest(10, 64).fit(rows).model_.scorer
 
 
 def advance(model, rows):

@@ -10,6 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastanom as fa
 from fastanom.io.model_file import DamagedModelError
 from fastanom.io.sources.inputs import open_source
+from fastanom.methods.univariate import ColumnScorer
+from fastanom.model.fitting import learn
+from fastanom.model.scan import Scan
+from fastanom.stats.columns import fences
 from tests.naive import columns as naive
 
 ROBUST = [fa.ModifiedZScore, fa.Tukey]
@@ -38,7 +42,7 @@ def test_scores_and_parts_equal_numpy(rng, rule, rows):
 @given(arrays(float, (12, 2), elements=st.floats(allow_nan=False, allow_infinity=False)))
 def test_finite_input_gets_finite_scores_and_parts(rule, values):
     detector = rule().fit(values[:8])
-    detector.model_.check(2)
+    ColumnScorer.from_state(detector.model_.scorer, 2)
     assert np.isfinite(detector.anomaly_score(values)).all()
     assert np.isfinite(detector.explain(values)).all()
 
@@ -105,7 +109,9 @@ def test_weibull_quartiles(rng):
 def test_the_limit_is_a_score_of_a_row_left_out(rng, rule, rows):
     train = mixed(rng, rows)
     train[3, 4] = 7  # Without this row, the column is constant.
-    highest = np.sort(naive.left_out_scores(rule.method, train))[::-1]
+    # Leaving a row out can widen the quartiles, but new rows meet them as they are.
+    own = np.abs(naive.signed_scores(rule.method, train, train)).max(axis=1)
+    highest = np.sort(np.maximum(naive.left_out_scores(rule.method, train), own))[::-1]
     limits = [rule(alpha=rank / (rows + 1)).fit(train).threshold_ for rank in range(1, 9)]
     assert_allclose(limits, highest[:8], rtol=1e-9)
 
@@ -124,14 +130,16 @@ def test_a_fit_needs_no_complete_row(rng, rule):
     train = values.copy()
     train[np.arange(4000), np.arange(4000) % 4] = np.nan
     detector = rule(alpha=0.05).fit(train)
-    assert 0.04 < (detector.predict(values) == -1).mean() < 0.09
-    assert "Few rows are complete" in detector.notes_[0]
+    assert 0.04 < (detector.predict(values) == -1).mean() < 0.08
+    assert (detector.predict(train) == -1).mean() == pytest.approx(0.05, abs=0.01)
 
 
 @every_rule
-def test_an_empty_column_is_named(rule):
+def test_an_empty_column_is_skipped_unless_it_is_named(rule):
+    table = pa.table({"a": [1.0, 2.0, 4.0], "b": pa.nulls(3, pa.float64())})
+    assert rule().fit(table).model_.skipped == {"b": "no values"}
     with pytest.raises(fa.FastanomError, match="missing or infinite in 'b'"):
-        rule().fit(pa.table({"a": [1.0, 2.0], "b": [None, np.inf]}))
+        rule(columns=["a", "b"]).fit(table)
 
 
 def test_merged_z_scores_agree_with_one_fit_at_an_offset(rng):
@@ -148,7 +156,7 @@ def test_merged_z_scores_agree_with_one_fit_at_an_offset(rng):
 def test_without_rows_to_read_again_the_sample_stands_for_them(rng, rule):
     values = mixed(rng, 120_000)
     source, detector = open_source(values), rule()
-    detector.learn(detector.read_rows(detector.new_training(source, source.names), source))
+    detector.adopt(learn(Scan(detector.plan(), source, ()).read(source, None)))
     assert_allclose(detector.scale_, rule().fit(values).scale_, rtol=0.05)
 
 
@@ -166,15 +174,15 @@ def test_the_summary_gives_bounds_and_a_rate_for_each_column(rng, rule, tmp_path
     "damage", [{"scale": np.ones(1)}, {"scale": -np.ones(2)}, {"low": np.array([np.nan, 0])}]
 )
 def test_a_damaged_model_is_refused(rng, damage):
-    model = fa.Tukey().fit(rng.normal(size=(20, 2))).model_
+    model = fa.Tukey().fit(rng.normal(size=(20, 2))).model_.scorer
     with pytest.raises(DamagedModelError):
-        model._replace(ruler=model.ruler._replace(**damage)).check(2)
+        ColumnScorer.from_state(ColumnScorer(model.ruler._replace(**damage)), 2)
 
 
 def test_an_infinite_part_keeps_its_sign():
     detector = fa.ZScore().fit([[1.0, 2.0], [3.0, 5.0]])
-    parts = detector.explain([[-np.inf, 2.0], [1.0, np.inf], [-np.inf, np.nan]])
-    assert_array_equal(parts, [[-np.inf, 0], [0, np.inf], [np.nan, np.nan]])
+    parts = detector.explain([[-np.inf, 2.0], [1.0, np.inf], [-np.inf, np.nan], [np.nan] * 2])
+    assert_array_equal(parts, [[-np.inf, 0], [0, np.inf], [-np.inf, 0], [np.nan, np.nan]])
 
 
 @pytest.mark.parametrize("rule", [fa.ZScore, fa.ModifiedZScore, fa.Tukey])
@@ -186,6 +194,6 @@ def test_the_cuts_are_the_very_floats_at_which_flags_change(rule, rng):
         rng.random(9) * 1e-300,
     ):
         detector = rule().fit(column)
-        (cuts,) = detector.model_.cuts(detector.threshold_)
+        (cuts,) = fences.cuts(detector.model_.scorer.ruler, detector.threshold_)
         around = np.sort([*cuts, *np.nextafter(cuts, -np.inf)])
         assert detector.predict(around).tolist() == [-1, 1, 1, -1]

@@ -1,1 +1,1 @@
-"""Isolation Forest: the detector, and the model that it grows."""
+"""Isolation Forest: the detector, the growing of its trees, and its scorer."""

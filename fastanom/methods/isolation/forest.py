@@ -1,10 +1,7 @@
 """Isolation Forest (Liu, Ting and Zhou, "Isolation Forest", 2008)."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
-from numbers import Integral
-from typing import Any, Self
 
 import numpy as np
 
@@ -12,21 +9,14 @@ from fastanom.errors import FastanomError, TooFewRowsError, check_integer
 from fastanom.estimator import parameters
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.forests.fences import Extremes, RangeFences, build, find_extremes
-from fastanom.kernels.forests.isolation import Isolation, finish_scores
+from fastanom.kernels.forests.isolation import finish_scores
 from fastanom.kernels.forests.isolation_growth import Recipe
 from fastanom.kernels.forests.trees import field_bits
-from fastanom.kernels.tiles import Block
-from fastanom.methods.isolation.model import (
-    IsolationModel,
-    IsolationState,
-    average_lengths,
-    grow_trees,
-)
+from fastanom.methods.isolation.growing import average_lengths, grow_trees
+from fastanom.methods.isolation.scorer import IsolationScorer
 from fastanom.methods.notes import constant_columns
 from fastanom.model.detector import Detector
-from fastanom.model.protocols import Fit, Method, Scorer, Settings, Training, sample_for_limit
-from fastanom.records import record
-from fastanom.stats.apart import Gap
+from fastanom.model.protocols import Fit, Method, Settings, Training, sample_for_limit
 from fastanom.stats.trees import MAX_TREES
 from fastanom.threads import run_all, spans
 
@@ -36,35 +26,6 @@ MAX_ROWS_IN_ALL_TREES = 2**27
 _DILUTION = 16  # A row that is in one tree of so many scores like a new row.
 _COLUMNS_PER_CALL, _FEW_VALUES = 256, 2**18
 _MOST_TRIMMED = 64  # values at each end of a column
-
-
-@record
-class IsolationScorer(Scorer):
-    model: IsolationModel
-
-    state_type = IsolationState
-    gap = Gap(1.05)  # A path that is one cut shorter raises the score by about 7%.
-
-    def score(self, block: Block, out: Floats) -> None:
-        self.model.score(block, out)
-
-    def explain(self, block: Block, out: Matrix) -> None:
-        self.model.explain(block, out)
-
-    def state(self) -> IsolationState:
-        return self.model.state()
-
-    @classmethod
-    def from_state(cls, state: IsolationState, width: int) -> Self:
-        return cls(IsolationModel.from_state(state, width))
-
-    def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
-        return {"trees": self.model.trees.roots.size - 1, "nodes": self.model.lengths.size}
-
-    def task_rows(self, rows: int | None, jobs: int) -> int | None:
-        trees = self.model.trees.roots.size - 1
-        is_slow = max(self.model.lengths.size, 256 * trees) > 2**16
-        return max(2**22 // trees, 512) if is_slow else None
 
 
 @parameters
@@ -93,7 +54,9 @@ class IsolationForest(Detector):
     def _method(self) -> Method:
         trees = check_integer("n_estimators", self.n_estimators, 1, MAX_TREES)
         size = 256 if self.max_samples == "auto" else self.max_samples
-        if isinstance(size, Integral | str) or not 0 < size <= 1:
+        if isinstance(size, float | np.floating) and 0 < size <= 1:
+            size = float(size)
+        else:
             size = check_integer("max_samples", size, 2, MAX_SAMPLES)
         return Method(
             partial(fit_forest, trees=trees, size=size), partial(_sample_size, trees, size)
@@ -101,11 +64,8 @@ class IsolationForest(Detector):
 
 
 def fit_forest(training: Training, trees: int, size: int | float) -> Fit:
-    values, jobs, size = (
-        training.values,
-        training.settings.jobs,
-        _tree_rows(size, training.rows_read),
-    )
+    values, jobs = training.values, training.settings.jobs
+    size = _tree_rows(size, training.rows_read)
     if len(values) < 3:
         raise TooFewRowsError(
             f"An Isolation Forest needs 3 usable rows, and the input has {len(values)}."
@@ -119,9 +79,9 @@ def fit_forest(training: Training, trees: int, size: int | float) -> Fit:
     recipe = Recipe(training.settings.seed, np.flatnonzero(fences.unit), average)
     leave_out = len(values) < _DILUTION * size
     grown = grow_trees(values, recipe, trees, jobs, leave_out)
-    scorer = IsolationScorer(IsolationModel(grown.trees, grown.lengths, fences))
+    scorer = IsolationScorer(grown.trees, grown.lengths, fences)
     if grown.totals.size and cleaned is values:
-        finish_scores(Isolation(*scorer.model), grown.totals, own := divisors.copy())
+        finish_scores(scorer.for_kernels, grown.totals, own := divisors.copy())
     else:
         own = training.score(scorer)
     held_out = own ** (divisors / held_out_divisors)

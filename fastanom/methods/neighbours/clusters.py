@@ -19,6 +19,7 @@ from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
 
 SHORTEST, LONGEST = 2.0**-500, 2.0**500  # radii whose squares fit, and that no distance passes
+_ROUNDING = 1e-10  # Scaling the columns makes equal distances differ by up to this share.
 
 
 class Cores(NamedTuple):
@@ -122,8 +123,9 @@ def choose_radius(tree: Tree, min_samples: int, probes: Integers, settings: Sett
     radius = bound if tree.manhattan else math.sqrt(bound)
     # A hair less makes noise of the probe at the limit, which in a small table is the strangest
     # row. Where others tie with it, that would exceed alpha.
-    tied = np.count_nonzero(bounds >= threshold.limit) > threshold.alpha * (len(bounds) + 1) + 1e-9
-    return max(math.nextafter(radius, math.inf if tied else 0), SHORTEST)
+    reached = np.count_nonzero(bounds >= threshold.limit * (1 - _ROUNDING))
+    tied = reached > threshold.alpha * (len(bounds) + 1) + 1e-9
+    return max(radius * (1 + _ROUNDING) if tied else math.nextafter(radius, 0), SHORTEST)
 
 
 def _least_cost(

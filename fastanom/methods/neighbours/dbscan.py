@@ -132,7 +132,7 @@ class DBSCAN(NeighbourDetector):
 
     @property
     def eps_(self) -> float:
-        """The radius that was given or chosen."""
+        """The radius that was given or chosen. With scaling, it is in standard deviations."""
         return cast(ClusterScorer, self.model_.scorer).eps
 
     @property
@@ -186,7 +186,8 @@ def _fit(how: Holding, eps: float | None, least: int, training: Training) -> Fit
     rows = training.subsample(wanted if eps is None or settings.asks_for_rate else _TAIL_ROWS)
     if eps is None:
         radius = clusters.choose_radius(tree, least, places[rows], settings)
-        notes.append(f"eps was chosen as {radius / space.unit:.6g}.")
+        units = " standard deviations. To give it, also give standardize=True" * how.standardize
+        notes.append(f"eps was chosen as {radius / space.unit:.6g}{units}.")
     else:
         radius = min(max(eps * space.unit, clusters.SHORTEST), clusters.LONGEST)
     found = clusters.Clustering(tree, radius, least, settings.jobs)

@@ -1,10 +1,9 @@
 """Build the search tree of a table's distinct rows, in a fit or from a model file."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastanom import progress
 from fastanom.io.aligned import aligned_zeros
@@ -114,28 +113,6 @@ def subtree(tree: Tree, chosen: Integers, jobs: int) -> tuple[Tree, Integers]:
     # The whole tree's quantizer also suits the rows left out, which are searched for later.
     fewer = build_tree(tree.rows, chosen, tree.copies, tree.manhattan, jobs, tree.grid)
     return fewer._replace(rank=tree.rank[fewer.rank]), fewer.rank.astype(np.int64)
-
-
-def check_tree(tree: Tree, width: int) -> None:
-    count, pairs = len(tree.rows), (width + 1) // 2
-    leaves = -(-count // LEAF)
-    size = max(2 * leaves - 1, 0)
-    nodes, grid, sketches = tree.nodes, tree.grid, tree.sketches
-    shapes: list[tuple[tuple[int, ...], list[NDArray[Any]]]] = [
-        ((count, width), [tree.rows]),
-        ((count,), [tree.copies, tree.rank]),
-        ((size,), [nodes.column, nodes.split]),
-        ((size, width), [nodes.low, nodes.high]),
-        ((width,), [grid.low, grid.high]),
-        ((size, pairs), [sketches.low, sketches.high]),
-        ((leaves, pairs + 1, LEAF), [sketches.leaves]),
-    ]
-    expect(
-        all(a.shape == shape for shape, arrays in shapes for a in arrays), "its tree is misshapen"
-    )
-    columns = nodes.column
-    expect(((columns >= 0) & (columns < width)).all(), "its tree names a column that it lacks")
-    expect(np.isfinite(tree.rows).all() and (tree.copies > 0).all(), "its rows are not valid")
 
 
 def _rounds(leaves: int, most: int) -> Iterator[list[tuple[int, int]]]:

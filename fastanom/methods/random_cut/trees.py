@@ -176,17 +176,6 @@ class CutTrees(NamedTuple):
         rest = deepcopy(self.forest._replace(corners=corners[:0]))
         return self._replace(forest=rest._replace(corners=corners))
 
-    def without_boxes(self) -> Self:
-        """For a file, at a third of the size, and without the rows that the trees forgot."""
-        rows = np.where(self.forest.mass[1::2, None, None] > 0, self.forest.corners[:, -1:], 0)
-        return self._replace(forest=self.forest._replace(corners=rows))
-
-    def with_boxes(self) -> Self:
-        return self.from_state(self.state(), self.before.shape[1])
-
-    def check(self, width: int) -> None:
-        self.from_state(self.state(), width)
-
     def state(self) -> CutState:
         forest, held = self.forest, min(self.seen, self.capacity)
         trees, rows, sample = unlink(forest, held)

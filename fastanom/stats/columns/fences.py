@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.io.model_file import expect
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers, Matrix
@@ -22,31 +21,20 @@ _MAD_PER_STD = 0.6745
 _STD_PER_MEAN_DEVIATION = 1.253314
 
 
-class Fences(NamedTuple):
-    ruler: Ruler
+def bounds(ruler: Ruler, limit: float) -> tuple[Floats, Floats]:
+    """The values, for each column, below and above which a score exceeds `limit`."""
+    low, high, scale = ruler
+    with np.errstate(over="ignore"):
+        reach = np.where((scale == 0) & (limit >= univariate.CHANGED), np.inf, limit * scale)
+        return low - reach, high + reach
 
-    def check(self, width: int) -> None:
-        low, high, scale = self.ruler
-        expect(low.size == high.size == scale.size == width, "it does not match its columns")
-        expect(np.isfinite(self.ruler).all(), "it holds a figure that is not finite")
-        expect((low <= high).all() and (scale >= 0).all(), "its fences are inside out")
 
-    def bounds(self, limit: float) -> tuple[Floats, Floats]:
-        """The values, for each column, below and above which a score exceeds `limit`."""
-        low, high, scale = self.ruler
-        with np.errstate(over="ignore"):
-            reach = np.where((scale == 0) & (limit >= univariate.CHANGED), np.inf, limit * scale)
-            return low - reach, high + reach
-
-    def cuts(self, limit: float) -> Matrix:
-        """Columns × 2, exactly: the least value that is not flagged, and the next that is."""
-        cuts = np.empty((2, len(self.ruler.scale)))
-        univariate.least_above(self.ruler, math.nextafter(-limit, -math.inf), cuts[0])
-        univariate.least_above(self.ruler, limit, cuts[1])
-        return cuts.T
-
-    def count_flags(self, block: Block, limit: float) -> Integers:
-        return _tally(block, self.ruler, limit)[0]
+def cuts(ruler: Ruler, limit: float) -> Matrix:
+    """For each column, the very least float that is not flagged, and the next above that is."""
+    found = np.empty((2, len(ruler.scale)))
+    univariate.least_above(ruler, math.nextafter(-limit, -math.inf), found[0])
+    univariate.least_above(ruler, limit, found[1])
+    return found.T
 
 
 class Robust(NamedTuple):
@@ -90,14 +78,15 @@ def mean_deviation(rows: Rows, moments: ColumnMoments, median: Floats, *rules: R
         shares = Ruler(median[columns], median[columns], moments.count[columns].astype(np.float64))
 
         def work(chunk: Chunk) -> Floats:
-            return _tally(chunk.block, shares, np.inf)[1]
+            return tally(chunk.block, shares, np.inf)[1]
 
         some = rows._replace(names=[rows.names[column] for column in columns.tolist()])
         out[columns] = sum(some.map(work, "Measuring ties"))
     return out
 
 
-def _tally(block: Block, ruler: Ruler, limit: float) -> tuple[Integers, Floats]:
+def tally(block: Block, ruler: Ruler, limit: float) -> tuple[Integers, Floats]:
+    """For each column, the count of scores above `limit`, and the sum of the finite scores."""
     flagged, totals = np.zeros(len(ruler.scale), np.int64), np.zeros(len(ruler.scale))
     univariate.tally(block, ruler, limit, flagged, totals)
     return flagged, totals

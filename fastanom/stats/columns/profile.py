@@ -11,9 +11,8 @@ from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Integers, Matrix
 from fastanom.kernels.columns.ranks import Question
-from fastanom.kernels.columns.univariate import count_below
+from fastanom.kernels.columns.univariate import Ruler, count_below
 from fastanom.stats.columns import fences
-from fastanom.stats.columns.fences import Fences
 from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.stats.columns.quantiles import survey
 from fastanom.stats.columns.table import stats_columns
@@ -43,14 +42,14 @@ def profile(rows: Rows, question: Question) -> pa.Table:
     moments, finite = found.moments, found.answers[1]
     modified, tukey = fences.modified_z_score(finite), fences.tukey(finite)
     deviation = fences.mean_deviation(rows, moments, finite.median, modified, tukey)
-    robust_z, box = Fences(modified.completed(deviation)), Fences(tukey.completed(deviation))
+    robust_z, box = modified.completed(deviation), tukey.completed(deviation)
     rules = {
-        "outliers_zscore": (Fences(fences.z_score(moments)), fences.Z_LIMIT),
+        "outliers_zscore": (fences.z_score(moments), fences.Z_LIMIT),
         "outliers_modified_zscore": (robust_z, fences.MODIFIED_Z_LIMIT),
         "outliers_tukey": (box, fences.TUKEY_LIMIT),
     }
     edges = _edges(box, moments)
-    cuts = [rule.cuts(limit) for rule, limit in rules.values()]
+    cuts = [fences.cuts(ruler, limit) for ruler, limit in rules.values()]
     below = _count_below(rows, np.ascontiguousarray(np.hstack([edges[:, 1:-1], *cuts])))
     present = (moments.count + sum(moments.infinite))[:, None]
     histogram = np.diff(below[:, : BINS - 1], prepend=0, append=present)
@@ -81,8 +80,8 @@ def summarise(table: pa.Table, rows: Rows, by: str | None) -> dict[str, Any]:
     }
 
 
-def _edges(box: Fences, moments: ColumnMoments) -> Matrix:
-    lower, upper = box.bounds(fences.TUKEY_LIMIT)
+def _edges(box: Ruler, moments: ColumnMoments) -> Matrix:
+    lower, upper = fences.bounds(box, fences.TUKEY_LIMIT)
     low, high = np.maximum(lower, moments.low)[:, None], np.minimum(upper, moments.high)[:, None]
     edges = 2 * np.linspace(low / 2, high / 2, BINS + 1, axis=1)[..., 0]  # Halves cannot overflow.
     return np.clip(edges, low, high)

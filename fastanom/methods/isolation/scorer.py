@@ -1,28 +1,28 @@
-"""Grow an Isolation Forest, and score and explain rows with it."""
+"""Score and explain rows with a grown Isolation Forest."""
 
-import math
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastanom import progress
 from fastanom.io.aligned import aligned_zeros
 from fastanom.io.blocks import slice_block
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.forests import coding, isolation, isolation_credits, isolation_growth, sweep
+from fastanom.kernels.forests import coding, isolation, isolation_credits, sweep
 from fastanom.kernels.forests.coding import Codebook
 from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.forests.isolation import Isolation
-from fastanom.kernels.forests.isolation_growth import Grown, GrowthScratch, Recipe
 from fastanom.kernels.forests.sweep import Sweep
-from fastanom.kernels.forests.trees import Trees, field_bits
+from fastanom.kernels.forests.trees import Trees
 from fastanom.kernels.tiles import Block
+from fastanom.model.protocols import Scorer
+from fastanom.records import record
+from fastanom.stats.apart import Gap
 from fastanom.stats.trees import PlainTrees, offsets, pack_trees, unpack_trees
-from fastanom.threads import ordered_map, spans
+from fastanom.threads import spans
 
-_ROWS_PER_CALL = 2**14
 # A walk is quicker for fewer rows or for larger trees. Both ways give the same bits.
 _FEWEST_ROWS_TO_SWEEP = 40
 _MOST_NODES_TO_SWEEP = 3 * sweep.ROWS
@@ -39,17 +39,25 @@ class IsolationState(NamedTuple):
     fences: RangeFences
 
 
-class IsolationModel(Isolation):
+@record
+class IsolationScorer(Scorer):
+    trees: Trees
+    lengths: Floats  # of the path to each node, plus c(the training rows in it)
+    fences: RangeFences
+
+    state_type = IsolationState
+    gap = Gap(1.05)  # A path that is one cut shorter raises the score by about 7%.
+
     def score(self, block: Block, out: Floats) -> None:
         if block.rows >= _FEWEST_ROWS_TO_SWEEP and self._plan:
             book, steps = self._plan
-            sweep.score(self._plain, book, steps, block, _scratch_for(book), out)
+            sweep.score(self.for_kernels, book, steps, block, _scratch_for(book), out)
         else:
-            isolation.score_by_walking(self._plain, block, out)
+            isolation.score_by_walking(self.for_kernels, block, out)
 
     def explain(self, block: Block, out: Matrix) -> None:
         """Explain each row. A walk and a sweep round differently, so the row count has no say."""
-        model, width = self._plain, block.address.size
+        model, width = self.for_kernels, block.address.size
         for start, stop in spans(block.rows, max(_CREDITS_AT_ONCE // width, 1)):
             rows = slice_block(block, start, stop)
             if self._plan and (table := self._leaf_credits) is not None:
@@ -76,26 +84,17 @@ class IsolationModel(Isolation):
         expect(np.isfinite(fences).all() and fences.unit.min() >= 0, "a fence is not valid")
         return cls(pack_trees(trees, width), lengths, fences)
 
-    def check(self, width: int) -> None:
-        """Check a model in format 1, which holds the packed nodes and is used as it is."""
-        self.from_state(self.state(), width)
-        _, nodes, cuts, first_cut = self.trees
-        plain, bits, counts = self.state().trees, field_bits(width), np.diff(first_cut)
-        expect(counts.size == width and first_cut[0] == 0 <= counts.min(), "its cuts are amiss")
-        falls = np.flatnonzero(cuts[1:] < cuts[:-1]) + 1
-        in_order = np.isfinite(cuts).all() and np.isin(falls, first_cut).all()
-        expect(first_cut[-1] == cuts.size and in_order, "its cuts are out of order")
-        expect(((nodes >> bits & 2**bits - 1) == plain.child).all(), "a leaf leads elsewhere")
-        found = (~nodes & 2**bits - 1).view(np.int64) < counts[plain.column]
-        expect((found | (plain.column < 0)).all(), "a node's cut is not there")
+    def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
+        return {"trees": self.trees.roots.size - 1, "nodes": self.lengths.size}
 
-    def __getstate__(self) -> None:
-        """A pickle leaves out the tables below, which are quick to make again."""
+    def task_rows(self, rows: int | None, jobs: int) -> int | None:
+        trees = self.trees.roots.size - 1
+        is_slow = max(self.lengths.size, 256 * trees) > 2**16
+        return max(2**22 // trees, 512) if is_slow else None
 
-    @cached_property
-    def _plain(self) -> Isolation:
-        """The same fields in the base class, because kernels do not accept a subclass."""
-        return Isolation(*self)
+    @property
+    def for_kernels(self) -> Isolation:
+        return Isolation(self.trees, self.lengths, self.fences)
 
     @cached_property
     def _plan(self) -> tuple[Codebook, Sweep] | None:
@@ -111,7 +110,7 @@ class IsolationModel(Isolation):
         coding.fill_buckets(book)
         steps = sweep.new_sweep(nodes.size + sweep.SECTIONS_AT_ONCE)
         scratch = np.empty(nodes.size, np.int64), np.empty((sweep.MOST_LEAVES, 3), np.int64)
-        sections = sweep.plan(self._plain, book, *scratch, steps)
+        sections = sweep.plan(self.for_kernels, book, *scratch, steps)
         return (book, steps._replace(starts=steps.starts[: sections + 1])) if sections else None
 
     @cached_property
@@ -121,53 +120,9 @@ class IsolationModel(Isolation):
         if not self._plan or width > _MOST_COLUMNS_TO_TABULATE or nodes * width > _MOST_TABULATED:
             return None
         steps, credits = self._plan[1], np.zeros((nodes, width))
-        isolation_credits.tabulate(self._plain, credits)
+        isolation_credits.tabulate(self.for_kernels, credits)
         leaves = steps.nodes[: steps.starts[-1]]
         return credits.take(leaves, axis=0, out=aligned_zeros((leaves.size, width)))
-
-
-def average_lengths(most: int) -> Floats:
-    """Return c(0) to c(most), where c(n) = 2H(n) - 2 is the mean path length among n rows."""
-    return np.append([0.0, 0.0], np.cumsum(2 / np.arange(2, most + 1)))
-
-
-class Growth(NamedTuple):
-    trees: Trees
-    lengths: Floats  # of the path to each node
-    detours: Floats  # what leaving each row out adds to its paths, if that was asked for
-    totals: Floats  # of each row's path lengths, if every tree also holds every row
-
-
-def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out: bool) -> Growth:
-    """Grow `count` trees on finite values. The result does not depend on `jobs`."""
-    (rows, width), size = values.shape, recipe.average_lengths.size - 1
-    step = math.ceil(count / math.ceil(count * size / _ROWS_PER_CALL))
-    detours, totals = np.zeros(rows * leave_out), np.zeros(rows * (leave_out and rows == size))
-
-    def grow(span: tuple[int, int]) -> Grown:
-        first, trees = span[0], span[1] - span[0]
-        taken, pending = np.zeros(rows, np.bool_), np.empty((64, 4), np.int64)
-        scratch = GrowthScratch(
-            taken, recipe.columns.copy(), np.empty(size, np.int64), np.empty(size), pending
-        )
-        (column, child), (cut, lengths) = (
-            np.empty((2, trees * 2 * size), kind) for kind in (np.int32, np.float64)
-        )
-        by_row = np.zeros(detours.size), np.empty((trees, totals.size))
-        out = Grown(np.empty(trees, np.int64), column, cut, child, lengths, *by_row)
-        isolation_growth.grow(values, recipe, first, scratch, out)
-        return out
-
-    groups = []
-    for group in ordered_map(grow, spans(count, step), jobs):
-        groups.append([group.sizes, *(part[: group.sizes.sum()].copy() for part in group[1:5])])
-        detours += group.detours
-        group.paths[0] += totals  # Adding tree by tree gives the same bits as a walk.
-        group.paths.sum(axis=0, out=totals)
-        progress.report("Growing trees", min(len(groups) * step, count), count)
-    sizes, column, cut, child, lengths = map(np.concatenate, zip(*groups, strict=True))
-    trees = pack_trees(PlainTrees(offsets(sizes), column, cut, child), width)
-    return Growth(trees, lengths, detours, totals)
 
 
 def _scratch_for(book: Codebook) -> sweep.SweepScratch:
