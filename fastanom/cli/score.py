@@ -23,6 +23,9 @@ Params = Annotated[
 Columns = Annotated[
     list[str] | None, names_option("Columns to score. By default, all that suit the method.")
 ]
+By = Annotated[
+    list[str] | None, names_option("Key columns. Each row is judged against its own group.")
+]
 Exclude = Annotated[list[str] | None, names_option("Columns to leave out.")]
 Label = Annotated[
     str | None,
@@ -56,6 +59,7 @@ def score(
     ] = None,
     param: Params = None,
     columns: Columns = None,
+    by: By = None,
     exclude: Exclude = None,
     keep: Annotated[
         list[str] | None, names_option("Columns to copy to the output, and not to score.")
@@ -90,9 +94,9 @@ def score(
     from fastanom.io.model_file import check_model_target
 
     if model is None:
-        detector = _new_detector(source, method, param, columns, alpha, threshold, jobs)
+        detector = _new_detector(source, method, param, columns, by, alpha, threshold, jobs)
     else:
-        fitting = {"method": method, "param": param, "columns": columns}
+        fitting = {"method": method, "param": param, "columns": columns, "by": by}
         detector = _saved_detector(model, fitting, alpha, threshold, jobs)
     for kept in (model, save_model):
         check_distinct(model=kept, output=output, report=report)
@@ -125,6 +129,7 @@ def fit(
     method: Method = None,
     param: Params = None,
     columns: Columns = None,
+    by: By = None,
     exclude: Exclude = None,
     label: Label = None,
     normal_only: NormalOnly = False,
@@ -139,7 +144,7 @@ def fit(
     from fastanom.job.summary import describe
 
     check_model_target(output, source.files)
-    detector = _new_detector(source, method, param, columns, alpha, threshold, jobs)
+    detector = _new_detector(source, method, param, columns, by, alpha, threshold, jobs)
     excluded = split_names(exclude, source.names)
     fastanom.fit(source, detector, label=label, exclude=excluded, normal_only=normal_only)
     detector.save(output)
@@ -155,6 +160,7 @@ def _new_detector(
     method: str | None,
     params: list[str] | None,
     columns: list[str] | None,
+    by: list[str] | None,
     alpha: float | None,
     threshold: str | None,
     jobs: int | None,
@@ -167,6 +173,7 @@ def _new_detector(
         settings[name.strip().replace("-", "_")] = _value(text)
     shared = {
         "columns": None if columns is None else split_names(columns, source.names),
+        "by": None if by is None else split_names(by, source.names),
         "alpha": alpha,
         "threshold": None if threshold is None else _value(threshold),
         "n_jobs": jobs,

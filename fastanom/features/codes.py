@@ -1,12 +1,14 @@
 """Codes: hashes that stand for text, so that it can be sampled, counted and merged as numbers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import decoded, stored_values, validity_of
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.kernels.codes import UNKNOWN, Slots, hash_texts, number_codes
+from fastanom.kernels.codes import UNKNOWN, Slots, combine_codes, hash_texts, number_codes
 
 
 def codes_of(array: pa.Array) -> Floats:
@@ -25,6 +27,14 @@ def codes_of(array: pa.Array) -> Floats:
         codes[ends[1:] == ends[:-1]] = np.nan
     if array.null_count:
         codes[~validity_of(array)] = np.nan
+    return codes
+
+
+def group_codes(keys: Sequence[pa.Array]) -> Floats:
+    """One code for each row's combination of keys. It is NaN where any of them is blank."""
+    codes = codes_of(keys[0])
+    for key in keys[1:]:
+        combine_codes(codes, codes_of(key))
     return codes
 
 

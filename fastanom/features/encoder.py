@@ -8,7 +8,8 @@ import numpy as np
 
 from fastanom.features.categories import Category
 from fastanom.features.gaussian import Gaussian
-from fastanom.features.inputs import Inputs
+from fastanom.features.groups import Baselines
+from fastanom.features.inputs import NUMBER, Inputs
 from fastanom.features.skew import LogScale
 from fastanom.features.times import Clock
 from fastanom.io.blocks import column_values, select_columns, take_rows, with_columns
@@ -35,6 +36,7 @@ class Encoder:
     blank_chances: Floats  # for each input; empty unless rare blanks count
     gaussian: Gaussian  # of the features
     most_blanks: int  # A row with more blank features than this gets no score.
+    baselines: Baselines | None = None  # With keys, they come off after the transforms.
 
     @classmethod
     def plain(cls, inputs: Inputs) -> "Encoder":
@@ -45,7 +47,7 @@ class Encoder:
     @property
     def is_plain(self) -> bool:
         """Whether the features are just the input columns."""
-        return not self.transforms
+        return not (self.transforms or self.inputs.keys)
 
     @cached_property
     def owners(self) -> Integers:
@@ -56,7 +58,7 @@ class Encoder:
         return np.arange(self.inputs.width).repeat(widths) % len(self.inputs.names)
 
     def encode(self, block: Block, training: bool = False) -> Encoded:
-        """`training` says that the rows were in the fit, and must come out as if they were new."""
+        """`training` says that the rows were counted in the fit, and their levels must look new."""
         if self.is_plain:
             return Encoded(block, {})
         made: dict[int, Floats] = {}
@@ -67,10 +69,18 @@ class Encoder:
             made |= enumerate(features, int(self.owners.searchsorted(column)))
             if chance is not None:
                 chances[column] = chance
-        return Encoded(with_columns(select_columns(block, self._unchanged), made), chances)
+        encoded = with_columns(select_columns(block, self._unchanged), made)
+        if baselines := self.baselines:
+            places = self.owners.searchsorted(baselines.columns)
+            residuals = baselines.encode(select_columns(encoded, places), self._codes(block))
+            others = select_columns(encoded, np.delete(np.arange(len(self.owners)), places))
+            encoded = with_columns(others, dict(zip(places.tolist(), residuals, strict=True)))
+        return Encoded(encoded, chances)
 
     def decode(self, block: Block, column: int, features: Floats) -> Floats:
         """Values of a number column's feature in that column's units, one for each input row."""
+        if self.baselines and column in self.baselines.columns:
+            features = self.baselines.decode(self._codes(block), column, features)
         scale = next((t for t in self.transforms if t.column == column), None)
         return scale.decode(features) if isinstance(scale, LogScale) else features
 
@@ -111,6 +121,12 @@ class Encoder:
             transform.check()
         expect(len(self.blank_chances) in (0, count), "its shares of blanks are misshapen")
         self.gaussian.check(len(self.owners))
+        expect(bool(self.inputs.keys) == bool(self.baselines), "its groups lack keys or baselines")
+        if self.baselines:
+            self.baselines.check(self.inputs.places_of(NUMBER))
+
+    def _codes(self, block: Block) -> Floats:
+        return column_values(block, self.inputs.width)
 
     @cached_property
     def _unchanged(self) -> Integers:

@@ -1,7 +1,7 @@
 """The columns that a model reads, and their way into one block of numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import chain
 
@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.features.codes import codes_of
+from fastanom.features.codes import codes_of, group_codes
 from fastanom.features.shingles import shingled
 from fastanom.io.arrow import is_numeric, without_views
 from fastanom.io.blocks import with_columns
 from fastanom.io.model_file import expect
-from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns, column_names
+from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns, column_names, one_or_many
 from fastanom.io.source import Chunk, Piece, Request, Source, View
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.records import record
@@ -27,6 +27,7 @@ class Inputs:
     """A model's input columns.
 
     In a block of them, a category is its code and a time is its seconds by the wall clock.
+    With `keys`, the block ends with one further column: the code of each row's group.
     """
 
     names: list[str]
@@ -35,6 +36,7 @@ class Inputs:
     array_width: int  # of the NumPy array that was fitted; 0 for named data
     numeric: list[str]  # the number columns before any was skipped, to bind an array by place
     shingle_size: int = 1  # A block holds so many rows side by side, the oldest first.
+    keys: list[str] = field(default_factory=list)  # the columns of `by`, which are no features
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], array_width: int, shingle_size: int = 1) -> "Inputs":
@@ -43,8 +45,13 @@ class Inputs:
 
     @property
     def width(self) -> int:
-        """The number of columns in a block."""
+        """The number of columns in a block, without the groups' codes."""
         return len(self.names) * self.shingle_size
+
+    @property
+    def needed(self) -> list[str]:
+        """Every column that must be read: the inputs, and then the keys."""
+        return [*self.names, *self.keys]
 
     def places_of(self, kind: str) -> list[int]:
         return [place for place, own in enumerate(self.kinds) if own == kind]
@@ -63,9 +70,9 @@ class Inputs:
 
     def names_in(self, source: Source) -> Sequence[str]:
         """What this source calls the columns. Columns without names bind by place."""
-        if self.kinds.count(NUMBER) < len(self.kinds):
+        if self.kinds.count(NUMBER) < len(self.kinds) or (self.keys and not self.array_width):
             if not source.named:
-                raise FastanomError("The model reads text or times, so give it named columns.")
+                raise FastanomError("The model reads text, times or groups. Give it named columns.")
             source.require(self.names)
             source.require_numeric([self.names[place] for place in self.places_of(NUMBER)])
             return self.names
@@ -73,11 +80,20 @@ class Inputs:
             return [source.names[self.numeric.index(name)] for name in self.names]
         return bind_columns(source, self.names, self.array_width)
 
+    def keys_in(self, source: Source) -> Sequence[str]:
+        """What this source calls the keys."""
+        if self.array_width:
+            return bind_columns(source, self.needed, self.array_width)[len(self.names) :]
+        source.require(self.keys)
+        return self.keys
+
     def rows(self, source: Source, jobs: int) -> Rows:
-        """The source's rows as blocks of these columns. Chunks also keep the text and times."""
+        """The source's rows as blocks of these columns. Chunks also keep text, times and keys."""
         names = self.names_in(source)
         if self.kinds.count(NUMBER) < len(self.kinds):
             source = _AsNumbers(source, self)
+        if self.keys:
+            source = _WithGroups(source, self.keys_in(source))
         return shingled(Rows(source, names, jobs), self.shingle_size)
 
     def check(self) -> None:
@@ -85,8 +101,9 @@ class Inputs:
         expect(0 < count == len(self.kinds) == len(self.date_orders), "its columns are misshapen")
         expect({*self.kinds} <= {NUMBER, CATEGORY, TIME}, "a column is of no known kind")
         expect(0 < self.shingle_size <= 10_000, "its shingle size is out of range")
+        expect(not self.keys or self.shingle_size == 1, "its shingles have groups")
         if self.array_width:
-            places = [int(name.removeprefix("x")) for name in self.names]
+            places = [int(name.removeprefix("x")) for name in self.needed]
             expect(0 <= min(places) <= max(places) < self.array_width, "its columns are wrong")
 
 
@@ -127,6 +144,18 @@ def choose_inputs(
     numbers = [name for name, (kind, _) in found.items() if kind == NUMBER]
     source.require_numeric(numbers)
     return Inputs([*found], kinds, orders, 0, numbers), skipped
+
+
+def choose_keys(source: Source, by: Columns, columns: Columns, shingle_size: int) -> list[str]:
+    """The names of the columns that `by` gives."""
+    if by is None or not one_or_many(by):
+        return []
+    source.require(keys := column_names(source, by))
+    if shingle_size > 1:
+        raise FastanomError("Shingles would mix the groups. Use Monitor for a series in each one.")
+    if columns is not None and (both := [n for n in column_names(source, columns) if n in keys]):
+        raise FastanomError(f"{both[0]!r} is a key of the groups, so leave it out of the columns.")
+    return keys
 
 
 def _kind_of(source: Source, name: str) -> tuple[str, str] | None:
@@ -179,3 +208,21 @@ class _AsNumbers(View):
             return chunk._replace(block=with_columns(chunk.block, added))
 
         return (map(convert, piece) for piece in self.source.pieces(wider))
+
+
+class _WithGroups(View):
+    """A source whose blocks end with the code of each row's group."""
+
+    def __init__(self, source: Source, keys: Sequence[str]) -> None:
+        super().__init__(source)
+        self._keys = keys
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        further = [name for name in self._keys if name not in request.keep]
+        wider = request._replace(keep=[*request.keep, *further], codes=[*request.codes, *further])
+
+        def extend(chunk: Chunk) -> Chunk:
+            codes = group_codes([chunk.kept[name] for name in self._keys])
+            return chunk._replace(block=with_columns(chunk.block, {len(request.numbers): codes}))
+
+        return (map(extend, piece) for piece in self.source.pieces(wider))

@@ -61,6 +61,7 @@ class Tally:
         missing = np.zeros(block.address.size, np.int64)
         if not scored.is_complete:
             count_missing(block, missing)
+        missing = missing[: model.encoder.inputs.width]  # A blank key is no missing value.
         column_flags = (
             model.scorer.count_flags(block, scored.threshold.limit)
             if model.encoder.is_plain
@@ -167,8 +168,11 @@ def _plain(array: pa.Array, row: int) -> Any:
 def describe(detector: Detector, source: Source, names: Sequence[str], roles: Roles) -> Summary:
     """What was fitted, on which columns, and why the others were left out."""
     threshold, used = detector.model_.threshold, set(names)
+    keys = detector.model_.encoder.inputs.keys
 
     def why_skipped(field: pa.Field) -> str:
+        if field.name in keys:
+            return "group key"
         if field.name in detector.model_.skipped:
             return detector.model_.skipped[field.name]
         if field.name in source.incidental:
@@ -178,6 +182,7 @@ def describe(detector: Detector, source: Source, names: Sequence[str], roles: Ro
     return Summary(
         method=detector.method,
         columns=list(names),
+        by=list(keys),
         skipped={
             field.name: roles.role_of(field.name) or why_skipped(field)
             for field in source.schema

@@ -40,6 +40,17 @@ def hash_texts(offsets: Input1D[np.int64], text: Input1D[np.uint8], out: Floats)
 
 
 @lean_kernel
+def combine_codes(codes: Floats, others: Floats) -> None:
+    """Replace each code by a hash of it and the other, or by NaN if either is NaN."""
+    for row in range(codes.size):
+        if np.isnan(codes[row] + others[row]):
+            codes[row] = np.nan
+        else:
+            first = random_bits(np.uint64(signed(codes[row])), 0)
+            codes[row] = signed(random_bits(first, signed(others[row])) >> np.uint64(12))
+
+
+@lean_kernel
 def number_codes(
     codes: Input1D[np.float64], slots: Slots, count: int, most: int, out: Integers
 ) -> int:

@@ -34,6 +34,8 @@ class Detector(Estimator, ABC):
     Parameters:
         columns: The columns to use, by name or place. By default, every number column that is
             no identifier, and with `prepare` also text and times.
+        by: One or several key columns, by name or place. Each number is then judged against the
+            centre and the spread of its row's group.
         alpha: The share of new rows, drawn like the training rows, to flag. Without it and
             `threshold`, the rows that stand apart are flagged, and 1% of the rest.
         threshold: A number, which wins over `alpha`; "apart", to flag only the rows that stand
@@ -45,6 +47,7 @@ class Detector(Estimator, ABC):
 
     _: KW_ONLY
     columns: Columns = None
+    by: Columns = None
     alpha: float | None = None
     threshold: float | str | None = None
     prepare: bool = False
@@ -167,7 +170,7 @@ class Detector(Estimator, ABC):
             limit = check_number("threshold", threshold, -math.inf, math.inf)
         alpha = None if self.alpha is None else check_number("alpha", self.alpha, 0, 1)
         prepare, seed = check_flag("prepare", self.prepare), check_seed(self.random_state)
-        settings = Settings(self.columns, alpha, rule, limit, prepare, seed, self._jobs)
+        settings = Settings(self.columns, alpha, rule, limit, prepare, seed, self._jobs, self.by)
         return Plan(type(self).__name__, method, settings)
 
     def learn(

@@ -75,7 +75,8 @@ class Model:
     def bound_to(self, source: Source) -> Self:
         """The same model, with its columns called as this source calls them."""
         names = [*self.encoder.inputs.names_in(source)]
-        inputs = replace(self.encoder.inputs, names=names, numeric=names, array_width=0)
+        keys = [*self.encoder.inputs.keys_in(source)] if self.encoder.inputs.keys else []
+        inputs = replace(self.encoder.inputs, names=names, numeric=names, array_width=0, keys=keys)
         return replace(self, encoder=replace(self.encoder, inputs=inputs))
 
     def rows_of(self, source: Source, jobs: int) -> Rows:
@@ -93,7 +94,10 @@ class Model:
             empty = False
             yield result
         if empty:
-            yield work(self.score_chunk(rows.empty_chunk(keep)))
+            keys = self.encoder.inputs.keys_in(source) if self.encoder.inputs.keys else []
+            chunk = rows.empty_chunk([*keep, *keys])
+            block = matrix_block(np.empty((0, len(rows.names) + bool(keys))))
+            yield work(self.score_chunk(chunk._replace(block=block)))
 
     def scores(self, source: Source, jobs: int) -> Floats:
         return self.rows_of(source, jobs).collect(self._score_into, "Scoring")

@@ -76,6 +76,7 @@ class Settings(NamedTuple):
     prepare: bool = False
     seed: int = 0
     jobs: int = 1
+    by: Columns = None
 
     @property
     def asks_for_rate(self) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from fastanom.errors import FastanomError, listing
 from fastanom.features.categories import LevelCounts
-from fastanom.features.inputs import CATEGORY, choose_inputs
+from fastanom.features.group_sample import GroupSample
+from fastanom.features.inputs import CATEGORY, choose_inputs, choose_keys
 from fastanom.io.arrow import take
 from fastanom.io.blocks import column_values, matrix_block, take_rows
 from fastanom.io.source import Chunk, Source
@@ -32,12 +34,14 @@ class Scan:
         """A scan with no rows yet."""
         method, settings = plan.method, plan.settings
         self.plan = plan
-        self.inputs, self.skipped = choose_inputs(
-            source, settings.columns, left_out, settings.prepare, method.shingle_size
+        keys = choose_keys(source, settings.by, settings.columns, method.shingle_size)
+        inputs, self.skipped = choose_inputs(
+            source, settings.columns, [*left_out, *keys], settings.prepare, method.shingle_size
         )
+        self.inputs = replace(inputs, keys=keys)
         check_width(plan, len(self.inputs.names))
         capacity = method.sample_size(self.inputs.width, source.rows, settings)
-        self.reservoir = Reservoir(self.inputs.width, capacity, settings.seed)
+        self._start_samples(capacity, shard=0)
         self.rows = 0  # all that were read, used or not
         self.summaries: dict[Any, Any] = {}  # "method", and the place of each text column
 
@@ -54,14 +58,19 @@ class Scan:
         reservoir.cutoff = min(reservoir.cutoff, cutoff)
         reservoir.reserve(source.rows or 0)
 
-        def work(chunk: Chunk) -> tuple[int, dict[Any, Any], Sample]:
+        def work(chunk: Chunk) -> tuple[int, dict[Any, Any], Sample, Any]:
             used = used_rows(chunk, mask, self.inputs.shingle_size)
             summaries = dict(self._summarise(only(chunk, used)))
-            return chunk.block.rows, summaries, reservoir.draw(chunk, self.rows, used)
+            drawn = reservoir.draw(chunk, self.rows, used)
+            # A chunk waits for its turn only where the groups need it.
+            return chunk.block.rows, summaries, drawn, (chunk.block, used) if self.groups else None
 
         rows = self.inputs.rows(source, self.plan.settings.jobs)
-        for part in rows.map(work, "Fitting", [mask.column] if mask else []):
-            extended._absorb(*part)
+        keep = [mask.column] if mask else []
+        for count, summaries, drawn, grouped in rows.map(work, "Fitting", keep):
+            if extended.groups:
+                extended.groups.add(*grouped, start=extended.rows)
+            extended._absorb(count, summaries, drawn)
         return extended
 
     def fill(self, read: Callable[[float], "Scan"], total_rows: int) -> "Scan":
@@ -77,21 +86,22 @@ class Scan:
     def merge(self, other: "Scan") -> Self:
         """A scan of the rows of both. Neither changes."""
         ours, theirs = self.inputs, other.inputs
-        if (ours.names, ours.kinds) != (theirs.names, theirs.kinds):
+        if (ours.needed, ours.kinds) != (theirs.needed, theirs.kinds):
             raise FastanomError(
                 "Only fits of the same columns, in the same order, can be merged. "
-                f"One has {listing(ours.names)} and the other {listing(theirs.names)}."
+                f"One has {listing(ours.needed)} and the other {listing(theirs.needed)}."
             )
         merged = self._copy()
         drawn = merged.reservoir.redraw(other.reservoir, self.rows)
         merged._absorb(other.rows, copy.deepcopy(other.summaries), drawn)
+        if merged.groups and other.groups:
+            merged.groups.merge(other.groups)
         return merged
 
     def for_shard(self, shard: int, jobs: int) -> Self:
         """An empty scan like this one, which draws its own sample. Those of all shards merge."""
         twin = self.with_plan(self.plan._replace(settings=self.plan.settings._replace(jobs=jobs)))
-        capacity, seed = self.reservoir.capacity, self.plan.settings.seed
-        twin.reservoir = Reservoir(self.inputs.width, capacity, seed, shard)
+        twin._start_samples(self.reservoir.capacity, shard)
         return twin
 
     def with_plan(self, plan: Plan) -> Self:
@@ -100,8 +110,13 @@ class Scan:
         twin.plan = plan
         return twin
 
+    def _start_samples(self, capacity: int, shard: int) -> None:
+        width, keys, seed = self.inputs.width, self.inputs.keys, self.plan.settings.seed
+        self.reservoir = Reservoir(width + bool(keys), capacity, seed, shard)
+        self.groups = GroupSample(width, seed, shard) if keys else None
+
     def _summarise(self, chunk: Chunk) -> Iterator[tuple[Any, Any]]:
-        if summarise := self.plan.method.summarise:
+        if (summarise := self.plan.method.summarise) and not self.groups:
             yield "method", summarise(chunk.block)
         for place in self.inputs.places_of(CATEGORY):
             texts = chunk.kept[self.inputs.names[place]]
@@ -119,6 +134,7 @@ class Scan:
     def _copy(self) -> Self:
         twin = copy.copy(self)
         twin.summaries, twin.reservoir = copy.deepcopy(self.summaries), copy.copy(self.reservoir)
+        twin.groups = self.groups and self.groups.copy()
         return twin
 
 

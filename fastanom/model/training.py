@@ -11,7 +11,9 @@ from fastanom.errors import TooFewRowsError
 from fastanom.features.choosing import choose_features
 from fastanom.features.encoder import Encoder
 from fastanom.features.gaussian import Gaussian
-from fastanom.features.inputs import CATEGORY
+from fastanom.features.inputs import CATEGORY, NUMBER
+from fastanom.features.shrinkage import fit_baselines
+from fastanom.features.skew import LogScale
 from fastanom.io.blocks import matrix_block, select_columns, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Piece, Request, Source
@@ -35,11 +37,18 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
     encoder, columns, skipped = choose_features(
         scan.inputs, read, levels, named, plan.settings.prepare
     )
-    sample = read.select(columns) if skipped else read
+    sample = read.select(columns, scan.inputs.width) if skipped or scan.groups else read
     unfilled = values = sample.values
     if not encoder.is_plain:
         check_width(plan, len(encoder.owners))
         unfilled = values = take_rows(encoder.encode(matrix_block(values), training=True).features)
+    if scan.groups:
+        source = None  # Only the sampled rows have residuals as if they were left out.
+        numbers = {place: int(columns[place]) for place in encoder.inputs.places_of(NUMBER)}
+        scales = {t.column: t for t in encoder.transforms if isinstance(t, LogScale)}
+        baselines, residuals = fit_baselines(scan.groups, numbers, scales, sample.values)
+        values[:, encoder.owners.searchsorted(baselines.columns)] = residuals
+        encoder = replace(encoder, baselines=baselines)
     gaussian = Gaussian.estimate(unfilled, sample.has_blanks, plan.settings.seed)
     encoder = replace(encoder, gaussian=gaussian, most_blanks=values.shape[1] - 1)
     if sample.has_blanks:

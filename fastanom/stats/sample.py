@@ -34,12 +34,17 @@ class Sample(NamedTuple):
         values, positions, priorities, has_blanks = self
         return Sample(values[:count], positions[:count], priorities[:count], has_blanks)
 
-    def select(self, columns: Integers) -> "Sample":
-        """A copy with these columns, less the rows that have no value in them."""
-        chosen = self._replace(values=self.values.take(columns, axis=1))
-        if self.has_blanks:
-            return _usable(Sample(chosen.values, self.positions.copy(), self.priorities.copy()))
-        return chosen
+    def select(self, columns: Integers, width: int) -> "Sample":
+        """A copy with these columns, less the rows that have no value in them.
+
+        Columns beyond the first `width` come along, but count as neither values nor blanks.
+        """
+        values = self.values.take([*columns, *range(width, self.values.shape[1])], axis=1)
+        if not self.has_blanks:
+            return self._replace(values=values)
+        chosen = Sample(values, self.positions.copy(), self.priorities.copy())
+        chosen = _compact(chosen, ~np.isnan(values[:, : len(columns)]).all(axis=1))
+        return chosen._replace(has_blanks=bool(np.isnan(chosen.values[:, : len(columns)]).any()))
 
 
 class Reservoir:

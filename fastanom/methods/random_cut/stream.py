@@ -32,8 +32,8 @@ def empty_model(
     """The model of a stream that starts without a fit."""
     settings, size = plan.settings, plan.method.shingle_size
     inputs, _ = choose_inputs(source, settings.columns, left_out, settings.prepare, size)
-    if settings.prepare or inputs.numeric != inputs.names:
-        raise FastanomError("Text and times are encoded by a fit. Fit on some rows, then stream.")
+    if settings.prepare or settings.by is not None or inputs.numeric != inputs.names:
+        raise FastanomError("Text, times and groups need a fit. Fit on some rows, then stream.")
     trees = empty_trees(no_rows_before(size, len(inputs.names)))
     scorer, threshold = CutScorer(trees, np.ones(inputs.width)), _threshold(trees, settings)
     return Model(Encoder.plain(inputs), scorer, Calibration.none(), threshold, 0, {}, [])

@@ -1,0 +1,172 @@
+"""Baselines from the groups' samples. Small groups lean on what all groups have in common."""
+
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.features.codes import CodeTable
+from fastanom.features.group_sample import GroupSample
+from fastanom.features.groups import Baselines
+from fastanom.features.skew import LogScale
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+
+_LARGEST = 1e150  # Values are clipped here, so that their squares stay finite.
+_MEDIAN_ERROR = 1.25  # of the median of n Gaussian values, in units of σ / √n
+_EFFICIENCY = 0.55  # the degrees of freedom that one row gives to a spread
+_TIED_SPREAD = 0.5  # of the usual spread, for a group whose values are all the same
+_TAILS = np.array([0.5, 0.9, 0.99])
+_GAUSSIAN_TAILS = np.array([NormalDist().inv_cdf(0.5 + share / 2) for share in _TAILS])
+
+
+class Estimate(NamedTuple):
+    """What some groups' own values say about one column. All is 0 for a group without any."""
+
+    count: Integers
+    low: Floats  # The median lies halfway between these two middle values.
+    high: Floats
+    spread: Floats  # between the quantiles 1/6 and 5/6, as a Gaussian's σ; 0 under four values
+    tied: Floats  # the share of the other values that equal the median
+
+    @property
+    def median(self) -> Floats:
+        return (self.low + self.high) / 2
+
+    @property
+    def freedom(self) -> Floats:
+        return np.where(self.spread > 0, _EFFICIENCY * (self.count - 1), 0)
+
+
+class SortedColumn:
+    """One column of the samples, sorted within each group. Blanks come last, and do not count."""
+
+    def __init__(self, values: Floats, sizes: Integers) -> None:
+        """`sizes` must rise, so that groups of one size lie together and are sorted as a matrix."""
+        self.starts, self.values = sizes.cumsum() - sizes, np.append(values, np.nan)
+        self.values[~(np.abs(self.values) < _LARGEST)] = np.nan
+        for size, first, groups in zip(*np.unique(sizes, True, return_counts=True), strict=True):
+            self.values[self.starts[first] :][: groups * size].reshape(groups, size).sort()
+        self.counts = sizes
+        if np.isnan(self.values[self.starts + sizes - 1]).any():
+            self.counts = self._count_below(slice(None), np.inf)
+        middle = self.values[self.starts + self.counts // 2]
+        above = self._count_below(slice(None), np.nextafter(middle, np.inf))
+        self.ties = above - self._count_below(slice(None), middle)
+
+    def estimate(self, groups: Integers | slice, without: Floats | None = None) -> Estimate:
+        """`without` is a value to leave out of each of these groups, if its sample has it."""
+        starts, count, ties = self.starts[groups], self.counts[groups], self.ties[groups]
+        skipped = count
+        if without is not None:
+            place = self._count_below(groups, without)
+            found = (place < count) & (self.values[starts + place] == without)
+            ties = ties - (found & (self.values[starts + count // 2] == without))
+            skipped, count = np.where(found, place, count), count - found
+
+        def ranked(rank: Integers) -> Floats:
+            values = self.values.take(starts + rank + (rank >= skipped), mode="clip")
+            return np.where(count > 0, values, 0)
+
+        outer = np.maximum(count // 6, 1)
+        share = ((count - outer - 0.375) / (count + 0.25)).clip(0.55, 1)  # Blom's plotting position
+        sigmas = 4.91 * (share**0.14 - (1 - share) ** 0.14)  # its Gaussian quantile, within 1%
+        spread = np.where(count > 3, ranked(count - 1 - outer) - ranked(outer), 0) / (2 * sigmas)
+        tied = np.maximum(ties - 1, 0) / np.maximum(count - 1, 1)
+        return Estimate(count, ranked((count - 1) // 2), ranked(count // 2), spread, tied)
+
+    def _count_below(self, groups: Integers | slice, bounds: Floats | float) -> Integers:
+        """A binary search in each of these groups at once."""
+        starts, counts = self.starts[groups], self.counts[groups]
+        below = np.zeros_like(counts)
+        for bit in reversed(range(int(counts.max(initial=0)).bit_length())):
+            trial = np.minimum(below + (1 << bit), counts)
+            below = np.where(self.values[starts + trial - 1] < bounds, trial, below)
+        return below
+
+
+class Prior(NamedTuple):
+    """What the groups have in common in one column."""
+
+    centre: float
+    between: float  # the spread of their centres
+    log_spread: float  # The usual spread within a group is exp(log_spread) × its level ** slope.
+    slope: float
+    least_level: float
+    freedom: float  # The usual spread counts as so many degrees of freedom.
+
+    @classmethod
+    def of(cls, own: Estimate, fallback: float) -> "Prior":
+        """`fallback` is the usual spread where no group shows one."""
+        own = Estimate(*(array[own.count > 0] for array in own))
+        if not len(own.count):
+            return cls(0.0, 0.0, 0.0, 0.0, 1.0, 2.0)
+        centre = float(np.median(own.median))
+        reach = (np.quantile(np.abs(own.median - centre), _TAILS) / _GAUSSIAN_TAILS).max()
+        levels = np.abs(own.median)
+        least = float(np.quantile(levels[levels > 0], 0.01)) if levels.any() else 1.0
+        log_spread, slope, freedom = np.log(fallback or reach or 1.0), 0.0, 2.0
+        if (varied := own.spread > 0).any():
+            # A log spread has this sampling variance, and is too low by as much.
+            noise = 0.5 / own.freedom[varied]
+            x, y = np.log(levels[varied].clip(least)), np.log(own.spread[varied]) + noise
+            weights = np.minimum(own.freedom[varied], 10) ** 2
+            (x_variance, covariance), _ = np.cov([x, y], aweights=weights, ddof=0)
+            slope = np.clip(covariance / (x_variance + 0.01), 0, 1)
+            log_spread = np.average(y - slope * x, weights=weights)
+            variance = np.average((y - slope * x - log_spread) ** 2 - noise, weights=weights)
+            freedom = max(1 + 0.5 / max(variance, 0.02), 2)
+        prior = cls(centre, 0.0, log_spread, slope, least, freedom)
+        errors = _MEDIAN_ERROR**2 * prior.usual_spread(own.median) ** 2 / own.count
+        return prior._replace(between=np.sqrt(max(reach**2 - np.median(errors), 0)))
+
+    def usual_spread(self, centres: Floats) -> Floats:
+        levels = np.log(np.abs(centres).clip(self.least_level))
+        return np.exp(self.log_spread + self.slope * levels).clip(1 / _LARGEST, _LARGEST)
+
+    def baseline(self, own: Estimate) -> tuple[Floats, Floats]:
+        """The centre and the spread to expect of a new value in each group."""
+        # Of two middle values that lie far apart, the one nearer to the other groups is trusted.
+        nearer = np.where(own.count > 0, np.clip(self.centre, own.low, own.high), self.centre)
+        usual, freedom = self.usual_spread(nearer), self.freedom + own.freedom
+        # Variances are pooled as by Smyth (2004), but never beyond what a group's own values allow.
+        spread = np.sqrt((self.freedom * usual**2 + own.freedom * own.spread**2) / freedom)
+        allowed = own.spread * np.exp(4 / np.sqrt(own.freedom.clip(1)))
+        spread = np.where(own.spread > 0, np.minimum(spread, allowed), spread * (1 - own.tied))
+        spread = np.maximum(spread, _TIED_SPREAD * own.tied * usual)
+        median = np.where(own.count > 0, own.median.clip(nearer - spread, nearer + spread), nearer)
+        error = spread * np.where(own.count > 2, _MEDIAN_ERROR, 1) / np.sqrt(own.count.clip(1))
+        trust = np.where(own.count > 0, (self.between / np.hypot(self.between, error)) ** 2, 0)
+        # A group that truly differs is moved by one error at most (Efron and Morris, 1971).
+        most = np.where(own.count > 1, error * (1 - own.tied), np.inf)
+        centre = median + ((1 - trust) * (self.centre - median)).clip(-most, most)
+        doubt = np.where(own.count > 0, error * np.sqrt(trust), self.between)
+        # An uncertain spread gives Student's t, whose 1% point lies further out by this factor.
+        spread = np.hypot(spread, doubt) * np.exp(2.2 / freedom)
+        return centre, spread
+
+
+def fit_baselines(
+    samples: GroupSample, columns: Mapping[int, int], scales: Mapping[int, LogScale], rows: Matrix
+) -> tuple[Baselines, Matrix]:
+    """The baselines, and the residuals that some training rows would have in a fit without them.
+
+    `columns` gives the samples' column for each input to judge. The rows end with a group's code.
+    """
+    codes, sizes, values = samples.by_size()
+    groups = CodeTable(codes).find(rows[:, -1].copy())
+    groups[groups < 0] = len(codes)
+    table = np.empty((len(codes) + 1, 2 * len(columns)))
+    residuals = np.empty((len(rows), len(columns)))
+    for place, (column, stored) in enumerate(columns.items()):
+        sampled, held_out = values[:, stored], rows[:, column]
+        if scale := scales.get(column):
+            sampled, held_out = (scale.encode(own, False)[0][0] for own in (sampled, held_out))
+        ordered = SortedColumn(sampled, np.append(sizes, 0))
+        own = ordered.estimate(slice(None))
+        prior = Prior.of(own, 0.0)
+        table[:, 2 * place], table[:, 2 * place + 1] = prior.baseline(own)
+        centres, spreads = prior.baseline(ordered.estimate(groups, held_out))
+        with np.errstate(over="ignore"):
+            residuals[:, place] = ((held_out - centres) / spreads).clip(-_LARGEST, _LARGEST)
+    return Baselines(np.array([*columns], np.int64), codes, table), residuals
