@@ -6,6 +6,7 @@ The records here are those of format 1, as release 0.2.0 wrote them. They must n
 import io
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from fastanom.digits.forest.classifier import Vocabulary
 from fastanom.digits.forest.state import forest_state
 from fastanom.features.encoder import Encoder
+from fastanom.features.gaussian import Gaussian
 from fastanom.features.inputs import Inputs
 from fastanom.io.model_file import ModelFile, expect, write_archive
 from fastanom.kernels.arrays import Array1D, Floats, Integers, Matrix
@@ -93,10 +95,22 @@ def from_format_1(file: ModelFile) -> ModelFile:
         names, array_width, rows, threshold, notes = file.record("fitted", Fitted1)
         inputs = Inputs.of_numbers(names, array_width, file.params.get("shingle_size", 1))
         inputs.check()
-        saved = SavedModel(Encoder.plain(inputs), Calibration.none(), threshold, rows, {}, notes)
-        records = {"model": saved, "scorer": _SCORERS[file.kind](file)}
+        encoder, scorer = Encoder.plain(inputs), _SCORERS[file.kind](file)
+        if isinstance(
+            scorer, Ellipsoid | ColumnScorer
+        ):  # These tell what to expect, for the reasons.
+            encoder = replace(encoder, gaussian=_gaussian_of(scorer, inputs.width))
+        saved = SavedModel(encoder, Calibration.none(), threshold, rows, {}, notes)
+        records = {"model": saved, "scorer": scorer}
     write_archive(memory := io.BytesIO(), file.kind, file.params, records)
     return ModelFile(zipfile.ZipFile(memory))
+
+
+def _gaussian_of(scorer: Ellipsoid | ColumnScorer, width: int) -> Gaussian:
+    if isinstance(scorer, Ellipsoid):
+        return Ellipsoid.from_state(scorer, width).gaussian
+    low, high, scale = ColumnScorer.from_state(scorer, width).ruler
+    return Gaussian.independent(low / 2 + high / 2, scale)
 
 
 def _ellipsoid(file: ModelFile) -> Ellipsoid:

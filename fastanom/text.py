@@ -20,10 +20,10 @@ def cell(value: object, most: int = 80) -> str:
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    """A figure that is short enough for a table."""
+    """A figure as people write it: 26,763,476 or 0.01234."""
     if value is None or math.isnan(value):
         return "-"
-    if isinstance(value, int) or 10 ** (digits - 1) <= abs(value) < 1e7:
+    if isinstance(value, int) or 10 ** (digits - 1) <= abs(value) < 1e15:
         return f"{value:,.0f}"
     return f"{value:.{digits}g}"
 

@@ -85,7 +85,8 @@ def test_a_hotelling_fit_agrees_with_one_machine(frame, table):
 def test_chosen_columns_and_reasons(frame, table):
     detector = fa.Hotelling(columns=COLUMNS).fit(table)
     result = fa.spark.score(detector, frame, keep=["id"], explain=1).toArrow().sort_by("id")
-    assert result.column_names == ["id", "score", "is_anomaly", "reason_1", "contribution_1"]
+    reasons = ["why", "reason_1", "value_1", "expected_1", "contribution_1"]
+    assert result.column_names == ["id", "score", "is_anomaly", *reasons]
     flagged = np.flatnonzero(result["is_anomaly"].fill_null(False))
     blamed = np.array(COLUMNS)[detector.explain(table)[flagged].argmax(axis=1)]
     assert_array_equal(result["reason_1"].drop_null(), blamed)

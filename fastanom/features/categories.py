@@ -80,8 +80,12 @@ class Category:
     def width(self) -> int:
         return self._indicators + self._has_rarity
 
+    def numbers(self, codes: Floats) -> Integers:
+        """Each code's place among the levels, or else UNKNOWN or BLANK."""
+        return self._table.find(codes)
+
     def encode(self, codes: Floats, training: bool) -> tuple[Matrix, Floats]:
-        numbers, features = self._table.find(codes), np.empty((self.width, len(codes)))
+        numbers, features = self.numbers(codes), np.empty((self.width, len(codes)))
         np.equal(numbers, np.arange(self._indicators)[:, None], out=features[: self._indicators])
         chances, rarities = self._lookup(training) if training else self._lookup_for_new_rows
         if self._has_rarity:
@@ -89,6 +93,12 @@ class Category:
         if (blank := np.isnan(codes)).any():
             features[:, blank] = np.nan
         return features, chances.take(numbers, mode="wrap")
+
+    def likeliest(self, features: Matrix) -> Integers:
+        """The level that each row of expected features points to."""
+        if len(self.codes) == 2:
+            return (features[:, 0] < 0.5).astype(np.int64)
+        return features[:, : max(self._indicators, 1)].argmax(axis=1)
 
     def check(self) -> None:
         expect(0 < len(self.codes) == len(self.counts) == len(self._table), "a category is amiss")

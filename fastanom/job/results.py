@@ -1,29 +1,23 @@
 """The output rows that a scored chunk becomes."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from fastanom.io.arrow import arrow_array, take, text_array
+from fastanom.io.arrow import arrow_array, take
+from fastanom.io.templates import spread
 from fastanom.io.writers.names import kept_names
-from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.job.reasons.explainer import Explainer
+from fastanom.kernels.arrays import Floats, Integers
 from fastanom.model.detector import verdicts
 from fastanom.model.model import Model, Scored
+from fastanom.records import record
 
 
-def top_reasons(
-    model: Model, scored: Scored, rows: Integers, count: int
-) -> tuple[Integers, Matrix]:
-    """For each of these rows, the input columns most to blame, and their parts."""
-    parts = model.encoder.parts_by_input(scored.parts(rows))
-    blame = np.abs(parts) if model.scorer.signed_parts else parts
-    columns = np.argsort(-blame, axis=1, kind="stable")[:, :count]
-    return columns, np.take_along_axis(parts, columns, axis=1)
-
-
-class OutputColumns(NamedTuple):
+@record
+class OutputColumns:
     """Which columns and rows the output has."""
 
     model: Model
@@ -33,28 +27,45 @@ class OutputColumns(NamedTuple):
     only_anomalies: bool = False
     numbered: bool = True
 
-    def batch(self, scored: Scored) -> pa.RecordBatch:
-        start, scores = scored.chunk.start, scored.scores
-        flagged = np.flatnonzero(scores > scored.threshold.limit)
-        numbers = np.arange(start, start + len(scores))
+    def batch(self, scored: Scored, rows: Integers | None = None) -> pa.RecordBatch:
+        """The chunk's rows, with reasons if flagged. Or only these `rows`, all with reasons."""
+        start, scores, limit = scored.chunk.start, scored.scores, scored.threshold.limit
+        explained = np.flatnonzero(scores > limit) if rows is None else rows
+        is_whole = rows is None and not self.only_anomalies
+        chosen = slice(None) if is_whole else explained
+        numbers = np.arange(start, start + len(scores)) if is_whole else start + explained
         columns = {"row": arrow_array(numbers)} if self.numbered else {}
-        results = verdicts(scores, scored.threshold.limit)
+        results = verdicts(scores[chosen], limit)
         if scored.clusters is not None:
-            results["cluster"] = arrow_array(scored.clusters, ~np.isnan(scores))
-        results |= dict(self._reason_columns(scored, flagged))
-        kept = kept_names(self.keep, [*columns, *results])
-        columns |= {kept[name]: scored.chunk.kept[name] for name in self.keep} | results
-        if self.only_anomalies:
-            columns = {name: take(array, flagged) for name, array in columns.items()}
+            results["cluster"] = arrow_array(scored.clusters[chosen], ~np.isnan(scores[chosen]))
+        if self.reasons:
+            reasons = self._reason_columns(scored, explained)
+            results |= spread(reasons, explained, len(scores)) if is_whole else reasons
+        for name, free in kept_names(self.keep, [*columns, *results]).items():
+            kept = scored.chunk.kept[name]
+            columns[free] = kept if is_whole else take(kept, explained)
+        columns |= results
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
-    def _reason_columns(self, scored: Scored, flagged: Integers) -> Iterator[tuple[str, pa.Array]]:
-        if not self.reasons:
-            return
-        columns, parts = top_reasons(self.model, scored, flagged, self.reasons)
-        names, explained = text_array(self.names), scored.scores > scored.threshold.limit
-        for place in range(columns.shape[1]):
-            column, part = np.zeros(len(explained), np.int32), np.zeros(len(explained))
-            column[flagged], part[flagged] = columns[:, place], parts[:, place]
-            yield f"reason_{place + 1}", names.take(arrow_array(column, explained))
-            yield f"contribution_{place + 1}", arrow_array(part, explained)
+    def _reason_columns(self, scored: Scored, rows: Integers) -> dict[str, pa.Array]:
+        columns = {}
+        for place, reason in enumerate(self._explainer.reasons(scored, rows, self.reasons), 1):
+            columns |= {"why": reason.why} if place == 1 else {}
+            for name, array in zip(REASON_COLUMNS, reason, strict=False):
+                columns[f"{name}_{place}"] = array
+        return columns
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.model, self.names)
+
+
+REASON_COLUMNS = ("reason", "value", "expected", "contribution")
+
+
+def highest(scores: Floats, count: int, above: float) -> Integers:
+    """The places of the `count` highest scores above a bound, in order. The earlier wins a tie."""
+    rows = np.flatnonzero(scores > above)
+    if len(rows) > count:
+        rows = rows[scores[rows] >= np.partition(scores[rows], -count)[-count]]
+    return rows[np.argsort(-scores[rows], kind="stable")[:count]]

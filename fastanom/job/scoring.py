@@ -94,7 +94,7 @@ def score(
         model = detector.model_
     roles.require_allowed(names := model.encoder.inputs.names_in(source))
 
-    reasons = explain or (_REASONS_IN_REPORT if page else 0)
+    reasons = explain or (_REASONS_IN_REPORT if page else 0 if stream else 1)
     layout = OutputColumns(model, names, roles.keep, explain, only_anomalies)
     tally = Tally(model, names, roles, reasons)
 

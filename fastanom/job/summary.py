@@ -13,7 +13,8 @@ import pyarrow as pa
 from fastanom.errors import FastanomError, listing
 from fastanom.io.arrow import decoded, is_numeric
 from fastanom.io.source import Source
-from fastanom.job.results import top_reasons
+from fastanom.job.reasons.explainer import Explainer
+from fastanom.job.results import highest
 from fastanom.job.roles import Roles
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import count_missing
@@ -53,7 +54,7 @@ class Tally:
 
     def __init__(self, model: Model, names: Sequence[str], roles: Roles, reasons: int) -> None:
         self._model, self._names, self._roles, self._reasons = model, names, roles, reasons
-        self._total = Counts()
+        self._total, self._explainer = Counts(), Explainer(model, names)
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
         scores, block, model = scored.scores, scored.chunk.block, self._model
@@ -127,29 +128,24 @@ class Tally:
     def _top_rows(self, scored: Scored) -> list[dict[str, Any]]:
         """The chunk's rows that may be among the top. Of equal scores, the earlier row wins."""
         so_far, scores = self._total.top, scored.scores
-        rows = np.flatnonzero(
-            scores > (so_far[-1]["score"] if len(so_far) == TOP_ROWS else -math.inf)
-        )
-        if len(rows) > TOP_ROWS:
-            rows = rows[scores[rows] >= np.partition(scores[rows], -TOP_ROWS)[-TOP_ROWS]]
-        rows = rows[np.argsort(-scores[rows], kind="stable")[:TOP_ROWS]]
+        least = so_far[-1]["score"] if len(so_far) == TOP_ROWS else -math.inf
+        rows = highest(scores, TOP_ROWS, least)
         top = [
             {
                 "row": scored.chunk.start + row,
                 "score": float(scores[row]),
                 "is_anomaly": bool(scores[row] > scored.threshold.limit),
                 "kept": {name: _plain(scored.chunk.kept[name], row) for name in self._roles.keep},
+                "why": None,
                 "reasons": [],
             }
             for row in rows.tolist()
         ]
         if self._reasons and top:
-            reasons = top_reasons(self._model, scored, rows, self._reasons)
-            for entry, columns, parts in zip(top, *reasons, strict=True):
-                entry["reasons"] = [
-                    {"column": self._names[column], "contribution": float(part)}
-                    for column, part in zip(columns, parts, strict=True)
-                ]
+            for entry, reasons in zip(
+                top, self._explainer.entries(scored, rows, self._reasons), strict=True
+            ):
+                entry.update(why=reasons[0]["why"], reasons=reasons)
         return top
 
 

@@ -40,7 +40,8 @@ def test_the_output_and_summary(path, table, tmp_path, monkeypatch, ending, read
     output = tmp_path / f"out.{ending}"
     summary = fa.score(path, output, fa.RobustHotelling(), keep=["id"], label="fraud", explain=2)
     result, scores = read(output), fa.RobustHotelling(columns=FEATURES).fit_score(path)
-    reasons = ["reason_1", "contribution_1", "reason_2", "contribution_2"]
+    kinds = ("reason", "value", "expected", "contribution")
+    reasons = ["why", *(f"{kind}_{place}" for place in (1, 2) for kind in kinds)]
     assert result.column_names == ["row", "id", "fraud", "score", "is_anomaly", *reasons]
     assert_array_equal(result["row"], np.arange(3000))
     assert_array_equal(result["id"], table["id"])
@@ -77,9 +78,8 @@ def test_reasons_are_the_largest_contributions(path, table, tmp_path):
 def test_a_low_value_can_be_the_reason(table):
     row = pa.table({"a": [2.0], "b": [0.0], "c": [-9.0]})
     summary = fa.score(row, None, fa.ZScore(columns=FEATURES).fit(table), explain=1)
-    assert summary.top[0]["reasons"] == [
-        {"column": "c", "contribution": pytest.approx(-9, rel=0.05)}
-    ]
+    (reason,) = summary.top[0]["reasons"]
+    assert (reason["column"], reason["contribution"]) == ("c", pytest.approx(-9, rel=0.05))
     assert summary.column_rates == {"a": 0, "b": 0, "c": 1}
 
 

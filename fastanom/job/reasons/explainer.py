@@ -1,0 +1,92 @@
+"""The reasons for some rows of a scored chunk, as Arrow columns."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.features.inputs import NUMBER
+from fastanom.io.arrow import arrow_array, text_array
+from fastanom.io.blocks import take_rows
+from fastanom.io.templates import Figures, Words, filled
+from fastanom.job.reasons.expected import Expectations
+from fastanom.job.reasons.wording import Cells, Wording
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.model.model import Model, Scored
+
+
+class Reason(NamedTuple):
+    """One reason for each of some rows."""
+
+    column: pa.Array
+    value: pa.Array
+    expected: pa.Array
+    contribution: pa.Array
+    why: pa.Array | None
+
+
+class Explainer:
+    """`names` are what the input calls the model's columns."""
+
+    def __init__(self, model: Model, names: Sequence[str]) -> None:
+        self._model, self._names = model, text_array(names)
+        self._is_number = np.array(model.encoder.inputs.kinds) == NUMBER
+        self._numbers = {*compress(names, self._is_number)}
+        self._wording = Wording(model, names)
+
+    def reasons(
+        self, scored: Scored, rows: Integers, count: int, sentences: int = 1
+    ) -> Iterator[Reason]:
+        """Up to `count` reasons, the strongest first. The first `sentences` of them get `why`."""
+        values = take_rows(scored.chunk.block, rows)
+        expectations, each = Expectations(self._model.encoder, values), np.arange(len(rows))
+        flagged = scored.scores[rows] > scored.threshold.limit
+        for place, (columns, parts) in enumerate(self._ranked(scored.parts(rows), values, count)):
+            inputs, value = columns % len(self._names), values[each, columns]
+            is_number = self._is_number[inputs]
+            expected = np.where(is_number, expectations.numbers(columns), np.nan)
+            cells = Cells(columns, value, expected, is_number, flagged)
+            labels = self._wording.labels(cells, expectations, scored.chunk.kept, rows)
+            yield Reason(
+                filled(len(rows), [(True, "{name}")], {"name": Words.of(self._names, inputs)}),
+                self._typed(value, is_number, labels.value),
+                self._typed(expected, is_number, labels.expected),
+                arrow_array(parts),
+                self._wording.sentences(cells, expectations, labels) if place < sentences else None,
+            )
+
+    def entries(self, scored: Scored, rows: Integers, count: int) -> list[list[dict[str, Any]]]:
+        """For a summary: each row's reasons as plain JSON values, each with its sentence."""
+        entries: list[list[dict[str, Any]]] = [[] for _ in rows]
+        for reason in self.reasons(scored, rows, count, sentences=count):
+            for own, entry in zip(entries, pa.table(reason._asdict()).to_pylist(), strict=True):
+                for key in ("value", "expected") if entry["column"] in self._numbers else ():
+                    entry[key] = None if entry[key] is None else float(entry[key])
+                own.append(entry)
+        return entries
+
+    def _ranked(
+        self, parts: Matrix, values: Matrix, count: int
+    ) -> Iterator[tuple[Integers, Floats]]:
+        """For each place in turn: the block column to show, and its input's part in the score."""
+        encoder, width, each = self._model.encoder, len(self._names), np.arange(len(parts))
+        signed, by_input = self._model.scorer.signed_parts, encoder.parts_by_input(parts)
+        blame = np.fmax(np.abs(by_input) if signed else by_input, -1e300)
+        blame[np.isnan(values[:, -width:]) & (blame == 0)] = -1e301  # A common blank comes last.
+        for _ in range(min(count, width)):
+            columns = inputs = blame.argmax(axis=1)
+            blame[each, inputs] = -np.inf
+            if (size := encoder.inputs.shingle_size) > 1:
+                lags = parts.reshape(len(parts), size, width)[each, :, inputs]
+                columns = inputs + width * (np.abs(lags) if signed else lags).argmax(axis=1)
+            yield columns, by_input[each, inputs]
+
+    def _typed(self, numbers: Floats, is_number: Flags, labels: Words) -> pa.Array:
+        """Floats if the model reads only numbers. Otherwise text, as a column has one type."""
+        if self._is_number.all():
+            return arrow_array(numbers, ~np.isnan(numbers))
+        cases = [(is_number & ~np.isnan(numbers), "{number}"), (labels.places > 0, "{label}")]
+        slots = {"number": Figures(numbers, grouped=False), "label": labels}
+        return filled(len(numbers), cases, slots)
