@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fastanom.methods.hotelling.robust import RobustHotelling as RobustHotelling
     from fastanom.methods.isolation.forest import IsolationForest as IsolationForest
     from fastanom.methods.knn import KNN as KNN
+    from fastanom.methods.monitor.detector import Monitor as Monitor
     from fastanom.methods.neighbours.dbscan import DBSCAN as DBSCAN
     from fastanom.methods.neighbours.local_outlier_factor import (
         LocalOutlierFactor as LocalOutlierFactor,

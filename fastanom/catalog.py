@@ -25,14 +25,15 @@ METHODS = {
     "lof": "methods.neighbours.local_outlier_factor.LocalOutlierFactor",
     "dbscan": "methods.neighbours.dbscan.DBSCAN",
 }
+DETECTORS = METHODS | {"monitor": "methods.monitor.detector.Monitor"}  # It needs rows in order.
 SAVED_KINDS = {
-    **METHODS,
+    **DETECTORS,
     "random-forest-classifier": "digits.forest.classifier.RandomForestClassifier",
 }
 
 
 def detector_class(method: str) -> "type[Detector]":
-    return resolve(METHODS[check_choice("method", method, METHODS)])
+    return resolve(DETECTORS[check_choice("method", method, DETECTORS)])
 
 
 def resolve(path: str) -> Any:

@@ -31,7 +31,7 @@ MOST_ROWS_HELD = 1_000_000  # for a detector that keeps every training row
 
 def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
     """Fit the detector and return it. The driver sees only summaries and a bounded sample."""
-    _refuse_shingles(detector)
+    _refuse_ordered(detector)
     plan, source = detector.plan(), _schema_of(frame)
     empty, rows = Scan(plan, source), frame.count()
     if empty.reservoir.capacity == EVERY_ROW and rows > MOST_ROWS_HELD:
@@ -62,7 +62,7 @@ def score(
 
     `keep` names the columns to pass through, by default all. Fewer are faster.
     """
-    _refuse_shingles(detector)
+    _refuse_ordered(detector)
     source = _schema_of(frame)
     model = detector.model_.bound_to(source)  # Workers see only some columns, so they go by name.
     source.require(kept := source.names if keep is None else list(keep))
@@ -114,7 +114,12 @@ def _map(
     return numbered.mapInArrow(lambda batches: work(map(unpack, batches)), schema)
 
 
-def _refuse_shingles(detector: Detector) -> None:
+def _refuse_ordered(detector: Detector) -> None:
+    if detector.method == "monitor":
+        raise FastanomError(
+            "Monitor needs each series in time order, and Spark's partitions have none. Write the "
+            "frame to Parquet sorted by time, and pass those files to fastanom.score."
+        )
     if detector.get_params().get("shingle_size", 1) != 1:
         raise FastanomError(
             "Shingles need the rows in order, and Spark's partitions have none. "

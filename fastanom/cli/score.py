@@ -16,6 +16,10 @@ Method = Annotated[
     str | None,
     Option(metavar="NAME", help=f"{', '.join(METHODS)}. By default the first."),
 ]
+Time = Annotated[
+    str | None,
+    Option(metavar="COL", help="The rows are series in this time: use the method monitor."),
+]
 Params = Annotated[
     list[str] | None,
     Option(metavar="NAME=VALUE", help="A parameter of the method, such as trim=0.1. Repeatable."),
@@ -57,6 +61,7 @@ def score(
     model: Annotated[
         Path | None, Option(metavar="FILE", help="Score with a saved model, without fitting.")
     ] = None,
+    time: Time = None,
     param: Params = None,
     columns: Columns = None,
     by: By = None,
@@ -94,9 +99,9 @@ def score(
     from fastanom.io.model_file import check_model_target
 
     if model is None:
-        detector = _new_detector(source, method, param, columns, by, alpha, threshold, jobs)
+        detector = _new_detector(source, method, time, param, columns, by, alpha, threshold, jobs)
     else:
-        fitting = {"method": method, "param": param, "columns": columns, "by": by}
+        fitting = {"method": method, "time": time, "param": param, "columns": columns, "by": by}
         detector = _saved_detector(model, fitting, alpha, threshold, jobs)
     for kept in (model, save_model):
         check_distinct(model=kept, output=output, report=report)
@@ -127,6 +132,7 @@ def fit(
         Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
     ],
     method: Method = None,
+    time: Time = None,
     param: Params = None,
     columns: Columns = None,
     by: By = None,
@@ -144,7 +150,7 @@ def fit(
     from fastanom.job.summary import describe
 
     check_model_target(output, source.files)
-    detector = _new_detector(source, method, param, columns, by, alpha, threshold, jobs)
+    detector = _new_detector(source, method, time, param, columns, by, alpha, threshold, jobs)
     excluded = split_names(exclude, source.names)
     fastanom.fit(source, detector, label=label, exclude=excluded, normal_only=normal_only)
     detector.save(output)
@@ -158,6 +164,7 @@ def fit(
 def _new_detector(
     source: Any,
     method: str | None,
+    time: str | None,
     params: list[str] | None,
     columns: list[str] | None,
     by: list[str] | None,
@@ -174,12 +181,16 @@ def _new_detector(
     shared = {
         "columns": None if columns is None else split_names(columns, source.names),
         "by": None if by is None else split_names(by, source.names),
+        "time": time,
         "alpha": alpha,
         "threshold": None if threshold is None else _value(threshold),
         "n_jobs": jobs,
     }
     settings |= {name: value for name, value in shared.items() if value is not None}
-    return detector_class((method or DEFAULT_METHOD).lower())().set_params(**settings)
+    method = (method or ("monitor" if time else DEFAULT_METHOD)).lower()
+    if time and method != "monitor":
+        raise FastanomError(f"--time belongs to the method monitor. Leave out --method {method}.")
+    return detector_class(method)().set_params(**settings)
 
 
 def _saved_detector(

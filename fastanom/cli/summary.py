@@ -13,6 +13,8 @@ _KEPT_SHOWN = 3
 
 def show_summary(summary: Mapping[str, Any]) -> None:
     show_facts(_facts(summary))
+    if incidents := summary.get("incidents"):
+        _show_incidents(incidents, summary["incident_count"])
     if top := summary.get("top", [])[:_ROWS_SHOWN]:
         label = summary["label"]
         others = [name for name in top[0]["kept"] if name != label]
@@ -22,6 +24,18 @@ def show_summary(summary: Mapping[str, Any]) -> None:
         show()
         show("Highest scores", style="bold")
         show_table(header, (_cells(row, kept)[: len(header)] for row in top), left=[len(kept) + 3])
+
+
+def _show_incidents(incidents: list[dict[str, Any]], count: int) -> None:
+    highest = sorted(incidents, key=lambda incident: -incident["score"])[:_ROWS_SHOWN]
+    keys = list(highest[0]["series"])
+    rows = (
+        [*map(cell, [*one["series"].values(), one["start"], one["end"], one["rows"], one["why"]])]
+        for one in highest
+    )
+    show()
+    show(f"Incidents: the highest {len(highest)} of {count:,}", style="bold")
+    show_table([*keys, "start", "end", "rows", "why"], rows, left=[len(keys) + 3])
 
 
 def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

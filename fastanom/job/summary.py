@@ -36,7 +36,7 @@ class Summary(dict[str, Any]):
 
 
 class Counts(NamedTuple):
-    """What one chunk adds to the summary. All but `top` add up."""
+    """What one chunk adds to the summary. All but the last two add up."""
 
     rows: int = 0
     flagged: int = 0
@@ -47,6 +47,7 @@ class Counts(NamedTuple):
     missing: Any = 0  # for each column
     column_flags: Any = 0  # likewise, where each is judged alone
     top: Sequence[dict[str, Any]] = ()
+    stretches: Any = None  # of flagged rows, for series in time
 
 
 class Tally:
@@ -55,6 +56,7 @@ class Tally:
     def __init__(self, model: Model, names: Sequence[str], roles: Roles, reasons: int) -> None:
         self._model, self._names, self._roles, self._reasons = model, names, roles, reasons
         self._total, self._explainer = Counts(), Explainer(model, names)
+        self._incidents = model.incidents(names)
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
         scores, block, model = scored.scores, scored.chunk.block, self._model
@@ -78,11 +80,14 @@ class Tally:
             missing[-len(self._names) :],  # A shingle ends with the row itself.
             0 if column_flags is None else column_flags,
             self._top_rows(scored),
+            self._incidents and self._incidents.find(scored),
         )
 
     def add(self, counts: Counts) -> None:
         top = sorted([*self._total.top, *counts.top], key=lambda row: -row["score"])[:TOP_ROWS]
-        self._total = Counts(*map(operator.add, self._total[:-1], counts[:-1]))._replace(top=top)
+        self._total = Counts(*map(operator.add, self._total[:-2], counts[:-2]))._replace(top=top)
+        if self._incidents:
+            self._incidents.add(counts.stretches)
 
     def require_scores(self, stream: bool) -> None:
         """A job that judged nothing must not pass for one that found nothing."""
@@ -115,7 +120,7 @@ class Tally:
         if np.ndim(total.column_flags):
             rates = total.column_flags / np.maximum(total.rows - total.missing, 1)
             figures["column_rates"] = dict(zip(names, rates.tolist(), strict=True))
-        return figures
+        return figures | (self._incidents.figures() if self._incidents else {})
 
     def notes(self) -> list[str]:
         if not (unflagged := self._total.apart_unflagged):

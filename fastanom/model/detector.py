@@ -56,6 +56,7 @@ class Detector(Estimator, ABC):
 
     method: ClassVar[str]  # its name on the command line and in model files
     scorer_type: ClassVar[type[Scorer]]
+    model_type: ClassVar[type[Model]] = Model
 
     model_ = Learned[Model]()
     _own_model = Learned[Model]()
@@ -186,7 +187,7 @@ class Detector(Estimator, ABC):
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
         detector = cls(**file.params)
-        model = storage.load(file, cls.scorer_type, detector.plan())
+        model = storage.load(file, cls.scorer_type, detector.plan(), cls.model_type)
         return detector.adopt(Fitted(model, model))
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -33,6 +33,7 @@ class Scored(NamedTuple):
     clusters: Integers | None
     is_complete: bool  # False if any row may have a blank or an infinite value
     parts: Callable[[Integers], Matrix]  # gives each feature's part in the scores of these rows
+    events: Any = None  # Monitor's `Events`: each row's time, kind and expected values
 
 
 class KnownScores(NamedTuple):
@@ -78,6 +79,10 @@ class Model:
         keys = [*self.encoder.inputs.keys_in(source)] if self.encoder.inputs.keys else []
         inputs = replace(self.encoder.inputs, names=names, numeric=names, array_width=0, keys=keys)
         return replace(self, encoder=replace(self.encoder, inputs=inputs))
+
+    def incidents(self, names: Sequence[str]) -> Any:
+        """For series in time: what gathers the flags of one job into incidents."""
+        return None
 
     def rows_of(self, source: Source, jobs: int) -> Rows:
         """The source's rows, in blocks of the input columns."""

@@ -27,7 +27,7 @@ def save(path: PathLike, kind: str, params: dict[str, Any], model: Model) -> Non
     write_model(path, kind, params, model=saved, scorer=model.scorer.state())
 
 
-def load(file: ModelFile, scorer_type: type[Scorer], plan: Plan) -> Model:
+def load(file: ModelFile, scorer_type: type[Scorer], plan: Plan, model_type: type[Model]) -> Model:
     saved = file.record("model", SavedModel)
     saved.encoder.check()
     width = len(saved.encoder.owners)
@@ -35,4 +35,4 @@ def load(file: ModelFile, scorer_type: type[Scorer], plan: Plan) -> Model:
     saved.calibration.check(width)
     saved.threshold.check()
     state = file.record("scorer", scorer_type.state_type or scorer_type)
-    return Model(scorer=scorer_type.from_state(state, width), **saved._asdict())
+    return model_type(scorer=scorer_type.from_state(state, width), **saved._asdict())

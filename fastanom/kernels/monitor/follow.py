@@ -1,0 +1,297 @@
+"""Following series row by row, from a value to its score.
+
+A tile of rows goes through one short loop after another, so that the processor overlaps its rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels import simd
+from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Input1D, Integers, Matrix
+from fastanom.kernels.compile import helper, inline, lean_kernel
+from fastanom.kernels.monitor.baseline import FARTHEST, Baseline, clipped, place_in_cycle, usual
+from fastanom.kernels.monitor.forecast import (
+    Dynamics,
+    add,
+    dot,
+    forecast,
+    product,
+    remember,
+    whiten_with_blanks,
+)
+from fastanom.kernels.monitor.times import count_repeats
+from fastanom.kernels.words import signed, unsigned
+
+WINDOW = 40  # rows
+LONG_PAUSE = 8.0  # After so many usual steps, the rows before say nothing about the next.
+SPIKE, SHIFT, NOISE, STUCK, GAP = range(5)
+_LONE_CAP, _LASTING_CAP = 0.75, 4.0  # on a row's T² in the window, in units of `Limits.high`
+
+# The places in `Memory.totals`, `Memory.columns`, `Tile.columns` and `Tile.totals`.
+_KNOWN_LAGS, _LAST_SQUARED, _NEXT_PLACE, _EXCESS_SUM, TOTALS = range(5)
+_LAST, _REPEATS, _WINDOW_SUM, COLUMNS = range(4)
+_Z, _OVERDUE, _FORECAST, _ERROR, _WHITE, TILE_COLUMNS = range(6)
+_SQUARED, _CAP, _FRESH, _KIND, TILE_TOTALS = range(5)
+
+
+class Limits(NamedTuple):
+    """How the statistics become one score, on the scale of one row's T²."""
+
+    typical: float  # the mean T² of ordinary rows
+    high: float  # A higher T² is far from the ordinary.
+    offsets: Floats  # for the window's shift and its noise
+    gains: Floats
+    event: float  # the least score of a stuck value or a gap
+    step: Floats  # [series]: the usual time between rows
+    pause: Floats  # [series]: the longest time that is no gap
+    repeats: Matrix  # [series, column]: the longest run of one value that is not stuck
+
+
+class Readings(NamedTuple):
+    values: Matrix
+    series: Integers  # One that the model does not know is judged as its last.
+    clock: Input1D[np.float64]  # the time by the wall clock
+    elapsed: Floats  # since the row before in the series; 0 for the first
+    ordinals: Integers  # the row's number in its series
+
+
+class Memory(NamedTuple):
+    """All that is carried from row to row, for each series. It starts as zeros."""
+
+    lags: Array3D[np.float64]
+    columns: Array3D[np.float64]
+    totals: Matrix
+    window: Array3D[np.float32]  # [series, place, column]: whitened errors
+    excess: Matrix  # [series, place]: T² less the typical
+
+
+class Tile(NamedTuple):
+    """Room for a few rows on their way."""
+
+    rows: Integers
+    columns: Array3D[np.float64]
+    totals: Matrix
+    basis: Matrix  # a row for each column
+
+
+class Verdicts(NamedTuple):
+    """The results for each row. The last three may have no rows, and are then left out."""
+
+    scores: Floats
+    kinds: Array1D[np.int8]
+    parts: Matrix  # the columns' shares in the score, not yet scaled to add up to it
+    expected: Matrix
+    statistics: Matrix  # T², and the window's shift and noise
+
+
+@lean_kernel
+def follow(
+    baseline: Baseline,
+    dynamics: Dynamics,
+    limits: Limits,
+    readings: Readings,
+    first: int,
+    last: int,
+    memory: Memory,
+    tile: Tile,
+    out: Verdicts,
+) -> None:
+    """Score the rows of the series from `first` to `last`, in order."""
+    count = 0
+    for row in range(readings.series.size):
+        tile.rows[count] = row
+        count += (first <= readings.series[row]) & (readings.series[row] <= last)
+        if count == tile.rows.size or row == readings.series.size - 1:
+            _compare_with_baseline(baseline, limits, readings, memory, tile, count)
+            _compare_with_forecast(dynamics, limits, readings, memory, tile, count)
+            _judge(dynamics, limits, readings, memory, tile, count, out)
+            if out.expected.size:
+                _expect(baseline, readings, tile, count, out)
+            count = 0
+
+
+@inline
+def _locate(readings: Readings, tile: Tile, place: int, known: int) -> tuple[int, int, int]:
+    """The row at a place in the tile, its series, and which of the `known` ones judges it."""
+    row = unsigned(tile.rows[place])
+    return row, unsigned(readings.series[row]), unsigned(min(readings.series[row], known - 1))
+
+
+@helper
+def _compare_with_baseline(
+    baseline: Baseline, limits: Limits, readings: Readings, memory: Memory, tile: Tile, count: int
+) -> None:
+    """Find the z-scores, and each stuck value's run as a multiple of its limit."""
+    for place in range(count):
+        row, series, known = _locate(readings, tile, place, len(limits.step))
+        slots, moved = place_in_cycle(baseline, readings.clock[row]), readings.elapsed[row] > 0
+        last, repeats = memory.columns[series, _LAST], memory.columns[series, _REPEATS]
+        for at in range(0, last.size, 8):
+            values = simd.load(readings.values, (row, at), 8)
+            level, scale = usual(baseline, known, slots, at)
+            simd.store(tile.columns, (place, _Z, at), clipped((values - level) / scale, FARTHEST))
+            runs = count_repeats(values, moved, last, repeats, at)
+            most = simd.load(limits.repeats, (known, at), 8)
+            overdue = simd.select(runs > most, runs / most, simd.splat(0.0, 8))
+            simd.store(tile.columns, (place, _OVERDUE, at), overdue)
+
+
+@helper
+def _compare_with_forecast(
+    dynamics: Dynamics, limits: Limits, readings: Readings, memory: Memory, tile: Tile, count: int
+) -> None:
+    """Find the whitened errors and their T²."""
+    width = len(tile.basis)
+    for place in range(count):
+        row, series, known = _locate(readings, tile, place, len(limits.step))
+        lags, totals, own = memory.lags[series], memory.totals[series], tile.columns[place]
+        elapsed, step = readings.elapsed[row], limits.step[known]
+        totals[_KNOWN_LAGS] = 1 if elapsed > LONG_PAUSE * step else totals[_KNOWN_LAGS] + 1
+        fresh, blanks = totals[_KNOWN_LAGS] <= 2, 0
+        whiten, noise, white = dynamics.whiten[signed(fresh)], dynamics.noise[known], own[_WHITE]
+        if forecast(dynamics, known, lags, fresh, own[_Z], own[_FORECAST], own[_ERROR]):
+            for at in range(0, white.size, 8):
+                simd.store(white, at, product(own[_ERROR], whiten, at))
+        else:
+            blanks = whiten_with_blanks(whiten, noise, lags, fresh, own[_ERROR], tile.basis, white)
+        if elapsed > 1.5 * step and not fresh:
+            # The error grows with time as a random walk does, up to the series' own spread.
+            factor = 1.0
+            for column in range(width):
+                factor = min(factor, noise[column])
+            add(white, max(np.sqrt(step / elapsed), factor) - 1, white)
+        squared = dot(white, white) + (blanks * limits.typical / width if blanks else 0.0)
+
+        # One high row alone is a spike, and must not raise the scores of the rows after it.
+        high, lasting = (
+            squared > limits.high,
+            totals[_LAST_SQUARED] > max(limits.high, squared / 4),
+        )
+        spike = high & (not lasting) & (not fresh)
+        remember(lags, own[_Z], own[_FORECAST], own[_ERROR], fresh, spike)
+        cap = limits.high * (_LASTING_CAP if lasting else _LONE_CAP)
+        totals[_LAST_SQUARED], found = squared, tile.totals[place]
+        found[_SQUARED] = np.nan if blanks == width else squared
+        found[_CAP], found[_FRESH] = 0.0 if fresh or blanks == width else cap, fresh
+        found[_KIND] = SHIFT if high and lasting else SPIKE
+
+
+@helper
+def _judge(
+    dynamics: Dynamics,
+    limits: Limits,
+    readings: Readings,
+    memory: Memory,
+    tile: Tile,
+    count: int,
+    out: Verdicts,
+) -> None:
+    """The score is the highest of the row's T², the window's statistics and those of events."""
+    for place in range(count):
+        row, series, known = _locate(readings, tile, place, len(limits.step))
+        own, found = tile.columns[place], tile.totals[place]
+        score, kind = found[_SQUARED], signed(found[_KIND])
+        shift, noise = _slide(memory, series, own[_WHITE], score, found[_CAP], limits.typical)
+        if out.statistics.size:
+            out.statistics[row, 0], out.statistics[row, 1] = score, shift
+            out.statistics[row, 2] = noise
+        by_shift = limits.offsets[0] + limits.gains[0] * shift
+        by_noise = limits.offsets[1] + limits.gains[1] * noise
+        by_window = simd.choose(by_shift > by_noise, by_shift, by_noise)
+        lasting = simd.choose((by_shift > by_noise) | (2 * shift > noise), SHIFT, NOISE)
+        in_window = by_window > score
+        score, kind = (
+            simd.choose(in_window, by_window, score),
+            simd.choose(in_window, lasting, kind),
+        )
+
+        stuck = infinite = 0
+        for at in range(0, own.shape[1], 8):
+            stuck |= simd.bits(simd.load(own, (_OVERDUE, at), 8) > simd.splat(0.0, 8))
+            sizes = simd.absolute(simd.load(readings.values, (row, at), 8))
+            infinite |= simd.bits(sizes == simd.splat(np.inf, 8))
+        if infinite:
+            score = np.inf
+        elif readings.elapsed[row] > limits.pause[known]:
+            score, kind = _event(limits, readings.elapsed[row] / limits.pause[known], score), GAP
+        elif stuck:
+            kind = STUCK
+            for overdue in own[_OVERDUE]:
+                score = _event(limits, overdue, score)
+        out.scores[row], out.kinds[row] = score, kind
+        if out.parts.size:
+            whiten = dynamics.whiten[signed(found[_FRESH])]
+            white = memory.columns[series, _WINDOW_SUM] if in_window else own[_WHITE]
+            _explain(kind, whiten, white, memory.window[series], own[_OVERDUE], out.parts[row])
+
+
+@inline
+def _event(limits: Limits, overdue: float, score: float) -> float:
+    least = limits.event * (1 + np.log2(overdue))
+    return score if score > least else least
+
+
+@inline
+def _slide(
+    memory: Memory, series: int, white: Floats, squared: float, cap: float, typical: float
+) -> tuple[float, float]:
+    """Put a row in the window, with its T² cut to `cap`. With a cap of 0 it counts for nothing.
+
+    Returns the T² of the window's mean error, and its mean excess of T² over the typical.
+    """
+    totals, sums = memory.totals[series], memory.columns[series, _WINDOW_SUM]
+    place, size = unsigned(totals[_NEXT_PLACE]), simd.splat(0.0, 8)
+    weight = simd.splat(np.sqrt(cap / squared) if squared > cap else 1.0, 8)
+    for at in range(0, white.size, 8):
+        old = simd.convert(simd.load(memory.window, (series, place, at), 8), np.float64)
+        new = simd.convert(weight * simd.load(white, at, 8), np.float32)
+        total = simd.load(sums, at, 8) + (simd.convert(new, np.float64) - old)
+        simd.store(memory.window, (series, place, at), new)
+        simd.store(sums, at, total)
+        size = simd.fma(total, total, size)
+    excess = min(squared, cap) - typical if cap else 0.0
+    totals[_EXCESS_SUM] += excess - memory.excess[series, place]
+    memory.excess[series, place] = excess
+    totals[_NEXT_PLACE] = totals[_NEXT_PLACE] + 1 if totals[_NEXT_PLACE] < WINDOW - 1 else 0.0
+    return simd.total(size) * (1 / WINDOW**2), totals[_EXCESS_SUM] * (1 / WINDOW)
+
+
+@inline
+def _explain(
+    kind: int,
+    whiten: Matrix,
+    white: Floats,
+    window: Array2D[np.float32],
+    overdue: Floats,
+    out: Floats,
+) -> None:
+    """Each column's part in the statistic, of which `white` is the whitened error."""
+    for at in range(0, out.size, 8):
+        total = simd.splat(0.0, 8)
+        if kind == STUCK:
+            total = simd.load(overdue, at, 8)
+        elif kind == NOISE:  # The whitening is symmetric, so each entry belongs to its column.
+            for place in range(WINDOW):
+                error = simd.convert(simd.load(window, (place, at), 8), np.float64)
+                total = simd.fma(error, error, total)
+        elif kind != GAP:  # This is how much would go if the column alone were put right.
+            for column in range(len(whiten)):
+                weights = simd.load(whiten, (column, at), 8)
+                total = simd.fma(weights, weights, total)
+            pull = product(white, whiten, at)
+            total = pull * pull / total
+        simd.store(out, at, total)
+
+
+@helper
+def _expect(baseline: Baseline, readings: Readings, tile: Tile, count: int, out: Verdicts) -> None:
+    """The forecast, or the baseline where the forecast has followed a shift or a stuck value."""
+    for place in range(count):
+        row, _, known = _locate(readings, tile, place, len(baseline.scale))
+        slots, kind = place_in_cycle(baseline, readings.clock[row]), out.kinds[row]
+        for at in range(0, out.expected.shape[1], 8):
+            level, scale = usual(baseline, known, slots, at)
+            if kind != SHIFT and kind != STUCK:
+                level += scale * simd.load(tile.columns, (place, _FORECAST, at), 8)
+            simd.store(out.expected, (row, at), level)

@@ -1,0 +1,1 @@
+"""Monitor: rows that are series in time."""

@@ -1,0 +1,138 @@
+"""Learning how z-scores follow from the two rows before, by ridge regression."""
+
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanom.io.blocks import matrix_block
+from fastanom.kernels.arrays import Array3D, Flags, Floats, Integers, Matrix
+from fastanom.kernels.monitor.forecast import CROSS_CLIP, WILD, Dynamics
+from fastanom.methods.monitor.readings import padded, robust_scales
+from fastanom.methods.monitor.season import FOLDS, without_each
+from fastanom.stats.moments import Moments
+
+# The first two act as so many further rows.
+_POOLED_ROWS = 30  # in which a series' own lags have the weights that suit all series
+_RIDGE_ROWS = 100  # in which other columns tell nothing
+_PULL = 3.43  # the Dickey-Fuller statistic at 1%
+_FEWEST_ROWS = 10
+_LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
+
+
+def fit_dynamics(
+    z: Matrix, series: Integers, follows: Flags, folds: Integers, sparse: Flags
+) -> list[Dynamics]:
+    """The dynamics without each fold, and last with all rows.
+
+    The rows are sorted by series and time. `follows` marks those one step after the row above.
+    """
+    count, cells = len(sparse), series * FOLDS + folds
+
+    def fit_own() -> tuple[Array3D[np.float64], Array3D[np.float64], list[Matrix]]:
+        lags = _lags(z, follows)
+        own, noise = _own_lags(z, lags, cells, count)
+        errors = z - own[-1, series, 0] * lags[0] - own[-1, series, 1] * lags[1]
+        return own, noise, [errors, *lags]
+
+    # A spike would weaken the weights of the lags, so it becomes a blank for a second fit.
+    z = np.where(np.abs(z) > CROSS_CLIP, np.nan, z)
+    errors = fit_own()[2][0]
+    most = np.where(sparse, np.inf, WILD * robust_scales(errors, series, count))
+    z[np.abs(errors) > most[series]] = np.nan
+    own, noise, (errors, *lags) = fit_own()
+
+    table = np.hstack([errors / noise[-1, series], *lags, z])
+    parts = [table[folds == fold] for fold in range(FOLDS)]
+    sizes = without_each(np.array([np.count_nonzero(part == part, axis=0) for part in parts]))
+    moments = [Moments.of_block(matrix_block(np.where(part == part, part, 0))) for part in parts]
+    grams = [_scatter(moments[:fold] + moments[fold + 1 :]) for fold in range(FOLDS + 1)]
+    # With few rows for their columns, the correlations are drawn towards 0.
+    shares = _LEAST_VARIANCE + (z.shape[1] / np.maximum(sizes[-1], 1)) ** 2
+    return [
+        Dynamics(own[fold], noise[fold], *_cross(grams[fold], sizes[fold], shares))
+        for fold in range(FOLDS + 1)
+    ]
+
+
+def _scatter(parts: list[Moments]) -> Matrix:
+    """Around the mean of these folds alone, which would otherwise give away the held-out one's."""
+    total = reduce(Moments.merge, parts, Moments())
+    return total.covariance * (total.count - 1)
+
+
+def for_kernels(dynamics: Dynamics) -> Dynamics:
+    own, noise, cross, whiten = dynamics
+    return Dynamics(padded(own), padded(noise, 1), padded(cross), padded(whiten))
+
+
+def _lags(z: Matrix, follows: Flags) -> tuple[Matrix, Matrix]:
+    first = np.where(follows[:, None], np.roll(z, 1, axis=0), np.nan)
+    return first, np.where(follows[:, None], np.roll(first, 1, axis=0), np.nan)
+
+
+def _own_lags(
+    z: Matrix, lags: tuple[Matrix, Matrix], cells: Integers, count: int
+) -> tuple[Array3D[np.float64], Array3D[np.float64]]:
+    """Regress each column of each series on its own lags, without each fold and with all rows.
+
+    Returns the weights [fold, series, lag, column] and the noise [fold, series, column].
+    """
+    known = ~np.isnan(z + lags[0] + lags[1])
+    y, a, b = (np.where(known, table, 0) for table in (z, *lags))
+    starts, sums = (
+        np.flatnonzero(np.diff(cells, prepend=-1)),
+        np.zeros((count * FOLDS, 7, z.shape[1])),
+    )
+    for place, pair in enumerate(
+        [(known, np.ones(1)), (a, a), (a, b), (b, b), (a, y), (b, y), (y, y)]
+    ):
+        sums[cells[starts], place] = np.add.reduceat(np.multiply(*pair), starts)
+    sums = without_each(sums.reshape(count, FOLDS, 7, -1).swapaxes(0, 1))
+    pooled = sums.sum(axis=1, keepdims=True)
+    pooled /= np.maximum(pooled[:, :, :1], 1)
+    enough = sums[:, :, 0].sum(axis=1, keepdims=True) >= _FEWEST_ROWS
+    size, aa, ab, bb, ay, by, _ = leaning = np.moveaxis(sums + _POOLED_ROWS * pooled, 2, 0)
+    aa, bb = aa * (1 + 1e-9) + 1e-9, bb * (1 + 1e-9) + 1e-9
+    free = np.array([bb * ay - ab * by, aa * by - ab * ay]) / (aa * bb - ab**2)
+    # A column that has not shown a pull back to its baseline may wander: its weights add up to 1.
+    first = (ay - by - ab + bb) / (aa - 2 * ab + bb)
+    walk = np.array([first, 1 - first])
+    wanders = _mean_square(walk, leaning) < _mean_square(free, leaning) * (
+        1 + _PULL**2 / np.maximum(size, 1)
+    )
+    weights = enough * np.where(wanders, walk, free)
+    noise = np.where(enough, _mean_square(weights, np.moveaxis(sums + 2 * pooled, 2, 0)) ** 0.5, 1)
+    return np.moveaxis(weights, 0, 2), np.maximum(noise, _LEAST_NOISE)
+
+
+def _mean_square(weights: NDArray[np.float64], sums: NDArray[np.float64]) -> Array3D[np.float64]:
+    (first, second), (size, aa, ab, bb, ay, by, yy) = weights, sums
+    squares = yy + first * (first * aa + 2 * second * ab - 2 * ay) + second * (second * bb - 2 * by)
+    return np.maximum(squares, 0) / np.maximum(size, 1)
+
+
+def _cross(
+    gram: Matrix, sizes: Integers, shares: Floats
+) -> tuple[Array3D[np.float64], Array3D[np.float64]]:
+    """The ridge weights and both whitening matrices, from the scatter of [errors, lags, z]."""
+    width = len(gram) // 4
+    errors, lags, z = slice(width), slice(width, 3 * width), slice(3 * width, None)
+    ridge = _RIDGE_ROWS * np.eye(2 * width)
+    weights = np.linalg.solve(gram[lags, lags] + ridge, gram[lags, errors])
+    mix = np.vstack([np.eye(width), -weights])
+    rest = mix.T @ gram[: 3 * width, : 3 * width] @ mix
+    whiten = [
+        _whitener(rest, sizes[errors], shares[errors]),
+        _whitener(gram[z, z], sizes[z], shares[z]),
+    ]
+    return np.array(np.split(weights, 2)), np.array(whiten)
+
+
+def _whitener(scatter: Matrix, sizes: Integers, shares: Floats) -> Matrix:
+    root = np.sqrt(np.maximum(sizes, 1))
+    covariance = scatter / root / root[:, None]
+    variances = covariance.diagonal()
+    added = np.where(variances > _LEAST_VARIANCE**2, shares * variances, 1)
+    values, vectors = np.linalg.eigh(covariance + np.diag(added))
+    return vectors / np.sqrt(np.maximum(values, added.min())) @ vectors.T

@@ -1,0 +1,69 @@
+"""Chunks as readings: each row with its series, its place in that, and the time since the last."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanom.io.aligned import aligned_zeros
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.monitor.baseline import group_quantiles
+from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.times import pick_rows
+
+
+def joined(parts: Iterable[Readings]) -> Readings:
+    return Readings(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def take(readings: Readings, rows: Integers) -> Readings:
+    return Readings._make(array.take(rows, axis=0) for array in readings)
+
+
+def pick(readings: Readings, shares: Floats, run: int = 1) -> Readings:
+    """So large a share of each series' rows, in runs that are spread evenly over it."""
+    rows = np.empty(len(readings.series), np.int64)
+    return take(readings, rows[: pick_rows(readings.series, readings.ordinals, shares, run, rows)])
+
+
+def padded(array: NDArray[Any], fill: float = 0) -> NDArray[Any]:
+    """An aligned copy whose last axis is a multiple of 8 long, as the kernels need."""
+    *outer, width = array.shape
+    out = aligned_zeros((*outer, width + -width % 8))
+    out[..., :width], out[..., width:] = array, fill
+    return out
+
+
+def grown(array: NDArray[Any], length: int, fill: float = 0) -> NDArray[Any]:
+    """The array with room for at least `length` series. It doubles, so it seldom moves."""
+    if length <= len(array):
+        return array
+    larger = aligned_zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    if fill:
+        larger[len(array) :] = fill
+    return larger
+
+
+def quantiles(values: Matrix, groups: Integers, count: int, share: float = 0.5) -> Matrix:
+    """[group, column]. A group without values gets NaN."""
+    starts = np.append(0, np.bincount(groups, minlength=count).cumsum())
+    out = np.empty((count, values.shape[1]))
+    group_quantiles(np.ascontiguousarray(values), groups.argsort(kind="stable"), starts, share, out)
+    return out
+
+
+def means(values: Matrix, groups: Integers, count: int) -> Matrix:
+    """[group, column], without the blanks. A group without values gets NaN."""
+    known = ~np.isnan(values)
+    sums, sizes = (
+        np.column_stack([np.bincount(groups, column, count) for column in table.T])
+        for table in (np.where(known, values, 0), known)
+    )
+    return sums / np.where(sizes, sizes, np.nan)
+
+
+def robust_scales(values: Matrix, groups: Integers, count: int) -> Matrix:
+    """[group, column]: a standard deviation around 0 that a tenth of the values cannot spoil."""
+    return quantiles(np.abs(values), groups, count, 0.9) / 1.645

@@ -1,0 +1,73 @@
+"""Putting the statistics of a row and of its window on one scale, going by held-out rows."""
+
+import numpy as np
+
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.monitor.follow import WINDOW, Limits, Readings
+from fastanom.kernels.monitor.forecast import Dynamics
+from fastanom.methods.monitor.follower import Follower, Forecaster
+from fastanom.methods.monitor.readings import take
+from fastanom.methods.monitor.season import FOLDS, Cycle
+from fastanom.stats.distributions import chi2_quantile
+
+_MANY_WINDOWS = 50
+
+
+def scale_statistics(
+    rows: Readings, folds: Integers, dynamics: list[Dynamics], steps: Floats, series_rows: float
+) -> tuple[Limits, Floats]:
+    """The limits, so far without those for events, and the held-out scores in rising order.
+
+    The values are z-scores under the baseline without their fold. `series_rows` is the mean length
+    of a series. The whitening for rows without history is scaled in place.
+    """
+    series, width = dynamics[0].noise.shape
+    standard, never = Cycle().standard(series, width), np.full((series, width), np.inf)
+    zeros = np.zeros(2)
+    limits = Limits(float(width), np.inf, zeros, zeros, 0.0, steps, never[:, 0].copy(), never)
+
+    def held_out(limits: Limits, rows: Readings) -> Matrix:
+        found, follower = (
+            np.empty((len(folds), 3)),
+            Follower(Forecaster(standard, dynamics[0], limits)),
+        )
+        for fold in range(FOLDS):
+            follower.use(dynamics[fold])
+            own = np.flatnonzero(folds == fold)
+            found[own] = follower.follow(take(rows, own), statistics=True).statistics
+        return found[~np.isnan(found[:, 0])]
+
+    squared = held_out(limits, rows)[:, 0]
+    without_history = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]
+    middle, upper, top = np.quantile(squared, [0.5, 0.9, 0.99])
+    for learned in dynamics:
+        learned.whiten[1] /= max(np.quantile(without_history, 0.9) / max(upper, width), 1) ** 0.5
+    high = chi2_quantile(width, 1e-5) * max(middle / chi2_quantile(width, 0.5), 1)
+    limits = limits._replace(typical=float(np.mean(squared[squared <= high])), high=float(high))
+
+    # Few rows hold few windows, and seldom show how far one strays. So a quantile that is below
+    # that of Gaussian errors is drawn up towards it.
+    def drawn_up(found: Matrix, ideal: Matrix) -> Matrix:
+        return found + min(_MANY_WINDOWS * WINDOW / len(squared), 1) * np.maximum(ideal - found, 0)
+
+    found, varying = held_out(limits, rows), np.count_nonzero(dynamics[-1].noise.max(axis=0) > 1e-6)
+    ideal = _gaussian(len(found), int(varying) or 1, limits.typical, 1 + 2 * WINDOW / series_rows)
+    # A window's 90th percentile is matched with a row's 99th, since lasting changes matter more.
+    marks = drawn_up(*(np.quantile(table[:, 1:], [0.5, 0.9], axis=0) for table in (found, ideal)))
+    anchor = max(min(top, middle + 4 * (upper - middle)), np.quantile(ideal[:, 0], 0.99))
+    gains = (anchor - middle) / (marks[1] - marks[0])
+    offsets = middle - gains * marks[0]
+    found_scores, ideal_scores = (
+        np.sort(np.maximum(table[:, 0], (offsets + gains * table[:, 1:]).max(axis=1)))
+        for table in (found, ideal)
+    )
+    scores = drawn_up(found_scores, ideal_scores)
+    event = 4 * max(2.5 * anchor, np.quantile(scores, 0.995, method="lower"))
+    return limits._replace(offsets=offsets, gains=gains, event=float(event)), scores
+
+
+def _gaussian(rows: int, width: int, typical: float, doubt: float) -> Matrix:
+    """Draws of T², shift and noise. `doubt` widens the windows, as estimated parameters do."""
+    draw, unit = np.random.default_rng(0).chisquare, max(typical / width, 0.1)
+    noise = (draw(width * WINDOW, rows) / WINDOW - width) * doubt**0.5
+    return unit * np.column_stack([draw(width, rows), draw(width, rows) * doubt / WINDOW, noise])

@@ -1,0 +1,192 @@
+"""Learning the baseline: each series' level and spread at each time of its cycle."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastanom.io.aligned import aligned_zeros
+from fastanom.kernels.arrays import Array3D, Flags, Integers, Matrix
+from fastanom.kernels.monitor.baseline import Baseline, standardise, sum_by_slot
+from fastanom.kernels.monitor.follow import Readings
+from fastanom.methods.monitor.readings import (
+    means,
+    padded,
+    quantiles,
+    robust_scales,
+    take,
+)
+
+FOLDS = 5  # Each series is cut into so many blocks of time, which are held out in turn.
+_CLIP = 3.0  # standard deviations
+_LEAST_WEIGHT, _LEAST_SPREAD = 0.4, 0.25
+_TURNS_FOR_SPREAD = 8  # With fewer, the errors of one slot mirror each other.
+
+
+class Cycle(NamedTuple):
+    period: float = 1.0
+    slots: int = 1
+    inner: int = 1  # the slots in a shorter cycle within it, as a day is in a week
+    origin: float = 0.0  # a time at the middle of a first slot
+    turns: float = 0.0  # how many periods the training rows span
+
+    def lengths(self, turns: float = 0.0) -> list[int]:
+        """The slots in the inner cycle and in the whole, if the rows span so many of them."""
+        lengths = sorted({self.inner, self.slots} - {1})
+        return [length for length in lengths if self.turns * self.slots >= turns * length]
+
+    def baseline(self, level: Array3D[np.float64], scale: Matrix) -> Baseline:
+        return Baseline(level, scale, np.ones(level.shape[1:]), self.origin, self.period)
+
+    def standard(self, series: int, width: int) -> Baseline:
+        """The baseline of values that are z-scores already."""
+        return self.baseline(np.zeros((series, self.slots, width)), np.ones((series, width)))
+
+
+def without_each(folds: NDArray[Any]) -> NDArray[Any]:
+    """From sums for each fold, the totals without each one, and last the total of all."""
+    total = folds.sum(axis=0, keepdims=True)
+    return np.concatenate([total - folds, total])
+
+
+def for_kernels(baseline: Baseline) -> Baseline:
+    level, scale, spread = padded(baseline.level), *(padded(array, 1) for array in baseline[1:3])
+    return Baseline(level, scale, spread, baseline.origin, baseline.period)
+
+
+def z_scores(baseline: Baseline, rows: Readings) -> Matrix:
+    out = np.empty_like(rows.values)
+    standardise(for_kernels(baseline), rows.values, rows.series, rows.clock, out)
+    return out[:, : baseline.scale.shape[1]]
+
+
+def rough_baseline(
+    sample: Readings, cycle: Cycle, series: int, width: int
+) -> tuple[Baseline, Flags]:
+    """Medians of a sample: by series, then by the slot in the inner cycle and in the whole.
+
+    Also marks each [series, column] that is mostly one value, as rainfall is. Only its other
+    values can show a scale, so they must not be taken for outliers.
+    """
+    values = np.where(np.isinf(sample.values), np.nan, sample.values)[:, :width]
+    centre = np.nan_to_num(quantiles(values, sample.series, series))
+    rest, level = values - centre[sample.series], centre[:, None].repeat(cycle.slots, axis=1)
+    places = np.nan_to_num(sample.clock - cycle.origin) / cycle.period * cycle.slots
+    for slots in cycle.lengths():
+        cells = sample.series * slots + np.rint(places).astype(np.int64) % slots
+        medians = np.nan_to_num(quantiles(rest, cells, series * slots))
+        medians[np.bincount(cells, minlength=series * slots) < 2] = 0
+        rest -= medians[cells]
+        level += np.tile(medians.reshape(series, slots, width), (1, cycle.slots // slots, 1))
+    scale = robust_scales(rest, sample.series, series)
+    if (
+        sparse := means(np.where(np.isnan(rest), rest, rest == 0), sample.series, series) > 0.75
+    ).any():
+        scale = np.where(sparse, np.sqrt(means(rest**2, sample.series, series)), scale)
+    return cycle.baseline(level, _usable(scale, level)), sparse
+
+
+def _usable(scale: Matrix, level: Array3D[np.float64]) -> Matrix:
+    """A constant gets a scale just above its rounding error, so that any change is far out."""
+    return np.fmax(scale, np.maximum(1e-12 * np.abs(level).max(axis=1), 1e-100))
+
+
+class SlotSums:
+    """Sums of clipped z-scores around a rough baseline, by block of time, series and slot."""
+
+    def __init__(self, rough: Baseline) -> None:
+        self._rough, self._padded = rough, for_kernels(rough)
+        self._tables = aligned_zeros((2, FOLDS * len(rough.scale), *self._padded.spread.shape))
+
+    def add(self, rows: Readings, folds: Integers) -> None:
+        tables = folds * len(self._rough.scale) + rows.series
+        sum_by_slot(
+            self._padded, rows.values, rows.series, rows.clock, _CLIP, tables, *self._tables
+        )
+
+    def levels(self, lengths: list[int]) -> tuple[Array3D[np.float64], int]:
+        """[fold, series, slot, column]: the levels without each fold, and last with all rows.
+
+        Also the fewest slots after which they repeat.
+        """
+        level, scale = self._rough.level, self._rough.scale
+        out, slots = np.empty((FOLDS + 1, *level.shape)), 1
+        for column in range(level.shape[2]):
+            sums, counts = self._tables[..., column].reshape(2, FOLDS, *level.shape[:2]).copy()
+            centre, unit = level[:, :, column].mean(axis=1, keepdims=True), scale[:, column, None]
+            sums += counts * ((level[:, :, column] - centre) / unit)
+            profile, used = _shrunk_means(sums, counts, lengths)
+            out[..., column], slots = centre + unit * profile, max(slots, used)
+        return out, slots
+
+
+def _shrunk_means(
+    sums: Array3D[np.float64], counts: Array3D[np.float64], lengths: list[int]
+) -> tuple[Array3D[np.float64], int]:
+    """Build up the means of [fold, series, slot] from ever finer effects.
+
+    First come the series' centres, then for each cycle the pattern that all series share and each
+    one's own. An effect is weighted by how well it foretells the held-out folds, so a cycle that
+    is not there drops out. The second result is the length of the longest that stays.
+    """
+    series, slots = sums.shape[1:]
+    rest, sizes = without_each(sums), without_each(counts)
+    fitted, used = np.zeros_like(rest), 1
+
+    def effect_by(length: int, shared: bool) -> Array3D[np.float64]:
+        total, size = (
+            table.reshape(FOLDS + 1, series, -1, length).sum(axis=(1, 2) if shared else 2)
+            for table in (rest - sizes * fitted, sizes)
+        )
+        effect = (total / np.maximum(size, 1)).reshape(FOLDS + 1, -1, length)
+        return np.tile(effect, slots // length)
+
+    def centred(table: Array3D[np.float64]) -> Array3D[np.float64]:
+        """A fold may lie high or low as a whole, which says nothing about a cycle."""
+        total = (table * counts).sum(axis=2, keepdims=True)
+        return table - total / np.maximum(counts.sum(axis=2, keepdims=True), 1)
+
+    fitted += effect_by(1, shared=False)
+    for length in lengths:
+        for shared in (True, False)[: min(series, 2)]:
+            effect = effect_by(length, shared)
+            held = centred(effect[:FOLDS])
+            agreement = (held * (sums - counts * fitted[:FOLDS])).sum(axis=(1, 2))
+            size = (held**2 * counts).sum(axis=(1, 2))
+            if size.sum() > 1e-6:
+                weight = agreement.sum() / size.sum()
+                error = np.std(agreement - weight * size, ddof=1) * FOLDS**0.5 / size.sum()
+                if weight > max(4 * error, _LEAST_WEIGHT):
+                    fitted, used = fitted + min(weight + error, 1) * effect, length
+    return fitted, used
+
+
+def fit_baselines(
+    sums: SlotSums, rough: Baseline, sparse: Flags, cycle: Cycle, runs: Readings, folds: Integers
+) -> tuple[Baseline, Matrix]:
+    """The baseline of all rows, and the z-scores of `runs` under those without their fold."""
+    levels, slots = sums.levels(cycle.lengths())
+    series, width = rough.scale.shape
+    spreads, z = np.ones((FOLDS + 1, cycle.slots, width)), np.empty((len(folds), width))
+    places = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+
+    def held_out(scale: Matrix) -> Matrix:
+        for level, spread, rows in zip(levels, spreads, places, strict=False):
+            z[rows] = z_scores(
+                cycle.baseline(level, scale)._replace(spread=spread), take(runs, rows)
+            )
+        return z
+
+    factors = np.where(sparse, 1, robust_scales(held_out(rough.scale), runs.series, series))
+    scale = _usable(rough.scale * np.nan_to_num(factors, nan=1), levels[-1])
+    if lengths := cycle.lengths(_TURNS_FOR_SPREAD):
+        sizes, flat = np.abs(z * (rough.scale / scale)[runs.series]), np.zeros_like(folds)
+        by_slot = SlotSums(cycle.standard(1, width))
+        by_slot.add(runs._replace(values=padded(sizes), series=flat), folds)
+        found, spread_slots = by_slot.levels(lengths)
+        usual = means(np.minimum(sizes, _CLIP), flat, 1)
+        spreads = np.where(usual > 0.1, found[:, 0] / np.fmax(usual, 0.1), 1).clip(_LEAST_SPREAD)
+        slots = max(slots, spread_slots)
+    period = cycle.period * slots / cycle.slots
+    baseline = Baseline(levels[-1, :, :slots], scale, spreads[-1, :slots], cycle.origin, period)
+    return baseline, held_out(scale)
