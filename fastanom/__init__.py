@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fastanom.catalog import SAVED_KINDS, load, resolve
-from fastanom.errors import FastanomError, NotFittedError
+from fastanom.errors import CheckFailed, FastanomError, NotFittedError
 from fastanom.progress import on_progress
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ _PATHS = (
 _HOMES = {path.rpartition(".")[2]: path for path in _PATHS}
 
 # Without `plot` and `spark`, which need their extras.
-__all__ = ["FastanomError", "NotFittedError", "digits", "load", "metrics", "on_progress"]
-__all__.extend(_HOMES)
+__all__ = ["CheckFailed", "FastanomError", "NotFittedError"]
+__all__ += ["digits", "load", "metrics", "on_progress", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

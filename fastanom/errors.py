@@ -24,6 +24,14 @@ class AmbiguousDatesError(FastanomError):
     """No date of a column shows whether the day or the month comes first."""
 
 
+class CheckFailed(FastanomError):
+    """A job failed a check of `fail_on`. All its files were written, and `summary` is whole."""
+
+    def __init__(self, message: str, summary: Any = None) -> None:
+        super().__init__(message)
+        self.summary = summary
+
+
 def listing(names: Collection[Any], most: int = 8) -> str:
     """Quote the first few names, for a message."""
     shown = ", ".join(repr(name) for name in islice(names, most))

@@ -36,9 +36,9 @@ def compact(value: float) -> str:
     return f"{value:.3g}"
 
 
-def percent(share: float) -> str:
-    """Three digits, and more where they would round to 100%."""
+def percent(share: float, digits: int = 3) -> str:
+    """So many digits, and more where they would round to 100%."""
     if math.isnan(share):
         return "-"
-    digits = 1 - math.floor(math.log10(1 - share)) if 0.99 < share < 1 else 3
+    digits = 1 - math.floor(math.log10(1 - share)) if 0.99 < share < 1 else digits + (share >= 1)
     return f"{100 * share:.{digits}g}%"

@@ -9,8 +9,8 @@ from fastanom.catalog import DEFAULT_METHOD, METHODS, detector_class
 from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
 from fastanom.cli.options import Option
 from fastanom.cli.summary import show_summary
-from fastanom.cli.terminal import show_json
-from fastanom.errors import FastanomError
+from fastanom.cli.terminal import show_json, show_notice
+from fastanom.errors import CheckFailed, FastanomError
 
 Method = Annotated[
     str | None,
@@ -85,6 +85,14 @@ def score(
     stream: Annotated[
         bool, Option("--stream", help="random-cut-forest: score each row, then learn it.")
     ] = False,
+    fail_on: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CHECKS",
+            help="Write everything, then exit with status 3 if one of these holds: drift, empty, "
+            "'flagged>5%' or 'flagged>100'.",
+        ),
+    ] = None,
     save_model: Annotated[
         Path | None, Option(metavar="FILE", help="Also save the model, as it is at the end.")
     ] = None,
@@ -107,22 +115,29 @@ def score(
         check_distinct(model=kept, output=output, report=report)
     if save_model:
         check_model_target(save_model, source.files)
-    summary = fastanom.score(
-        source,
-        output,
-        detector,
-        keep=split_names(keep, source.names),
-        label=label,
-        explain=explain,
-        exclude=split_names(exclude, source.names),
-        normal_only=normal_only,
-        only_anomalies=only_anomalies,
-        report=report,
-        stream=stream,
-    )
+    try:
+        summary = fastanom.score(
+            source,
+            output,
+            detector,
+            keep=split_names(keep, source.names),
+            label=label,
+            explain=explain,
+            exclude=split_names(exclude, source.names),
+            normal_only=normal_only,
+            only_anomalies=only_anomalies,
+            report=report,
+            stream=stream,
+            fail_on=fail_on or (),
+        )
+    except CheckFailed as failure:
+        summary = failure.summary
     if save_model:
         detector.save(save_model)
     (show_json if as_json else show_summary)(summary)
+    if summary.failed:
+        show_notice(f"Check failed: {' '.join(summary.failed)}")
+        raise SystemExit(3)
 
 
 @command

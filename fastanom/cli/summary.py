@@ -39,6 +39,8 @@ def _show_incidents(incidents: list[dict[str, Any]], count: int) -> None:
 
 
 def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for why in summary.get("drift_reasons", {}).values():
+        yield "Drift", why
     details = (
         f"{name.replace('_', ' ')} {number(value, 6) if isinstance(value, float) else value}"
         for name, value in summary["details"].items()

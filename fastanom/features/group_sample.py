@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastanom.features.categories import LevelCounts
 from fastanom.features.codes import CodeTable
 from fastanom.io.blocks import column_values, slice_columns, take_rows
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
@@ -54,6 +55,12 @@ class GroupSample:
         numbers = self._numbers(other.table.codes)
         self._counts[numbers] += other._counts[: len(numbers)]
         self._hold([part._replace(groups=numbers[part.groups]) for part in other._parts])
+
+    def level_counts(self) -> LevelCounts:
+        """The rows of each group, sampled or not."""
+        levels = LevelCounts()
+        levels.table, levels.counts, levels.rows = self.table, self._counts, int(self._counts.sum())
+        return levels
 
     def by_size(self) -> tuple[Floats, Integers, Matrix]:
         """The groups' codes, from the smallest sample to the largest; the sizes; and the rows."""

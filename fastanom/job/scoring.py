@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import pyarrow as pa
 
-from fastanom.errors import FastanomError, check_integer
+from fastanom.errors import CheckFailed, FastanomError, check_integer
 from fastanom.features.inputs import NUMBER
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
@@ -17,11 +17,13 @@ from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.io.writers.output import check_output, open_writer
 from fastanom.job.fitting import fit_on, or_default
+from fastanom.job.gate import Gate
 from fastanom.job.labels import Labelled
 from fastanom.job.results import OutputColumns
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
 from fastanom.model.detector import Detector
+from fastanom.model.drift import NO_PROFILE
 from fastanom.model.fitting import Fitted
 from fastanom.model.model import Scored
 from fastanom.stats.ranking import Ranking
@@ -59,6 +61,7 @@ def score(
     only_anomalies: bool = False,
     report: PathLike | None = None,
     stream: bool = False,
+    fail_on: Sequence[str] = (),
 ) -> Summary:
     """Score every row, write the results in input order, and return the summary.
 
@@ -73,10 +76,13 @@ def score(
         only_anomalies: Write the flagged rows only.
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
+        fail_on: Checks among "drift", "empty", "flagged>5%" and "flagged>100". If one fails, all
+            is still written, and then `CheckFailed` is raised.
     """
     started, detector = time.perf_counter(), or_default(detector)
     fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)
     _check_mode(detector, stream, normal_only)
+    gate = Gate.checked(fail_on, detector)
     explain = check_integer("explain", explain, 0, _MOST_REASONS)
     source = open_source(data)
     roles = Roles.checked(source, label, exclude, keep)
@@ -119,12 +125,15 @@ def score(
         summary = describe(detector, source, names, roles)
         summary.update(tally.figures(), threshold=model.threshold.limit)
         summary.update(output=output and str(output), stream=stream)
-        summary.notes.extend(tally.notes())
+        summary.notes.extend([*tally.notes(), *([] if fits or model.profile else [NO_PROFILE])])
+        summary["failed"] = list(gate.failures(summary))
         rated = ranking is not None and rate_against_labels(summary, ranking)
         summary["seconds"] = time.perf_counter() - started
         if page:
             numbers = [names[place] for place in model.encoder.inputs.places_of(NUMBER)]
             page.write(summary, detector, Rows(source, numbers, jobs), ranking if rated else None)
+    if summary.failed:
+        raise CheckFailed(" ".join(summary.failed), summary)
     return summary
 
 

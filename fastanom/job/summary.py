@@ -20,6 +20,7 @@ from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import count_missing
 from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
+from fastanom.stats.histograms import Histograms
 from fastanom.stats.ranking import Ranking
 
 TOP_ROWS = 25
@@ -36,7 +37,7 @@ class Summary(dict[str, Any]):
 
 
 class Counts(NamedTuple):
-    """What one chunk adds to the summary. All but the last two add up."""
+    """What one chunk adds to the summary. All but the last three add up."""
 
     rows: int = 0
     flagged: int = 0
@@ -48,6 +49,7 @@ class Counts(NamedTuple):
     column_flags: Any = 0  # likewise, where each is judged alone
     top: Sequence[dict[str, Any]] = ()
     stretches: Any = None  # of flagged rows, for series in time
+    histograms: Histograms | None = None
 
 
 class Tally:
@@ -81,13 +83,16 @@ class Tally:
             0 if column_flags is None else column_flags,
             self._top_rows(scored),
             self._incidents and self._incidents.find(scored),
+            model.profile and model.profile.count(block, scored.chunk.start),
         )
 
     def add(self, counts: Counts) -> None:
         top = sorted([*self._total.top, *counts.top], key=lambda row: -row["score"])[:TOP_ROWS]
-        self._total = Counts(*map(operator.add, self._total[:-2], counts[:-2]))._replace(top=top)
+        self._total = Counts(*map(operator.add, self._total[:-3], counts[:-3]))._replace(top=top)
         if self._incidents:
             self._incidents.add(counts.stretches)
+        if added := counts.histograms:
+            self._histograms = self._histograms.merge(added) if self._histograms else added
 
     def require_scores(self, stream: bool) -> None:
         """A job that judged nothing must not pass for one that found nothing."""
@@ -114,6 +119,8 @@ class Tally:
             "flagged_rate": total.flagged / max(total.rows - total.unscored, 1),
             "apart": total.apart,
             "top": total.top,
+            "drift": list(changes := self._changes()),
+            "drift_reasons": changes,
         }
         if self._roles.label is not None:
             figures["caught"] = total.caught
@@ -129,6 +136,14 @@ class Tally:
             f"{unflagged:,} of the {self._total.apart:,} rows that stand apart went unflagged "
             "under this limit. The threshold 'apart' flags them all."
         ]
+
+    def _changes(self) -> dict[str, str]:
+        """Why each drifted column has, the most changed first."""
+        if not (self._model.profile and self._histograms):
+            return {}
+        rows = self._model.profile.compare(self._histograms, self._names).to_pylist()
+        rows.sort(key=lambda row: -row["distance"])
+        return {row["column"]: row["why"] for row in rows if row["drifted"]}
 
     def _top_rows(self, scored: Scored) -> list[dict[str, Any]]:
         """The chunk's rows that may be among the top. Of equal scores, the earlier row wins."""

@@ -97,6 +97,22 @@ class Detector(Estimator, ABC):
         """Rows × columns: the part that each of `feature_names_in_` has in the score."""
         return self.model_.explain(open_source(data), self._jobs)
 
+    def drift(self, data: Data) -> pa.Table:
+        """What has changed since the fit: an Arrow table with a row for each fitted column.
+
+        `distance` is the largest change in a share of the rows, from 0 to 1. `drifted` says that
+        a change is beyond chance and large enough to matter, and `why` then describes it.
+
+        Example:
+            >>> from fastanom import ZScore
+            >>> detector = ZScore().fit({"delay": [5, -3, 40, 12, 0, 7] * 20})
+            >>> detector.drift({"delay": [0] * 100})["why"][0].as_py()
+            'delay is 0 throughout, though it varied in training.'
+        """
+        model, source = self.model_, open_source(data)
+        batch = model.histograms(source, self._jobs)
+        return model.required_profile().compare(batch, model.encoder.inputs.names_in(source))
+
     @also_takes_x
     def predict(self, data: Data) -> Integers:
         """-1 for an anomaly and 1 for a normal row, as in scikit-learn."""

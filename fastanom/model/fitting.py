@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastanom.features.categories import Category
 from fastanom.io.blocks import matrix_block
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.model.calibration import Calibration, quantiles_by_blanks, rare_floors
+from fastanom.model.drift import PROFILED_ROWS, Profile
 from fastanom.model.limit import choose_threshold, threshold_notes
 from fastanom.model.model import KnownScores, Model
 from fastanom.model.protocols import Fit, Plan
@@ -62,10 +64,27 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     for note in notes:
         _log.info("%s", note)
     model, known = replace(model, threshold=threshold, notes=notes), None
+    model = replace(model, profile=_profile(scan, prepared))
     if own is not None and (found.explain_own or len(own) == scan.rows):
         complete = not training.has_blanks
         known = KnownScores(sample.positions, own, found.clusters, complete, found.explain_own)
-    return Fitted(model, replace(model, threshold=threshold.for_own_rows(), known=known), scan)
+    # The training input cannot have drifted from itself, so its model needs no profile.
+    own_model = replace(model, threshold=threshold.for_own_rows(), profile=None, known=known)
+    return Fitted(model, own_model, scan)
+
+
+def _profile(scan: Scan, prepared: Prepared) -> Profile:
+    encoder, sample, training, _ = prepared
+    place_of = {name: place for place, name in enumerate(scan.inputs.names)}
+    places = [place_of[name] for name in encoder.inputs.names]
+    columns = scan.inputs.block_columns(places)[-len(places) :]
+    levels = [transform for transform in encoder.transforms if isinstance(transform, Category)]
+    if scan.groups:
+        columns = np.append(columns, scan.inputs.width)
+        levels.append(Category.of(len(places), scan.groups.level_counts()))
+    blanks = scan.summaries["blanks"].select(columns)
+    values = sample.values[training.subsample(PROFILED_ROWS)]
+    return Profile.of(encoder.inputs, values, levels, blanks)
 
 
 def _conventional_limit(plan: Plan) -> float | None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from fastanom.errors import FastanomError
 from fastanom.features.encoder import Encoder
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.rows import Rows
@@ -15,8 +16,10 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.blanks import INFINITE, UNSCORED, is_finite
 from fastanom.kernels.tiles import Block
 from fastanom.model.calibration import Calibration
+from fastanom.model.drift import NO_PROFILE, Profile
 from fastanom.model.protocols import Scorer
 from fastanom.records import record
+from fastanom.stats.histograms import Histograms
 from fastanom.stats.thresholds import Threshold
 
 Result = TypeVar("Result")
@@ -60,6 +63,7 @@ class Model:
     rows: int  # that the fit read
     skipped: dict[str, str]  # why, for each column that the fit read and does not use
     notes: list[str]
+    profile: Profile | None = None  # Models of format 1, and streams without a fit, have none.
     known: KnownScores | None = None  # only in the model that scores the training input itself
 
     @property
@@ -119,6 +123,19 @@ class Model:
             out[: self._without_shingle(chunk)] = np.nan
 
         return self.rows_of(source, jobs).collect(fill, "Explaining", len(self.names))
+
+    def required_profile(self) -> Profile:
+        if self.profile is None:
+            raise FastanomError(NO_PROFILE)
+        return self.profile
+
+    def histograms(self, source: Source, jobs: int, offset: int = 0) -> Histograms:
+        """What the profile compares. `offset` counts the batch's rows before this source."""
+        profile, rows = self.required_profile(), self.encoder.inputs.rows(source, jobs)
+        parts = rows.map(
+            lambda chunk: profile.count(chunk.block, offset + chunk.start), "Comparing"
+        )
+        return reduce(Histograms.merge, parts, profile.of_no_rows())
 
     def score_chunk(self, chunk: Chunk) -> Scored:
         scores = np.empty(chunk.block.rows)

@@ -17,6 +17,7 @@ from fastanom.io.blocks import column_values, matrix_block, take_rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Flags
 from fastanom.model.protocols import Plan
+from fastanom.stats.histograms import Histograms
 from fastanom.stats.sample import Reservoir, Sample
 
 
@@ -43,7 +44,7 @@ class Scan:
         capacity = method.sample_size(self.inputs.width, source.rows, settings)
         self._start_samples(capacity, shard=0)
         self.rows = 0  # all that were read, used or not
-        self.summaries: dict[Any, Any] = {}  # "method", and the place of each text column
+        self.summaries: dict[Any, Any] = {}  # "method", "blanks", and the place of each text column
 
     def read(self, source: Source, mask: Mask | None = None) -> "Scan":
         """This scan extended by more rows. It stays as it was if reading them fails."""
@@ -61,6 +62,7 @@ class Scan:
         def work(chunk: Chunk) -> tuple[int, dict[Any, Any], Sample, Any]:
             used = used_rows(chunk, mask, self.inputs.shingle_size)
             summaries = dict(self._summarise(only(chunk, used)))
+            summaries["blanks"] = Histograms.of_blanks(chunk.block, self.rows + chunk.start)
             drawn = reservoir.draw(chunk, self.rows, used)
             # A chunk waits for its turn only where the groups need it.
             return chunk.block.rows, summaries, drawn, (chunk.block, used) if self.groups else None

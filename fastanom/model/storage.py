@@ -6,6 +6,7 @@ from fastanom.features.encoder import Encoder
 from fastanom.io.atomic import PathLike
 from fastanom.io.model_file import ModelFile, expect, write_model
 from fastanom.model.calibration import Calibration
+from fastanom.model.drift import Profile
 from fastanom.model.model import Model
 from fastanom.model.protocols import Plan, Scorer
 from fastanom.stats.thresholds import Threshold
@@ -20,6 +21,7 @@ class SavedModel(NamedTuple):
     rows: int
     skipped: dict[str, str]
     notes: list[str]
+    profile: Profile | None = None
 
 
 def save(path: PathLike, kind: str, params: dict[str, Any], model: Model) -> None:
@@ -34,5 +36,7 @@ def load(file: ModelFile, scorer_type: type[Scorer], plan: Plan, model_type: typ
     expect(len(saved.encoder.inputs.names) <= plan.method.most_columns, "its columns are too many")
     saved.calibration.check(width)
     saved.threshold.check()
+    if saved.profile:
+        saved.profile.check(saved.encoder.inputs)
     state = file.record("scorer", scorer_type.state_type or scorer_type)
     return model_type(scorer=scorer_type.from_state(state, width), **saved._asdict())

@@ -1,0 +1,53 @@
+"""A mergeable histogram for each column, which costs little however many rows there are."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.histograms import count_bins, thin_rows
+from fastanom.kernels.tiles import Block
+
+
+def thinned(start: int, length: int) -> tuple[Integers, Floats]:
+    """Which of `length` rows from position `start` to count, and how many each stands for."""
+    rows, weights = np.empty(length, np.int64), np.empty(length)
+    count = thin_rows(start, length, rows, weights)
+    return rows[:count], weights[:count]
+
+
+class Histograms(NamedTuple):
+    """The weights are whole numbers, so the order of merging changes nothing."""
+
+    counts: Matrix  # columns × bins; the last bin is for blanks
+    ends: Matrix  # the least and the greatest value of each column
+    squares: float  # the sum of the squared weights
+
+    @classmethod
+    def of(cls, block: Block, rows: Integers, weights: Floats, cuts: Matrix) -> "Histograms":
+        counts, ends = np.zeros((len(cuts), cuts.shape[1] + 2)), np.empty((2, len(cuts)))
+        ends[0], ends[1] = np.inf, -np.inf
+        count_bins(block, rows, weights, cuts, counts, ends)
+        return cls(counts, ends, float(np.square(weights).sum()))
+
+    @classmethod
+    def of_blanks(cls, block: Block, start: int) -> "Histograms":
+        """With one bin for all values."""
+        return cls.of(block, *thinned(start, block.rows), np.empty((block.address.size, 0)))
+
+    def merge(self, other: "Histograms") -> "Histograms":
+        ends = np.maximum(self.ends, other.ends)
+        np.minimum(self.ends[0], other.ends[0], out=ends[0])
+        return Histograms(self.counts + other.counts, ends, self.squares + other.squares)
+
+    def select(self, columns: Integers) -> "Histograms":
+        return self._replace(counts=self.counts[columns], ends=self.ends[:, columns])
+
+    @property
+    def blank_shares(self) -> Floats:
+        return self.counts[:, -1] / max(float(self.counts[0].sum()), 1)
+
+    @property
+    def effective_rows(self) -> float:
+        """The size of a plain sample that would be as precise (Kish, 1965)."""
+        return float(self.counts[0].sum()) ** 2 / max(self.squares, 1)
