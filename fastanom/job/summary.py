@@ -58,6 +58,7 @@ class Tally:
     def __init__(self, model: Model, names: Sequence[str], roles: Roles, reasons: int) -> None:
         self._model, self._names, self._roles, self._reasons = model, names, roles, reasons
         self._total, self._explainer = Counts(), Explainer(model, names)
+        self._histograms: Histograms | None = None
         self._incidents = model.incidents(names)
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
