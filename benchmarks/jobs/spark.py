@@ -27,7 +27,6 @@ def frame() -> Any:
     session = (
         builder.config("spark.ui.enabled", "false")
         .config("spark.executor.memory", "2g")
-        .config("spark.python.unix.domain.socket.enabled", "true")
         .getOrCreate()
     )
     rows = session.read.parquet(str(card_like_file(10_000_000))).select(NAMES)
