@@ -38,6 +38,7 @@ AnyDetector = TypeVar("AnyDetector", bound=Detector)
 Batches = Iterator[pa.RecordBatch]
 
 MOST_ROWS_HELD = 1_000_000  # for a detector that keeps every training row
+_CLOCK = pa.timestamp("us")
 
 
 def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
@@ -100,7 +101,8 @@ def score(
         rows, jobs = packing.unpack(arrays), TaskContext.get().cpus()
         return pa.Table.from_batches(model.map(rows, jobs, layout.batch))
 
-    no_rows = _Batch(model.names, source.schema.empty_table().select(model.names).columns, 0)
+    needed = model.encoder.inputs.needed
+    no_rows = _Batch(needed, source.schema.empty_table().select(needed).columns, 0)
     results = next(model.map(no_rows, 1, layout.batch)).schema
     call = _udf(score_batch, from_arrow_schema(results))
     scored = source.frame.withColumn("results", call(*columns))
@@ -112,7 +114,7 @@ def _refuse_ordered(detector: Detector) -> None:
     if detector.method == "monitor":
         raise FastanomError(
             "Monitor needs each series in time order, and Spark's partitions have no order. "
-            "Run it on one machine, or on each series with groupBy(...).applyInArrow."
+            "Write the frame to Parquet sorted by time, and pass those files to fastanom.score."
         )
     if detector.get_params().get("shingle_size", 1) != 1:
         raise FastanomError(
@@ -169,7 +171,8 @@ class _Packing(NamedTuple):
 
     def unpack(self, arrays: Sequence[pa.Array]) -> Source:
         matrix = numbers_of(arrays[0].flatten()).reshape(len(arrays[0]), len(self.packed))
-        return _Batch([*self.packed, *self.apart], [*matrix.T, *arrays[1:]], len(matrix))
+        apart = (a.cast(_CLOCK) if pa.types.is_timestamp(a.type) else a for a in arrays[1:])
+        return _Batch([*self.packed, *self.apart], [*matrix.T, *apart], len(matrix))
 
 
 class _Batch(ColumnSource):
@@ -193,17 +196,20 @@ class _FrameSource(Source):
 
     def pack(self, inputs: Inputs) -> tuple[_Packing, list[Column]]:
         """The Spark columns that carry these inputs to an executor, and how to read them there."""
-        kinds = {name: self.schema.field(name).type for name in inputs.names}
+        kinds = {name: self.schema.field(name).type for name in inputs.needed}
         numbers = [inputs.names[place] for place in inputs.places_of(NUMBER)]
         # Decimals stay apart, to be rounded as on one machine.
         packed = [name for name in numbers if not pa.types.is_decimal(kinds[name])]
-        apart = [name for name in inputs.names if name not in packed]
+        apart = [name for name in kinds if name not in packed]
         array = functions.array(*(self.column(name).cast("double") for name in packed))
         columns = [array.cast("array<double>")]
         for name in apart:
-            # This cast gives the clock of the session's time zone, which Spark itself shows.
-            column, is_time = self.column(name), pa.types.is_timestamp(kinds[name])
-            columns.append(column.cast("timestamp_ntz") if is_time else column)
+            column = self.column(name)
+            if pa.types.is_timestamp(kinds[name]):  # The clock of the session's zone, as shown.
+                column = column.cast("timestamp_ntz")
+            elif pa.types.is_integer(kinds[name]):  # It is a key, and pandas would round it.
+                column = column.cast("string")
+            columns.append(column)
         named = [column.alias(f"c{place}") for place, column in enumerate(columns)]
         return _Packing(packed, apart), named
 
@@ -222,7 +228,7 @@ class _FrameSource(Source):
 def _arrow_type(kind: types.DataType) -> pa.DataType:
     """The type in which a column reaches Python. One that no model reads is only named."""
     if isinstance(kind, types.TimestampType | types.TimestampNTZType):
-        return pa.timestamp("us")
+        return _CLOCK
     if isinstance(kind, types.StringType | types.VarcharType | types.CharType):
         return pa.string()
     if isinstance(kind, types.NumericType | types.BooleanType | types.DateType | types.NullType):

@@ -156,7 +156,8 @@ def test_a_hotelling_fit_agrees_with_one_machine(spread, table, blanks):
 def test_chosen_columns_and_reasons(frame, table):
     detector = fa.Hotelling(columns=COLUMNS).fit(table)
     result = fa.spark.score(detector, frame, keep=["id"], explain=1).toArrow().sort_by("id")
-    assert result.column_names[:5] == ["id", "score", "is_anomaly", "reason_1", "contribution_1"]
+    reasons = ["why", "reason_1", "value_1", "expected_1", "contribution_1"]
+    assert result.column_names == ["id", "score", "is_anomaly", *reasons]
     flagged = np.flatnonzero(result["is_anomaly"].fill_null(False))
     blamed = np.array(COLUMNS)[detector.explain(table, "reconstruction")[flagged].argmax(axis=1)]
     assert_array_equal(result["reason_1"].drop_null(), blamed)
@@ -192,6 +193,29 @@ def test_text_and_times_are_prepared_as_on_one_machine(spread, payments):
     assert detector.model_.encoder.inputs.date_orders[-1] == "MDY"
     assert results(detector, frame) == detector.detect(payments)
     assert set(np.argsort(detector.anomaly_score(payments))[-2:]) == {7, 9}
+
+
+def test_reasons_in_words_are_those_of_the_file_job(spread, payments, tmp_path):
+    detector = fa.Hotelling(prepare=True).fit(payments)
+    fa.score(payments, path := tmp_path / "out.parquet", model=detector, keep=["id"], explain=2)
+    scored = fa.spark.score(detector, spread(payments), keep=["id"], explain=2).toArrow()
+    assert scored.sort_by("id").to_pydict() == pq.read_table(path).drop_columns("row").to_pydict()
+
+
+@both_ways
+def test_rows_are_judged_within_groups(spread, rng):
+    """The keys are too long for a float, and one is missing. Row 5 is odd only for its shop."""
+    shops = np.arange(4000) % 8
+    amounts = rng.normal(100 * shops, 5)
+    amounts[5] = 300
+    keys = pa.array(shops + 2**60, mask=shops == 0)
+    table = pa.table({"id": np.arange(4000), "shop": keys, "amount": amounts})
+    frame = spread(table)
+    detector = fa.spark.fit(fa.Hotelling(by="shop"), frame)
+    assert results(detector, frame) == detector.detect(table)
+    single = fa.Hotelling(by="shop").fit(table)
+    assert_allclose(detector.anomaly_score(table), single.anomaly_score(table), rtol=0.1, atol=0.1)
+    assert detector.anomaly_score(table).argmax() == 5
 
 
 def test_the_whole_frame_settles_the_order_of_dates(spread, payments):
@@ -259,6 +283,8 @@ def test_mistakes_are_named_on_the_driver(frame, table, monkeypatch):
         fa.spark.score(fa.Hotelling(columns=COLUMNS).fit(table), frame.drop("d"))
     with pytest.raises(fa.FastanomError, match="Shingles"):
         fa.spark.fit(fa.RandomCutForest(shingle_size=4), frame)
+    with pytest.raises(fa.FastanomError, match="Monitor needs each series in time order"):
+        fa.spark.fit(fa.Monitor(time="id"), frame)
     with pytest.raises(fa.FastanomError, match="no rows"):
         fa.spark.fit(fa.Hotelling(), frame.limit(0))
     monkeypatch.setattr(fa.spark, "MOST_ROWS_HELD", 1000)
