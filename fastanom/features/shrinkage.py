@@ -1,20 +1,15 @@
 """Baselines from the groups' samples. Small groups lean on what all groups have in common."""
 
-from collections.abc import Mapping
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.features.codes import CodeTable
-from fastanom.features.group_sample import GroupSample
-from fastanom.features.groups import Baselines
-from fastanom.features.skew import LogScale
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Floats, Integers
 
-_LARGEST = 1e150  # Values are clipped here, so that their squares stay finite.
+_LARGEST = 1e150  # Larger values count as blank, so that squares stay finite.
 _MEDIAN_ERROR = 1.25  # of the median of n Gaussian values, in units of σ / √n
-_EFFICIENCY = 0.55  # the degrees of freedom that one row gives to a spread
+_EFFICIENCY = 0.6  # the degrees of freedom that one row gives to a spread
 _TIED_SPREAD = 0.5  # of the usual spread, for a group whose values are all the same
 _TAILS = np.array([0.5, 0.9, 0.99])
 _GAUSSIAN_TAILS = np.array([NormalDist().inv_cdf(0.5 + share / 2) for share in _TAILS])
@@ -26,7 +21,7 @@ class Estimate(NamedTuple):
     count: Integers
     low: Floats  # The median lies halfway between these two middle values.
     high: Floats
-    spread: Floats  # between the quantiles 1/6 and 5/6, as a Gaussian's σ; 0 under four values
+    spread: Floats  # between the first and the last decile, as a Gaussian's σ; 0 under four values
     tied: Floats  # the share of the other values that equal the median
 
     @property
@@ -68,7 +63,7 @@ class SortedColumn:
             values = self.values.take(starts + rank + (rank >= skipped), mode="clip")
             return np.where(count > 0, values, 0)
 
-        outer = np.maximum(count // 6, 1)
+        outer = np.maximum(count // 10, 1)
         share = ((count - outer - 0.375) / (count + 0.25)).clip(0.55, 1)  # Blom's plotting position
         sigmas = 4.91 * (share**0.14 - (1 - share) ** 0.14)  # its Gaussian quantile, within 1%
         spread = np.where(count > 3, ranked(count - 1 - outer) - ranked(outer), 0) / (2 * sigmas)
@@ -96,8 +91,7 @@ class Prior(NamedTuple):
     freedom: float  # The usual spread counts as so many degrees of freedom.
 
     @classmethod
-    def of(cls, own: Estimate, fallback: float) -> "Prior":
-        """`fallback` is the usual spread where no group shows one."""
+    def of(cls, own: Estimate, most_slope: float) -> "Prior":
         own = Estimate(*(array[own.count > 0] for array in own))
         if not len(own.count):
             return cls(0.0, 0.0, 0.0, 0.0, 1.0, 2.0)
@@ -105,14 +99,14 @@ class Prior(NamedTuple):
         reach = (np.quantile(np.abs(own.median - centre), _TAILS) / _GAUSSIAN_TAILS).max()
         levels = np.abs(own.median)
         least = float(np.quantile(levels[levels > 0], 0.01)) if levels.any() else 1.0
-        log_spread, slope, freedom = np.log(fallback or reach or 1.0), 0.0, 2.0
+        log_spread, slope, freedom = np.log(reach or 1.0), 0.0, 2.0
         if (varied := own.spread > 0).any():
             # A log spread has this sampling variance, and is too low by as much.
             noise = 0.5 / own.freedom[varied]
             x, y = np.log(levels[varied].clip(least)), np.log(own.spread[varied]) + noise
             weights = np.minimum(own.freedom[varied], 10) ** 2
             (x_variance, covariance), _ = np.cov([x, y], aweights=weights, ddof=0)
-            slope = np.clip(covariance / (x_variance + 0.01), 0, 1)
+            slope = np.clip(covariance / (x_variance + 0.01), 0, most_slope)
             log_spread = np.average(y - slope * x, weights=weights)
             variance = np.average((y - slope * x - log_spread) ** 2 - noise, weights=weights)
             freedom = max(1 + 0.5 / max(variance, 0.02), 2)
@@ -124,8 +118,11 @@ class Prior(NamedTuple):
         levels = np.log(np.abs(centres).clip(self.least_level))
         return np.exp(self.log_spread + self.slope * levels).clip(1 / _LARGEST, _LARGEST)
 
-    def baseline(self, own: Estimate) -> tuple[Floats, Floats]:
-        """The centre and the spread to expect of a new value in each group."""
+    def baseline(self, own: Estimate, leeway: float) -> tuple[Floats, Floats]:
+        """The centre and the spread to expect of a new value in each group.
+
+        The log of a group's spread is moved by up to `leeway` toward that of the usual spread.
+        """
         # Of two middle values that lie far apart, the one nearer to the other groups is trusted.
         nearer = np.where(own.count > 0, np.clip(self.centre, own.low, own.high), self.centre)
         usual, freedom = self.usual_spread(nearer), self.freedom + own.freedom
@@ -134,6 +131,7 @@ class Prior(NamedTuple):
         allowed = own.spread * np.exp(4 / np.sqrt(own.freedom.clip(1)))
         spread = np.where(own.spread > 0, np.minimum(spread, allowed), spread * (1 - own.tied))
         spread = np.maximum(spread, _TIED_SPREAD * own.tied * usual)
+        spread *= (usual / spread).clip(np.exp(-leeway), np.exp(leeway))
         median = np.where(own.count > 0, own.median.clip(nearer - spread, nearer + spread), nearer)
         error = spread * np.where(own.count > 2, _MEDIAN_ERROR, 1) / np.sqrt(own.count.clip(1))
         trust = np.where(own.count > 0, (self.between / np.hypot(self.between, error)) ** 2, 0)
@@ -141,32 +139,7 @@ class Prior(NamedTuple):
         most = np.where(own.count > 1, error * (1 - own.tied), np.inf)
         centre = median + ((1 - trust) * (self.centre - median)).clip(-most, most)
         doubt = np.where(own.count > 0, error * np.sqrt(trust), self.between)
+        shown = np.where(own.count > 3, own.count - 1, 0)
         # An uncertain spread gives Student's t, whose 1% point lies further out by this factor.
-        spread = np.hypot(spread, doubt) * np.exp(2.2 / freedom)
+        spread = np.hypot(spread, doubt) * np.exp(2.2 / (self.freedom + _EFFICIENCY * shown))
         return centre, spread
-
-
-def fit_baselines(
-    samples: GroupSample, columns: Mapping[int, int], scales: Mapping[int, LogScale], rows: Matrix
-) -> tuple[Baselines, Matrix]:
-    """The baselines, and the residuals that some training rows would have in a fit without them.
-
-    `columns` gives the samples' column for each input to judge. The rows end with a group's code.
-    """
-    codes, sizes, values = samples.by_size()
-    groups = CodeTable(codes).find(rows[:, -1].copy())
-    groups[groups < 0] = len(codes)
-    table = np.empty((len(codes) + 1, 2 * len(columns)))
-    residuals = np.empty((len(rows), len(columns)))
-    for place, (column, stored) in enumerate(columns.items()):
-        sampled, held_out = values[:, stored], rows[:, column]
-        if scale := scales.get(column):
-            sampled, held_out = (scale.encode(own, False)[0][0] for own in (sampled, held_out))
-        ordered = SortedColumn(sampled, np.append(sizes, 0))
-        own = ordered.estimate(slice(None))
-        prior = Prior.of(own, 0.0)
-        table[:, 2 * place], table[:, 2 * place + 1] = prior.baseline(own)
-        centres, spreads = prior.baseline(ordered.estimate(groups, held_out))
-        with np.errstate(over="ignore"):
-            residuals[:, place] = ((held_out - centres) / spreads).clip(-_LARGEST, _LARGEST)
-    return Baselines(np.array([*columns], np.int64), codes, table), residuals

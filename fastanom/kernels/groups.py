@@ -7,7 +7,7 @@ from fastanom.kernels.compile import lean_kernel
 from fastanom.kernels.tiles import Block, value_at
 from fastanom.kernels.words import unsigned
 
-_FARTHEST = 1e150  # spreads. The square of a finite value's residual stays finite.
+FARTHEST = 1e150  # spreads. The square of a finite value's residual stays finite.
 
 
 @lean_kernel
@@ -49,6 +49,6 @@ def standardise(block: Block, groups: Integers, table: Matrix, out: Matrix) -> N
                 group = unsigned(groups[row] if groups[row] >= 0 else len(table) - 1)
                 value = value_at(block, np.int64(row), column)
                 z = (value - table[group, 2 * column]) / table[group, 2 * column + 1]
-                if abs(z) > _FARTHEST and np.isfinite(value):
-                    z = np.copysign(_FARTHEST, z)
+                if abs(z) > FARTHEST and np.isfinite(value):
+                    z = np.copysign(FARTHEST, z)
                 out[column, row] = z

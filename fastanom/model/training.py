@@ -11,9 +11,8 @@ from fastanom.errors import TooFewRowsError
 from fastanom.features.choosing import choose_features
 from fastanom.features.encoder import Encoder
 from fastanom.features.gaussian import Gaussian
+from fastanom.features.grouping import with_baselines
 from fastanom.features.inputs import CATEGORY, NUMBER
-from fastanom.features.shrinkage import fit_baselines
-from fastanom.features.skew import LogScale
 from fastanom.io.blocks import matrix_block, select_columns, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Piece, Request, Source
@@ -44,11 +43,10 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         unfilled = values = take_rows(encoder.encode(matrix_block(values), training=True).features)
     if scan.groups:
         source = None  # Only the sampled rows have residuals as if they were left out.
-        numbers = {place: int(columns[place]) for place in encoder.inputs.places_of(NUMBER)}
-        scales = {t.column: t for t in encoder.transforms if isinstance(t, LogScale)}
-        baselines, residuals = fit_baselines(scan.groups, numbers, scales, sample.values)
-        values[:, encoder.owners.searchsorted(baselines.columns)] = residuals
-        encoder = replace(encoder, baselines=baselines)
+        encoder, residuals = with_baselines(
+            encoder, scan.groups, columns, sample.values, plan.settings.prepare, plan.settings.jobs
+        )
+        values[:, encoder.owners.searchsorted(encoder.inputs.places_of(NUMBER))] = residuals
     gaussian = Gaussian.estimate(unfilled, sample.has_blanks, plan.settings.seed)
     encoder = replace(encoder, gaussian=gaussian, most_blanks=values.shape[1] - 1)
     if sample.has_blanks:
