@@ -9,6 +9,7 @@ from fastanom.kernels.compile import lean_kernel
 from fastanom.kernels.tiles import Block, value_at
 from fastanom.kernels.words import signed
 
+NEAR_ZERO = 1e-300
 _COUNTED_IN_FULL = 2048
 
 
@@ -75,7 +76,7 @@ def place_cuts(ordered: Matrix, cuts: Matrix) -> None:
                 start -= 1
             while stop < size and values[stop] == value:
                 stop += 1
-            margin = max(abs(value) * 1e-7, 1e-300)  # float32 rounds by less
+            margin = max(abs(value) * 1e-7, NEAR_ZERO)  # float32 rounds by less
             if stop - start > 1 and (start > done or not made):
                 cuts[column, made] = values[start - 1] / 2 + value / 2 if start else value - margin
                 made += 1

@@ -6,7 +6,8 @@ has drifted if some share has changed both beyond chance and by enough to matter
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,9 @@ from fastanom.features.inputs import TIME, Inputs
 from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.blocks import matrix_block, slice_columns, take_rows
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import BLANK
-from fastanom.kernels.histograms import place_cuts
+from fastanom.kernels.histograms import NEAR_ZERO, place_cuts
 from fastanom.kernels.tiles import Block
 from fastanom.records import record
 from fastanom.stats.histograms import Histograms, thinned
@@ -29,20 +30,14 @@ NO_PROFILE = (
     "fastanom 0.2.0 have none, nor do streams that began without a fit. Fit it again."
 )
 PROFILED_ROWS = 2048
-_CUTS = 32
+_CUTS, _STRETCHES = 32, 16
 # Cohen's h. It is reached by a change from 0% to 3% of rows, or from 50% to 67%, and by a normal
 # column that moves 0.45 standard deviations.
 _LEAST_EFFECT = 0.35
 _FALSE_ALARMS = 0.005  # of batches, over all their columns
 _LOOKS = 40  # A column's checks, with the choice among its ranges, are worth so many single tests.
-_CONSTANT, _BLANKS, _NEW, _RANGE = range(4)
-
-
-class Shares(NamedTuple):
-    """For each check and column: a share, and the rows that it was measured on."""
-
-    share: Matrix
-    rows: Matrix
+_CONSTANT, _BLANKS, _NEW, _RANGE = range(4)  # the checks
+_NOW, _THEN = range(2)  # the batch, and the training rows
 
 
 @record
@@ -53,15 +48,14 @@ class Profile:
     counts: Matrix  # of the sampled values in each bin
     blank_shares: Floats
     blank_rows: float  # that those were measured on
+    inertia: Matrix  # For values, then for blanks: how many more rows of a series are alike.
     levels: list[Category]
     free: Integers  # Times and groups: a later date, or another mix of known groups, is no drift.
     keys: list[str]  # of `by`. Together they are the last column.
     first: int  # Where a block's own row begins: a shingle has earlier rows before it.
 
     @classmethod
-    def of(
-        cls, inputs: Inputs, values: Matrix, levels: list[Category], blanks: Histograms
-    ) -> "Profile":
+    def of(cls, inputs: Inputs, values: Matrix, levels: list[Category], blanks: Histograms) -> Self:
         """`values` are a sample. It lacks the empty rows, so `blanks` must count all rows."""
         first, width = inputs.width - len(inputs.names), len(inputs.names) + bool(inputs.keys)
         values, cuts = values[:, first:], np.full((width, _CUTS), np.inf)
@@ -72,17 +66,21 @@ class Profile:
         cuts[[*free, *(level.column for level in levels)]] = np.inf
         rows = np.arange(len(values))
         found = _histograms(matrix_block(values), rows, np.ones(len(rows)), cuts, levels)
-        counts = found.counts[:, :-1].copy()
-        return cls(
-            cuts,
-            counts,
-            blanks.blank_shares,
-            blanks.effective_rows,
-            levels,
-            free,
-            inputs.keys,
-            first,
-        )
+        counted = found.counts[:, :-1].copy(), blanks.blank_shares, blanks.effective_rows
+        return cls(cuts, *counted, np.zeros((2, width)), levels, free, inputs.keys, first)
+
+    def of_series(self, values: Matrix, rows: int) -> Self:
+        """The profile of a series of so many `rows`, of which `values` are a sample in order.
+
+        One summer day is unlike the year, and yet no drift. So a batch counts as fewer rows, by
+        as much as stretches of the training rows differ beyond chance (the method of batch means).
+        """
+        middle = np.abs(_normalised(self.counts).cumsum(axis=1)[:, :-1] - 0.5).argmin(axis=1)
+        marks = np.stack([values > self.cuts[range(len(middle)), middle], np.isnan(values)], axis=1)
+        shares = [part.mean(axis=0) for part in np.array_split(marks, min(_STRETCHES, len(marks)))]
+        overall = marks.mean(axis=0)
+        ratio = np.var(shares, axis=0) / np.maximum(overall * (1 - overall), NEAR_ZERO)
+        return replace(self, inertia=(ratio * rows / _STRETCHES - rows / len(values)).clip(0))
 
     def count(self, block: Block, start: int) -> Histograms:
         """Summarise a block of inputs that begins at position `start`."""
@@ -96,21 +94,19 @@ class Profile:
         """The table that `Detector.drift` returns."""
         names = [*names, ", ".join(self.keys)][: len(self.cuts)]
         spans = self._most_changed_bins(batch)
-        now, then = self._shares(batch, spans)
-        beyond_chance = _surprise(now, then) > math.log(len(names) * _LOOKS / _FALSE_ALARMS)
-        matters = _effect(now.share, then.share) > _LEAST_EFFECT
-        matters[_CONSTANT] = True
-        failed = beyond_chance & matters
-        changes = np.abs(now.share - then.share) * ((now.rows > 0) & (then.rows > 0))
-        checks = np.argmax((changes + (np.arange(4) == _CONSTANT)[:, None]) * failed, axis=0)
-        drifted: Flags = np.any(failed, axis=0)
+        shares, rows = self._measure(batch, spans)
+        failed = _surprise(shares, rows) > math.log(len(names) * _LOOKS / _FALSE_ALARMS)
+        failed[_BLANKS:] &= _effect(*shares[:, _BLANKS:]) > _LEAST_EFFECT  # A constant always does.
+        changes = np.abs(shares[_NOW] - shares[_THEN]) * (rows > 0).all(axis=0)
+        checks = np.where(failed[_CONSTANT], _CONSTANT, (changes * failed).argmax(axis=0))
+        drifted = np.any(failed, axis=0)
         why: list[str | None] = [None] * len(names)
         for column in np.flatnonzero(drifted).tolist():
             check = int(checks[column])
             what = self._describe(check, column, batch.ends[0, column], spans[:, column])
-            after, before = (percent(shares.share[check, column], 2) for shares in (now, then))
-            rows = "non-blank rows" if check != _BLANKS and batch.counts[column, -1] else "rows"
-            extent = f"in {after} of {rows}, against {before}"
+            now, then = (percent(share, 2) for share in shares[:, check, column])
+            among = "non-blank rows" if check != _BLANKS and batch.counts[column, -1] else "rows"
+            extent = f"in {now} of {among}, against {then}"
             extent = "throughout, though it varied" if check == _CONSTANT else extent
             why[column] = f"{names[column]} {what} {extent} in training."
         columns = text_array(names), arrow_array(changes.max(axis=0)), arrow_array(drifted)
@@ -118,9 +114,9 @@ class Profile:
 
     def check(self, inputs: Inputs) -> None:
         width = len(inputs.names) + bool(inputs.keys)
-        expect(self.first == inputs.width - len(inputs.names), "its profile is misplaced")
-        shapes = self.cuts.shape, self.counts.shape, self.blank_shares.shape
-        expect(shapes == ((width, _CUTS), (width, _CUTS + 1), (width,)), "its profile is misshapen")
+        shapes = [a.shape for a in (self.cuts, self.counts, self.blank_shares, self.inertia)]
+        shaped = shapes == [(width, _CUTS), (width, _CUTS + 1), (width,), (2, width)]
+        expect(shaped and self.first == inputs.width - len(inputs.names), "its profile is amiss")
         columns = [*self.free, *(level.column for level in self.levels)]
         expect(all(0 <= column < width for column in columns), "its profile has unknown columns")
         for level in self.levels:
@@ -140,33 +136,37 @@ class Profile:
             spans[:, text] = most + 1, most + 2
         return spans
 
-    def _shares(self, batch: Histograms, spans: Integers) -> tuple[Shares, Shares]:
-        """What each check finds in the batch and in training. No rows means that it is not made."""
-        bins, (low, high) = np.arange(_CUTS + 1), batch.ends
-        inside = (spans[0, :, None] <= bins) & (bins < spans[1, :, None])
-        counts, rows = batch.counts[:, :-1], batch.effective_rows
-
-        def measure(counts: Matrix, values: Floats, blanks: Floats, rows: float) -> Shares:
-            shares = _normalised(counts)
-            at_low = shares[np.arange(len(low)), (self.cuts < low[:, None]).sum(axis=1)]
-            found = np.array([at_low, blanks, shares[:, 0], (shares * inside).sum(axis=1)])
-            return Shares(
-                found.clip(0, 1), np.array([values, 0 * values + rows, 0 * values, values])
-            )
-
-        now = measure(counts, rows * (1 - batch.blank_shares), batch.blank_shares, rows)
-        then = measure(self.counts, self.counts.sum(axis=1), self.blank_shares, self.blank_rows)
-        now.share[_CONSTANT] = 1
+    def _measure(self, batch: Histograms, spans: Integers) -> tuple[Matrix, Matrix]:
+        """By side, check and column: a share, and the rows behind it. No rows means no check."""
+        width, bins, (low, high) = len(self.cuts), np.arange(_CUTS + 1), batch.ends
+        by_bin = np.array([_normalised(batch.counts[:, :-1]), _normalised(self.counts)])
+        shares, rows = np.ones((2, 2, 4, width))
+        rows[_NOW], rows[_THEN] = (
+            batch.effective_rows * (1 - batch.blank_shares),
+            self.counts.sum(1),
+        )
+        shares[:, _BLANKS] = batch.blank_shares, self.blank_shares
+        rows[_NOW, _BLANKS], rows[_THEN, _BLANKS] = batch.effective_rows, self.blank_rows
+        shares[:, _RANGE] = (
+            by_bin * ((spans[0, :, None] <= bins) & (bins < spans[1, :, None]))
+        ).sum(2)
+        shares[_THEN, _CONSTANT] = by_bin[_THEN, range(width), (self.cuts < low[:, None]).sum(1)]
         for level in self.levels:
-            column, own = level.column, level.counts[level.codes == low[level.column]]
-            then.share[[_CONSTANT, _NEW], column] = own.sum() / level.rows, level.new_share
-            now.rows[_NEW, column] = now.rows[_RANGE, column]
-            then.rows[_NEW, column] = then.rows[_RANGE, column] / 2  # Its estimate varies more.
-        now.rows[_CONSTANT, (low != high) | (now.rows[_CONSTANT] < 2)] = 0
-        now.rows[[[_CONSTANT], [_RANGE]], self.free] = 0
-        # A column that was constant already has not gone constant, whatever its value.
-        now.rows[_CONSTANT, self.counts.max(axis=1) == self.counts.sum(axis=1)] = 0
-        return now, then
+            column = level.column
+            shares[:, _NEW, column] = by_bin[_NOW, column, 0], level.new_share
+            shares[_THEN, _CONSTANT, column] = (
+                level.counts[level.codes == low[column]].sum() / level.rows
+            )
+        rows[_THEN, _NEW] /= 2  # The estimate of new levels varies more than a count does.
+
+        # A series may dwell in a range or on a common value, but not on just any value.
+        alike = self.inertia * batch.effective_rows / max(float(batch.counts[0].sum()), 1)
+        rows[_NOW, [_RANGE, _BLANKS]] /= 1 + alike
+        rows[_NOW, _CONSTANT] /= 1 + alike[0] * (shares[_THEN, _CONSTANT] > 4 / _CUTS)
+        varied = self.counts.max(axis=1) < self.counts.sum(axis=1)
+        rows[_NOW, _CONSTANT] *= varied & (low == high) & (batch.counts[:, :-1].sum(axis=1) > 1)
+        rows[_NOW, _CONSTANT, self.free] = rows[_NOW, _RANGE, self.free] = 0
+        return shares.clip(0, 1), rows
 
     def _describe(self, check: int, column: int, low: float, span: Integers) -> str:
         if check in (_BLANKS, _NEW):
@@ -178,11 +178,11 @@ class Profile:
         if check == _CONSTANT:
             return f"is {number(low + 0.0, 7)}"
         edges = np.concatenate([[-np.inf], self.cuts[column], [np.inf]])[span].tolist()
-        start, stop = (number(edge if abs(edge) > 1e-300 else 0) for edge in edges)
+        start, stop = (number(edge if abs(edge) > NEAR_ZERO else 0) for edge in edges)
         if math.isinf(edges[0]):
-            return f"is {'below' if edges[1] == -1e-300 else 'at most'} {stop}"
+            return f"is {'below' if edges[1] == -NEAR_ZERO else 'at most'} {stop}"
         if math.isinf(edges[1]):
-            return f"is {'at least' if edges[0] == -1e-300 else 'above'} {start}"
+            return f"is {'at least' if edges[0] == -NEAR_ZERO else 'above'} {start}"
         return f"is about {start}" if start == stop else f"is between {start} and {stop}"
 
 
@@ -207,14 +207,13 @@ def _effect(now: Matrix, then: Matrix) -> Matrix:
     return 2 * np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(then)))
 
 
-def _surprise(now: Shares, then: Shares) -> Matrix:
+def _surprise(shares: Matrix, rows: Matrix) -> Matrix:
     """About minus the log of the chance that two samples of one kind of rows differ so much.
 
     It is the log-likelihood ratio of the two shares, so it allows for the error of both.
     """
-    shares, rows = np.array([now.share, then.share]), np.array([now.rows, then.rows])
     both = np.array([shares, 1 - shares])
-    pooled = (both * rows).sum(axis=1, keepdims=True) / np.maximum(rows.sum(axis=0), 1e-300)
+    pooled = (both * rows).sum(axis=1, keepdims=True) / np.maximum(rows.sum(axis=0), NEAR_ZERO)
     ratios = np.divide(both, pooled, out=np.ones_like(both), where=both * pooled > 0)
     surprise: Matrix = (rows * both * np.log(ratios)).sum(axis=(0, 1))
     return surprise

@@ -64,7 +64,7 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     for note in notes:
         _log.info("%s", note)
     model, known = replace(model, threshold=threshold, notes=notes), None
-    model = replace(model, profile=_profile(scan, prepared))
+    model = replace(model, profile=profile_of(scan, prepared))
     if own is not None and (found.explain_own or len(own) == scan.rows):
         complete = not training.has_blanks
         known = KnownScores(sample.positions, own, found.clusters, complete, found.explain_own)
@@ -73,7 +73,7 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     return Fitted(model, own_model, scan)
 
 
-def _profile(scan: Scan, prepared: Prepared) -> Profile:
+def profile_of(scan: Scan, prepared: Prepared) -> Profile:
     encoder, sample, training, _ = prepared
     place_of = {name: place for place, name in enumerate(scan.inputs.names)}
     places = [place_of[name] for name in encoder.inputs.names]

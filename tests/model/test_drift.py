@@ -176,6 +176,18 @@ def test_new_groups_are_drift_where_they_were_rare_and_a_single_known_group_is_n
     }
 
 
+def test_a_series_may_wander_as_it_did_in_training(rng, tmp_path):
+    hours = np.arange(12_000)
+    season = 20 * np.sin(hours / 500) + rng.normal(size=len(hours))
+    series = pa.table({"hour": hours, "temp": season, "noise": rng.normal(size=len(hours))})
+    fa.Monitor("hour").fit(series[:9000]).save(tmp_path / "model")
+    monitor, day = fa.load(tmp_path / "model"), series[10_000:10_048]
+    assert not any(drifted(monitor, series[at : at + 48]) for at in range(9000, 12_000, 300))
+    assert list(drifted(fa.ZScore().fit(series[:9000]), day)) == ["temp"]
+    for name, values in (("temp", [0.0] * 48), ("temp", [np.nan] * 48), ("noise", day["temp"])):
+        assert fa.score(with_column(day, name, values), None, monitor).drift == [name]
+
+
 def test_a_profile_holds_no_training_value(rng):
     rows = rng.normal(size=(20, 4))
     assert not np.isin(fa.ZScore().fit(rows).model_.profile.cuts, rows).any()

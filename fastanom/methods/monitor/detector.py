@@ -22,7 +22,7 @@ from fastanom.methods.monitor.periods import parse_period
 from fastanom.methods.monitor.timeline import Timeline, read_series
 from fastanom.model.calibration import Calibration
 from fastanom.model.detector import Detector
-from fastanom.model.fitting import Fitted
+from fastanom.model.fitting import Fitted, profile_of
 from fastanom.model.limit import choose_threshold, threshold_notes
 from fastanom.model.model import Model
 from fastanom.model.protocols import Method, Training
@@ -85,7 +85,7 @@ class Monitor(Detector):
         scan = Scan(plan._replace(settings=settings), source, [*left_out, *roles]).read(
             source, mask
         )
-        encoder, sample, _, skipped = prepare(scan, None, None)
+        encoder, sample, _, skipped = prepared = prepare(scan, None, None)
         table, width = CodeTable(), len(encoder.owners)
 
         def read() -> Iterator[Readings]:
@@ -106,7 +106,9 @@ class Monitor(Detector):
         model = SeriesModel(
             encoder, scorer, calibration, threshold, scan.rows, roles | skipped, notes
         )
-        return self.adopt(Fitted(model, model.with_threshold(threshold.for_own_rows())))._own_model
+        profile = profile_of(scan, prepared).of_series(sample.values, scan.rows)
+        own_model = model.with_threshold(threshold.for_own_rows())
+        return self.adopt(Fitted(replace(model, profile=profile), own_model))._own_model
 
 
 def _other_clocks(source: Source) -> Iterator[str]:
