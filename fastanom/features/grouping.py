@@ -17,6 +17,8 @@ from fastanom.kernels.groups import FARTHEST
 from fastanom.threads import run_all
 
 _ROWS_FOR_CORRELATION = 4096
+_SIZE_CLASSES = np.array([0, 1, 3, 7, 15])  # the largest group in each, before that of all others
+_GAUSSIAN_TAIL = 2.576  # 1% of Gaussian values lie further from their mean, in σ.
 
 
 class _Column(NamedTuple):
@@ -63,6 +65,9 @@ def with_baselines(
             residuals[:, at] = ((values - centres) / spreads).clip(-FARTHEST, FARTHEST)
 
     run_all(shrink, range(len(places)), jobs)
+    factors = _tightening(residuals, sizes[groups] - 1)
+    table[:, 1::2] *= factors[_SIZE_CLASSES.searchsorted(sizes), None]
+    residuals /= factors[_SIZE_CLASSES.searchsorted(sizes[groups] - 1), None]
     transforms |= {column.scale.column: column.scale for column in columns if column.scale}
     baselines = Baselines(np.array(places, np.int64), codes, table)
     in_order = [transforms[place] for place in sorted(transforms)]
@@ -95,3 +100,17 @@ def _leeways(columns: list[_Column]) -> Floats:
         gaps /= np.linalg.norm(gaps, axis=1, keepdims=True).clip(1 / FARTHEST)
         leeways[logged] = np.square(gaps @ gaps.T - np.eye(len(gaps))).max(axis=1)
     return np.minimum(1.5 * leeways, 1)
+
+
+def _tightening(residuals: Matrix, sizes: Integers) -> Floats:
+    """The spreads of small groups err on the wide side. This says by how much, for each class.
+
+    A factor is never above 1, as anomalies among the rows could be what raises it.
+    """
+    factors, classes = np.ones(len(_SIZE_CLASSES) + 1), _SIZE_CLASSES.searchsorted(sizes)
+    for at in range(len(_SIZE_CLASSES)):
+        own = np.abs(residuals[classes == at])
+        if len(varied := own[own > 0]):
+            ratio = np.clip(np.quantile(varied, 0.99) / _GAUSSIAN_TAIL, 0.5, 1)
+            factors[at] = ratio ** (len(own) / (len(own) + 200))
+    return factors
