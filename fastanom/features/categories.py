@@ -13,7 +13,7 @@ from fastanom.kernels.codes import UNKNOWN
 from fastanom.records import record
 
 MOST_LEVELS = 2**20  # Levels that first appear after so many others count as new.
-MOST_INDICATORS = 32
+MOST_INDICATORS = 64
 _COMMON = 0.01  # Where there are more levels than that, only those with this share get one.
 _MOST_NAMES = 256  # that are remembered while the levels are counted
 

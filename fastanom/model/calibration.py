@@ -86,9 +86,9 @@ def quantiles_by_blanks(scores: Floats, blanks: Integers, alpha: float) -> Matri
 def rare_floors(chances: Floats, scores: Floats) -> tuple[Floats, Floats]:
     """The fields `chances` and `floors`, from the training rows' least chances and scores.
 
-    If n rows have a value so rare, each scores at least as the 2n-th highest row does. So rare
-    values bring at most half of the flags, and one that training never had is always flagged.
+    If n rows have a value so rare, each scores at least as the 8n-th highest row does. So
+    this adds at most an eighth of the flags, and a value that training never had is always flagged.
     """
     distinct, counts = np.unique(chances[chances < RARE], return_counts=True)
-    ranks = np.append(0, 2 * counts.cumsum()).clip(max=len(scores) - 1)
+    ranks = np.append(0, 8 * counts.cumsum()).clip(max=len(scores) - 1)
     return distinct, np.nextafter(np.sort(scores)[::-1][ranks], np.inf)

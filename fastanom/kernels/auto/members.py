@@ -1,4 +1,4 @@
-"""Each row's distance under each member of `Auto`, in one pass, and the highest of them."""
+"""Each row's distance under each member of `Auto`, in one pass, and its score from them."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from fastanom.kernels.auto.views import (
     fill_features,
     new_features,
 )
-from fastanom.kernels.compile import inline, kernel, nested
+from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.simd import Vector
 from fastanom.kernels.tiles import Block
 
@@ -30,19 +30,21 @@ class Layer(NamedTuple):
 
 
 class Members(NamedTuple):
-    """The ellipsoids, and then the density, in the form that `score` uses."""
+    """The fine ellipsoids, as many coarse ones, and the density, in the form for `score`."""
 
     whitening: Layer  # lower triangular for each ellipsoid, one below the other
     columns: Integers  # each ellipsoid's first column, and the one after its last, in turn
     centres: Layer  # gives the squared distance plus the bandwidth, but for the row's own length
     shares: Singles  # of the training rows at each centre
-    usual: Singles  # each member's median distance
-    gain: Singles  # from each member's distance beyond that to its standard score
+    standards: Features  # [member]: its median distance, 1 over its deviation, and its weight
 
 
 @kernel
 def score(block: Block, views: Views, members: Members, out: Floats, winners: Integers) -> None:
-    """Each row's score and, unless `winners` is empty, the member that it comes from."""
+    """The highest fine ellipsoid's score, or the highest coarse one's plus the density's.
+
+    `winners`, unless it is empty, gets the member with the highest score.
+    """
     width, ellipsoids = views.centre.size, members.columns.size // 2
     tile, places = tiles.new_tile(width, ROWS), np.empty(width, np.int64)
     features = new_features(width + members.centres.weights.shape[1])
@@ -50,36 +52,32 @@ def score(block: Block, views: Views, members: Members, out: Floats, winners: In
     for start in range(0, block.rows, ROWS):
         count = tiles.locate(block, start, tile, places)
         probe = fill_features(block, start, places, views, features)
-        best, winner, output = broadcast(-np.inf), broadcast(0), 0
-        for member in range(members.usual.size):
-            if member < ellipsoids:
-                first, last = members.columns[2 * member], members.columns[2 * member + 1]
-                square = _t_squared(members.whitening, output, features, first, last - first)
-                output += -(-(last - first) // PANEL) * PANEL
-            else:
-                square = _soft_nearest(members.centres, members.shares, features, width, squares)
-            beyond = simd.sqrt(square) - broadcast(members.usual[member])
-            standard = beyond * broadcast(members.gain[member])
-            winner = simd.select(standard > best, broadcast(member), winner)
-            best = simd.larger(standard, best)
+        square = _soft_nearest(members.centres, members.shares, features, width, squares)
+        density = best = highest = _member_score(square, members.standards, ellipsoids)
+        winner, output = broadcast(ellipsoids), 0
+        for member in range(ellipsoids):
+            first, last = members.columns[2 * member], members.columns[2 * member + 1]
+            square = _t_squared(members.whitening, output, features, first, last - first)
+            output += -(-(last - first) // PANEL) * PANEL
+            own = _member_score(square, members.standards, member)
+            winner = simd.select(own > highest, broadcast(member), winner)
+            highest = simd.larger(own, highest)
+            best = simd.larger(own if 2 * member < ellipsoids else own + density, best)
         simd.store(results, (0, 0), best + probe)
         simd.store(results, (1, 0), winner)
         for row in range(count):
             out[np.uint64(start + row)] = results[0, row]
         for row in range(count if winners.size else 0):
             winners[np.uint64(start + row)] = results[1, row]
-    _to_scores(out)
 
 
-@kernel
-def to_scores(standard: Floats) -> None:
-    """In place: 1 more than each standard score. Below 1 that bends, so as to stay above 0."""
-    for row in range(standard.size):
-        size = 1.0 + abs(standard[row])
-        standard[row] = size if standard[row] >= 0 else 1.0 / size
-
-
-_to_scores = nested(to_scores)
+@inline
+def _member_score(square: Vector, standards: Features, member: int) -> Vector:
+    """As `Standard.scores` has it, from a squared distance."""
+    usual, gain, weight = standards[member, 0], standards[member, 1], standards[member, 2]
+    beyond = (simd.sqrt(square) - broadcast(usual)) * broadcast(gain)
+    size = simd.absolute(beyond) + broadcast(1)
+    return broadcast(weight) * simd.select(beyond < broadcast(0), broadcast(1) / size, size)
 
 
 @inline

@@ -24,9 +24,9 @@ from fastanom.model.scan import Mask
 from fastanom.records import record
 from fastanom.stats.apart import Gap
 
-# The ellipsoids weigh less than the density, because their tails are the heavier on real tables.
-_WEIGHTS = Weights(fine=0.35, coarse=0.35, density=1.0)
-_BESIDE_NEAREST_ROWS = Weights(fine=0.1, coarse=0.1, density=0.3)
+_WEIGHTS = Weights(fine=0.7, coarse=0.45, density=0.55)
+# Rows that are each judged against their own group form one cloud, which suits the fine ellipsoid.
+_WEIGHTS_IN_GROUPS = Weights(fine=1.0, coarse=0.25, density=0.25)
 _MOST_COLUMNS = 10_000
 _FITTED_ROWS, _HELD_ROWS, _MOST_VALUES = 2**13, 2**15, 2**22
 _FOLDS = 5
@@ -43,15 +43,15 @@ class AutoScorer(Scorer):
         self.ensemble.score(block, out)
         if self.nearest:
             self.nearest.score(block, scores := np.empty(block.rows))
-            np.maximum(out, scores, out=out)
+            out[:] = _blend(out, scores)
 
     def explain(self, block: Block, out: Matrix) -> None:
         scores = self.ensemble.explain(block, out)
         if self.nearest:
             found = self.nearest.score(block, theirs := np.empty(block.rows))
             np.copyto(out, self.nearest.parts(found), where=(theirs > scores)[:, None])
-            scores = np.maximum(scores, theirs)
-        share_out(scores, out)
+            scores = _blend(scores, theirs)
+        _share_out(scores, out)
 
     def explain_own(self, block: Block, scores: Floats) -> Matrix:
         """For training rows, which are not their own neighbours. The extra one adds no gap."""
@@ -59,7 +59,7 @@ class AutoScorer(Scorer):
         parts = np.empty((block.rows, block.address.size))
         theirs = scores > self.ensemble.explain(block, parts)
         np.copyto(parts, self.nearest.parts(self.nearest.look_up(block, 1)), where=theirs[:, None])
-        share_out(scores, parts)
+        _share_out(scores, parts)
         return parts
 
     @classmethod
@@ -116,11 +116,16 @@ class Auto(Detector):
 
     def _method(self) -> Method:
         clean = check_flag("clean", self.clean)
-        weights = _BESIDE_NEAREST_ROWS if clean else _WEIGHTS
+        weights = _WEIGHTS if self.by is None else _WEIGHTS_IN_GROUPS
         return Method(partial(_fit, weights, clean), most_columns=_MOST_COLUMNS)
 
 
-def share_out(scores: Floats, parts: Matrix) -> None:
+def _blend(ensemble: Floats, nearest: Floats) -> Floats:
+    """A geometric mean, in which the nearest rows count for seven eighths."""
+    return nearest * np.sqrt(np.sqrt(np.sqrt(ensemble / nearest)))
+
+
+def _share_out(scores: Floats, parts: Matrix) -> None:
     """Scale each row's parts, in place, so that they add up to its score."""
     parts += 1e-300
     parts /= parts.sum(axis=1)[:, None]
@@ -146,10 +151,10 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     held = order[: min(_HELD_ROWS, most)]
     nearest, theirs = NearestRows.fit(values[held], values, training.settings.jobs)
     scorer = AutoScorer(scorer.ensemble, nearest)
-    own[held] = np.maximum(own[held], theirs)
-    if (others := order[len(held) :]).size:
-        own[others] = training.score(scorer, values[others])
-    return Fit(scorer, np.maximum(held_out, own), own, notes, explain_own=scorer.explain_own)
+    others, held_out = order[len(held) :], held_out.copy()
+    held_out[held], own[held] = _blend(held_out[held], theirs), _blend(own[held], theirs)
+    held_out[others] = own[others] = training.score(scorer, values[others])
+    return Fit(scorer, held_out, own, notes, explain_own=scorer.explain_own)
 
 
 def _cross_fit(training: Training, fitted: Integers, own: Floats, weights: Weights) -> Floats:

@@ -1,4 +1,4 @@
-"""The ensemble: a row scores as its most suspicious member has it."""
+"""The ensemble: robust ellipsoids and a density, fitted on one sample and scored in one pass."""
 
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -33,7 +33,7 @@ _NO_WINNERS = np.empty(0, np.int64)
 
 
 class Weights(NamedTuple):
-    """What each member's standard score is multiplied by."""
+    """What each member's score is multiplied by."""
 
     fine: float
     coarse: float
@@ -43,7 +43,7 @@ class Weights(NamedTuple):
 @record
 class Ensemble:
     views: Views
-    ellipsoids: list[TrimmedEllipsoid]
+    ellipsoids: list[TrimmedEllipsoid]  # the fine ones, and then as many coarse ones
     density: Density
 
     @classmethod
@@ -114,7 +114,7 @@ class Ensemble:
             np.ravel([(own.columns.start, own.columns.stop) for own in self.ellipsoids]),
             _layer(-2 * centres, np.square(centres).sum(axis=1) + bandwidth),
             np.pad(shares, (0, padding)).astype(np.float32),
-            *np.array(standards, np.float32).T.copy(),
+            np.array(standards, np.float32),
         )
 
 

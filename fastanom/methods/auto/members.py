@@ -1,6 +1,7 @@
 """The members of `Auto`: robust ellipsoids, and a density around centres of several rows."""
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastanom.kernels.arrays import Flags, Floats, Matrix
 from fastanom.kernels.auto.views import Features
 from fastanom.methods.auto.views import FEWEST_ROWS
 
-_QUARTILE = 0.6745  # of the standard normal distribution
+_GROSS = 12  # deviations
 _C_STEPS = 4
 _MOST_RARE_SIZE = 1000
 _CLUSTER_GAP, _CLUSTER_RADIUS = 1.15, 0.3  # as ratios to the distance from the other rows
@@ -20,23 +21,33 @@ _SPARSE_SHARE = 0.2
 
 
 class Standard(NamedTuple):
-    """From a member's distance to its standard score: (distance - usual) * gain."""
+    """From a member's distance to its score, so that the members can be compared."""
 
-    usual: float
-    gain: float
+    usual: float  # the median distance
+    gain: float  # 1 over the distances' deviation
+    weight: float
 
     @classmethod
-    def of(cls, distances: Floats, least_spread: float, weight: float) -> Self:
-        """Only the median and the upper quartile count, so a fifth of the rows may be far out."""
-        ordered, count = np.sort(distances), len(distances)
-        median, quartile = float(ordered[(count - 1) // 2]), float(ordered[3 * (count - 1) // 4])
-        return cls(median, weight * _QUARTILE / max(quartile - median, least_spread))
+    def of(cls, distances: Floats, least_deviation: float, weight: float) -> Self:
+        """The deviation is taken far out, near a usual limit, but without the gross outliers."""
+        ordered = np.sort(distances)
+
+        def deviation(rows: int, share: float) -> float:
+            beyond = float(ordered[int(share * (rows - 1))]) - median
+            return max(beyond / NormalDist().inv_cdf(share), least_deviation)
+
+        median = float(ordered[(len(ordered) - 1) // 2])
+        ordinary = ordered.searchsorted(median + _GROSS * deviation(len(ordered), 0.75), "right")
+        return cls(median, 1 / deviation(int(ordinary), 0.98), weight)
 
     def scores(self, distances: Floats) -> Floats:
-        return (distances - self.usual) * self.gain
+        """1 plus the deviations beyond the median. Below 1 that bends, so as to stay above 0."""
+        beyond = (distances - self.usual) * self.gain
+        size = np.abs(beyond) + 1
+        return self.weight * np.where(beyond < 0, 1 / size, size)
 
     def check(self) -> None:
-        expect(math.isfinite(self.usual) and 0 < self.gain < math.inf, "a member's scale is amiss")
+        expect(all(0 <= figure < math.inf for figure in self), "a member's scale is not valid")
 
 
 class Trimming(NamedTuple):
@@ -125,7 +136,7 @@ def fit_ellipsoid(
         white = (z - mean) @ whitening(covariance).T
         squares = np.einsum("ij,ij->i", white, white)
     distances = np.sqrt(squares)
-    standard = Standard.of(distances, 0.4, weight)  # Gaussian rows have about 0.48.
+    standard = Standard.of(distances, 0.6, weight)  # Gaussian rows have about 0.7.
     return TrimmedEllipsoid(first, mean, covariance, standard), distances
 
 
@@ -163,7 +174,7 @@ def fit_density(features: Features, weight: float) -> Density:
         dense = density >= np.sort(density)[int(_SPARSE_SHARE * len(bumps))]
         shares = np.bincount(nearest[dense], minlength=len(centres)) / dense.sum()
     distances = math.sqrt(bandwidth) * (bumps @ shares + 1e-300) ** -0.125
-    standard = Standard.of(distances, 0.03 * math.sqrt(bandwidth), weight)
+    standard = Standard.of(distances, 0.045 * math.sqrt(bandwidth), weight)
     return Density(centres[shares > 0].astype(float), shares[shares > 0], bandwidth, standard)
 
 

@@ -9,7 +9,6 @@ from fastanom.io.blocks import matrix_block
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.auto import views as kernels
-from fastanom.kernels.auto.members import to_scores
 from fastanom.kernels.auto.views import Features, Views
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.tree import Tree
@@ -26,7 +25,7 @@ from fastanom.records import record
 
 _KNOTS = 129
 _NEIGHBOURS = 4
-_MOST_MIXED = 512  # features. More than that are taken as they are.
+_MOST_MIXED = 512  # features. More than that, or more than a tenth of the rows, stay as they are.
 _ROWS_FOR_METRIC = 4096
 _RIDGE = 0.01  # times the mean variance of the gaps between neighbours
 _CUSHION = 0.3  # times the mean sparseness
@@ -51,17 +50,15 @@ class NearestRows:
         sparseness = _means(graph.nearest.distances)
         sparseness += _CUSHION * sparseness[graph.places].mean() + 1e-9
         distances = _distances(graph.nearest, sparseness)[graph.places]
-        standard = Standard.of(distances, 0.25 * distances.mean() + 1e-4, 1)
+        standard = Standard.of(distances, 0.4 * distances.mean() + 1e-4, 1)
         order = indexing.held_order(graph.tree)
         member = cls(views, mixing, indexing.held_rows(graph.tree), sparseness[order], standard)
-        to_scores(scores := standard.scores(distances))
-        return member, scores
+        return member, standard.scores(distances)
 
     def score(self, block: Block, out: Floats) -> Found:
         found = self.look_up(block)
         search.unreduced(self.tree, found.nearest.distances)
-        to_scores(scores := self.standard.scores(_distances(found.nearest, self._sparseness)))
-        found.write_scores(scores, out)
+        found.write_scores(self.standard.scores(_distances(found.nearest, self._sparseness)), out)
         return found
 
     def look_up(self, block: Block, extra: int = 0) -> Found:
@@ -121,7 +118,7 @@ def _learn_metric(rows: Matrix, jobs: int) -> Matrix:
 
     The symmetric root keeps each coordinate close to one feature, which the reasons rely on.
     """
-    if (width := rows.shape[1]) > min(_MOST_MIXED, len(rows)):
+    if (width := rows.shape[1]) > min(_MOST_MIXED, len(rows) / 10):
         return np.empty((0, 0))
     tree, _, nearest = _Graph.of(rows, jobs)
     gaps = (tree.rows[nearest.rows] - tree.rows[:, None]) * np.sqrt(tree.copies)[:, None, None]

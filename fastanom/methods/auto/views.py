@@ -43,7 +43,7 @@ def learn_views(rows: Matrix, sample: Matrix, knots: int) -> tuple[Views, Featur
     views = Views(
         centre,
         scale,
-        np.divide(1, spread, out=np.zeros(width), where=spread > 0).astype(np.float32),
+        np.divide(1, spread, out=np.ones(width), where=spread > 0).astype(np.float32),
         offsets(np.array([*map(len, places)])),
         np.concatenate(places),
         np.concatenate(scores, dtype=np.float32),
