@@ -89,11 +89,11 @@ def sum_by_slot(
 
 @kernel
 def group_quantiles(
-    values: Matrix, rows: Integers, starts: Integers, share: float, out: Matrix
+    values: Matrix, rows: Integers, starts: Integers, share: float, fewest: int, out: Matrix
 ) -> None:
     """A quantile of each column in each group, whose rows are `rows[starts[g] : starts[g + 1]]`.
 
-    Between two values it is the point nearest to 0. A group without values gets NaN.
+    Between two values it is the point nearest to 0. A group with too few values gets NaN.
     """
     held = np.empty(rows.size)
     for group in range(len(out)):
@@ -103,8 +103,8 @@ def group_quantiles(
                 held[unsigned(count)] = value = values[unsigned(row), column]
                 count += value == value
             place = share * max(count - 1, 0)
-            low = high = _select(held[:count], int(place)) if count else np.nan
-            if place > int(place):
+            low = high = _select(held[:count], int(place)) if count >= fewest else np.nan
+            if place > int(place) and count >= fewest:
                 high = held[int(place) + 1 : count].min()
             out[group, column] = high if high < 0 else 0.0 if low < 0 else low
 

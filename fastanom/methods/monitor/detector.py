@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, replace
 from datetime import timedelta
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -109,6 +109,11 @@ class Monitor(Detector):
         profile = profile_of(scan, prepared).of_series(sample.values, scan.rows)
         own_model = model.with_threshold(threshold.for_own_rows())
         return self.adopt(Fitted(replace(model, profile=profile), own_model))._own_model
+
+    def _saved_params(self) -> dict[str, Any]:
+        period = parse_period(self.period)
+        spelt = {"period": f"{period.length:f}s"} if period.has_unit else {}
+        return super()._saved_params() | (spelt if not isinstance(self.period, str) else {})
 
 
 def _other_clocks(source: Source) -> Iterator[str]:

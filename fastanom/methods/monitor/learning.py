@@ -6,23 +6,27 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastanom.errors import TooFewRowsError
-from fastanom.kernels.arrays import Array3D, Flags, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.kernels.monitor.baseline import Baseline
 from fastanom.kernels.monitor.follow import LONG_PAUSE, WINDOW, Limits, Readings
 from fastanom.kernels.monitor.forecast import Dynamics
 from fastanom.methods.monitor.dynamics import fit_dynamics
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.periods import Period, choose_cycle
-from fastanom.methods.monitor.readings import grown, joined, padded, pick, take
+from fastanom.methods.monitor.readings import grown, joined, padded, pick, quantiles, take
 from fastanom.methods.monitor.scaling import scale_statistics
 from fastanom.methods.monitor.season import FOLDS, SlotSums, fit_baselines, rough_baseline
 from fastanom.methods.monitor.waits import Waits
 from fastanom.threads import run_all
 
+Table = NDArray[np.float64]
+
 FEWEST_ROWS = 10  # A series with fewer is judged as a new one.
 _SAMPLED_VALUES = 2**21  # in a sample, unless the series are so many that each would get too few
+_MOST_VALUES = 2**23
 _HEAD_ROWS = 2**14
 _RUN = 251  # consecutive rows. It is prime, so that runs start at every time of a cycle.
 
@@ -70,19 +74,26 @@ def learn(
     # Of very many series, some are enough to set the limit.
     some = np.flatnonzero(judged.cumsum()[runs.series] % (len(z) // (4 * wanted) + 1) == 0)
     some = some if len(some) >= wanted else np.arange(len(z))
+    # A window is still filling in a series' first rows, of which a sample has more than its share.
+    fair = ((runs.ordinals >= min(WINDOW, quota // 2)) | (shares[runs.series] >= 1))[some]
     as_new = runs._replace(values=padded(z), elapsed=np.where(seams, long_pause, runs.elapsed))
     limits, held_out = scale_statistics(
-        take(as_new, some), folds[some], dynamics, steps, counts[judged].mean()
+        take(as_new, some), folds[some], fair, dynamics, steps, counts[judged].mean()
     )
-    runs = take(runs._replace(elapsed=np.where(skips, long_pause, runs.elapsed)), some)
-    own = Follower(Forecaster(baseline, dynamics[-1], limits), jobs).follow(runs).scores
+    as_own = take(runs._replace(elapsed=np.where(skips, long_pause, runs.elapsed)), some)
+    own = Follower(Forecaster(baseline, dynamics[-1], limits), jobs).follow(as_own).scores[fair]
     limits = limits._replace(pause=pauses, repeats=repeats)
-    return Learned(_with_pooled(baseline, dynamics[-1], limits, judged), held_out, own, notes)
+    known = ~np.isnan(quantiles(z, runs.series, series, fewest=FEWEST_ROWS))
+    known |= judged[:, None] & ~known.any(axis=0)
+    return Learned(_with_pooled(baseline, dynamics[-1], limits, known), held_out, own, notes)
 
 
 def _quota(series: int, width: int, most: int) -> int:
     """The rows to sample of each series."""
-    return min(max(_SAMPLED_VALUES // (series * max(width, 8)), WINDOW), most)
+    plenty, least = (
+        values // (series * max(width, 8)) for values in (_SAMPLED_VALUES, _MOST_VALUES)
+    )
+    return min(max(plenty, min(least, _RUN), WINDOW), most)
 
 
 def _folds(rows: Readings, counts: Integers) -> Integers:
@@ -110,24 +121,28 @@ def _survey(chunks: Iterable[Readings], width: int) -> tuple[Readings, Readings,
 
 
 def _with_pooled(baseline: Baseline, dynamics: Dynamics, limits: Limits, own: Flags) -> Forecaster:
-    """Add a series that stands for new ones. It also replaces those that are not marked `own`."""
+    """Add a series that stands for new ones. It also fills each [series, column] that is not `own`."""
 
-    def extended(table: Array3D[np.float64], pooled: Matrix | None = None) -> Array3D[np.float64]:
-        pooled = np.median(table[own], axis=0) if pooled is None else pooled
-        table = np.concatenate([table, pooled[None]])
-        table[:-1][~own] = pooled
-        return table
+    def extended(
+        table: Table, known: Flags, share: float = 0.5, least: Table | float = -np.inf
+    ) -> Table:
+        flat = np.where(known, table, np.nan).reshape(len(table), -1)
+        pooled = quantiles(flat, np.zeros(len(flat), np.int64), 1, share).reshape(table.shape[1:])
+        pooled = np.maximum(pooled, least)
+        return np.concatenate([np.where(known, table, pooled), pooled[None]])
 
     # A new series may lie as far from the pooled level as the others do, and stay there.
-    level = extended(baseline.level)
-    apart = np.abs(baseline.level[own] - level[-1]).mean(axis=(0, 1))
-    scale = np.hypot(np.quantile(baseline.scale[own], 0.9, axis=0), apart * WINDOW**0.5)
+    level, some = extended(baseline.level, own[:, None]), own.any(axis=1)
+    apart = np.mean(np.abs(level[:-1] - level[-1]).mean(axis=1), axis=0, where=own)
+    scale = extended(baseline.scale, own, 0.9, apart * WINDOW**0.5)
     return Forecaster(
-        baseline._replace(level=level, scale=extended(baseline.scale, scale)),
-        dynamics._replace(own=extended(dynamics.own), noise=extended(dynamics.noise)),
+        baseline._replace(level=level, scale=scale),
+        dynamics._replace(
+            own=extended(dynamics.own, own[:, None]), noise=extended(dynamics.noise, own)
+        ),
         limits._replace(
-            step=extended(limits.step),
-            pause=extended(limits.pause, limits.pause[own].max(axis=0)),
-            repeats=extended(limits.repeats, limits.repeats[own].max(axis=0)),
+            step=extended(limits.step, some),
+            pause=extended(limits.pause, some, 1.0),
+            repeats=extended(limits.repeats, own, 1.0),
         ),
     )

@@ -46,11 +46,15 @@ def grown(array: NDArray[Any], length: int, fill: float = 0) -> NDArray[Any]:
     return larger
 
 
-def quantiles(values: Matrix, groups: Integers, count: int, share: float = 0.5) -> Matrix:
-    """[group, column]. A group without values gets NaN."""
+def quantiles(
+    values: Matrix, groups: Integers, count: int, share: float = 0.5, fewest: int = 1
+) -> Matrix:
+    """[group, column]. A group with fewer than `fewest` values gets NaN."""
     starts = np.append(0, np.bincount(groups, minlength=count).cumsum())
     out = np.empty((count, values.shape[1]))
-    group_quantiles(np.ascontiguousarray(values), groups.argsort(kind="stable"), starts, share, out)
+    group_quantiles(
+        np.ascontiguousarray(values), groups.argsort(kind="stable"), starts, share, fewest, out
+    )
     return out
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.monitor.follow import WINDOW, Limits, Readings
 from fastanom.kernels.monitor.forecast import Dynamics
 from fastanom.methods.monitor.follower import Follower, Forecaster
@@ -14,11 +14,17 @@ _MANY_WINDOWS = 50
 
 
 def scale_statistics(
-    rows: Readings, folds: Integers, dynamics: list[Dynamics], steps: Floats, series_rows: float
+    rows: Readings,
+    folds: Integers,
+    fair: Flags,
+    dynamics: list[Dynamics],
+    steps: Floats,
+    series_rows: float,
 ) -> tuple[Limits, Floats]:
     """The limits, so far without those for events, and the held-out scores in rising order.
 
-    The values are z-scores under the baseline without their fold. `series_rows` is the mean length
+    The values are z-scores under the baseline without their fold, and only `fair` rows count.
+    `series_rows` is the mean length
     of a series. The whitening for rows without history is scaled in place.
     """
     series, width = dynamics[0].noise.shape
@@ -35,7 +41,7 @@ def scale_statistics(
             follower.use(dynamics[fold])
             own = np.flatnonzero(folds == fold)
             found[own] = follower.follow(take(rows, own), statistics=True).statistics
-        return found[~np.isnan(found[:, 0])]
+        return found[fair & ~np.isnan(found[:, 0])]
 
     squared = held_out(limits, rows)[:, 0]
     without_history = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]

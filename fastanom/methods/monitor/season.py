@@ -74,8 +74,7 @@ def rough_baseline(
     places = np.nan_to_num(sample.clock - cycle.origin) / cycle.period * cycle.slots
     for slots in cycle.lengths():
         cells = sample.series * slots + np.rint(places).astype(np.int64) % slots
-        medians = np.nan_to_num(quantiles(rest, cells, series * slots))
-        medians[np.bincount(cells, minlength=series * slots) < 2] = 0
+        medians = np.nan_to_num(quantiles(rest, cells, series * slots, fewest=2))
         rest -= medians[cells]
         level += np.tile(medians.reshape(series, slots, width), (1, cycle.slots // slots, 1))
     scale = robust_scales(rest, sample.series, series)
