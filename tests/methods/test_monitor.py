@@ -1,7 +1,9 @@
 """Monitor as users meet it."""
 
+import copy
 import json
 import pickle
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -148,6 +150,29 @@ def test_a_new_series_gets_the_pooled_baseline(fleet, key):
     assert_array_equal(np.flatnonzero(flags(fleet, frame)), [100])
 
 
+def test_a_column_that_a_series_lacked_gets_the_pooled_baseline():
+    frame = pd.concat([series(1000, seed=k).assign(k=k) for k in range(4)])
+    monitor = fa.Monitor("t", by="k").fit(frame.assign(a=frame.a.where(frame.k > 0)))
+    assert flags(monitor, frame[frame.k == 0]).mean() < 0.02
+
+
+@pytest.mark.slow
+def test_alpha_holds_for_many_series_that_are_sampled(rng):
+    count, rows = 3000, 500
+    frame = pd.DataFrame({"t": np.arange(rows).repeat(count), "k": np.tile(range(count), rows)})
+    frame["a"] = rng.normal(size=len(frame)) * (1 + frame.k % 7)
+    monitor = fa.Monitor("t", None, by="k").fit(frame[frame.t < 300])
+    assert 0.002 < flags(monitor, frame[frame.t >= 300]).mean() < 0.02
+
+
+def test_a_relation_between_columns_is_kept_without_blinding_the_rest():
+    frame = series(3000, daily=3).eval("c = a + b")
+    monitor = fa.Monitor("t").fit(frame[:2000])
+    frame.loc[2200, "c"] += 0.5
+    frame.loc[2400, ["a", "c"]] += 6
+    assert flags(monitor, frame)[[2200, 2400]].all()
+
+
 def test_several_keys_make_one_series(fleet):
     frame = machines(4000)
     split = frame.assign(
@@ -289,6 +314,20 @@ def test_a_saved_model_gives_the_same_results(fleet, tmp_path):
         assert_array_equal(twin.anomaly_score(frame), fleet.anomaly_score(frame))
         assert twin.with_alpha(0.2).threshold_ < twin.threshold_ == fleet.threshold_
     assert fa.score(frame[:0], tmp_path / "none.csv", fleet).incidents == []
+
+
+def test_a_duration_as_the_period_is_saved(tmp_path):
+    fa.Monitor("t", timedelta(days=1)).fit(series(200, daily=5)).save(tmp_path / "m.model")
+    assert fa.load(tmp_path / "m.model").fit(series(200, daily=5)).details()["period"] == 86_400
+
+
+def test_a_model_whose_tables_do_not_fit_is_refused(fleet, tmp_path):
+    scorer = replace(fleet.model_.scorer, keys=fleet.model_.scorer.keys[:2])
+    damaged = copy.copy(fleet)
+    damaged.model_ = replace(fleet.model_, scorer=scorer)
+    damaged.save(tmp_path / "m.model")
+    with pytest.raises(fa.FastanomError, match="series are misshapen"):
+        fa.load(tmp_path / "m.model")
 
 
 def test_the_command_line(cli, tmp_path):

@@ -49,6 +49,12 @@ def fit_dynamics(
     grams = [_scatter(moments[:fold] + moments[fold + 1 :]) for fold in range(FOLDS + 1)]
     # With few rows for their columns, the correlations are drawn towards 0.
     shares = _LEAST_VARIANCE + (z.shape[1] / np.maximum(sizes[-1], 1)) ** 2
+    if count == 1:  # Its columns may keep a tight relation, unless they change apart with the fold.
+        own[:], noise[:] = (
+            own[-1],
+            noise[-1] * np.exp(np.log(noise / noise[-1]).mean(axis=2))[..., None],
+        )
+        noise[:FOLDS] /= np.sqrt(1 + 4 / len(z))  # The two weights have seen the held-out rows.
     return [
         Dynamics(own[fold], noise[fold], *_cross(grams[fold], sizes[fold], shares))
         for fold in range(FOLDS + 1)

@@ -121,7 +121,7 @@ def _survey(chunks: Iterable[Readings], width: int) -> tuple[Readings, Readings,
 
 
 def _with_pooled(baseline: Baseline, dynamics: Dynamics, limits: Limits, own: Flags) -> Forecaster:
-    """Add a series that stands for new ones. It also fills each [series, column] that is not `own`."""
+    """Add a series that stands for new ones. It also fills each [series, column] not `own`."""
 
     def extended(
         table: Table, known: Flags, share: float = 0.5, least: Table | float = -np.inf
@@ -132,7 +132,7 @@ def _with_pooled(baseline: Baseline, dynamics: Dynamics, limits: Limits, own: Fl
         return np.concatenate([np.where(known, table, pooled), pooled[None]])
 
     # A new series may lie as far from the pooled level as the others do, and stay there.
-    level, some = extended(baseline.level, own[:, None]), own.any(axis=1)
+    level, some = extended(baseline.level, own[:, None]), own.sum(axis=1) > 0
     apart = np.mean(np.abs(level[:-1] - level[-1]).mean(axis=1), axis=0, where=own)
     scale = extended(baseline.scale, own, 0.9, apart * WINDOW**0.5)
     return Forecaster(

@@ -10,7 +10,7 @@ from fastanom.methods.monitor.readings import take
 from fastanom.methods.monitor.season import FOLDS, Cycle
 from fastanom.stats.distributions import chi2_quantile
 
-_MANY_WINDOWS = 50
+_MANY_WINDOWS, _MANY_IN_A_SERIES = 50, 4
 
 
 def scale_statistics(
@@ -41,6 +41,8 @@ def scale_statistics(
             follower.use(dynamics[fold])
             own = np.flatnonzero(folds == fold)
             found[own] = follower.follow(take(rows, own), statistics=True).statistics
+        # A window across two folds averages two fits' errors, where new rows meet one fit's.
+        found[:, 1] *= 1 + WINDOW * FOLDS / (2 * series_rows)
         return found[fair & ~np.isnan(found[:, 0])]
 
     squared = held_out(limits, rows)[:, 0]
@@ -54,7 +56,8 @@ def scale_statistics(
     # Few rows hold few windows, and seldom show how far one strays. So a quantile that is below
     # that of Gaussian errors is drawn up towards it.
     def drawn_up(found: Matrix, ideal: Matrix) -> Matrix:
-        return found + min(_MANY_WINDOWS * WINDOW / len(squared), 1) * np.maximum(ideal - found, 0)
+        share = WINDOW * max(_MANY_WINDOWS / len(squared), _MANY_IN_A_SERIES / series_rows)
+        return found + min(share, 1) * np.maximum(ideal - found, 0)
 
     found, varying = held_out(limits, rows), np.count_nonzero(dynamics[-1].noise.max(axis=0) > 1e-6)
     ideal = _gaussian(len(found), int(varying) or 1, limits.typical, 1 + 2 * WINDOW / series_rows)
