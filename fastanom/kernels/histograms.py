@@ -5,12 +5,13 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.chance import random_bits
-from fastanom.kernels.compile import lean_kernel
-from fastanom.kernels.tiles import Block, value_at
-from fastanom.kernels.words import signed
+from fastanom.kernels.compile import inline, kernel, lean_kernel
+from fastanom.kernels.tiles import Block, new_tile, value_at
+from fastanom.kernels.words import signed, unsigned
 
 NEAR_ZERO = 1e-300
 _COUNTED_IN_FULL = 2048
+_TILE_ROWS = 128
 
 
 @lean_kernel
@@ -33,26 +34,55 @@ def thin_rows(start: int, length: int, rows: Integers, weights: Floats) -> int:
     return count
 
 
-@lean_kernel
+@kernel
 def count_bins(
     block: Block, rows: Integers, weights: Floats, cuts: Matrix, counts: Matrix, ends: Matrix
 ) -> None:
     """Add each row's weight to its bin of each column, and widen the columns' `ends`.
 
-    A column has a multiple of 8 cuts. A value's bin is the number of cuts below it, and the last
-    bin is for blanks.
+    A value's bin is the number of cuts below it, and the last bin is for blanks.
     """
-    blank = counts.shape[1] - 1
-    for first in range(0, rows.size, 64):  # So few rows stay in the cache.
+    tile = new_tile(2, _TILE_ROWS)  # values, and their weights
+    for first in range(0, rows.size, _TILE_ROWS):
+        size = min(rows.size - first, _TILE_ROWS)
+        for i in range(_TILE_ROWS):
+            tile[0, i], tile[1, i] = np.nan, weights[first + i] if i < size else 0.0
+        total = tile[1].sum()
         for column in range(block.address.size):
-            low, high = ends[0, column], ends[1, column]
-            for i in range(first, min(first + 64, rows.size)):
-                value, place = value_at(block, rows[i], column), 0
-                for at in range(0, cuts.shape[1], 8):
-                    place += simd.count(simd.load(cuts, (column, at), 8) < simd.splat(value, 8))
-                counts[column, blank if np.isnan(value) else place] += weights[i]
-                low, high = value if value < low else low, value if value > high else high
-            ends[0, column], ends[1, column] = low, high
+            for i in range(size):  # So tight a loop keeps many reads from memory under way.
+                tile[0, unsigned(i)] = value_at(block, rows[unsigned(first + i)], column)
+            left = _widen(tile, size, ends, column)
+            counts[column, -1] += total - left
+            place = 0
+            while place < cuts.shape[1] and cuts[column, place] < np.inf:
+                above = _weight_above(tile, size, cuts[column, place])
+                counts[column, place] += left - above
+                left, place = above, place + 1
+            counts[column, place] += left
+
+
+@inline
+def _widen(tile: Matrix, size: int, ends: Matrix, column: int) -> float:
+    """Take the values into the column's ends. Returns the weight of those that are not blank."""
+    low, high = simd.splat(ends[0, column], 8), simd.splat(ends[1, column], 8)
+    found = zero = simd.splat(0.0, 8)
+    for i in range(0, size, 8):
+        values = simd.load(tile, (0, i), 8)
+        low, high = simd.smaller(values, low), simd.larger(values, high)
+        found += simd.select(values >= low, simd.load(tile, (1, i), 8), zero)
+    for lane in range(8):
+        ends[0, column] = min(ends[0, column], simd.lane(low, lane))
+        ends[1, column] = max(ends[1, column], simd.lane(high, lane))
+    return simd.total(found)
+
+
+@inline
+def _weight_above(tile: Matrix, size: int, cut: float) -> float:
+    found = zero = simd.splat(0.0, 8)
+    for i in range(0, size, 8):
+        above = simd.load(tile, (0, i), 8) > simd.splat(cut, 8)
+        found += simd.select(above, simd.load(tile, (1, i), 8), zero)
+    return simd.total(found)
 
 
 @lean_kernel

@@ -47,7 +47,7 @@ class Profile:
     cuts: Matrix  # columns × _CUTS, rising; infinite where they are spare
     counts: Matrix  # of the sampled values in each bin
     blank_shares: Floats
-    blank_rows: float  # that those were measured on
+    blank_rows: int  # that those were measured on
     inertia: Matrix  # For values, then for blanks: how many more rows of a series are alike.
     levels: list[Category]
     free: Integers  # Times and groups: a later date, or another mix of known groups, is no drift.
@@ -55,8 +55,8 @@ class Profile:
     first: int  # Where a block's own row begins: a shingle has earlier rows before it.
 
     @classmethod
-    def of(cls, inputs: Inputs, values: Matrix, levels: list[Category], blanks: Histograms) -> Self:
-        """`values` are a sample. It lacks the empty rows, so `blanks` must count all rows."""
+    def of(cls, inputs: Inputs, values: Matrix, levels: list[Category], filled: float) -> Self:
+        """`values` are a sample of the share `filled` of rows that are not empty."""
         first, width = inputs.width - len(inputs.names), len(inputs.names) + bool(inputs.keys)
         values, cuts = values[:, first:], np.full((width, _CUTS), np.inf)
         ordered = values.T.copy()
@@ -65,8 +65,10 @@ class Profile:
         free = np.array([*inputs.places_of(TIME), *range(len(inputs.names), width)], np.int64)
         cuts[[*free, *(level.column for level in levels)]] = np.inf
         rows = np.arange(len(values))
-        found = _histograms(matrix_block(values), rows, np.ones(len(rows)), cuts, levels)
-        counted = found.counts[:, :-1].copy(), blanks.blank_shares, blanks.effective_rows
+        found = _histograms(matrix_block(ordered.T), rows, np.ones(len(rows)), cuts, levels)
+        blanks = found.blank_shares
+        blanks[: len(inputs.names)] += (1 - filled) * (1 - blanks[: len(inputs.names)])
+        counted = found.counts[:, :-1].copy(), blanks, len(values)
         return cls(cuts, *counted, np.zeros((2, width)), levels, free, inputs.keys, first)
 
     def of_series(self, values: Matrix, rows: int) -> Self:

@@ -75,16 +75,15 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
 
 def profile_of(scan: Scan, prepared: Prepared) -> Profile:
     encoder, sample, training, _ = prepared
-    place_of = {name: place for place, name in enumerate(scan.inputs.names)}
-    places = [place_of[name] for name in encoder.inputs.names]
-    columns = scan.inputs.block_columns(places)[-len(places) :]
     levels = [transform for transform in encoder.transforms if isinstance(transform, Category)]
     if scan.groups:
-        columns = np.append(columns, scan.inputs.width)
-        levels.append(Category.of(len(places), scan.groups.level_counts()))
-    blanks = scan.summaries["blanks"].select(columns)
-    values = sample.values[training.subsample(PROFILED_ROWS)]
-    return Profile.of(encoder.inputs, values, levels, blanks)
+        levels.append(Category.of(len(encoder.inputs.names), scan.groups.level_counts()))
+    # Empty rows were never sampled, and those left empty by skipping columns have been dropped.
+    filled = max(1 - scan.summaries["empty"].rows / scan.rows, 0)
+    filled *= len(sample.values) / len(scan.reservoir.sample().values)
+    return Profile.of(
+        encoder.inputs, sample.values[training.subsample(PROFILED_ROWS)], levels, filled
+    )
 
 
 def _conventional_limit(plan: Plan) -> float | None:

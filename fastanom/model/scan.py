@@ -13,11 +13,11 @@ from fastanom.features.categories import LevelCounts
 from fastanom.features.group_sample import GroupSample
 from fastanom.features.inputs import CATEGORY, choose_inputs, choose_keys
 from fastanom.io.arrow import take
-from fastanom.io.blocks import column_values, matrix_block, take_rows
+from fastanom.io.blocks import column_values, matrix_block, slice_columns, take_rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Flags
 from fastanom.model.protocols import Plan
-from fastanom.stats.histograms import Histograms
+from fastanom.stats.histograms import EmptyRows
 from fastanom.stats.sample import Reservoir, Sample
 
 
@@ -44,7 +44,7 @@ class Scan:
         capacity = method.sample_size(self.inputs.width, source.rows, settings)
         self._start_samples(capacity, shard=0)
         self.rows = 0  # all that were read, used or not
-        self.summaries: dict[Any, Any] = {}  # "method", "blanks", and the place of each text column
+        self.summaries: dict[Any, Any] = {}  # "method", "empty", and the place of each text column
 
     def read(self, source: Source, mask: Mask | None = None) -> "Scan":
         """This scan extended by more rows. It stays as it was if reading them fails."""
@@ -62,7 +62,9 @@ class Scan:
         def work(chunk: Chunk) -> tuple[int, dict[Any, Any], Sample, Any]:
             used = used_rows(chunk, mask, self.inputs.shingle_size)
             summaries = dict(self._summarise(only(chunk, used)))
-            summaries["blanks"] = Histograms.of_blanks(chunk.block, self.rows + chunk.start)
+            summaries["empty"] = EmptyRows.of(
+                slice_columns(chunk.block, 0, self.inputs.width), self.rows + chunk.start
+            )
             drawn = reservoir.draw(chunk, self.rows, used)
             # A chunk waits for its turn only where the groups need it.
             return chunk.block.rows, summaries, drawn, (chunk.block, used) if self.groups else None

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastanom.io.blocks import slice_columns, take_rows
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.histograms import count_bins, thin_rows
 from fastanom.kernels.tiles import Block
@@ -14,6 +15,23 @@ def thinned(start: int, length: int) -> tuple[Integers, Floats]:
     rows, weights = np.empty(length, np.int64), np.empty(length)
     count = thin_rows(start, length, rows, weights)
     return rows[:count], weights[:count]
+
+
+class EmptyRows(NamedTuple):
+    """About how many rows are blank throughout."""
+
+    rows: float
+
+    @classmethod
+    def of(cls, block: Block, start: int) -> "EmptyRows":
+        rows, weights = thinned(start, block.rows)
+        blank = np.isnan(take_rows(slice_columns(block, 0, 1), rows)[:, 0])
+        if not blank.any():
+            return cls(0)
+        return cls(weights[blank][np.isnan(take_rows(block, rows[blank])).all(axis=1)].sum())
+
+    def merge(self, other: "EmptyRows") -> "EmptyRows":
+        return EmptyRows(self.rows + other.rows)
 
 
 class Histograms(NamedTuple):
@@ -30,18 +48,10 @@ class Histograms(NamedTuple):
         count_bins(block, rows, weights, cuts, counts, ends)
         return cls(counts, ends, float(np.square(weights).sum()))
 
-    @classmethod
-    def of_blanks(cls, block: Block, start: int) -> "Histograms":
-        """With one bin for all values."""
-        return cls.of(block, *thinned(start, block.rows), np.empty((block.address.size, 0)))
-
     def merge(self, other: "Histograms") -> "Histograms":
         ends = np.maximum(self.ends, other.ends)
         np.minimum(self.ends[0], other.ends[0], out=ends[0])
         return Histograms(self.counts + other.counts, ends, self.squares + other.squares)
-
-    def select(self, columns: Integers) -> "Histograms":
-        return self._replace(counts=self.counts[columns], ends=self.ends[:, columns])
 
     @property
     def blank_shares(self) -> Floats:
