@@ -197,7 +197,7 @@ def test_text_and_times_are_prepared_as_on_one_machine(spread, payments):
 
 def test_reasons_in_words_are_those_of_the_file_job(spread, payments, tmp_path):
     detector = fa.Hotelling(prepare=True).fit(payments)
-    fa.score(payments, path := tmp_path / "out.parquet", model=detector, keep=["id"], explain=2)
+    fa.score(payments, path := tmp_path / "out.parquet", detector, keep=["id"], explain=2)
     scored = fa.spark.score(detector, spread(payments), keep=["id"], explain=2).toArrow()
     assert scored.sort_by("id").to_pydict() == pq.read_table(path).drop_columns("row").to_pydict()
 
