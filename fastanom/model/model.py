@@ -117,7 +117,7 @@ class Model:
         def fill(chunk: Chunk, out: Matrix) -> None:
             one_each = len(self.encoder.owners) == out.shape[1]
             parts = out if one_each else np.empty((len(out), len(self.encoder.owners)))
-            self._explain(chunk.block, explain or self.scorer.explain, parts)
+            self._explain(chunk.block, explain, parts)
             if not one_each:
                 out[:] = self.encoder.parts_by_input(parts)
             out[: self._without_shingle(chunk)] = np.nan
@@ -192,7 +192,7 @@ class Model:
     def _parts(self, chunk: Chunk, rows: Integers) -> Matrix:
         values = take_rows(chunk.block, rows)
         parts = np.empty((len(rows), len(self.encoder.owners)))
-        self._explain(matrix_block(values), self.scorer.explain, parts)
+        self._explain(matrix_block(values), None, parts)
         if (known := self.known) and (explain_own := known.explain):
             span, places = known.within(chunk)
             held = np.isin(rows, places)
@@ -206,14 +206,15 @@ class Model:
             parts[held] = own
         return parts
 
-    def _explain(self, block: Block, explain: Explain, out: Matrix) -> None:
+    def _explain(self, block: Block, explain: Explain | None, out: Matrix) -> None:
         """Fill in each feature's part. A blank has none, and an infinite value takes all."""
         features, chances = self.encoder.encode(block)
         if is_finite(features):
-            explain(features, out)
+            (explain or self.scorer.explain)(features, out)
         else:
             unfilled, (values, blanks) = take_rows(features), self.encoder.filled(features)
-            explain(matrix_block(values), out)
+            filled = partial(self.scorer.explain_filled, blank=np.isnan(unfilled))
+            (explain or filled)(matrix_block(values), out)
             out[np.isnan(unfilled)] = 0
             signed = unfilled if self.scorer.signed_parts else np.abs(unfilled)
             np.copyto(

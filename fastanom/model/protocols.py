@@ -8,7 +8,7 @@ import numpy as np
 
 from fastanom.features.gaussian import Gaussian
 from fastanom.io.rows import Columns, Rows
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
@@ -35,6 +35,10 @@ class Scorer(ABC):
     @abstractmethod
     def explain(self, block: Block, out: Matrix) -> None:
         """Fill in each feature's part in each row's score. The rows are finite."""
+
+    def explain_filled(self, block: Block, out: Matrix, blank: Array2D[np.bool_]) -> None:
+        """`explain`, for a scorer that gains from knowing which values were blank."""
+        self.explain(block, out)
 
     def state(self) -> Any:
         """The record that a model file holds: statistics, and never a kernel's layout."""

@@ -11,7 +11,7 @@ from fastanom.errors import TooFewRowsError, check_flag
 from fastanom.estimator import parameters
 from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Source
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.methods.auto.ensemble import MOST_COLUMNS_TOGETHER, Ensemble, Weights
 from fastanom.methods.auto.nearest import NearestRows
@@ -46,7 +46,10 @@ class AutoScorer(Scorer):
             out[:] = _blend(out, scores)
 
     def explain(self, block: Block, out: Matrix) -> None:
-        scores = self.ensemble.explain(block, out)
+        self.explain_filled(block, out, np.zeros(out.shape, np.bool_))
+
+    def explain_filled(self, block: Block, out: Matrix, blank: Array2D[np.bool_]) -> None:
+        scores = self.ensemble.explain(block, out, blank)
         if self.nearest:
             found = self.nearest.score(block, theirs := np.empty(block.rows))
             np.copyto(out, self.nearest.parts(found), where=(theirs > scores)[:, None])
@@ -57,7 +60,7 @@ class AutoScorer(Scorer):
         """For training rows, which are not their own neighbours. The extra one adds no gap."""
         assert self.nearest
         parts = np.empty((block.rows, block.address.size))
-        theirs = scores > self.ensemble.explain(block, parts)
+        theirs = scores > self.ensemble.explain(block, parts, np.zeros(parts.shape, np.bool_))
         np.copyto(parts, self.nearest.parts(self.nearest.look_up(block, 1)), where=theirs[:, None])
         _share_out(scores, parts)
         return parts

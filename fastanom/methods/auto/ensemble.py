@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.auto import members as kernels
 from fastanom.kernels.auto import parts
 from fastanom.kernels.auto.members import PANEL, Layer, Members
@@ -62,7 +62,7 @@ class Ensemble:
     def score(self, block: Block, out: Floats, winners: Integers = _NO_WINNERS) -> None:
         kernels.score(block, self.views, self._members, out, winners)
 
-    def explain(self, block: Block, out: Matrix) -> Floats:
+    def explain(self, block: Block, out: Matrix, blank: Array2D[np.bool_]) -> Floats:
         """Fill in the parts in the distance of each row's highest member. Returns the scores."""
         scores, winners = np.empty(block.rows), np.empty(block.rows, np.int64)
         self.score(block, scores, winners)
@@ -74,7 +74,11 @@ class Ensemble:
                 own = self.ellipsoids[member]
                 columns, found = own.columns, np.empty((len(rows), len(own.mean)))
                 parts.ellipsoid_parts(
-                    features[rows, columns], own.mean, self._precisions[member], found
+                    features[rows, columns],
+                    blank[rows, columns],
+                    own.mean,
+                    self._precisions[member],
+                    found,
                 )
             else:
                 centres, shares, bandwidth, _ = self.density
