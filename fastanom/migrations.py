@@ -27,7 +27,7 @@ from fastanom.methods.neighbours.dbscan import ClusterState
 from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.local_outlier_factor import FactorState
 from fastanom.methods.neighbours.space import Space
-from fastanom.methods.random_cut.scorer import ScaledCutState
+from fastanom.methods.random_cut.scorer import CutScorer, ScaledCutState
 from fastanom.methods.random_cut.trees import CutTrees
 from fastanom.methods.univariate import ColumnScorer
 from fastanom.model.calibration import Calibration
@@ -127,7 +127,7 @@ def _ellipsoid(file: ModelFile) -> Ellipsoid:
 
 def _random_cut(file: ModelFile) -> ScaledCutState:
     trees = file.record("model", CutTrees, former_names={"priorities": "lots"})
-    return ScaledCutState(trees.state(), np.ones(trees.width))
+    return CutScorer.of(trees, np.ones(trees.width)).state()
 
 
 def _outlier_factors(file: ModelFile) -> FactorState:

@@ -122,6 +122,7 @@ def score(
         tally.require_scores(stream)
         if stream:
             detector.adopt(Fitted(model := learning.model, model))
+            names = model.encoder.inputs.names_in(source)  # It may have found identifiers.
         summary = describe(detector, source, names, roles)
         summary.update(tally.figures(), threshold=model.threshold.limit)
         summary.update(output=output and str(output), stream=stream)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Integers, Matrix
 from fastanom.kernels.compile import helper, inline, kernel
 from fastanom.kernels.simd import Vector
 
@@ -117,39 +117,6 @@ def nonfinite_rows(tile: Matrix, width: int, row: int) -> int:
         values = simd.load(tile, (column, row), 8)
         probe += values - values
     return simd.bits(probe != zero)
-
-
-@helper
-def settle_scores(tile: Matrix, width: int, scores: Floats) -> None:
-    """Hold a tile's scores to the contract: NaN if missing, infinite if infinite, else finite."""
-    for first in range(0, scores.size, 8):
-        suspect = nonfinite_rows(tile, width, first)
-        for row in range(first, min(first + 8, scores.size)):
-            if not scores[row] <= LARGEST:
-                scores[row] = LARGEST
-            for column in range(width if suspect else 0):
-                value = tile[column, row]
-                if np.isnan(value):
-                    scores[row] = np.nan
-                    break
-                if np.isinf(value):
-                    scores[row] = np.inf
-
-
-@helper
-def settle_parts(tile: Matrix, parts: Matrix) -> None:
-    """In `parts[row, column]`, a missing value blanks its row, an infinity takes all."""
-    rows, width = parts.shape
-    for first in range(0, rows, 8):
-        if nonfinite_rows(tile, width, first):
-            for row in range(first, min(first + 8, rows)):
-                missing = infinite = False
-                for column in range(width):
-                    missing |= np.isnan(tile[column, row])
-                    infinite |= np.isinf(tile[column, row])
-                for column in range(width if missing or infinite else 0):
-                    blame = np.inf if np.isinf(tile[column, row]) else 0.0
-                    parts[row, column] = np.nan if missing else blame
 
 
 @kernel

@@ -207,7 +207,7 @@ class Model:
         return parts
 
     def _explain(self, block: Block, explain: Explain | None, out: Matrix) -> None:
-        """Fill in each feature's part. A blank has none, and an infinite value takes all."""
+        """Fill in each feature's part."""
         features, chances = self.encoder.encode(block)
         if is_finite(features):
             (explain or self.scorer.explain)(features, out)
@@ -215,21 +215,21 @@ class Model:
             unfilled, (values, blanks) = take_rows(features), self.encoder.filled(features)
             filled = partial(self.scorer.explain_filled, blank=np.isnan(unfilled))
             (explain or filled)(matrix_block(values), out)
-            out[np.isnan(unfilled)] = 0
-            signed = unfilled if self.scorer.signed_parts else np.abs(unfilled)
-            np.copyto(
-                out, np.where(np.isinf(unfilled), signed, 0), where=(blanks == INFINITE)[:, None]
-            )
-            out[blanks == UNSCORED] = np.nan
+            blame_nonfinite(unfilled, blanks, self.scorer.signed_parts, out)
             chances = self.encoder.with_rare_blanks(block, chances)
         if chances:
-            self._blame_rare_values(block, chances, out)
+            self.blame_rare_values(chances, partial(self._scores_of, block), out)
 
-    def _blame_rare_values(self, block: Block, chances: dict[int, Floats], out: Matrix) -> None:
+    def _scores_of(self, block: Block, rows: Integers) -> Floats:
+        self.score_block(matrix_block(take_rows(block, rows)), scores := np.empty(len(rows)))
+        return scores
+
+    def blame_rare_values(
+        self, chances: dict[int, Floats], scores_of: Callable[[Integers], Floats], out: Matrix
+    ) -> None:
         """Where a rare value sets a row's score, it gets the largest part."""
         rows, columns, floors = self.calibration.floors_of(chances)
-        self.score_block(matrix_block(take_rows(block, rows)), scores := np.empty(len(rows)))
-        sets = floors >= scores
+        sets = floors >= scores_of(rows)
         rows, features = rows[sets], self.encoder.owners.searchsorted(columns[sets])
         others = np.abs(self.encoder.parts_by_input(out[rows]))
         out[rows, features] = np.abs(out[rows, features]) + others.max(axis=1) + floors[sets]
@@ -237,3 +237,11 @@ class Model:
     def _without_shingle(self, chunk: Chunk) -> int:
         """How many of the chunk's first rows have too few rows before them to be scored."""
         return max(self.encoder.inputs.shingle_size - 1 - chunk.start, 0)
+
+
+def blame_nonfinite(unfilled: Matrix, blanks: Integers, signed: bool, parts: Matrix) -> None:
+    """Correct the parts of filled rows: a blank has none, and an infinite value takes all."""
+    parts[np.isnan(unfilled)] = 0
+    infinities = np.where(np.isinf(unfilled), unfilled if signed else np.inf, 0)
+    np.copyto(parts, infinities, where=(blanks == INFINITE)[:, None])
+    parts[blanks == UNSCORED] = np.nan

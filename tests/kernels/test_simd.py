@@ -25,7 +25,6 @@ def on_floats(first: Floats, second: Floats, out: Matrix) -> tuple[int, int, flo
         simd.join(simd.load(first, 4, 4), simd.load(second, 0, 4)),
         simd.convert(simd.convert(a / b, np.float32), np.float64),
         *(simd.convert(a <= b, np.float64), simd.convert(a != b, np.float64)),
-        simd.compress(a, a < b),
     )
     for row in range(len(results)):
         simd.store(out, (row, 0), results[row])
@@ -38,7 +37,7 @@ def on_floats(first: Floats, second: Floats, out: Matrix) -> tuple[int, int, flo
 
 
 def test_floats():
-    out = np.zeros((17, 8))
+    out = np.zeros((16, 8))
     assert on_floats(A, B, out) == (0b01100000, 3, 7, 4.5)
     both = np.concatenate([A, B])
     expected = [
@@ -46,8 +45,7 @@ def test_floats():
         *(np.where(A > B, A, B), np.where(A < B, A, B), np.where(A == B, A, 9)),
         *(both[::2], both[1::2], both[7:15], both[4:12], np.float32(A / B), A <= B, A != B),
     ]
-    assert_array_equal(out[:16], expected)
-    assert_array_equal(out[16, :3], A[A < B])
+    assert_array_equal(out, expected)
 
 
 @lean_kernel

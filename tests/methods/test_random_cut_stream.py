@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastanom as fa
 from fastanom import progress
+from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Request
 from fastanom.io.sources.inputs import open_source
+from fastanom.methods.random_cut.trees import pack
 from fastanom.model.fitting import Fitted
 from tests.naive import random_cut as naive
 
@@ -24,7 +27,7 @@ def small(**params):
 @pytest.fixture
 def series(rng):
     values = rng.normal(size=(1500, 2))
-    values[[40, 700], [0, 1]] = np.nan, np.inf
+    values[[0, 40, 700, 1100, 1101], [1, 0, 1, 0, 1]] = np.nan, np.nan, np.inf, np.nan, np.nan
     return values
 
 
@@ -58,14 +61,95 @@ def test_shingles_are_rows_of_their_own(rng, monkeypatch, width):
     assert_allclose(ours.explain(series)[11:], expected, rtol=1e-9)
 
 
-def test_rows_without_a_full_finite_shingle_are_not_learned(series):
+def test_a_stream_of_shingles_is_one_of_wide_rows(rng):
+    series = rng.normal(size=(300, 1))
+    ours, wide = small(shingle_size=12), naive.shingles(series, 12)[11:]
+    trees = ours.open_stream(open_source(series), ()).model.scorer.trees
+    expected = trees.advance(pack(matrix_block(wide), np.ones(12))[0], False, 1)[0]
+    assert_array_equal(ours.stream(series)[11:], expected)
+
+
+def test_only_rows_without_a_shingle_or_with_an_infinity_are_not_learned(series):
     detector = small()
     scores = detector.stream(series)
-    assert_array_equal(np.flatnonzero(np.isnan(scores)), [0, 1, 40, 41, 42])
+    assert_array_equal(np.flatnonzero(np.isnan(scores)), [0, 1])
     assert_array_equal(np.flatnonzero(np.isinf(scores)), [700, 701, 702])
-    usable = naive.shingles(series, 3)[np.isfinite(scores)]
-    assert_array_equal(small(shingle_size=1).stream(usable), scores[np.isfinite(scores)])
-    assert detector.model_.rows == len(series)
+    assert (detector.model_.rows, detector.model_.scorer.trees.seen) == (1500, 1495)
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+def test_a_row_is_scored_on_the_cells_that_it_has(rng, fitted):
+    rows = rng.normal(size=(6000, 1)) + 0.5 * rng.normal(size=(6000, 4))
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    rows[3000], rows[4000] = np.nan, [np.nan, 0, 12, 0]
+    detector = small(shingle_size=1, alpha=0.05)
+    scores, limits, parts = results(detector.fit(rows[:2000]) if fitted else detector, rows)
+    assert_array_equal(np.isnan(scores), np.isnan(rows).all(axis=1))
+    assert (np.nanargmax(scores), parts[4000].argmax(), parts[4000, 0]) == (4000, 2, 0)
+    assert np.mean((scores > limits)[np.isnan(rows).any(axis=1)]) == pytest.approx(0.05, abs=0.025)
+
+
+def test_blanks_are_filled_to_suit_a_stream_that_has_moved_on(rng):
+    rows = rng.normal(size=(8000, 3))
+    rows[1000:, 0] += 30
+    rows[5000::300, 0] = np.nan
+    scores, limits, _ = results(small(shingle_size=1), rows)
+    assert (scores > limits)[5000::300].sum() <= 1
+
+
+def test_a_stream_scales_its_columns(rng):
+    rows = rng.normal(size=(1000, 2))
+    rows[[150, 900], 1] = 12
+    scores = fa.RandomCutForest(30).stream(rows * [2e4, 1e-3])
+    assert set(np.argsort(scores)[-2:]) == {150, 900}
+    assert_allclose(scores[2:], fa.RandomCutForest(30).stream(rows)[2:], rtol=1e-6)
+
+
+@pytest.mark.parametrize("first", [5.0, np.nan])
+def test_a_column_that_wakes_up_late_drowns_no_other(rng, first):
+    rows = rng.normal([0, 5], size=(3000, 2))
+    rows[:500, 1], rows[2500, 0] = first, 12
+    assert small(shingle_size=1).stream(rows)[1500:].argmax() == 1000
+
+
+@pytest.mark.parametrize("stop", [10, 64, 100, 700])
+@pytest.mark.parametrize("shingle_size", [1, 3])
+def test_a_stream_skips_identifiers(series, tmp_path, stop, shingle_size):
+    table = pa.table(
+        {"a": series[:, 0].copy(), "order_id": np.arange(1500) * 7, "b": series[:, 1].copy()}
+    )
+    make = partial(small, max_samples=128, shingle_size=shingle_size)
+    whole, broken = make(), make()
+    scores, _, parts = results(whole, table)
+    assert whole.model_.skipped == {"order_id": "identifier"}
+    assert_array_equal(scores[70:], make().stream(series)[70:])
+    assert not parts[70:, 1].any()
+    broken.stream(table[:stop])
+    broken.save(tmp_path / "stream.model")
+    assert_array_equal(fa.load(tmp_path / "stream.model").stream(table[stop:]), scores[stop:])
+    named = make(columns=["a", "order_id"])
+    named.stream(table[:200])
+    assert named.model_.names == ["a", "order_id"]
+
+
+def test_a_stream_after_a_fit_blames_a_new_level(rng):
+    kinds = rng.choice(["card", "cash"], 3000).astype(object)
+    kinds[2500] = "gold"
+    table = pa.table({"a": rng.normal(size=3000), "b": rng.normal(size=3000), "kind": kinds})
+    detector = small(shingle_size=1, prepare=True).fit(table[:2000])
+    scores, limits, parts = results(detector, table[2000:])
+    assert scores[500] > limits[500]
+    assert detector.model_.encoder.parts_by_input(parts)[500].argmax() == 2
+
+
+def test_a_streaming_job_says_what_it_skipped(rng, tmp_path):
+    values = rng.normal(size=(2, 600))
+    values[1, 500] = 40
+    table = pa.table({"order_id": np.arange(600), "a": values[0], "b": values[1]})
+    out, detector = tmp_path / "out.parquet", small(shingle_size=1)
+    summary = fa.score(table, out, detector, stream=True, explain=1)
+    assert (summary["columns"], summary["skipped"]) == (["a", "b"], {"order_id": "identifier"})
+    assert pq.read_table(out)["reason_1"][500].as_py() == "b"
 
 
 @pytest.mark.parametrize("cuts", [[1, 2, 3], [41, 69, 70], [500, 500, 701], range(1, 150)])
@@ -76,7 +160,7 @@ def test_calls_and_threads_change_nothing(series, cuts):
     assert broken.threshold_ == whole.threshold_
 
 
-@pytest.mark.parametrize("stop", [1, 30, 900])
+@pytest.mark.parametrize("stop", [1, 30, 64, 900, 1101])
 @pytest.mark.parametrize("fitted", [False, True])
 def test_a_saved_stream_goes_on_as_an_unbroken_one(series, tmp_path, stop, fitted):
     broken, whole = (small().fit(series[::-7]) if fitted else small() for _ in range(2))
@@ -97,7 +181,8 @@ def test_a_stream_follows_on_from_the_fitted_rows(series):
 
 def test_chunks_change_no_score_limit_or_reason(series, monkeypatch):
     expected = results(small(), series)
-    assert_allclose(expected[2].sum(axis=1), expected[0], rtol=1e-12)
+    complete = ~np.isnan(naive.shingles(series, 3)).any(axis=1)
+    assert_allclose(expected[2].sum(axis=1)[complete], expected[0][complete], rtol=1e-12)
     monkeypatch.setattr(Request, "chunk_rows", 37)
     for found, wanted in zip(results(small(), series), expected, strict=True):
         assert_array_equal(found, wanted)
@@ -164,7 +249,8 @@ def test_a_model_file_holds_no_forgotten_row(tmp_path):
     detector = fa.RandomCutForest(2, 8, time_decay=100)
     detector.stream(np.append(np.arange(8) + 0.123, np.zeros(8)))
     detector.save(tmp_path / "stream.model")
-    assert not fa.load(tmp_path / "stream.model").model_.scorer.trees.forest.corners.any()
+    scorer = fa.load(tmp_path / "stream.model").model_.scorer
+    assert not scorer.trees.forest.corners.any() and not scorer.opening.size
 
 
 def test_new_parameters_wait_for_a_new_fit(series):
@@ -230,5 +316,5 @@ def test_a_series_shorter_than_its_shingle(series):
     with pytest.raises(fa.FastanomError, match="too few for one shingle"):
         detector.fit(series[:9])
     assert np.isnan(detector.stream(series[:9])).all()
-    with pytest.raises(fa.NotFittedError, match="no complete row"):
+    with pytest.raises(fa.NotFittedError, match="no row to learn"):
         detector.anomaly_score(series)

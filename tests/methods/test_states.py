@@ -9,6 +9,7 @@ from fastanom.digits.forest.state import forest_of, forest_state
 from fastanom.io.blocks import matrix_block
 from fastanom.io.model_file import DamagedModelError
 from fastanom.methods.neighbours import indexing, search
+from fastanom.methods.random_cut.scorer import CutScorer
 from fastanom.methods.random_cut.trees import CutTrees, pack
 
 
@@ -24,11 +25,11 @@ def isolation_model(rows):
 
 
 def advance(model, rows):
-    return model.advance(pack(matrix_block(rows), np.empty(len(rows))), True, 1)
+    return model.advance(pack(matrix_block(rows), np.ones(rows.shape[1]))[0], True, 1)
 
 
 def cut_trees(rows):
-    model = CutTrees.empty(5, 32, np.empty((0, rows.shape[1])), 0.01, 7)
+    model = CutTrees.empty(np.arange(5, dtype=np.uint64), 32, np.empty((0, rows.shape[1])), 0.01)
     advance(model, rows)
     return model
 
@@ -75,7 +76,7 @@ def test_a_random_cut_forest_comes_back_and_its_stream_goes_on(rng, seen, scale)
     rows = np.round(scale * rng.normal(size=(seen + 200, 3)))
     model, later = cut_trees(rows[:seen]), rows[seen:]
     again = CutTrees.from_state(model.state(), 3)
-    assert_array_equal(answers(again, later), answers(model, later))
+    assert_array_equal(*(answers(CutScorer.of(own, np.ones(3)), later) for own in (again, model)))
     for new, old in zip(advance(again, later), advance(model, later), strict=True):
         assert_array_equal(new, old)
 

@@ -9,15 +9,7 @@ from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.columns.bands import TILE_ROWS, band_of, tile_for
 from fastanom.kernels.compile import inline, kernel
 from fastanom.kernels.simd import Vector
-from fastanom.kernels.tiles import (
-    LARGEST,
-    Block,
-    gather,
-    new_tile,
-    prefetch,
-    settle_parts,
-    settle_scores,
-)
+from fastanom.kernels.tiles import LARGEST, Block, gather, new_tile, prefetch
 from fastanom.kernels.words import unsigned
 
 CHANGED = 1e12  # the score of any change in a constant column
@@ -53,18 +45,14 @@ def score(block: Block, ruler: Ruler, out: Floats) -> None:
     tile, ahead, zero = _rows_tile(width), _ahead(width), _all(0.0)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
-        probe = zero
         for row in range(0, count, _ROWS):
-            worst = zero
+            worst = poison = zero
             for column in range(width):
                 prefetch(block, start + ahead + row, _ROWS, column)
                 values = simd.load(tile, (column, row), _ROWS)
-                probe = simd.fma(values, zero, probe)
+                poison = simd.fma(values, zero, poison)  # NaN if a value is not finite, else 0
                 worst = simd.larger(simd.absolute(_signed_scores(values, ruler, column)), worst)
-            probe = simd.fma(worst, zero, probe)
-            _store_some(out, start + row, worst)
-        if simd.bits(probe != zero):
-            settle_scores(tile, width, out[start : start + count])
+            _store_some(out, start + row, simd.smaller(worst, _all(LARGEST)) + poison)
 
 
 @kernel
@@ -74,12 +62,10 @@ def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
     least, most = _all(-LARGEST), _all(LARGEST)
     for start in range(0, block.rows, tile.shape[1]):
         count = gather(block, start, tile)
-        probe = zero = _all(0.0)
         for column in range(width):
             prefetch(block, start + ahead, tile.shape[1], column)
             for row in range(0, count, _ROWS):
                 values = simd.load(tile, (column, row), _ROWS)
-                probe = simd.fma(values, zero, probe)
                 signed = _signed_scores(values, ruler, column)
                 simd.store(parts, (column, row), simd.smaller(simd.larger(signed, least), most))
         rows = out[start : start + count]
@@ -87,11 +73,6 @@ def explain(block: Block, ruler: Ruler, out: Matrix) -> None:
             for row in range(count):
                 for column in range(unsigned(first), unsigned(min(first + 16, width))):
                     rows[row, column] = parts[column, row]
-        settle_parts(tile, rows)
-        for row in range(count if simd.bits(probe != zero) else 0):  # Infinities keep their sign.
-            for column in range(width):
-                if tile[column, row] == -np.inf:
-                    rows[row, column] *= -1
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.kernels import simd, tiles
+from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array3D, Floats, Input2D, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.tiles import LARGEST
@@ -42,22 +42,19 @@ def excess(fences: RangeFences, column: int, value: float) -> float:
 
 @helper
 def measure(fences: RangeFences, tile: Matrix, out: Floats) -> None:
-    """Find the divisor of each row's path. It is NaN or inf if the row has such a value."""
-    width, all_inside = len(tile), True
+    """Find the divisor of each row's path. It is NaN if the row is not finite."""
     for row in range(out.size):
         out[row] = 1.0
-    for column in range(width):
+    for column in range(len(tile)):
         low, high = simd.splat(fences.low[column], 8), simd.splat(fences.high[column], 8)
         inside = low <= high
         for first in range(0, out.size, 8):
             values = simd.load(tile, (column, first), 8)
             inside &= (values >= low) & (values <= high)
         if simd.bits(inside) != 0xFF:
-            all_inside = False
             for row in range(out.size):
-                out[row] += excess(fences, column, tile[column, row])
-    if not all_inside:
-        tiles.settle_scores(tile, width, out)
+                value = tile[column, row]
+                out[row] += excess(fences, column, value) if np.isfinite(value) else np.nan
 
 
 @lean_kernel

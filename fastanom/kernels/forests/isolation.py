@@ -48,7 +48,7 @@ def finish_scores(model: Isolation, totals: Floats, out: Floats) -> None:
     """Turn summed path lengths into scores. `out` must hold each row's divisor from the fences."""
     usual = (model.trees.roots.size - 1) * model.lengths[0]
     for row in range(out.size):
-        out[row] = np.inf if out[row] == np.inf else np.exp2(-totals[row] / (usual * out[row]))
+        out[row] = np.exp2(-totals[row] / (usual * out[row]))
 
 
 _finish_scores = nested(finish_scores)

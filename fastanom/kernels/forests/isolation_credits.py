@@ -55,7 +55,6 @@ def share_out(model: Isolation, block: Block, credits: Matrix, out: Matrix) -> N
         count = tiles.gather(block, start, tile)
         fences.measure(model.fences, tile, divisors[:count])
         _scale(model, tile, divisors, credits[start:], out[start : start + count])
-        tiles.settle_parts(tile, out[start : start + count])
 
 
 @inline

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from fastanom.kernels.simd.lanes import (
         absolute,
         bits,
-        compress,
         convert,
         count,
         dot_pairs,
@@ -56,7 +55,6 @@ __all__ = [
     "absolute",
     "bits",
     "choose",
-    "compress",
     "convert",
     "count",
     "count_bits",

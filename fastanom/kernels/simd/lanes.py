@@ -179,13 +179,3 @@ def shift_in(typing: Any, before: Any, vector: Any) -> Any:
     """The last lane of `before`, then all but the last of `vector`."""
     lanes = range(vector.lanes - 1, 2 * vector.lanes - 1)
     return plain(vector, (vector, vector), lambda to, x, y: pick(to, x, y, lanes))
-
-
-@primitive
-def compress(typing: Any, vector: Any, mask: Any) -> Any:
-    """The lanes whose mask is set, moved to the front. The lanes after them mean nothing."""
-
-    def emit(builder: Any, lanes: Any, chosen: Any) -> Any:
-        return call(builder, "experimental.vector.compress", lanes.type, [lanes, chosen, lanes])
-
-    return plain(vector, (vector, mask), emit)

@@ -15,8 +15,9 @@ from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.methods.neighbours.space import robust_space
+from fastanom.methods.random_cut.opening import empty_model
 from fastanom.methods.random_cut.scorer import CutScorer
-from fastanom.methods.random_cut.stream import Stream, empty_model
+from fastanom.methods.random_cut.stream import Stream
 from fastanom.methods.random_cut.trees import MAX_CAPACITY, CutTrees, forest_bytes, pack
 from fastanom.model.detector import Detector
 from fastanom.model.fitting import Fitted
@@ -48,7 +49,8 @@ class _Shape(NamedTuple):
 
     def empty_trees(self, before: Matrix, seed: int) -> CutTrees:
         self.check_size(self.shingle_size * before.shape[1])
-        return CutTrees.empty(self.trees, self.capacity, before, self.decay, seed)
+        seeds = np.random.SeedSequence(seed).generate_state(self.trees, np.uint64).view(np.uint64)
+        return CutTrees.empty(seeds, self.capacity, before, self.decay)
 
 
 class _LastShingle(NamedTuple):
@@ -130,7 +132,8 @@ class RandomCutForest(Detector):
             empty_trees = partial(self._shape().empty_trees, seed=plan.settings.seed)
             return Stream(empty_model(plan, source, left_out, empty_trees), plan.settings)
         scorer: Any = self.model_.scorer
-        if at_once and source.rows is not None and source.rows <= scorer.trees.few_rows:
+        is_short = source.rows is not None and source.rows <= scorer.trees.few_rows
+        if at_once and is_short and not scorer.is_opening:
             return Stream(self.model_, plan.settings._replace(jobs=1))
         return Stream(_with_own_trees(self.model_), plan.settings)
 
@@ -150,9 +153,9 @@ def _fit(shape: _Shape, training: Training) -> Fit:
     trees = shape.empty_trees(before, training.settings.seed)
     # A column is cut in proportion to its range, so its units would decide how much it counts.
     scale = robust_space(training).scale[-columns:] if columns > 1 else np.ones(1)
-    scorer = CutScorer(trees, np.tile(scale, size))
+    scale = np.tile(scale, size)
     is_whole = len(values) < shape.sample_size(values.shape[1], None, training.settings)
-    sample = pack(scorer.scaled(matrix_block(values)), np.empty(len(values)))
+    sample = pack(matrix_block(values), scale)[0]
     population = len(values) if is_whole else training.rows_read
     held_out, own = trees.grow(sample, population, training.settings.jobs)
-    return Fit(replace(scorer, trees=trees._replace(record=held_out)), held_out, own)
+    return Fit(CutScorer.of(trees._replace(record=held_out), scale), held_out, own)

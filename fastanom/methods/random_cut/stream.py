@@ -1,148 +1,180 @@
-"""A random cut forest while it streams: its shingles, its learning and its limit."""
+"""A random cut forest while it streams: each row is scored, and then learned.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+The rows go by in runs. Between two runs the model may change in more than its trees, and only the
+rows so far decide where a run ends. So no result depends on the chunks.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastanom import progress
-from fastanom.errors import FastanomError, TooFewRowsError
-from fastanom.features.encoder import Encoder
-from fastanom.features.inputs import choose_inputs
-from fastanom.features.shingles import no_rows_before, shingle
-from fastanom.io.blocks import slice_block
+from fastanom.features.gaussian import Gaussian
+from fastanom.features.shingles import shingle
+from fastanom.io.blocks import matrix_block, select_columns, slice_block, take_rows
 from fastanom.io.source import Chunk, Request, Source
-from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.kernels.blanks import UNSCORED
+from fastanom.kernels.tiles import LARGEST
+from fastanom.methods.random_cut import revisions
+from fastanom.methods.random_cut.opening import regrown
 from fastanom.methods.random_cut.scorer import CutScorer
-from fastanom.methods.random_cut.trees import CutTrees, pack
-from fastanom.model.calibration import Calibration
-from fastanom.model.limit import choose_threshold
-from fastanom.model.model import Model, Scored
-from fastanom.model.protocols import Plan, Settings
-from fastanom.stats import thresholds
-from fastanom.stats.thresholds import DEFAULT_ALPHA, Threshold
+from fastanom.methods.random_cut.trees import pack
+from fastanom.model.model import Model, Scored, blame_nonfinite
+from fastanom.model.protocols import Settings
+from fastanom.stats.thresholds import DEFAULT_ALPHA
+
+_ROWS_PER_ESTIMATE = 512  # After so many, a blank is no longer filled from the old estimate.
+_TREES_PER_ESTIMATE = 8
 
 
-def empty_model(
-    plan: Plan, source: Source, left_out: Iterable[str], empty_trees: Callable[[Matrix], CutTrees]
-) -> Model:
-    """The model of a stream that starts without a fit."""
-    settings, size = plan.settings, plan.method.shingle_size
-    inputs, _ = choose_inputs(source, settings.columns, left_out, settings.prepare, size)
-    if settings.prepare or settings.by is not None or inputs.numeric != inputs.names:
-        raise FastanomError("Text, times and groups need a fit. Fit on some rows, then stream.")
-    trees = empty_trees(no_rows_before(size, len(inputs.names)))
-    scorer, threshold = CutScorer(trees, np.ones(inputs.width)), _threshold(trees, settings)
-    return Model(Encoder.plain(inputs), scorer, Calibration.none(), threshold, 0, {}, [])
+class _Run(NamedTuple):
+    """The features of some consecutive rows."""
+
+    unfilled: Matrix
+    values: Matrix  # with the blanks filled
+    blanks: Integers  # the counts that `Gaussian.fill` gives
+    chances: dict[int, Floats]  # as in `Encoded`
 
 
 class Stream:
-    """The limit is revised at fixed counts of rows, so that nothing depends on the chunks."""
+    """Its results speak of the columns that it began with, even if it skips some on the way."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
-        self._start, self._settings = model, settings
-        self._scorer = cast(CutScorer, model.scorer)
-        self._trees, self._threshold, self._rows = self._scorer.trees, model.threshold, model.rows
+        self._model, self._settings, self._inputs = model, settings, model.encoder.inputs
+        self._before = self._scorer.trees.before
+        self._used: list[int] = []  # the places of the columns that are left, once some are skipped
 
     @property
     def model(self) -> Model:
         """The model, with all that has been read so far."""
-        scorer = replace(self._scorer, trees=self._trees)
         note = (
-            f"The stream has too few complete rows so far to set a limit for alpha "
+            f"The stream has too few rows so far to set a limit for alpha "
             f"{self._settings.alpha or DEFAULT_ALPHA:g}, so it has flagged infinite values only."
         )
-        notes = [] if self._has_limit() else [note]
-        return replace(
-            self._start, scorer=scorer, threshold=self._threshold, rows=self._rows, notes=notes
-        )
+        has_limit = revisions.is_as_asked(self._model.threshold, self._settings)
+        return replace(self._model, notes=[] if has_limit else [note])
 
     def read(
         self, source: Source, keep: Sequence[str], explain: bool, every_limit: bool = True
     ) -> Iterator[Scored]:
         """Score and learn the rows, in runs of one limit, which lags unless `every_limit`."""
-        rows = replace(self._start.encoder.inputs, shingle_size=1).rows(source, self._settings.jobs)
-        size = self._trees.task_rows
-        size = min(size, max(2**17 // self._trees.width, 16)) if explain else size
+        rows = replace(self._inputs, shingle_size=1).rows(source, self._settings.jobs)
+        trees, first = self._scorer.trees, self._model.rows
+        size = min(trees.task_rows, max(2**17 // trees.width, 16)) if explain else trees.task_rows
         for whole in chain.from_iterable(rows.source.pieces(Request(rows.names, keep, rows.jobs))):
             for chunk in whole.split(size):
-                yield from self._feed(chunk, explain, every_limit)
-                self._rows += chunk.block.rows
-                progress.report("Streaming", self._rows - self._start.rows, source.rows)
+                while chunk.block.rows:
+                    yield (scored := self._next_run(chunk, explain, every_limit))
+                    chunk = chunk.slice(len(scored.scores), chunk.block.rows)
+                progress.report("Streaming", self._model.rows - first, source.rows)
 
-    def _feed(self, chunk: Chunk, explain: bool, every_limit: bool) -> Iterator[Scored]:
-        block, before = shingle(self._trees.before, chunk.block)
-        self._trees, chunk = self._trees._replace(before=before), chunk._replace(block=block)
-        features = self._scorer.scaled(self._start.encoder.encode(block).features)
-        rows = pack(features, scores := np.empty(block.rows))
-        places = np.flatnonzero(scores == 0)
-        revisions = self._revisions(len(rows), every_limit)
-        pauses = [(count, int(places[count - 1]) + 1) for count in revisions]
-        done = start = 0
-        for count, stop in [*pauses, (len(rows), block.rows)]:
-            if start == stop:
-                break
-            threshold = self._threshold_for_flags()
-            scores[places[done:count]], packed = self._learn(rows[done:count], explain)
-            run, own = slice_block(features, start, stop), scores[start:stop]
-            parts = self._trees.parts_of_all(run, own, packed) if explain else packed
-            explained, is_complete = partial(np.take, parts, axis=0), count - done == stop - start
-            yield Scored(chunk.slice(start, stop), own, threshold, None, is_complete, explained)
-            done, start = count, stop
+    @property
+    def _scorer(self) -> CutScorer:
+        return cast(CutScorer, self._model.scorer)
 
-    def _learn(self, rows: Matrix, explain: bool) -> tuple[Floats, Matrix]:
-        trees, jobs = self._trees, self._settings.jobs
-        due = self._revision_after(trees.seen + len(rows) - 1) if len(rows) else None
-        scores, parts = trees.advance(rows, explain, jobs)
-        # Trees that are still filling give lower scores than they will, so those are not recorded.
-        if trees.seen > trees.capacity:
-            record = np.append(trees.record, scores)[-self._record_size() :]
-        else:
-            record = trees.score_all_seen(jobs) if trees.seen == due else trees.record
-        self._trees = trees._replace(record=record)
-        if trees.seen == due:
-            self._threshold = _threshold(self._trees, self._settings)
+    def _next_run(self, chunk: Chunk, explain: bool, every_limit: bool) -> Scored:
+        """Score and learn the chunk's first rows, up to the next change of the model."""
+        model, scorer, used = self._model, self._scorer, self._used
+        block = shingle(self._before, chunk.block)[0]
+        columns = self._inputs.block_columns(used)
+        features, chances = model.encoder.encode(select_columns(block, columns) if used else block)
+        unfilled, (values, blanks) = take_rows(features), model.encoder.filled(features)
+        blanks[: max(self._inputs.shingle_size - 1 - model.rows, 0)] = UNSCORED
+        if not (stop := self._run_length(blanks >= 0, np.isnan(unfilled).any(axis=1), every_limit)):
+            self._estimate_again()
+            return self._next_run(chunk, explain, every_limit)
+        chances = model.encoder.with_rare_blanks(block, chances)
+        chances = {column: chance[:stop] for column, chance in chances.items()}
+        run = _Run(unfilled[:stop], values[:stop], blanks[:stop], chances)
+        scores, parts = self._learn(run, explain)
+        if used:  # A skipped column has no part.
+            narrow, parts = parts, np.zeros((len(parts), self._inputs.width))
+            parts[:, columns], parts[np.isnan(narrow[:, 0])] = narrow, np.nan
+        self._before = shingle(self._before, slice_block(chunk.block, 0, stop))[1]
+        self._change_trees(before=self._before.take(used, axis=1) if used else self._before)
+        self._model = replace(self._model, rows=model.rows + stop)
+        if (usable := run.blanks >= 0).any():
+            self._revise(run.unfilled[usable], scores[usable])
+        has_limit = revisions.is_as_asked(model.threshold, self._settings)
+        threshold = model.threshold if has_limit else revisions.pending(scorer.trees)
+        chunk, explained = (
+            chunk._replace(block=block).slice(0, stop),
+            partial(np.take, parts, axis=0),
+        )
+        return Scored(
+            chunk, scores, threshold, None, bool(np.isfinite(run.unfilled).all()), explained
+        )
+
+    def _learn(self, run: _Run, explain: bool) -> tuple[Floats, Matrix]:
+        """The scores and parts, corrected as `Model` corrects them. The trees change in place."""
+        model, scorer, usable = self._model, self._scorer, run.blanks >= 0
+        rows = pack(matrix_block(run.values[usable]), scorer.scale)[0]
+        scores, parts = np.zeros(len(usable)), np.zeros((len(usable) * explain, len(scorer.scale)))
+        scores[usable], found = scorer.trees.advance(rows, explain, self._settings.jobs)
+        model.calibration.make_comparable(scores, run.blanks)
+        if run.chances:
+            rare, _, floors = model.calibration.floors_of(run.chances)
+            scores[rare] = np.maximum(scores[rare], floors)
+        if explain:
+            parts[usable] = found
+            blame_nonfinite(run.unfilled, run.blanks, scorer.signed_parts, parts)
+            if run.chances:
+                model.blame_rare_values(run.chances, scores.take, parts)
         return scores, parts
 
-    def _revisions(self, rows: int, every: bool) -> list[int]:
-        """After how many of the next rows to revise the limit: `every` time, or as it must be."""
-        seen, due = self._trees.seen, []
-        count = self._revision_after(seen)
-        while count <= seen + rows:
-            due.append(count)
-            count = self._revision_after(count)
-        return [count - seen for count in due if every or count in (self._trees.capacity, due[-1])]
+    def _run_length(self, usable: Flags, has_blank: Flags, every_limit: bool) -> int:
+        """End after a row that revises the limit, or before a blank that needs a new estimate."""
+        scorer, places = self._scorer, np.flatnonzero(usable)
+        seen, capacity = scorer.trees.seen, scorer.trees.capacity
+        stops, count = [len(usable)], revisions.revision_after(seen, capacity, self._settings)
+        while count <= seen + len(places):
+            after = revisions.revision_after(count, capacity, self._settings)
+            is_last = count == capacity or after > seen + len(places)
+            if every_limit or is_last or (scorer.is_opening and count.bit_count() == 1):
+                stops.append(int(places[count - seen - 1]) + 1)
+                break
+            count = after
+        stale = places[max(scorer.estimated_at + _ROWS_PER_ESTIMATE - seen, 0) :]
+        return min([*stops, *stale[has_blank[stale]][:1].tolist()])
 
-    def _revision_after(self, seen: int) -> int:
-        """Revise four times as the rows double, at least 8 times a record, and when trees fill."""
-        step = 1 << max(min(seen // 4, self._record_size() // 8).bit_length() - 1, 0)
-        due = (seen // step + 1) * step
-        return min(due, self._trees.capacity) if seen < self._trees.capacity else due
+    def _revise(self, rows: Matrix, scores: Floats) -> None:
+        """Take note of the rows that the trees have just learned, and of their scores."""
+        scorer, settings = self._scorer, self._settings
+        seen, capacity = scorer.trees.seen, scorer.trees.capacity
+        if len(scorer.opening) + len(rows) == seen <= capacity:
+            scorer = replace(scorer, opening=np.concatenate([scorer.opening, rows]))
+            self._model = replace(self._model, scorer=scorer)
+            if seen == capacity or seen.bit_count() == 1:
+                self._model = regrown(self._model, settings)
+                names, left = self._inputs.names, {*self._model.names}
+                if len(left) < len(names):
+                    self._used = [place for place, name in enumerate(names) if name in left]
+        is_due = seen == revisions.revision_after(seen - 1, capacity, settings)
+        # Trees that are still filling give lower scores than they will, so those are not recorded.
+        if seen > capacity:
+            record = np.append(scorer.trees.record, scores)
+            self._change_trees(record=record[-revisions.record_size(settings) :])
+        elif is_due:
+            self._change_trees(record=self._scorer.trees.score_all_seen(settings.jobs))
+        if is_due:
+            threshold = revisions.threshold_of(self._scorer.trees, settings)
+            self._model = self._model.with_threshold(threshold)
 
-    def _record_size(self) -> int:
-        return thresholds.sample_size(self._settings.alpha, 1)
+    def _estimate_again(self) -> None:
+        """A stream moves on, so blanks are filled with what suits the rows that the trees hold."""
+        scorer, trees = self._scorer, self._scorer.trees
+        with np.errstate(over="ignore"):
+            rows = trees.held_rows(_TREES_PER_ESTIMATE)[:, : trees.width] / scorer.scale
+        gaussian = Gaussian.estimate(rows.clip(-LARGEST, LARGEST), False, self._settings.seed)
+        encoder = replace(self._model.encoder, gaussian=gaussian)
+        scorer = replace(scorer, estimated_at=trees.seen)
+        self._model = replace(self._model, encoder=encoder, scorer=scorer)
 
-    def _has_limit(self) -> bool:
-        """Whether there have been rows enough for the limit that was asked for."""
-        rule, alpha = self._threshold[:2]
-        return rule != "pending" and not alpha > (self._settings.alpha or DEFAULT_ALPHA)
-
-    def _threshold_for_flags(self) -> Threshold:
-        return self._threshold if self._has_limit() else _pending(self._trees)
-
-
-def _threshold(trees: CutTrees, settings: Settings) -> Threshold:
-    try:
-        if len(trees.record) or settings.fixed_limit is not None:
-            return choose_threshold(settings, CutScorer.gap, trees.record, trees.record)
-    except TooFewRowsError:  # Unlike a fit, a stream may yet bring enough.
-        pass
-    return _pending(trees)
-
-
-def _pending(trees: CutTrees) -> Threshold:
-    """A limit that no finite row reaches, as none can displace more rows than a tree holds."""
-    return thresholds.fixed(trees.capacity + 1.0, trees.record, "pending")
+    def _change_trees(self, **fields: Any) -> None:
+        scorer = replace(self._scorer, trees=self._scorer.trees._replace(**fields))
+        self._model = replace(self._model, scorer=scorer)

@@ -10,9 +10,9 @@ import numpy as np
 from fastanom import progress
 from fastanom.io.aligned import aligned_zeros
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Array1D, Array2D, Floats, Matrix
+from fastanom.kernels.arrays import Array1D, Array2D, Flags, Floats, Matrix
 from fastanom.kernels.random_cut import held_out, learn, score
-from fastanom.kernels.random_cut.rows import FARTHEST, fill_skipped, pack_rows
+from fastanom.kernels.random_cut.rows import FARTHEST, pack_rows
 from fastanom.kernels.random_cut.tree import PAD, CutForest
 from fastanom.kernels.tiles import Block
 from fastanom.methods.random_cut.links import link, unlink
@@ -48,8 +48,8 @@ class CutTrees(NamedTuple):
     record: Floats  # the latest scores of new rows, which set the limit
 
     @classmethod
-    def empty(cls, trees: int, capacity: int, before: Matrix, decay: float, seed: int) -> Self:
-        nodes = 2 * capacity
+    def empty(cls, seeds: Array1D[np.uint64], capacity: int, before: Matrix, decay: float) -> Self:
+        trees, nodes = len(seeds), 2 * capacity
         tops = np.arange(0, trees * nodes, nodes, dtype=np.uint32).repeat(nodes)
         forest = CutForest(
             parent=tops,
@@ -62,7 +62,7 @@ class CutTrees(NamedTuple):
             priorities=np.zeros((trees, capacity)),
             leaves=np.zeros((trees, capacity), np.uint32),
             seen=np.zeros(trees, np.int64),
-            seeds=np.random.SeedSequence(seed).generate_state(trees, np.uint64).view(np.uint64),
+            seeds=seeds,
         )
         return cls(forest, decay, before, np.empty(0))
 
@@ -100,24 +100,29 @@ class CutTrees(NamedTuple):
         """Return `task_rows`, or fewer where that is needed to give every thread a share."""
         return min(max(-(-rows // jobs), 32), self.task_rows) if rows else self.task_rows
 
-    def score(self, block: Block, out: Floats) -> None:
-        rows = pack(block, out)
-        out[out == 0] = self._score(rows)
+    def score(self, rows: Matrix) -> Floats:
+        """Score rows that `pack` has made."""
+        (size, padded), nodes, scores = rows.shape, 2 * self.capacity, np.zeros(len(rows))
+        order, spare = np.empty(size, np.uint32), np.empty(size, np.uint32)
+        sort = score.Sorted(order, spare, np.empty((nodes, 3), np.int64), np.empty(nodes))
+        # The 8 extra rows keep the columns out of each other's cache sets.
+        columns = np.empty((self.width, size + 8))
+        lanes, bounds = aligned_zeros((padded, score.GROUP)), aligned_zeros((2, padded))
+        score.add_scores(
+            self.forest, rows, score.ScoreScratch(sort, columns, lanes, bounds), scores
+        )
+        return scores / self.trees
 
-    def explain(self, block: Block, out: Matrix) -> None:
-        scores = np.empty(block.rows)
-        rows = pack(block, scores)
+    def explain(self, rows: Matrix) -> Matrix:
         parts = np.zeros(rows.shape)
         for start, stop in spans(len(rows), 8 * self.few_rows):  # This is slower than scoring.
             score.add_parts(self.forest, rows[start:stop], parts[start:stop])
-        out[:] = self.parts_of_all(block, scores, parts / self.trees)
+        return parts[:, : self.width] / self.trees
 
-    def parts_of_all(self, block: Block, scores: Floats, packed: Matrix) -> Matrix:
-        """Spread the parts of a block's finite rows over all its rows."""
-        parts = np.empty((block.rows, self.width))
-        parts[np.isfinite(scores)] = packed[:, : self.width]
-        fill_skipped(block, parts)
-        return parts
+    def held_rows(self, trees: int) -> Matrix:
+        """The packed rows that the first few trees hold, one tree after another."""
+        leaves = self.forest.leaves[:trees, : self.seen].ravel()
+        return self.forest.corners[leaves // 2, -1]
 
     def grow(self, rows: Matrix, population: int, jobs: int) -> tuple[Floats, Floats]:
         """Fill the trees from a sample of `population` rows, and return its `score_sample`."""
@@ -140,7 +145,7 @@ class CutTrees(NamedTuple):
         """Score the rows both left out and as they are. Tree t holds `rows[members[t]]`."""
         scored = [np.empty(0)]
         tasks = spans(len(rows), self.rows_per_task(len(rows), 2 * jobs))
-        for scores in ordered_map(lambda span: self._score(rows[slice(*span)]), tasks, jobs):
+        for scores in ordered_map(lambda span: self.score(rows[slice(*span)]), tasks, jobs):
             scored.append(scores)
             progress.report("Setting the limit", sum(map(len, scored)), len(rows))
         rises = np.empty(members.shape)
@@ -155,7 +160,7 @@ class CutTrees(NamedTuple):
 
     def score_all_seen(self, jobs: int) -> Floats:
         """Score a stream's rows left out. Every tree must still hold all of them."""
-        rows = self.forest.corners[self.forest.leaves[0, : self.seen] // 2, -1]
+        rows = self.held_rows(1)
         return self.score_sample(rows, np.tile(np.arange(len(rows)), (self.trees, 1)), jobs)[0]
 
     def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Matrix]:
@@ -168,7 +173,9 @@ class CutTrees(NamedTuple):
             spans(groups, groups if jobs == 1 and len(rows) <= self.few_rows else 1),
             jobs,
         )
-        return scores.cumsum(axis=0)[-1] / self.trees, parts.cumsum(axis=0)[-1] / self.trees
+        return scores.cumsum(axis=0)[-1] / self.trees, parts.cumsum(axis=0)[
+            -1, :, : self.width
+        ] / self.trees
 
     def copy(self) -> Self:
         corners = aligned_zeros(self.forest.corners.shape)
@@ -206,10 +213,10 @@ class CutTrees(NamedTuple):
             "its forest is misshapen",
         )
         expect((np.abs(state.rows) <= FARTHEST).all(), "a tree holds a row that is not finite")
-        model = cls.empty(trees, capacity, state.before, state.decay, 0)
+        model = cls.empty(state.seeds, capacity, state.before, state.decay)
         forest = model.forest
         forest.priorities[:, :held] = state.priorities
-        forest.seen[:], forest.seeds[:] = state.seen, state.seeds
+        forest.seen[:] = state.seen
         if held:
             link(state.trees, state.rows, state.sample, forest)
         return model._replace(record=state.record)
@@ -225,23 +232,11 @@ class CutTrees(NamedTuple):
         step = max(_VALUES_PER_TASK // (self.capacity * (self.width + 32)), 1)
         return ordered_map(work, spans(self.trees, step), jobs)
 
-    def _score(self, rows: Matrix) -> Floats:
-        (size, padded), nodes, scores = rows.shape, 2 * self.capacity, np.zeros(len(rows))
-        order, spare = np.empty(size, np.uint32), np.empty(size, np.uint32)
-        sort = score.Sorted(order, spare, np.empty((nodes, 3), np.int64), np.empty(nodes))
-        # The 8 extra rows keep the columns out of each other's cache sets.
-        columns = np.empty((self.width, size + 8))
-        lanes, bounds = aligned_zeros((padded, score.GROUP)), aligned_zeros((2, padded))
-        score.add_scores(
-            self.forest, rows, score.ScoreScratch(sort, columns, lanes, bounds), scores
-        )
-        return scores / self.trees
 
-
-def pack(block: Block, scores: Floats) -> Matrix:
-    """Copy the block's finite rows for the kernels. They score 0 so far, the rest NaN or inf."""
-    rows = aligned_zeros((block.rows, _padded(block.address.size)))
-    return rows[: pack_rows(block, rows, scores)]
+def pack(block: Block, scale: Floats) -> tuple[Matrix, Flags]:
+    """The block's finite rows, scaled and padded for the kernels, and which rows those are."""
+    rows, finite = aligned_zeros((block.rows, _padded(len(scale)))), np.empty(block.rows, np.bool_)
+    return rows[: pack_rows(block, scale, rows, finite)], finite
 
 
 def forest_bytes(trees: int, capacity: int, width: int) -> int:

@@ -1,0 +1,84 @@
+"""A stream without a fit, which must learn about its columns from its opening rows.
+
+Until the trees are full they hold every row. So they can be grown again, on better scales.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from fastanom.errors import FastanomError
+from fastanom.features.encoder import Encoder
+from fastanom.features.gaussian import Gaussian
+from fastanom.features.identifiers import find_identifiers
+from fastanom.features.inputs import Inputs, choose_inputs
+from fastanom.features.shingles import no_rows_before
+from fastanom.io.blocks import matrix_block
+from fastanom.io.source import Source
+from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.tiles import LARGEST
+from fastanom.methods.random_cut.revisions import threshold_of
+from fastanom.methods.random_cut.scorer import CutScorer
+from fastanom.methods.random_cut.trees import CutTrees, pack
+from fastanom.model.calibration import Calibration
+from fastanom.model.model import Model
+from fastanom.model.protocols import Plan, Settings
+
+_ROWS_FOR_IDENTIFIERS = 64  # A skipped column never comes back, so a few rows must not decide.
+
+
+def empty_model(
+    plan: Plan, source: Source, left_out: Iterable[str], empty_trees: Callable[[Matrix], CutTrees]
+) -> Model:
+    settings, size = plan.settings, plan.method.shingle_size
+    inputs, _ = choose_inputs(source, settings.columns, left_out, settings.prepare, size)
+    if settings.prepare or settings.by is not None or inputs.numeric != inputs.names:
+        raise FastanomError("Text, times and groups need a fit. Fit on some rows, then stream.")
+    trees = empty_trees(no_rows_before(size, len(inputs.names)))
+    encoder = replace(Encoder.plain(inputs), most_blanks=inputs.width - 1)
+    scorer, threshold = CutScorer.of(trees, np.ones(inputs.width)), threshold_of(trees, settings)
+    return Model(encoder, scorer, Calibration.none(), threshold, 0, {}, [])
+
+
+def regrown(model: Model, settings: Settings) -> Model:
+    """The model that the opening rows would have left, had their columns been known before."""
+    scorer, inputs = cast(CutScorer, model.scorer), model.encoder.inputs
+    old, skipped = scorer.trees, _identifiers(scorer, inputs, settings)
+    places = [place for place, name in enumerate(inputs.names) if name not in skipped]
+    rows = scorer.opening.take(inputs.block_columns(places), axis=1)
+    rows, inputs = rows[~np.isnan(rows).all(axis=1)], inputs.select(places)
+    blank = np.isnan(rows)
+    gaussian = Gaussian.estimate(np.where(blank.all(axis=0), 0, rows), blank.any(), settings.seed)
+    encoder = replace(model.encoder, inputs=inputs, gaussian=gaussian, most_blanks=inputs.width - 1)
+    scale = np.tile(_scales(gaussian, len(places)), inputs.shingle_size)
+    before = old.before.take(places, axis=1)
+    trees = CutTrees.empty(old.forest.seeds, old.capacity, before, old.decay)
+    filled = matrix_block(encoder.filled(matrix_block(rows))[0])
+    trees.advance(pack(filled, scale)[0], False, settings.jobs)
+    scorer = CutScorer.of(trees, scale)
+    if trees.seen < trees.capacity:
+        scorer = replace(scorer, opening=rows)
+    return replace(model, encoder=encoder, scorer=scorer, skipped=model.skipped | skipped)
+
+
+def _identifiers(scorer: CutScorer, inputs: Inputs, settings: Settings) -> dict[str, str]:
+    """Why to skip each such column. As in a fit, the user's choice stands, and some data stays."""
+    is_early = len(scorer.opening) < min(_ROWS_FOR_IDENTIFIERS, scorer.trees.capacity)
+    if is_early or settings.columns is not None or inputs.array_width:
+        return {}
+    values = scorer.opening[:, -len(inputs.names) :]  # A shingle ends with the row itself.
+    found = find_identifiers(inputs.names, values, np.arange(len(values)))
+    if np.isnan(np.delete(values, [*found], axis=1)).all():
+        return {}
+    return {inputs.names[place]: why for place, why in found.items()}
+
+
+def _scales(gaussian: Gaussian, columns: int) -> Floats:
+    """A column that has not varied yet may well begin to, so its size stands in for its spread."""
+    if columns == 1:
+        return np.ones(1)
+    size, std = np.abs(gaussian.mean[-columns:]), gaussian.std[-columns:]
+    with np.errstate(over="ignore"):
+        return np.minimum(1 / np.where(std > 0, std, np.where(size > 0, size, 1)), LARGEST)
