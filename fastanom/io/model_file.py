@@ -66,7 +66,7 @@ def write_archive(
 
 class ModelFile:
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive, self._former_names = archive, dict[str, str]()
+        self._archive = archive
         # Stored members cannot unpack to more than the file's size.
         expect(not any(member.compress_type for member in archive.infolist()), "it is compressed")
         header = json.loads(archive.read(_HEADER))
@@ -81,11 +81,7 @@ class ModelFile:
         self.params: dict[str, Any] = header["params"]
         self._records = header["records"]
 
-    def record(
-        self, name: str, annotation: type[Record], former_names: dict[str, str] | None = None
-    ) -> Record:
-        """`former_names` are what an older format called some fields."""
-        self._former_names = former_names or {}
+    def record(self, name: str, annotation: type[Record]) -> Record:
         return self._decode(self._records[name], annotation, name)
 
     def _decode(self, stored: Any, annotation: Any, name: str) -> Any:
@@ -101,8 +97,8 @@ class ModelFile:
         if known := _field_names(annotation):
             hints, found = get_type_hints(annotation, include_extras=True), {}
             for field in known:  # One that is not stored gets its default, if it has one.
-                if (key := self._former_names.get(field, field)) in stored:
-                    found[field] = self._decode(stored[key], hints[field], f"{name}.{key}")
+                if field in stored:
+                    found[field] = self._decode(stored[field], hints[field], f"{name}.{field}")
             return annotation(**found)
         if get_origin(annotation) is dict:
             hint = get_args(annotation)[1]
