@@ -72,8 +72,7 @@ class GroupSample:
         ends[order] = sizes[order].cumsum() - sizes[order]
         values = np.empty((self._held, self._width))
         for part in self._parts:
-            place_by_group(part.groups, ends, places := np.empty_like(part.groups))
-            values[places] = part.values
+            place_by_group(part.groups, part.values, ends, values)
         return codes[order], sizes[order], values
 
     def _numbers(self, codes: Floats) -> Integers:

@@ -39,15 +39,20 @@ class SortedColumn:
     def __init__(self, values: Floats, sizes: Integers) -> None:
         """`sizes` must rise, so that groups of one size lie together and are sorted as a matrix."""
         self.starts, self.values = sizes.cumsum() - sizes, np.append(values, np.nan)
-        self.values[~(np.abs(self.values) < _LARGEST)] = np.nan
+        self.values[(self.values > _LARGEST) | (self.values < -_LARGEST)] = np.nan
         for size, first, groups in zip(*np.unique(sizes, True, return_counts=True), strict=True):
             self.values[self.starts[first] :][: groups * size].reshape(groups, size).sort()
         self.counts = sizes
-        if np.isnan(self.values[self.starts + sizes - 1]).any():
+        if np.isnan(self.values[:-1]).any():
             self.counts = self._count_below(slice(None), np.inf)
-        middle = self.values[self.starts + self.counts // 2]
-        above = self._count_below(slice(None), np.nextafter(middle, np.inf))
-        self.ties = above - self._count_below(slice(None), middle)
+        self.ties = np.zeros_like(sizes)  # how many values equal the upper middle one, if several
+        below, middle, above = (
+            self.values.take(self.starts + self.counts // 2 + step, mode="clip")
+            for step in (-1, 0, 1)
+        )
+        tied = np.flatnonzero((middle == below) | (middle == above))
+        self.ties[tied] = self._count_below(tied, np.nextafter(middle[tied], np.inf))
+        self.ties[tied] -= self._count_below(tied, middle[tied])
 
     def estimate(self, groups: Integers | slice, without: Floats | None = None) -> Estimate:
         """`without` is a value to leave out of each of these groups, if its sample has it."""

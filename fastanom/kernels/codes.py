@@ -11,6 +11,7 @@ from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.words import signed, unsigned
 
 UNKNOWN, BLANK = -1, -2  # in the place of a code's number
+_CACHED_SLOTS, _AHEAD = 2**14, 16  # A larger table is asked for so many rows ahead.
 
 
 class Slots(NamedTuple):
@@ -59,6 +60,8 @@ def number_codes(
     `count` numbers are in use before, and the result says how many are after.
     """
     for row in range(codes.size):
+        if slots.numbers.size > _CACHED_SLOTS and row + 2 * _AHEAD < codes.size:
+            _prefetch(slots, codes[row + 2 * _AHEAD], codes[row + _AHEAD])
         code = codes[row]
         if np.isnan(code):
             out[row] = BLANK
@@ -69,6 +72,20 @@ def number_codes(
             count += 1
         out[row] = slots.numbers[slot]
     return count
+
+
+@inline
+def _prefetch(slots: Slots, later: float, sooner: float) -> None:
+    """Ask for one code's slot, and for the code that another's slot points to."""
+    mask = slots.numbers.size - 1
+    simd.prefetch(np.int64(slots.numbers.ctypes.data) + 4 * (_whole(later) & mask))
+    number = slots.numbers[unsigned(_whole(sooner) & mask)]
+    simd.prefetch(np.int64(slots.codes.ctypes.data) + 8 * number)
+
+
+@inline
+def _whole(code: float) -> int:
+    return signed(code if code >= 0 else 0.0)
 
 
 @inline

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from fastanom.kernels import simd
 from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.compile import lean_kernel
+from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.tiles import Block, value_at
 from fastanom.kernels.words import unsigned
 
 FARTHEST = 1e150  # spreads. The square of a finite value's residual stays finite.
+_AHEAD = 32  # rows. With many groups, their memory is asked for so far ahead.
 
 
 @lean_kernel
@@ -29,11 +31,13 @@ def count_and_draw(
 
 
 @lean_kernel
-def place_by_group(groups: Integers, ends: Integers, out: Integers) -> None:
-    """A counting sort: each row's place is the end of its group, which then moves on by one."""
+def place_by_group(groups: Integers, rows: Matrix, ends: Integers, out: Matrix) -> None:
+    """A counting sort: each row goes to the end of its group, which then moves on by one."""
     for row in range(groups.size):
+        _prefetch_row(out, ends[unsigned(groups[min(row + _AHEAD, groups.size - 1)])])
         group = unsigned(groups[row])
-        out[row] = ends[group]
+        for column in range(rows.shape[1]):
+            out[unsigned(ends[group]), column] = rows[row, column]
         ends[group] += 1
 
 
@@ -43,12 +47,19 @@ def standardise(block: Block, groups: Integers, table: Matrix, out: Matrix) -> N
 
     A negative group stands for the table's last row.
     """
-    for first in range(0, block.rows, 256):  # So few rows of the table stay in the cache.
+    for row in range(block.rows):
+        _prefetch_row(table, groups[unsigned(min(row + _AHEAD, block.rows - 1))])
+        group = unsigned(groups[row] if groups[row] >= 0 else len(table) - 1)
         for column in range(block.address.size):
-            for row in range(unsigned(first), unsigned(min(first + 256, block.rows))):
-                group = unsigned(groups[row] if groups[row] >= 0 else len(table) - 1)
-                value = value_at(block, np.int64(row), column)
-                z = (value - table[group, 2 * column]) / table[group, 2 * column + 1]
-                if abs(z) > FARTHEST and np.isfinite(value):
-                    z = np.copysign(FARTHEST, z)
-                out[column, row] = z
+            value = value_at(block, row, column)
+            z = (value - table[group, 2 * column]) / table[group, 2 * column + 1]
+            if abs(z) > FARTHEST and np.isfinite(value):
+                z = np.copysign(FARTHEST, z)
+            out[column, row] = z
+
+
+@inline
+def _prefetch_row(matrix: Matrix, row: int) -> None:
+    address, size = np.int64(matrix.ctypes.data), 8 * matrix.shape[1]
+    simd.prefetch(address + size * row)
+    simd.prefetch(address + size * (row + 1) - 1)
