@@ -20,7 +20,7 @@ _OUTLIERS = {
     "outliers_modified_zscore": "mod.z>3.5",
     "outliers_tukey": "Tukey",
 }
-_NAME_WIDTH = 20
+_NAME_WIDTH, _GROUPS_SHOWN = 20, 100
 _BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
 
 
@@ -48,7 +48,7 @@ def profile(
     """Show each column's statistics, outliers and histogram."""
     from fastanom.io.rows import Rows, choose_columns
     from fastanom.io.writers.output import check_output, open_writer
-    from fastanom.stats.columns.profile import profile, profile_groups, summarise
+    from fastanom.stats.columns.profile import profile, summarise
     from fastanom.stats.columns.table import ask, percentile_names
     from fastanom.threads import thread_count
 
@@ -62,16 +62,22 @@ def profile(
         raise FastanomError("--exclude and --by leave none of the --columns to describe.")
     names = choose_columns(source, chosen and [c for c in chosen if c not in left_out], left_out)
     rows = Rows(source.replayable(), names, thread_count(jobs))
-    table = profile(rows, question) if by is None else profile_groups(rows, question, by)
+    if by is None:
+        table = profile(rows, question)
+    else:
+        from fastanom.features.group_profile import profile_groups
+
+        table = profile_groups(rows, question, by)
     if output:
         with open_writer(output) as write:
             for batch in table.to_batches():
                 write(batch)
-    summary = summarise(table, rows, by)
     if as_json:
-        show_json(summary)
+        show_json(summarise(table, rows, by))
     else:
-        _show(summary, percentile_names(question))
+        _show(summarise(table, rows, by, _GROUPS_SHOWN), percentile_names(question))
+        if (groups := len(table) // len(names)) > _GROUPS_SHOWN:
+            show(f"These are the first {_GROUPS_SHOWN} of {groups:,} groups. -o writes them all.")
 
 
 def _levels(quantiles: list[str] | None) -> list[float]:

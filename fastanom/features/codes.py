@@ -6,27 +6,38 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import decoded, stored_values, validity_of
+from fastanom.io.arrow import arrow_array, decoded, numbers_of, stored_values, validity_of
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.codes import UNKNOWN, Slots, combine_codes, hash_texts, number_codes
 
 
 def codes_of(array: pa.Array) -> Floats:
-    """The code of each value's text, so that 7 and "7" share one. Null and empty text are NaN."""
+    """The code of each value's text, so that 7 and "7.0" share one. A blank of any kind is NaN."""
     if array.null_count == len(array):
         return np.full(len(array), np.nan)
     if pa.types.is_dictionary(array.type) and len(array.dictionary) <= len(array):
         places = stored_values(array.indices, str(array.type.index_type))
         codes = codes_of(array.dictionary).take(places, mode="clip")
+    elif pa.types.is_floating(array.type):  # Arrow would spell a long number with an exponent.
+        values = numbers_of(array)
+        whole = (values == np.rint(values)) & (np.abs(values) < 2**63)
+        codes = codes_of(arrow_array(np.where(whole, values, 0).astype(np.int64), whole))
+        if (others := ~(whole | np.isnan(values))).any():
+            codes[others] = _hashes(as_text(array))[others]
     else:
-        array, codes = as_text(array), np.empty(len(array))
-        dtype = np.dtype(np.int32 if array.type == pa.string() else np.int64)
-        _, offsets, text = array.buffers()
-        ends = np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize)
-        hash_texts(ends.astype(np.int64, copy=False), np.frombuffer(text or b"", np.uint8), codes)
-        codes[ends[1:] == ends[:-1]] = np.nan
+        codes = _hashes(array := as_text(array))
     if array.null_count:
         codes[~validity_of(array)] = np.nan
+    return codes
+
+
+def _hashes(texts: pa.Array) -> Floats:
+    codes = np.empty(len(texts))
+    dtype = np.dtype(np.int32 if texts.type == pa.string() else np.int64)
+    _, offsets, text = texts.buffers()
+    ends = np.frombuffer(offsets, dtype, len(texts) + 1, texts.offset * dtype.itemsize)
+    hash_texts(ends.astype(np.int64, copy=False), np.frombuffer(text or b"", np.uint8), codes)
+    codes[ends[1:] == ends[:-1]] = np.nan
     return codes
 
 

@@ -216,6 +216,11 @@ class _WithGroups(View):
     def __init__(self, source: Source, keys: Sequence[str]) -> None:
         super().__init__(source)
         self._keys = keys
+        for name in keys:
+            if pa.types.is_nested(kind := source.schema.field(name).type):
+                raise FastanomError(
+                    f"Cannot group by {name!r}, which holds {kind}. Choose another."
+                )
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         further = [name for name in self._keys if name not in request.keep]

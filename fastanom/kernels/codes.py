@@ -11,6 +11,7 @@ from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.words import signed, unsigned
 
 UNKNOWN, BLANK = -1, -2  # in the place of a code's number
+_ZERO, _POINT = b"0."
 _CACHED_SLOTS, _AHEAD = 2**14, 16  # A larger table is asked for so many rows ahead.
 
 
@@ -23,10 +24,15 @@ class Slots(NamedTuple):
 
 @lean_kernel
 def hash_texts(offsets: Input1D[np.int64], text: Input1D[np.uint8], out: Floats) -> None:
-    """A 52-bit hash of each text, which a float holds exactly. Model files rely on it."""
+    """A 52-bit hash of each text, which a float holds exactly. Model files rely on it.
+
+    A fraction of only zeros does not count, since some programs write 7 as "7.0".
+    """
     address = np.int64(text.ctypes.data)
     for row in range(out.size):
         start, stop = offsets[row], offsets[row + 1]
+        if stop - start > 2:
+            stop = _before_empty_fraction(text, start, stop)
         state = np.uint64(stop - start)
         for at in range(start, stop, 8):
             size, word = min(stop - at, 8), np.uint64(0)
@@ -38,6 +44,14 @@ def hash_texts(offsets: Input1D[np.int64], text: Input1D[np.uint8], out: Floats)
                     word |= np.uint64(text[at + byte]) << np.uint64(8 * byte)
             state = random_bits(word, signed(state))
         out[row] = signed(state >> np.uint64(12))
+
+
+@inline
+def _before_empty_fraction(text: Input1D[np.uint8], start: int, stop: int) -> int:
+    last = stop - 1
+    while last > start and text[unsigned(last)] == _ZERO:
+        last -= 1
+    return last if text[unsigned(last)] == _POINT and start < last < stop - 1 else stop
 
 
 @lean_kernel

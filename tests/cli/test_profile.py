@@ -83,13 +83,30 @@ def test_a_nan_label_is_a_missing_one(cli, tmp_path):
 
 def test_groups_that_span_many_chunks(cli, rng, tmp_path, monkeypatch):
     monkeypatch.setattr(groups, "BUFFER_BYTES", 2**20)
-    labels = (rng.random(400_000) < 0.1).astype(np.int8)
+    labels = (rng.random(1_300_000) < 0.1).astype(np.int8)
     table = pa.table({"x": rng.normal(size=len(labels)) + labels, "Class": labels})
     pq.write_table(table, tmp_path / "in.parquet")
     records = profile(cli, tmp_path / "in.parquet", "--by", "Class")["columns"]
     for label, record in enumerate(records):
         assert_describes([record], table.filter(labels == label).select(["x"]))
     assert [record["group"] for record in records] == ["0", "1"]
+
+
+def test_thousands_of_groups_of_all_sizes(cli, rng, tmp_path):
+    keys = rng.permutation(np.repeat(np.arange(3000), rng.zipf(2, 3000).clip(max=300)))
+    values = rng.normal(size=(2, len(keys))).round(1)
+    values[rng.random(values.shape) < 0.1] = np.nan
+    table = pa.table({"x": values[0], "y": values[1], "key": keys})
+    pq.write_table(table, tmp_path / "in.parquet")
+    records = profile(cli, tmp_path / "in.parquet", "--by", "key")["columns"]
+    assert [record["group"] for record in records[::2]] == [str(key) for key in range(3000)]
+    frame = table.to_pandas().groupby("key")
+    for figure in ("count", "median", "max"):
+        found = np.array([record[figure] for record in records], float).reshape(-1, 2)
+        np.testing.assert_allclose(found, frame.agg(figure), atol=1e-12)
+    shown = cli("profile", tmp_path / "in.parquet", "--by", "key").stdout
+    assert "first 100 of 3,000 groups" in shown
+    assert f"{len(keys):,}" in shown
 
 
 def test_the_table_fits_80_columns_and_shows_names_as_text(cli, table, tmp_path, monkeypatch):
@@ -132,7 +149,6 @@ def test_no_rows(cli, table, tmp_path, options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--by", "amount"], "more than 1,000 different values"),
         (["--by", "shpo"], "Did you mean 'shop'"),
         (["--columns", "shop"], "not numbers"),
         (["--quantiles", "high"], "--quantiles takes numbers"),

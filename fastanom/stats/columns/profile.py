@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastanom.io.arrow import arrow_array, text_array
-from fastanom.io.groups import split
+from fastanom.io.arrow import arrow_array
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Integers, Matrix
@@ -20,16 +19,6 @@ from fastanom.stats.columns.table import stats_columns
 BINS = 10
 _BIN_NAMES = [f"histogram_{place}" for place in range(BINS)]
 _ALL_THEN_FINITE = np.array([[0, 0, 0], [1, 0, 0]])
-
-
-def profile_groups(rows: Rows, question: Question, by: str) -> pa.Table:
-    """A profile of each label's rows by themselves, with the label as text in `group`."""
-    with split(rows, by) as groups:
-        parts = [
-            profile(own, question).add_column(0, "group", text_array([label] * len(rows.names)))
-            for label, own in groups.items() or [(None, rows)]
-        ]
-    return pa.concat_tables(parts).combine_chunks()
 
 
 def profile(rows: Rows, question: Question) -> pa.Table:
@@ -66,14 +55,16 @@ def profile(rows: Rows, question: Question) -> pa.Table:
     )
 
 
-def summarise(table: pa.Table, rows: Rows, by: str | None) -> dict[str, Any]:
-    """A profile, ready for JSON. Each column's bins become one list."""
-    records = table.to_pylist()
+def summarise(
+    table: pa.Table, rows: Rows, by: str | None, groups: int | None = None
+) -> dict[str, Any]:
+    """A profile, ready for JSON, or its first `groups`. Each column's bins become one list."""
+    records = table.slice(0, groups and groups * len(rows.names)).to_pylist()
     for record in records:
         record["histogram"] = [record.pop(name) or 0 for name in _BIN_NAMES]
     used = {*rows.names, by}
     return {
-        "rows": sum(r["count"] + r["missing"] for r in records if r["column"] == rows.names[0]),
+        "rows": sum(table["count"].to_pylist() + table["missing"].to_pylist()) // len(rows.names),
         "by": by,
         "skipped": [name for name in rows.source.names if name not in used],
         "columns": records,
