@@ -1,6 +1,7 @@
 """Users' text and our figures, as the terminal, the plots and the report show them."""
 
 import math
+from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
@@ -42,3 +43,13 @@ def percent(share: float, digits: int = 3) -> str:
         return "-"
     digits = 1 - math.floor(math.log10(1 - share)) if 0.99 < share < 1 else digits + (share >= 1)
     return f"{100 * share:.{digits}g}%"
+
+
+def html_table(title: str, rows: Iterable[Iterable[str]]) -> str:
+    """For a notebook. The classes keep it from reading text between dollar signs as a formula."""
+    from html import escape
+
+    cells = ("".join(f'<td style="text-align:left">{escape(c)}</td>' for c in row) for row in rows)
+    table = "".join(f"<tr>{row}</tr>" for row in cells)
+    classes = "tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}"><b>{escape(title)}</b><table>{table}</table></div>'

@@ -69,16 +69,22 @@ def score(
     keep: Annotated[
         list[str] | None, names_option("Columns to copy to the output, and not to score.")
     ] = None,
+    keep_all: Annotated[
+        bool, Option("--keep-all", help="Copy every column to the output, and still score them.")
+    ] = False,
     label: Label = None,
     normal_only: NormalOnly = False,
     alpha: Alpha = None,
     threshold: Rule = None,
     explain: Annotated[
-        int, Option(metavar="K", help="Name the K columns most to blame for each flag.")
+        int, Option(metavar="K", help="Say why each row is flagged, with up to K columns.")
     ] = 0,
     only_anomalies: Annotated[
         bool, Option("--only-anomalies", help="Write the flagged rows only.")
     ] = False,
+    top: Annotated[
+        int | None, Option(metavar="N", help="Write only the N highest rows, the highest first.")
+    ] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write a report to pass on.")
     ] = None,
@@ -125,7 +131,9 @@ def score(
             explain=explain,
             exclude=split_names(exclude, source.names),
             normal_only=normal_only,
+            keep_all=keep_all,
             only_anomalies=only_anomalies,
+            top=top,
             report=report,
             stream=stream,
             fail_on=fail_on or (),

@@ -15,6 +15,9 @@ from fastanom.model.detector import verdicts
 from fastanom.model.model import Model, Scored
 from fastanom.records import record
 
+MOST_REASONS = 100_000
+_REASON_COLUMNS = ("reason", "value", "expected", "contribution")
+
 
 @record
 class OutputColumns:
@@ -51,16 +54,13 @@ class OutputColumns:
         columns = {}
         for place, reason in enumerate(self._explainer.reasons(scored, rows, self.reasons), 1):
             columns |= {"why": reason.why} if place == 1 else {}
-            for name, array in zip(REASON_COLUMNS, reason, strict=False):
+            for name, array in zip(_REASON_COLUMNS, reason, strict=False):
                 columns[f"{name}_{place}"] = array
         return columns
 
     @cached_property
     def _explainer(self) -> Explainer:
         return Explainer(self.model, self.names)
-
-
-REASON_COLUMNS = ("reason", "value", "expected", "contribution")
 
 
 def highest(scores: Floats, count: int, above: float) -> Integers:

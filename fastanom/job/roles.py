@@ -29,6 +29,12 @@ class Roles(NamedTuple):
         """The columns that are scored only if the detector's `columns` names them."""
         return [*self.exclude, *self.keep]
 
+    def with_all(self, source: Source) -> list[str]:
+        """The columns that `keep_all` copies."""
+        dropped = {*self.exclude} - {*self.keep}
+        source.require(names := [name for name in source.names if name not in dropped])
+        return names
+
     def require_allowed(self, scored: Sequence[str]) -> None:
         if self.label in scored:
             raise FastanomError(

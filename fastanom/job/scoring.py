@@ -1,7 +1,7 @@
 """`fa.score`: fit if need be, then score, count and write in one pass."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
@@ -15,11 +15,11 @@ from fastanom.io.formats import format_of
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
-from fastanom.io.writers.output import check_output, open_writer
 from fastanom.job.fitting import fit_on, or_default
 from fastanom.job.gate import Gate
 from fastanom.job.labels import Labelled
-from fastanom.job.results import OutputColumns
+from fastanom.job.output import Output
+from fastanom.job.results import MOST_REASONS, OutputColumns
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
 from fastanom.model.detector import Detector
@@ -29,7 +29,7 @@ from fastanom.model.model import Scored
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
-_REASONS_IN_REPORT, _MOST_REASONS = 3, 100_000
+_REASONS_IN_REPORT = 3
 
 
 @runtime_checkable
@@ -58,7 +58,9 @@ def score(
     *,
     exclude: Sequence[str] = (),
     normal_only: bool = False,
+    keep_all: bool = False,
     only_anomalies: bool = False,
+    top: int | None = None,
     report: PathLike | None = None,
     stream: bool = False,
     fail_on: Sequence[str] = (),
@@ -66,14 +68,17 @@ def score(
     """Score every row, write the results in input order, and return the summary.
 
     Args:
-        output: A .parquet, .arrow or .csv file. It appears whole or not at all.
+        output: A .parquet, .arrow or .csv file, or an .xlsx review list, which is sorted by score.
+            It appears whole or not at all.
         detector: By default `Auto`. One that is not fitted is fitted on `data` first.
         keep: Columns to copy to the output, which are not scored.
         label: A 0/1 column of known anomalies. It is kept, and the scores are rated against it.
         explain: How many columns to name as the reasons for each flagged row.
         exclude: Columns that are neither scored nor kept.
         normal_only: Leave the rows that are labelled 1 out of the fit.
+        keep_all: Copy every column that is not excluded, and score as without this.
         only_anomalies: Write the flagged rows only.
+        top: Write only so many rows, the highest first. `explain` then covers them all.
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
         fail_on: Checks among "drift", "empty", "flagged>5%" and "flagged>100". If one fails, all
@@ -83,12 +88,15 @@ def score(
     fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)
     _check_mode(detector, stream, normal_only)
     gate = Gate.checked(fail_on, detector)
-    explain = check_integer("explain", explain, 0, _MOST_REASONS)
+    explain = check_integer("explain", explain, 0, MOST_REASONS)
+    top = None if top is None else check_integer("top", top, 1, 2**31 - 1)
     source = open_source(data)
     roles = Roles.checked(source, label, exclude, keep)
+    keep = roles.with_all(source) if keep_all and output is not None else roles.keep
     if (fits and not stream) or report is not None:
-        source = source.replayable(roles.keep)
-    _check_outputs(source, output, report)
+        source = source.replayable(keep)
+    file = None if output is None else Output(output, source, top, only_anomalies)
+    _check_report(source, output, report)
     label, page = roles.label, None if report is None else _open_report(report)
     labelled = source if label is None else Labelled(source, label)
     if fits and not stream:
@@ -101,25 +109,28 @@ def score(
     roles.require_allowed(names := model.encoder.inputs.names_in(source))
 
     reasons = explain or (_REASONS_IN_REPORT if page else 0 if stream else 1)
-    layout = OutputColumns(model, names, roles.keep, explain, only_anomalies)
+    layout = OutputColumns(model, names, keep, explain, only_anomalies)
     tally = Tally(model, names, roles, reasons)
 
     def work(scored: Scored) -> _Result:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
-        batch = None if output is None else layout.batch(scored)
+        batch = file and file.batch(scored)
         scores = None if page is None and labels is None else scored.scores
         return _Result(tally.count(scored, labels), batch, labels, scores)
 
     results: Iterator[_Result]
     if stream:
-        results = map(work, learning.read(labelled, roles.keep, reasons > 0))
+        results = map(work, learning.read(labelled, keep, reasons > 0))
     else:
-        results = model.map(labelled, jobs, work, roles.keep)
+        results = model.map(labelled, jobs, work, keep)
     with ExitStack() as stack:
-        write = None if output is None else stack.enter_context(open_writer(output, jobs))
+        if file:
+            file.open(stack, layout, jobs)
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
-        _gather(results, tally, write, ranking, page)
+        _gather(results, tally, file, ranking, page)
         tally.require_scores(stream)
+        if file:
+            file.finish()
         if stream:
             detector.adopt(Fitted(model := learning.model, model))
             names = model.encoder.inputs.names_in(source)  # It may have found identifiers.
@@ -141,14 +152,14 @@ def score(
 def _gather(
     results: Iterator[_Result],
     tally: Tally,
-    write: Callable[[pa.RecordBatch], None] | None,
+    file: Output | None,
     ranking: Ranking | None,
     page: Any,
 ) -> None:
     for result in results:
         tally.add(result.counts)
-        if write:
-            write(result.batch)
+        if file:
+            file.add(result.batch)
         if ranking:
             ranking.add(result.labels, result.scores)
         if page:
@@ -164,9 +175,7 @@ def _check_mode(detector: Detector, stream: bool, normal_only: bool) -> None:
         )
 
 
-def _check_outputs(source: Source, output: PathLike | None, report: PathLike | None) -> None:
-    if output is not None:
-        check_output(output, source)
+def _check_report(source: Source, output: PathLike | None, report: PathLike | None) -> None:
     if report is not None:
         check_target(report, source.files)
         check_distinct(output=output, report=report)

@@ -22,6 +22,7 @@ from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
 from fastanom.stats.histograms import Histograms
 from fastanom.stats.ranking import Ranking
+from fastanom.text import html_table, number
 
 TOP_ROWS = 25
 
@@ -34,6 +35,25 @@ class Summary(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(f"The summary has no {name!r}") from None
+
+    def __repr__(self) -> str:
+        return f"<Summary: {self._headline()}>"
+
+    def _repr_html_(self) -> str:
+        top = [
+            [f"Row {row['row']:,}", number(row["score"]), row["why"] or ""]
+            for row in self.get("top", [])[:10]
+            if row["is_anomaly"]
+        ]
+        notes = [*self.get("drift_reasons", {}).values(), *self["notes"]]
+        return html_table(self._headline(), [*top, *(["Note", "", note] for note in notes)])
+
+    def _headline(self) -> str:
+        if "flagged" not in self:
+            return f"{self.method} on {listing(self.columns)}"
+        drift = f", drift in {listing(self.drift, 3)}" if self.get("drift") else ""
+        found = f"{self.flagged:,} of {self.rows:,} rows flagged by {self.method}"
+        return f"{found}, {self.apart:,} standing apart{drift}"
 
 
 class Counts(NamedTuple):

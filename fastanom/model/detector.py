@@ -4,13 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastanom.errors import FastanomError, check_choice, check_flag, check_number
+from fastanom.errors import FastanomError, check_choice, check_flag, check_number, listing
 from fastanom.estimator import Estimator, Learned, also_takes_x, check_seed, parameters
 from fastanom.io.arrow import arrow_array
 from fastanom.io.atomic import PathLike
@@ -24,7 +24,10 @@ from fastanom.model.fitting import Fitted
 from fastanom.model.model import Model
 from fastanom.model.protocols import Method, Plan, Scorer, Settings
 from fastanom.model.scan import Mask
+from fastanom.text import html_table, number
 from fastanom.threads import thread_count
+
+Frame = TypeVar("Frame")
 
 
 @parameters
@@ -88,6 +91,23 @@ class Detector(Estimator, ABC):
     def detect(self, data: Data) -> pa.Table:
         """An Arrow table of `score` and `is_anomaly`. Both are null for an empty row."""
         return pa.table(verdicts(self.anomaly_score(data), self.threshold_))
+
+    def annotate(self, frame: Frame, explain: int = 3) -> Frame:
+        """A copy of the frame, with `score`, `is_anomaly` and reasons beside its columns.
+
+        Parameters:
+            frame: A pandas or polars frame, or an Arrow table. It keeps its type and its index.
+            explain: How many columns to name as the reasons for each flagged row.
+
+        Example:
+            >>> import pyarrow, fastanom
+            >>> detector = fastanom.ZScore().fit({"amount": [40, 50, 60] * 20})
+            >>> detector.annotate(pyarrow.table({"amount": [55, 9000]}))["why"].to_pylist()
+            [None, 'amount is 9,000; it is usually 40 to 60.']
+        """
+        from fastanom.job.annotate import annotate
+
+        return annotate(self.model_, frame, explain, self._jobs)
 
     def p_value(self, data: Data) -> Floats:
         """The chance of a score this high, under the rule that set the threshold."""
@@ -208,6 +228,18 @@ class Detector(Estimator, ABC):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
+
+    def _repr_html_(self) -> str:
+        if not self.__sklearn_is_fitted__():
+            return html_table(f"{self!r}, not fitted", [])
+        model = self.model_
+        facts = [
+            ["Fitted on", f"{model.rows:,} rows"],
+            ["Columns", listing(model.names, 20)],
+            *([["Skipped", listing(model.skipped, 20)]] if model.skipped else []),
+            ["Threshold", f"{number(model.threshold.limit)} ({model.threshold.rule})"],
+        ]
+        return html_table(repr(self), [*facts, *(["Note", note] for note in model.notes)])
 
     @property
     def _jobs(self) -> int:

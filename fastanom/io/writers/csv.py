@@ -54,17 +54,21 @@ def _cells(column: pa.Array) -> pa.Array:
     if not isinstance(column, pa.UuidArray):
         column = decoded(column)
     kind = without_views(column.type)
-    if pa.types.is_duration(kind):
-        return pc.replace_substring_regex(column.cast(pa.string()), "$", kind.unit)
-    if is_numeric(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind)):
+    is_span = pa.types.is_duration(kind) or pa.types.is_interval(kind)
+    if is_numeric(kind) or (pa.types.is_temporal(kind) and not is_span):
         return column
+    return as_spelled(column) if pa.types.is_duration(kind) else _inert(as_spelled(column))
+
+
+def as_spelled(column: pa.Array) -> pa.Array:
+    """Decoded values of any type, as text."""
+    if pa.types.is_duration(column.type):
+        return pc.replace_substring_regex(column.cast(pa.string()), "$", column.type.unit)
     try:
         text = None if isinstance(column, pa.UuidArray) else column.cast(pa.string())
     except pa.ArrowException:
         text = None
-    if text is None:
-        text = text_array([_spelled(value) for value in column.to_pylist()])
-    return _inert(text)
+    return text_array([_spelled(value) for value in column.to_pylist()]) if text is None else text
 
 
 def _spelled(value: Any) -> str | None:

@@ -32,15 +32,20 @@ class _Writer(Protocol):
 
 
 def check_output(
-    path: PathLike, source: Source, results: Collection[str] = ("score", "is_anomaly")
+    path: PathLike,
+    source: Source,
+    results: Collection[str] = ("score", "is_anomaly"),
+    sheet: bool = False,
 ) -> None:
     """Refuse, before any work, an output that cannot be written or that would replace data.
 
     In `-o day*.parquet`, the shell makes the first input the output. So a file with the inputs'
     columns is replaced only if its `results` columns show it to be an earlier output.
+    `sheet` says that the caller will write a workbook.
     """
     check_target(path, source.files)
-    _output_format(path)
+    if not sheet:
+        _output_format(path)
     if not real_path(path).exists():
         return
     columns, found = {*source.names} - source.incidental, _columns_of(path)

@@ -1,0 +1,132 @@
+"""A workbook of one sheet, with real numbers and dates, in which text stays text."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastanom.errors import AmbiguousDatesError, FastanomError, needs_extra
+from fastanom.io.arrow import decoded, is_numeric, is_text, numbers_of
+from fastanom.io.csv.cells import matches, nulled, parse_numbers
+from fastanom.io.source import Source
+from fastanom.io.timestamps import TimeFormat, is_time, seconds_of
+from fastanom.io.writers.csv import as_spelled
+from fastanom.kernels.arrays import Flags, Floats
+
+with needs_extra("excel"):
+    import xlsxwriter
+
+MOST_ROWS, MOST_COLUMNS, _MOST_LETTERS = 2**20 - 1, 2**14, 2**15 - 1
+_DAY_OF_1970, _FIRST_DAY, _LAST_DAY = 25_569, 61, 2_958_465  # Excel's dates are wrong before 61.
+# A number would lose the zeros of 007, and the digits after the fifteenth.
+_ID = r"^\s*(0[0-9]+|-?[0-9]{16,})\s*$"
+_TRUTH, _DATE, _TIME = "truth", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"
+_ROWS_AT_ONCE, _ROWS_MEASURED = 1024, 200
+
+
+class SheetColumn(NamedTuple):
+    """A cell is its number where that is finite, and otherwise its text."""
+
+    texts: pa.Array
+    numbers: Floats
+    style: str = "General"
+    marked: Flags | None = None
+
+    @classmethod
+    def of(cls, array: pa.Array, source: Source | None = None, name: str = "") -> "SheetColumn":
+        """A kept column of a CSV file arrives as text, so its `source` says what it holds."""
+        array = array if isinstance(array, pa.UuidArray) else decoded(array)
+        texts, numbers = as_spelled(array), np.full(len(array), np.nan)
+        reader = source if is_text(array.type) else None
+        kind = reader.schema.field(name).type if reader else array.type
+        if is_time(kind):
+            with suppress(AmbiguousDatesError):
+                form = reader.time_format(name) if reader else TimeFormat()
+                numbers = seconds_of(array, form, strict=False) / 86_400 + _DAY_OF_1970
+            days = np.where((numbers >= _FIRST_DAY) & (numbers < _LAST_DAY + 1), numbers, np.nan)
+            return cls(texts, days, _TIME if (days % 1 > 0).any() else _DATE)
+        if is_numeric(kind) and not matches(texts, _ID).any():
+            numbers = parse_numbers(texts, reader.decimal_mark if reader else ".")[0]
+            texts = texts if reader else nulled(texts, np.isnan(numbers))
+        return cls(texts, numbers, _TRUTH if kind == pa.bool_() else "General")
+
+
+def write_sheet(path: Path, columns: dict[str, SheetColumn]) -> None:
+    """The header is frozen, and has filters."""
+    _require_room(columns)
+    with tempfile.TemporaryDirectory() as spare:
+        book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": spare})
+        book.use_zip64()
+        sheet, styles = book.add_worksheet("Scores"), []
+        heading = book.add_format({"bold": True, "bottom": 1})
+        for place, (name, column) in enumerate(columns.items()):
+            plain = {} if column.style == _TRUTH else {"num_format": column.style}
+            marked = plain | {"bg_color": "#FFD7D2", "bold": True}
+            styles.append((book.add_format(plain), book.add_format(marked)))
+            sheet.set_column(place, place, max(len(name) + 4, _width(column)))
+            _write_text(sheet, 0, place, name, heading)
+        writes = [
+            sheet.write_boolean if column.style == _TRUTH else sheet.write_number
+            for column in columns.values()
+        ]
+        row = 0
+        for row, cells in enumerate(_rows([*columns.values()]), 1):
+            for place, (text, number, is_number, is_marked) in enumerate(cells):
+                if is_number:
+                    writes[place](row, place, number, styles[place][is_marked])
+                elif text or is_marked:
+                    _write_text(sheet, row, place, text, styles[place][is_marked])
+        sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, row, len(columns) - 1)
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None
+
+
+def _rows(columns: Sequence[SheetColumn]) -> Iterator[tuple[Any, ...]]:
+    def cells(column: SheetColumn, rows: slice) -> Iterator[tuple[Any, ...]]:
+        numbers = column.numbers[rows]
+        marked = [False] * len(numbers) if column.marked is None else column.marked[rows].tolist()
+        texts = column.texts[rows].to_pylist()
+        return zip(texts, numbers.tolist(), np.isfinite(numbers).tolist(), marked, strict=True)
+
+    for start in range(0, len(columns[0].numbers), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        yield from zip(*(cells(column, rows) for column in columns), strict=True)
+
+
+def _write_text(sheet: Any, row: int, place: int, text: str | None, style: Any) -> None:
+    if not text:
+        sheet.write_blank(row, place, None, style)
+    elif text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would take this for XML.
+        sheet.write_rich_string(row, place, text[0], text[1], text[2:], style)
+    else:
+        sheet.write_string(row, place, text, style)
+
+
+def _width(column: SheetColumn) -> int:
+    if column.style in (_DATE, _TIME):
+        return len(column.style) + 2
+    lengths = np.nan_to_num(numbers_of(pc.utf8_length(column.texts[:_ROWS_MEASURED])))
+    most = np.where(np.isfinite(column.numbers[:_ROWS_MEASURED]), 13, 80)
+    return int(np.minimum(lengths, most).max(initial=0)) + 2
+
+
+def _require_room(columns: dict[str, SheetColumn]) -> None:
+    if len(columns) > MOST_COLUMNS:
+        raise FastanomError(
+            f"A sheet holds {MOST_COLUMNS:,} columns, and the output has {len(columns):,}. "
+            "Keep fewer, or write .parquet or .csv."
+        )
+    for name, column in columns.items():
+        if (numbers_of(pc.utf8_length(column.texts)) > _MOST_LETTERS).any():
+            raise FastanomError(
+                f"Column {name!r} has a text of over {_MOST_LETTERS:,} characters, which is more "
+                "than a cell holds. Leave it out, or write .parquet or .csv."
+            )

@@ -1,0 +1,94 @@
+"""A job's output file: all rows in input order, or the highest first."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.errors import FastanomError
+from fastanom.io.arrow import numbers_of, take
+from fastanom.io.atomic import PathLike, replacing
+from fastanom.io.formats import format_of
+from fastanom.io.source import Source
+from fastanom.io.writers.output import check_output, open_writer
+from fastanom.job.results import OutputColumns, highest
+from fastanom.model.model import Scored
+
+
+class Output:
+    """Call `open`, then `batch` on any thread, `add` in input order, and at last `finish`."""
+
+    def __init__(
+        self, path: PathLike, source: Source, top: int | None, only_anomalies: bool
+    ) -> None:
+        """Refuses what cannot be written, before any work."""
+        self._path, self._source, self._top = path, source, top
+        self._is_sheet = format_of(path)[1:] == (".xlsx", None)
+        self._held: list[pa.RecordBatch] = []
+        self._rows, self._least = 0, -math.inf  # A later row must beat this to be among the top.
+        check_output(path, source, sheet=self._is_sheet)
+        self._require_room(0 if only_anomalies else source.rows or 0)
+
+    def open(self, stack: ExitStack, layout: OutputColumns, jobs: int) -> None:
+        """The file appears when the stack closes without an error."""
+        self._layout = layout
+        self._write: Callable[[pa.RecordBatch], None]
+        if self._is_sheet:
+            self._write = partial(self._write_sheet, stack.enter_context(replacing(self._path)))
+        else:
+            self._write = stack.enter_context(open_writer(self._path, jobs))
+
+    def batch(self, scored: Scored) -> pa.RecordBatch:
+        if self._top is None:
+            return self._layout.batch(scored)
+        limit = scored.threshold.limit if self._layout.only_anomalies else -math.inf
+        rows = highest(scored.scores, self._top, max(self._least, limit))
+        return self._layout.batch(scored, rows) if len(rows) or not self._held else self._none
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        if self._top is None and not self._is_sheet:
+            self._write(batch)
+        elif len(batch) or not self._held:
+            self._none, self._rows = batch[:0], self._rows + len(batch)
+            self._held.append(_joinable(batch))
+            self._require_room(self._rows)
+            if self._top and self._rows >= self._top * (1 + (self._least > -math.inf)):
+                self._held, self._rows = [best := self._sorted()], self._top
+                self._least = best["score"][-1].as_py()
+
+    def finish(self) -> None:
+        if self._held:
+            self._write(self._sorted())
+
+    def _sorted(self) -> pa.RecordBatch:
+        """Rows without a score come last, and the earlier row wins a tie."""
+        batch = pa.concat_batches(self._held)
+        return take(batch, np.argsort(-numbers_of(batch["score"]), kind="stable")[: self._top])
+
+    def _require_room(self, rows: int) -> None:
+        if self._is_sheet:
+            from fastanom.io.writers.excel import MOST_ROWS
+
+            if min(rows, self._top or rows) > MOST_ROWS:
+                raise FastanomError(
+                    f"A sheet holds {MOST_ROWS:,} rows, and {self._path} would have more. Ask for "
+                    "the highest ones, as with --top 1000 or top=1000, or write .parquet or .csv."
+                )
+
+    def _write_sheet(self, draft: Path, batch: pa.RecordBatch) -> None:
+        from fastanom.job.sheet import write_review_list
+
+        write_review_list(draft, batch, self._layout, self._source)
+
+
+def _joinable(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Each chunk may have its own dictionary, and together they can outgrow a narrow index."""
+    for place, field in enumerate(batch.schema):
+        if pa.types.is_dictionary(kind := field.type) and kind.index_type.bit_width < 32:
+            wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            batch = batch.set_column(place, field.name, batch.column(place).cast(wide))
+    return batch
