@@ -186,7 +186,7 @@ class Tally:
             for entry, reasons in zip(
                 top, self._explainer.entries(scored, rows, self._reasons), strict=True
             ):
-                entry.update(why=reasons[0]["why"], reasons=reasons)
+                entry.update(why=reasons[0]["why"], reasons=[r for r in reasons if r["column"]])
         return top
 
 

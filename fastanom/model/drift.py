@@ -31,6 +31,7 @@ NO_PROFILE = (
 )
 PROFILED_ROWS = 2048
 _CUTS, _STRETCHES = 32, 16
+_USUAL = np.array([[0.001], [0.05], [0.95]])
 # Cohen's h. It is reached by a change from 0% to 3% of rows, or from 50% to 67%, and by a normal
 # column that moves 0.45 standard deviations.
 _LEAST_EFFECT = 0.35
@@ -49,6 +50,7 @@ class Profile:
     blank_shares: Floats
     blank_rows: int  # that those were measured on
     inertia: Matrix  # For values, then for blanks: how many more rows of a series are alike.
+    usual: Matrix  # for the reasons: each column's 0.1%, 5% and 95% quantiles
     levels: list[Category]
     free: Integers  # Times and groups: a later date, or another mix of known groups, is no drift.
     keys: list[str]  # of `by`. Together they are the last column.
@@ -62,6 +64,8 @@ class Profile:
         ordered = values.T.copy()
         ordered.sort()
         place_cuts(ordered, cuts)
+        last = np.count_nonzero(ordered == ordered, axis=1) - 1
+        usual = ordered[np.arange(width), np.rint(last * _USUAL).astype(np.int64)]
         free = np.array([*inputs.places_of(TIME), *range(len(inputs.names), width)], np.int64)
         cuts[[*free, *(level.column for level in levels)]] = np.inf
         rows = np.arange(len(values))
@@ -69,7 +73,7 @@ class Profile:
         blanks = found.blank_shares
         blanks[: len(inputs.names)] += (1 - filled) * (1 - blanks[: len(inputs.names)])
         counted = found.counts[:, :-1].copy(), blanks, len(values)
-        return cls(cuts, *counted, np.zeros((2, width)), levels, free, inputs.keys, first)
+        return cls(cuts, *counted, np.zeros((2, width)), usual, levels, free, inputs.keys, first)
 
     def of_series(self, values: Matrix, rows: int) -> Self:
         """The profile of a series of so many `rows`, of which `values` are a sample in order.
@@ -119,6 +123,7 @@ class Profile:
         shapes = [a.shape for a in (self.cuts, self.counts, self.blank_shares, self.inertia)]
         shaped = shapes == [(width, _CUTS), (width, _CUTS + 1), (width,), (2, width)]
         expect(shaped and self.first == inputs.width - len(inputs.names), "its profile is amiss")
+        expect(self.usual.shape == (3, width), "its usual ranges are misshapen")
         columns = [*self.free, *(level.column for level in self.levels)]
         expect(all(0 <= column < width for column in columns), "its profile has unknown columns")
         for level in self.levels:

@@ -1,4 +1,4 @@
-"""What a model expects in the cells of some rows, from the Gaussian of its encoder."""
+"""What a model expects in the cells of some rows, from its encoder's Gaussian and its profile."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -7,11 +7,13 @@ import numpy as np
 
 from fastanom.features.encoder import Encoder
 from fastanom.features.inputs import NUMBER
+from fastanom.features.skew import LogScale
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.model.model import Model
 
 _GROSS = 6  # standard deviations
-_USUAL = 1.96  # standard deviations, which hold 95% of Gaussian values
+_USUAL = 1.645  # standard deviations, which hold 90% of Gaussian values
 _EXPLAINED = 0.5  # A relation accounts for at least this share of a column's variance.
 _MOST_NAMED, _NAMED_SHARE = 3, 0.9  # So many partners are named, if they have this share of it.
 
@@ -26,8 +28,9 @@ class Relation(NamedTuple):
 class Expectations:
     """For the rows `values`, which hold the model's input columns."""
 
-    def __init__(self, encoder: Encoder, values: Matrix) -> None:
-        self.encoder, self.values, self._gaussian = encoder, values, encoder.gaussian
+    def __init__(self, model: Model, values: Matrix) -> None:
+        self.encoder, self.values = model.encoder, values
+        self._gaussian, self._profile = model.encoder.gaussian, model.profile
 
     def numbers(self, columns: Integers) -> Floats:
         """The expected value of one number in each row, given the rest of that row."""
@@ -41,6 +44,8 @@ class Expectations:
 
     def usual(self, columns: Integers) -> Matrix:
         """The low and the high end of the usual range of one number in each row."""
+        if self._profile and not self.encoder.baselines:
+            return self._profile.usual[1:, columns % len(self.encoder.inputs.names)]
         features = first_features(self.encoder)[columns]
         with np.errstate(over="ignore"):
             reach = np.array([[-_USUAL], [_USUAL]]) * self._gaussian.std[features]
@@ -71,13 +76,17 @@ class Expectations:
 
     def _decoded(self, columns: Integers, features: Matrix) -> Matrix:
         """Some values of a feature for each row, in the units of that row's column."""
-        if not self._gaussian.std.any() and not self._gaussian.mean.any():
+        if not (self._profile or self._gaussian.std.any() or self._gaussian.mean.any()):
             return np.full(features.shape, np.nan)  # No fit has seen the rows.
         if not self.encoder.is_plain:
-            for column in np.unique(columns).tolist():
+            scaled = [t.column for t in self.encoder.transforms if isinstance(t, LogScale)]
+            for column in {*columns.tolist()} if self.encoder.baselines else scaled:
                 block = matrix_block(self.values[rows := np.flatnonzero(columns == column)])
                 for own in features:
                     own[rows] = self.encoder.decode(block, column, own[rows])
+        if self._profile:  # A Gaussian does not know that an amount is never negative.
+            is_amount = self._profile.usual[0, columns % len(self.encoder.inputs.names)] >= 0
+            features[is_amount & (features < 0)] = 0
         return features
 
 

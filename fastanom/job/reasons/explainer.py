@@ -14,6 +14,7 @@ from fastanom.io.templates import Figures, Words, filled
 from fastanom.job.reasons.expected import Expectations
 from fastanom.job.reasons.wording import Cells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.kernels.monitor.follow import GAP
 from fastanom.model.model import Model, Scored
 
 
@@ -41,19 +42,23 @@ class Explainer:
     ) -> Iterator[Reason]:
         """Up to `count` reasons, the strongest first. The first `sentences` of them get `why`."""
         values = take_rows(scored.chunk.block, rows)
-        expectations, each = Expectations(self._model.encoder, values), np.arange(len(rows))
+        expectations, each = Expectations(self._model, values), np.arange(len(rows))
         flagged = scored.scores[rows] > scored.threshold.limit
+        timed = scored.events and scored.events.expected(rows)
+        # A gap in a series is no column's fault.
+        blames = scored.events.kinds[rows] != GAP if scored.events else np.ones(len(rows), np.bool_)
         for place, (columns, parts) in enumerate(self._ranked(scored.parts(rows), values, count)):
             inputs, value = columns % len(self._names), values[each, columns]
+            expected = timed[each, columns] if scored.events else expectations.numbers(columns)
             is_number = self._is_number[inputs]
-            expected = np.where(is_number, expectations.numbers(columns), np.nan)
-            cells = Cells(columns, value, expected, is_number, flagged)
-            labels = self._wording.labels(cells, expectations, scored.chunk.kept, rows)
+            value[~blames], expected[~(blames & is_number)] = np.nan, np.nan
+            cells = Cells(scored, rows, columns, value, expected, is_number, flagged & (place == 0))
+            labels = self._wording.labels(cells, expectations)
             yield Reason(
-                filled(len(rows), [(True, "{name}")], {"name": Words.of(self._names, inputs)}),
+                filled(len(rows), [(blames, "{name}")], {"name": Words.of(self._names, inputs)}),
                 self._typed(value, is_number, labels.value),
                 self._typed(expected, is_number, labels.expected),
-                arrow_array(parts),
+                arrow_array(parts, blames),
                 self._wording.sentences(cells, expectations, labels) if place < sentences else None,
             )
 
@@ -74,7 +79,9 @@ class Explainer:
         encoder, width, each = self._model.encoder, len(self._names), np.arange(len(parts))
         signed, by_input = self._model.scorer.signed_parts, encoder.parts_by_input(parts)
         blame = np.fmax(np.abs(by_input) if signed else by_input, -1e300)
-        blame[np.isnan(values[:, -width:]) & (blame == 0)] = -1e301  # A common blank comes last.
+        blame[
+            np.isnan(values[:, : encoder.inputs.width][:, -width:]) & (blame == 0)
+        ] = -1e301  # A common blank comes last.
         for _ in range(min(count, width)):
             columns = inputs = blame.argmax(axis=1)
             blame[each, inputs] = -np.inf

@@ -1,6 +1,6 @@
 """The sentence that says what is odd about a cell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -11,24 +11,30 @@ from fastanom.features.categories import Category
 from fastanom.features.codes import as_text
 from fastanom.features.encoder import RARE
 from fastanom.features.times import DAY, HOUR, Clock, phase_of
-from fastanom.io.arrow import arrow_array, take, text_array
+from fastanom.io.arrow import arrow_array, take, text_array, validity_of
 from fastanom.io.templates import Cases, Figures, Words, filled
 from fastanom.job.reasons.expected import Expectations, relation_of
 from fastanom.kernels.arrays import Flags, Floats, Integers
-from fastanom.model.model import Model
+from fastanom.kernels.monitor.follow import GAP, NOISE, SHIFT, STUCK
+from fastanom.model.model import Model, Scored
 
 _HOURS = [f"{hour:02}:00 to {hour:02}:59" for hour in range(24)]
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_SECONDS = np.array([1, 60, HOUR, DAY])
+_UNITS = text_array([" seconds", " minutes", " hours", " days"])
+Slots = dict[str, Figures | Words]
 
 
 class Cells(NamedTuple):
     """One cell in each of some rows."""
 
+    scored: Scored
+    rows: Integers  # in its chunk
     columns: Integers  # in a block of inputs
     values: Floats
     expected: Floats  # NaN if it is not known, or is no number
     is_number: Flags
-    flagged: Flags  # its row
+    is_cause: Flags  # It is the first reason of a flagged row.
 
 
 class Labels(NamedTuple):
@@ -43,23 +49,19 @@ class Labels(NamedTuple):
 
 class Wording:
     def __init__(self, model: Model, names: Sequence[str]) -> None:
-        self._encoder, self._names = model.encoder, names
+        self._encoder, self._names, self._profile = model.encoder, names, model.profile
         lags = reversed(range(model.encoder.inputs.shingle_size))
         self._subjects = text_array([_subject(name, lag) for lag in lags for name in names])
         self._relation = cache(partial(relation_of, model.encoder))
 
-    def labels(
-        self, cells: Cells, expectations: Expectations, kept: Mapping[str, pa.Array], rows: Integers
-    ) -> Labels:
-        """`kept` holds the text columns of the chunk that has these `rows`."""
-        count = len(rows)
+    def labels(self, cells: Cells, expectations: Expectations) -> Labels:
+        count = len(cells.rows)
         words = Words(count), Words(count), Words(count)
         labels = Labels(*words, np.full(count, np.nan), np.zeros(count, np.bool_))
         for transform in self._encoder.transforms:
             at = np.flatnonzero((cells.columns == transform.column) & np.isfinite(cells.values))
             if len(at) and isinstance(transform, Category):
-                texts = as_text(take(kept[self._names[transform.column]], rows[at]))
-                labels.value.set(at, texts.cast(pa.string()))
+                labels.value.set(at, _texts(cells, self._names[transform.column], at))
                 features = expectations.indicators(at, transform.column)
                 _label_levels(
                     transform, cells.values[at], transform.likeliest(features), at, labels
@@ -71,29 +73,28 @@ class Wording:
     def sentences(self, cells: Cells, expectations: Expectations, labels: Labels) -> pa.Array:
         values, expected, share = cells.values, cells.expected, labels.share
         low, high = expectations.usual(cells.columns)
-        is_related, given = self._given(cells, expectations)
         blank, outside = np.isnan(values), (values < low) | (values > high)
-        if blank.any() and len(chances := self._encoder.blank_chances):
-            share = np.where(blank, chances[cells.columns], share)
+        if self._profile:
+            blank_shares = self._profile.blank_shares[cells.columns % len(self._names)]
+            share = np.where(blank, blank_shares, share)
         is_time, is_level = labels.phase.places > 0, ~cells.is_number
         with np.errstate(over="ignore", invalid="ignore"):
             gap, spread = np.abs(values - expected), high - low
-            surprising = gap > spread / 4
-            slots: dict[str, Figures | Words] = {
+            slots: Slots = {
                 "name": Words.of(self._subjects, cells.columns),
                 "value": Figures(values, _step_of_value(values, gap)),
                 "expected": Figures(expected, np.fmin(_step(expected, spread), gap / 20)),
                 "low": Figures(low, _step(low, spread)),
                 "high": Figures(high, _step(high, spread)),
                 "share": Figures(100 * share, np.where(share < RARE, 100, 10) * share),
-                "given": given,
                 "label": labels.value,
                 "likeliest": labels.expected,
                 "phase": labels.phase,
             }
-        related = "{name} is {value}; {given}, about {expected} is expected."
         cases: Cases = [
+            *(_series_cases(cells, slots) if cells.scored.events else ()),
             (blank & (share > 0), "{name} is blank, as in {share}% of rows."),
+            (blank & (share == 0), "{name} is blank, which it hardly ever is."),
             (blank, "{name} is blank."),
             (np.isinf(values), "{name} is infinite."),
             (is_time & (share == 0), "{name} is {label}; no row was ever seen {phase}."),
@@ -103,16 +104,21 @@ class Wording:
             (labels.differs, "{name} is {label}; in such a row, {likeliest} is expected."),
             (is_level, "{name} is {label}, as in {share}% of rows."),
             (np.isnan(expected), "{name} is {value}."),
-            (is_related & (cells.flagged | outside | surprising), related),
+            *self._relation_cases(cells, expectations, slots, outside | (gap > spread / 4)),
+            *self._group_cases(cells, expectations, slots, outside),
             (outside & (low == high), "{name} is {value}; it is usually {low}."),
             (outside, "{name} is {value}; it is usually {low} to {high}."),
-            (cells.flagged, "{name} is {value}, which is usual by itself but not in such a row."),
+            (cells.is_cause, "{name} is {value}, which is usual by itself but not in such a row."),
             (True, "{name} is {value}, which is usual."),
         ]
         return filled(len(values), cases, slots)
 
-    def _given(self, cells: Cells, expectations: Expectations) -> tuple[Flags, Words]:
-        """Where the rest of the row says more than the usual range does, and the words for it."""
+    def _relation_cases(
+        self, cells: Cells, expectations: Expectations, slots: Slots, is_odd: Flags
+    ) -> Cases:
+        """For cells of which the rest of the row, or the time, says more than the usual range."""
+        if cells.scored.events:
+            return [(True, "{name} is {value}; at this time, about {expected} is expected.")]
         columns, places = np.unique(cells.columns, return_inverse=True)
         relations = [self._relation(column) for column in columns.tolist()]
         is_related = np.array([found.is_strong for found in relations], np.bool_)[places]
@@ -127,7 +133,51 @@ class Wording:
                 is_related[rows] = expectations.trusts(rows[:, None], np.array(partners)).all(
                     axis=1
                 )
-        return is_related, Words.of(text_array(phrases), places)
+        slots["given"] = Words.of(text_array(phrases), places)
+        template = "{name} is {value}; {given}, about {expected} is expected."
+        return [(is_related & (is_odd | cells.is_cause), template)]
+
+    def _group_cases(
+        self, cells: Cells, expectations: Expectations, slots: Slots, outside: Flags
+    ) -> Cases:
+        if not (baselines := self._encoder.baselines):
+            return []
+        each, group = np.arange(len(outside)), Words(len(outside))
+        for place, key in enumerate(self._encoder.inputs.keys):
+            texts = _texts(cells, key, each)
+            own = {
+                "before": group,
+                "key": Words.of(text_array([", " * bool(place) + key]), 0 * each),
+                "level": Words.of(texts, each),
+            }
+            cases = [(validity_of(texts), "{before}{key} {level}"), (True, "{before}{key} (blank)")]
+            group = Words.of(filled(len(each), cases, own), each)
+        slots["group"] = group
+        is_new = baselines.numbers.find(expectations.values[:, -1].copy()) < 0
+        alike = "{name} is {value}; {group} usually has {low} to {high}."
+        others = "{name} is {value}; {group} is new, and others usually have {low} to {high}."
+        return [(outside & is_new, others), (outside, alike)]
+
+
+def _series_cases(cells: Cells, slots: Slots) -> Cases:
+    """The kinds of event that `Monitor` tells apart. A spike needs no words of its own."""
+    events = cells.scored.events
+    kinds, pause = events.kinds[cells.rows], events.timed.readings.elapsed[cells.rows]
+    dated = not events.timeline.is_number
+    units = _SECONDS.searchsorted(pause / 2, "right").clip(1) - 1 if dated else 0 * cells.rows
+    slots["pause"] = Figures(pause := pause / _SECONDS[units], pause / 100)
+    slots["unit"] = Words.of(_UNITS, units) if dated else Words(len(units))
+    is_cause = cells.is_cause & np.isfinite(cells.values + cells.expected)
+    return [
+        (kinds == GAP, "A gap of {pause}{unit} comes before this row."),
+        (is_cause & (kinds == STUCK), "{name} is stuck at {value}."),
+        (is_cause & (kinds == NOISE), "{name} is noisier than usual."),
+        (is_cause & (kinds == SHIFT), "{name} has shifted to {value}; about {expected} is usual."),
+    ]
+
+
+def _texts(cells: Cells, name: str, at: Integers) -> pa.Array:
+    return as_text(take(cells.scored.chunk.kept[name], cells.rows[at])).cast(pa.string())
 
 
 def _subject(name: str, lag: int) -> str:
