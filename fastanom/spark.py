@@ -95,7 +95,7 @@ def score(
     explain = check_integer("explain", explain, 0, 100_000)
     model = _bound(detector.model_, source)
     packing, columns = source.pack(model.encoder.inputs)
-    layout = OutputColumns(model, model.names, [], explain, numbered=False)
+    layout = OutputColumns(model, [], explain, numbered=False)
 
     def score_batch(arrays: Sequence[pa.Array]) -> pa.Table:
         rows, jobs = packing.unpack(arrays), TaskContext.get().cpus()

@@ -29,7 +29,7 @@ def annotate(model: Model, frame: Any, explain: int, jobs: int) -> Any:
             "and flags, or fastanom.score for files."
         )
     source, count = open_source(frame), check_integer("explain", explain, 0, MOST_REASONS)
-    layout = OutputColumns(model, model.encoder.inputs.names_in(source), (), count, numbered=False)
+    layout = OutputColumns(model.bound_to(source), (), count, numbered=False)
     table = pa.Table.from_batches(model.map(source, jobs, layout.batch))
     results = nw.from_arrow(table, backend=own.implementation)
     names = kept_names([name for name in own.columns if isinstance(name, str)], results.columns)

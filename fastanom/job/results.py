@@ -23,8 +23,7 @@ _REASON_COLUMNS = ("reason", "value", "expected", "contribution")
 class OutputColumns:
     """Which columns and rows the output has."""
 
-    model: Model
-    names: Sequence[str]  # what the input calls the model's columns
+    model: Model  # bound to the input
     keep: Sequence[str]
     reasons: int
     only_anomalies: bool = False
@@ -52,15 +51,15 @@ class OutputColumns:
 
     def _reason_columns(self, scored: Scored, rows: Integers) -> dict[str, pa.Array]:
         columns = {}
-        for place, reason in enumerate(self._explainer.reasons(scored, rows, self.reasons), 1):
+        for place, reason in enumerate(self.explainer.reasons(scored, rows, self.reasons), 1):
             columns |= {"why": reason.why} if place == 1 else {}
             for name, array in zip(_REASON_COLUMNS, reason, strict=False):
                 columns[f"{name}_{place}"] = array
         return columns
 
     @cached_property
-    def _explainer(self) -> Explainer:
-        return Explainer(self.model, self.names)
+    def explainer(self) -> Explainer:
+        return Explainer(self.model)
 
 
 def highest(scores: Floats, count: int, above: float) -> Integers:

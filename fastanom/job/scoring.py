@@ -109,8 +109,9 @@ def score(
     roles.require_allowed(names := model.encoder.inputs.names_in(source))
 
     reasons = explain or (_REASONS_IN_REPORT if page else 0 if stream else 1)
-    layout = OutputColumns(model, names, keep, explain, only_anomalies)
-    tally = Tally(model, names, roles, reasons)
+    profiled = (model if stream else detector.model_).bound_to(source)
+    layout = OutputColumns(profiled, keep, explain, only_anomalies)
+    tally = Tally(model, layout.explainer, roles, reasons)
 
     def work(scored: Scored) -> _Result:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])

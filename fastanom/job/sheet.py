@@ -24,9 +24,9 @@ def write_review_list(
         name: SheetColumn.of(array, source if name in kept else None, kept.get(name, ""))
         for name, array in zip(batch.schema.names, batch.columns, strict=True)
     }
-    numbers = [layout.names[at] for at in layout.model.encoder.inputs.places_of(NUMBER)]
+    numbers = [layout.model.names[at] for at in layout.model.encoder.inputs.places_of(NUMBER)]
     flagged = numbers_of(batch["is_anomaly"]) == 1
-    for place in range(1, min(layout.reasons, len(layout.names)) + 1):
+    for place in range(1, min(layout.reasons, len(layout.model.names)) + 1):
         blamed = np.array([name or "" for name in batch[f"reason_{place}"].to_pylist()], object)
         first, own = (np.abs(numbers_of(batch[f"contribution_{k}"])) for k in (1, place))
         marked = flagged & (own >= _WORTH_MARKING * first) & ((own > 0) | (place == 1))

@@ -75,11 +75,11 @@ class Counts(NamedTuple):
 class Tally:
     """`count` each chunk on any thread, then `add` the counts in input order."""
 
-    def __init__(self, model: Model, names: Sequence[str], roles: Roles, reasons: int) -> None:
-        self._model, self._names, self._roles, self._reasons = model, names, roles, reasons
-        self._total, self._explainer = Counts(), Explainer(model, names)
+    def __init__(self, model: Model, explainer: Explainer, roles: Roles, reasons: int) -> None:
+        self._model, self._roles, self._reasons = model, roles, reasons
+        self._total, self._explainer, self._names = Counts(), explainer, explainer.names
         self._histograms: Histograms | None = None
-        self._incidents = model.incidents(names)
+        self._incidents = model.incidents(self._names)
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
         scores, block, model = scored.scores, scored.chunk.block, self._model

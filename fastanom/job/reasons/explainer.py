@@ -1,6 +1,6 @@
 """The reasons for some rows of a scored chunk, as Arrow columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -29,13 +29,13 @@ class Reason(NamedTuple):
 
 
 class Explainer:
-    """`names` are what the input calls the model's columns."""
+    """The model must be bound to the input, whose names the reasons use."""
 
-    def __init__(self, model: Model, names: Sequence[str]) -> None:
-        self._model, self._names = model, text_array(names)
+    def __init__(self, model: Model) -> None:
+        self._model, self.names, self._names = model, model.names, text_array(model.names)
         self._is_number = np.array(model.encoder.inputs.kinds) == NUMBER
-        self._numbers = {*compress(names, self._is_number)}
-        self._wording = Wording(model, names)
+        self._numbers = {*compress(model.names, self._is_number)}
+        self._wording = Wording(model)
 
     def reasons(
         self, scored: Scored, rows: Integers, count: int, sentences: int = 1

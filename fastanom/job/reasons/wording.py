@@ -1,6 +1,5 @@
 """The sentence that says what is odd about a cell."""
 
-from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -48,10 +47,10 @@ class Labels(NamedTuple):
 
 
 class Wording:
-    def __init__(self, model: Model, names: Sequence[str]) -> None:
-        self._encoder, self._names, self._profile = model.encoder, names, model.profile
+    def __init__(self, model: Model) -> None:
+        self._encoder, self._names, self._profile = model.encoder, model.names, model.profile
         lags = reversed(range(model.encoder.inputs.shingle_size))
-        self._subjects = text_array([_subject(name, lag) for lag in lags for name in names])
+        self._subjects = text_array([_subject(name, lag) for lag in lags for name in model.names])
         self._relation = cache(partial(relation_of, model.encoder))
 
     def labels(self, cells: Cells, expectations: Expectations) -> Labels:
