@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import numbers_of, take
-from fastanom.io.atomic import PathLike, replacing
+from fastanom.io.atomic import PathLike, check_target, replacing
 from fastanom.io.formats import format_of
 from fastanom.io.source import Source
 from fastanom.io.writers.output import check_output, open_writer
@@ -27,6 +27,7 @@ class Output:
     ) -> None:
         """Refuses what cannot be written, before any work."""
         self._path, self._source, self._top = path, source, top
+        check_target(path)
         self._is_sheet = format_of(path)[1:] == (".xlsx", None)
         self._held: list[pa.RecordBatch] = []
         self._rows, self._least = 0, -math.inf  # A later row must beat this to be among the top.

@@ -90,6 +90,17 @@ class Expectations:
         return features
 
 
+def blank_shares(model: Model) -> Floats:
+    """Each input's share of blanks in training: 0 if it was too small to measure, or else NaN."""
+    profile, chances = model.profile, model.encoder.blank_chances
+    if not profile:
+        return np.full(len(model.names), np.nan)
+    if len(chances) and model.rows > profile.blank_rows:
+        # The encoder saw more rows than the profile, but counts one blank more than it saw.
+        return np.where(chances * profile.blank_rows > 1, chances, 0)
+    return profile.blank_shares
+
+
 def first_features(encoder: Encoder) -> Integers:
     """For each column of a block of inputs, the place of its first feature."""
     places = np.arange(encoder.inputs.width)

@@ -12,7 +12,7 @@ from fastanom.features.encoder import RARE
 from fastanom.features.times import DAY, HOUR, Clock, phase_of
 from fastanom.io.arrow import arrow_array, take, text_array, validity_of
 from fastanom.io.templates import Cases, Figures, Words, filled
-from fastanom.job.reasons.expected import Expectations, relation_of
+from fastanom.job.reasons.expected import Expectations, blank_shares, relation_of
 from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.kernels.monitor.follow import GAP, NOISE, SHIFT, STUCK
 from fastanom.model.model import Model, Scored
@@ -48,7 +48,8 @@ class Labels(NamedTuple):
 
 class Wording:
     def __init__(self, model: Model) -> None:
-        self._encoder, self._names, self._profile = model.encoder, model.names, model.profile
+        self._encoder, self._names = model.encoder, model.names
+        self._blank_shares = blank_shares(model)
         lags = reversed(range(model.encoder.inputs.shingle_size))
         self._subjects = text_array([_subject(name, lag) for lag in lags for name in model.names])
         self._relation = cache(partial(relation_of, model.encoder))
@@ -73,9 +74,7 @@ class Wording:
         values, expected, share = cells.values, cells.expected, labels.share
         low, high = expectations.usual(cells.columns)
         blank, outside = np.isnan(values), (values < low) | (values > high)
-        if self._profile:
-            blank_shares = self._profile.blank_shares[cells.columns % len(self._names)]
-            share = np.where(blank, blank_shares, share)
+        share = np.where(blank, self._blank_shares[cells.columns % len(self._names)], share)
         is_time, is_level = labels.phase.places > 0, ~cells.is_number
         with np.errstate(over="ignore", invalid="ignore"):
             gap, spread = np.abs(values - expected), high - low
