@@ -188,7 +188,7 @@ def _ellipsoid(file: ModelFile) -> Ellipsoid:
     if weights.size or not (rank or len(covariance) < len(mean)):
         lower, roots = np.empty((len(mean), rank)), 1 / scale[:rank]
         lower[free[:rank]] = np.tril(-weights[:rank, :rank] * roots[:, None], -1) + np.diag(roots)
-        lower[bound] = -relation
+        lower[bound] = -relation.reshape(len(bound), rank)  # The robust fit left it 0 × 0.
     return Ellipsoid(mean, covariance, free[:rank], bound, lower, tolerance)
 
 
