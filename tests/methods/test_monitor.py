@@ -133,6 +133,16 @@ def test_gross_errors_in_training_do_not_blind_it(rng):
     assert flags(monitor, today).mean() < 0.05
 
 
+@pytest.mark.parametrize(("carry", "size"), [(0, 3), (0, 30), (0.9, 30)])
+def test_a_lasting_fault_in_training_does_not_blind_it(carry, size):
+    history, today = series(5000, carry=carry), series(300, carry=carry, seed=1)
+    history.loc[1000:1199, "a"] += size
+    today.loc[100, "a"] += 8
+    monitor = fa.Monitor("t")
+    assert (monitor.fit_predict(history)[1040:1200] == -1).all()
+    assert flags(monitor, today)[100]
+
+
 def test_each_series_has_its_own_baseline_and_rate(fleet):
     frame = machines(8000, seed=1)
     scores = fleet.anomaly_score(frame)

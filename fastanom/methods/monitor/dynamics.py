@@ -50,10 +50,8 @@ def fit_dynamics(
     # With few rows for their columns, the correlations are drawn towards 0.
     shares = _LEAST_VARIANCE + (z.shape[1] / np.maximum(sizes[-1], 1)) ** 2
     if count == 1:  # Its columns may keep a tight relation, unless they change apart with the fold.
-        own[:], noise[:] = (
-            own[-1],
-            noise[-1] * np.exp(np.log(noise / noise[-1]).mean(axis=2))[..., None],
-        )
+        own[:] = own[-1]
+        noise[:] = noise[-1] * np.exp(np.log(noise / noise[-1]).mean(axis=2, keepdims=True))
         noise[:FOLDS] /= np.sqrt(1 + 4 / len(z))  # The two weights have seen the held-out rows.
     return [
         Dynamics(own[fold], noise[fold], *_cross(grams[fold], sizes[fold], shares))
@@ -84,17 +82,15 @@ def _own_lags(
 
     Returns the weights [fold, series, lag, column] and the noise [fold, series, column].
     """
+    # y is the value, and a and b are its lags. Their sums of products are named alike.
     known = ~np.isnan(z + lags[0] + lags[1])
     y, a, b = (np.where(known, table, 0) for table in (z, *lags))
-    starts, sums = (
-        np.flatnonzero(np.diff(cells, prepend=-1)),
-        np.zeros((count * FOLDS, 7, z.shape[1])),
-    )
-    for place, pair in enumerate(
-        [(known, np.ones(1)), (a, a), (a, b), (b, b), (a, y), (b, y), (y, y)]
-    ):
+    pairs = (known, np.ones(1)), (a, a), (a, b), (b, b), (a, y), (b, y), (y, y)
+    starts = np.flatnonzero(np.diff(cells, prepend=-1))
+    sums = np.zeros((count * FOLDS, len(pairs), z.shape[1]))
+    for place, pair in enumerate(pairs):
         sums[cells[starts], place] = np.add.reduceat(np.multiply(*pair), starts)
-    sums = without_each(sums.reshape(count, FOLDS, 7, -1).swapaxes(0, 1))
+    sums = without_each(sums.reshape(count, FOLDS, len(pairs), -1).swapaxes(0, 1))
     pooled = sums.sum(axis=1, keepdims=True)
     pooled /= np.maximum(pooled[:, :, :1], 1)
     enough = sums[:, :, 0].sum(axis=1, keepdims=True) >= _FEWEST_ROWS
@@ -104,9 +100,8 @@ def _own_lags(
     # A column that has not shown a pull back to its baseline may wander: its weights add up to 1.
     first = (ay - by - ab + bb) / (aa - 2 * ab + bb)
     walk = np.array([first, 1 - first])
-    wanders = _mean_square(walk, leaning) < _mean_square(free, leaning) * (
-        1 + _PULL**2 / np.maximum(size, 1)
-    )
+    margin = 1 + _PULL**2 / np.maximum(size, 1)
+    wanders = _mean_square(walk, leaning) < margin * _mean_square(free, leaning)
     weights = enough * np.where(wanders, walk, free)
     noise = np.where(enough, _mean_square(weights, np.moveaxis(sums + 2 * pooled, 2, 0)) ** 0.5, 1)
     return np.moveaxis(weights, 0, 2), np.maximum(noise, _LEAST_NOISE)

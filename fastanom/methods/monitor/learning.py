@@ -25,8 +25,7 @@ from fastanom.threads import run_all
 Table = NDArray[np.float64]
 
 FEWEST_ROWS = 10  # A series with fewer is judged as a new one.
-_SAMPLED_VALUES = 2**21  # in a sample, unless the series are so many that each would get too few
-_MOST_VALUES = 2**23
+_SAMPLED_VALUES, _MOST_VALUES = 2**21, 2**23  # in a sample; the more, to give each series a run
 _HEAD_ROWS = 2**14
 _RUN = 251  # consecutive rows. It is prime, so that runs start at every time of a cycle.
 
@@ -71,21 +70,23 @@ def learn(
     follows = ~seams & (runs.elapsed <= 1.5 * steps[runs.series])
     dynamics = fit_dynamics(z, runs.series, follows, folds, sparse)
 
+    # A window is still filling in a series' first rows, of which a sample has more than its share.
+    fair = (runs.ordinals >= min(WINDOW, quota // 2)) | (shares[runs.series] >= 1)
     # Of very many series, some are enough to set the limit.
     some = np.flatnonzero(judged.cumsum()[runs.series] % (len(z) // (4 * wanted) + 1) == 0)
     some = some if len(some) >= wanted else np.arange(len(z))
-    # A window is still filling in a series' first rows, of which a sample has more than its share.
-    fair = ((runs.ordinals >= min(WINDOW, quota // 2)) | (shares[runs.series] >= 1))[some]
     as_new = runs._replace(values=padded(z), elapsed=np.where(seams, long_pause, runs.elapsed))
-    limits, held_out = scale_statistics(
-        take(as_new, some), folds[some], fair, dynamics, steps, counts[judged].mean()
+    limits, held_out, counted = scale_statistics(
+        take(as_new, some), folds[some], fair[some], dynamics, steps, counts[judged].mean()
     )
     as_own = take(runs._replace(elapsed=np.where(skips, long_pause, runs.elapsed)), some)
-    own = Follower(Forecaster(baseline, dynamics[-1], limits), jobs).follow(as_own).scores[fair]
+    own = Follower(Forecaster(baseline, dynamics[-1], limits), jobs).follow(as_own).scores
     limits = limits._replace(pause=pauses, repeats=repeats)
     known = ~np.isnan(quantiles(z, runs.series, series, fewest=FEWEST_ROWS))
     known |= judged[:, None] & ~known.any(axis=0)
-    return Learned(_with_pooled(baseline, dynamics[-1], limits, known), held_out, own, notes)
+    return Learned(
+        _with_pooled(baseline, dynamics[-1], limits, known), held_out, own[counted], notes
+    )
 
 
 def _quota(series: int, width: int, most: int) -> int:

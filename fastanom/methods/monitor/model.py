@@ -16,11 +16,11 @@ from fastanom.kernels.blanks import is_finite
 from fastanom.kernels.monitor.follow import SPIKE, Verdicts
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.incidents import Events, Incidents
+from fastanom.methods.monitor.scaling import CLEAR_GAP
 from fastanom.methods.monitor.timeline import Timed, Timeline, read_series
 from fastanom.model.model import Explain, Model, Result, Scored
 from fastanom.model.protocols import Scorer
 from fastanom.records import record
-from fastanom.stats.apart import Gap
 from fastanom.threads import ordered_map
 
 
@@ -30,7 +30,7 @@ class SeriesScorer(Scorer):
     keys: Floats  # the code of each series that the fit saw
     forecaster: Forecaster
 
-    gap = Gap(1.5)  # The scores are on the scale of T².
+    gap = CLEAR_GAP
 
     def score(self, *_: Any) -> NoReturn:
         raise FastanomError(

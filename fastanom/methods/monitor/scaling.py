@@ -8,8 +8,10 @@ from fastanom.kernels.monitor.forecast import Dynamics
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.readings import take
 from fastanom.methods.monitor.season import FOLDS, Cycle
+from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.distributions import chi2_quantile
 
+CLEAR_GAP = Gap(1.5)  # The scores are on the scale of T².
 _MANY_WINDOWS, _MANY_IN_A_SERIES = 50, 4
 
 
@@ -20,8 +22,8 @@ def scale_statistics(
     dynamics: list[Dynamics],
     steps: Floats,
     series_rows: float,
-) -> tuple[Limits, Floats]:
-    """The limits, so far without those for events, and the held-out scores in rising order.
+) -> tuple[Limits, Floats, Flags]:
+    """The limits, but for those of events; the held-out scores, rising; and the rows they are of.
 
     The values are z-scores under the baseline without their fold, and only `fair` rows count.
     `series_rows` is the mean length
@@ -31,6 +33,8 @@ def scale_statistics(
     standard, never = Cycle().standard(series, width), np.full((series, width), np.inf)
     zeros = np.zeros(2)
     limits = Limits(float(width), np.inf, zeros, zeros, 0.0, steps, never[:, 0].copy(), never)
+
+    counted = fair & ~np.isnan(rows.values[:, :width]).all(axis=1)
 
     def held_out(limits: Limits, rows: Readings) -> Matrix:
         found, follower = (
@@ -43,7 +47,7 @@ def scale_statistics(
             found[own] = follower.follow(take(rows, own), statistics=True).statistics
         # A window across two folds averages two fits' errors, where new rows meet one fit's.
         found[:, 1] *= 1 + WINDOW * FOLDS / (2 * series_rows)
-        return found[fair & ~np.isnan(found[:, 0])]
+        return found[counted]
 
     squared = held_out(limits, rows)[:, 0]
     without_history = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]
@@ -61,18 +65,34 @@ def scale_statistics(
 
     found, varying = held_out(limits, rows), np.count_nonzero(dynamics[-1].noise.max(axis=0) > 1e-6)
     ideal = _gaussian(len(found), int(varying) or 1, limits.typical, 1 + 2 * WINDOW / series_rows)
+    anchor = max(min(top, middle + 4 * (upper - middle)), np.quantile(ideal[:, 0], 0.99))
     # A window's 90th percentile is matched with a row's 99th, since lasting changes matter more.
     marks = drawn_up(*(np.quantile(table[:, 1:], [0.5, 0.9], axis=0) for table in (found, ideal)))
-    anchor = max(min(top, middle + 4 * (upper - middle)), np.quantile(ideal[:, 0], 0.99))
     gains = (anchor - middle) / (marks[1] - marks[0])
     offsets = middle - gains * marks[0]
     found_scores, ideal_scores = (
-        np.sort(np.maximum(table[:, 0], (offsets + gains * table[:, 1:]).max(axis=1)))
+        np.maximum(table[:, 0], (offsets + gains * table[:, 1:]).max(axis=1))
         for table in (found, ideal)
     )
-    scores = drawn_up(found_scores, ideal_scores)
+    counted[counted] = usual = ~_in_lasting_faults(found_scores)
+    scores = drawn_up(np.sort(found_scores[usual]), np.sort(ideal_scores[usual]))
     event = 4 * max(2.5 * anchor, np.quantile(scores, 0.995, method="lower"))
-    return limits._replace(offsets=offsets, gains=gains, event=float(event)), scores
+    return limits._replace(offsets=offsets, gains=gains, event=float(event)), scores, counted
+
+
+def _in_lasting_faults(scores: Floats) -> Flags:
+    """The rows of each long stretch of raised scores whose peak stands apart from the others.
+
+    Such scores rise and fade with the window, so the rows themselves show no gap.
+    """
+    raised = scores > np.quantile(scores, 0.75)
+    starts = np.flatnonzero(np.diff(raised, prepend=~raised[0]))
+    peaks, sizes = np.maximum.reduceat(scores, starts), np.diff(starts, append=len(scores))
+    long = sizes >= WINDOW // 2
+    # Lone spikes are left to the limit's own rule, and must not fill the gap here.
+    spikes = ~long & (peaks > apart_limit(peaks[~long], CLEAR_GAP))
+    limit = apart_limit(peaks[raised[starts] & ~spikes], CLEAR_GAP)
+    return (long & raised[starts] & (peaks > limit)).repeat(sizes)
 
 
 def _gaussian(rows: int, width: int, typical: float, doubt: float) -> Matrix:
