@@ -1,6 +1,7 @@
 """Users' text and our figures, as the terminal, the plots and the report show them."""
 
 import math
+import re
 from collections.abc import Iterable
 
 
@@ -43,6 +44,17 @@ def percent(share: float, digits: int = 3) -> str:
         return "-"
     digits = 1 - math.floor(math.log10(1 - share)) if 0.99 < share < 1 else digits + (share >= 1)
     return f"{100 * share:.{digits}g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def moment(time: str | float) -> str:
+    """An incident's start or end, by the wall clock and without seconds that are 0."""
+    if isinstance(time, str):
+        return re.sub(r"(?<=\d\d:\d\d)(:00)?([+-]\d\d:\d\d)?$", "", time, count=1)
+    return cell(time)
 
 
 def html_table(title: str, rows: Iterable[Iterable[str]]) -> str:

@@ -1,5 +1,6 @@
 """`fa.score`: fit if need be, then score, count and write in one pass."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -8,11 +9,9 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 import pyarrow as pa
 
 from fastanom.errors import CheckFailed, FastanomError, check_integer
-from fastanom.features.inputs import NUMBER
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
 from fastanom.io.formats import format_of
-from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.job.fitting import fit_on, or_default
@@ -46,6 +45,7 @@ class _Result(NamedTuple):
     batch: pa.RecordBatch | None
     labels: Any
     scores: Any
+    shown: Any  # in the report
 
 
 def score(
@@ -97,7 +97,7 @@ def score(
         source = source.replayable(keep)
     file = None if output is None else Output(output, source, top, only_anomalies)
     _check_report(source, output, report)
-    label, page = roles.label, None if report is None else _open_report(report)
+    label, open_report = roles.label, None if report is None else _report_type()
     labelled = source if label is None else Labelled(source, label)
     if fits and not stream:
         model = fit_on(source, detector, roles, normal_only)
@@ -108,6 +108,7 @@ def score(
         model = detector.model_
     roles.require_allowed(names := model.encoder.inputs.names_in(source))
 
+    page = open_report and open_report(report, model, source, jobs)
     reasons = explain or (_REASONS_IN_REPORT if page else 0 if stream else 1)
     profiled = (model if stream else detector.model_).bound_to(source)
     layout = OutputColumns(profiled, keep, explain, only_anomalies)
@@ -116,8 +117,9 @@ def score(
     def work(scored: Scored) -> _Result:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
         batch = file and file.batch(scored)
-        scores = None if page is None and labels is None else scored.scores
-        return _Result(tally.count(scored, labels), batch, labels, scores)
+        scores = None if labels is None else scored.scores
+        shown = page and page.look(scored, labels)
+        return _Result(tally.count(scored, labels), batch, labels, scores, shown)
 
     results: Iterator[_Result]
     if stream:
@@ -138,13 +140,14 @@ def score(
         summary = describe(detector, source, names, roles)
         summary.update(tally.figures(), threshold=model.threshold.limit)
         summary.update(output=output and str(output), stream=stream)
+        if math.isinf(model.threshold.apart) and not summary.apart:
+            summary["apart"] = None  # A model of format 1 cannot tell.
         summary.notes.extend([*tally.notes(), *([] if fits or model.profile else [NO_PROFILE])])
         summary["failed"] = list(gate.failures(summary))
         rated = ranking is not None and rate_against_labels(summary, ranking)
         summary["seconds"] = time.perf_counter() - started
         if page:
-            numbers = [names[place] for place in model.encoder.inputs.places_of(NUMBER)]
-            page.write(summary, detector, Rows(source, numbers, jobs), ranking if rated else None)
+            page.write(summary, detector, ranking if rated else None)
     if summary.failed:
         raise CheckFailed(" ".join(summary.failed), summary)
     return summary
@@ -164,7 +167,7 @@ def _gather(
         if ranking:
             ranking.add(result.labels, result.scores)
         if page:
-            page.add(result.scores)
+            page.add(result.shown)
 
 
 def _check_mode(detector: Detector, stream: bool, normal_only: bool) -> None:
@@ -184,7 +187,7 @@ def _check_report(source: Source, output: PathLike | None, report: PathLike | No
             raise FastanomError(f"{report} names a data file. End the report's name in .html.")
 
 
-def _open_report(path: PathLike) -> Any:
+def _report_type() -> Any:
     from fastanom.report import Report  # It needs the `plot` extra.
 
-    return Report(path)
+    return Report

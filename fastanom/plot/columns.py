@@ -16,6 +16,7 @@ from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.plot import style
 from fastanom.stats.sample import Reservoir, Sample
+from fastanom.text import compact
 from fastanom.threads import thread_count
 
 SAMPLED_CELLS = 2**24
@@ -108,6 +109,10 @@ def draw_histograms(axes: NDArray[Any], excerpt: Excerpt) -> None:
         style.count_bars(ax, np.diff([*column.searchsorted(edges[:-1]), len(column)]), edges)
         ax.plot(marked, np.full(len(marked), 0.9), "|", color=style.ALERT, markersize=9)
         ax.locator_params("x", nbins=3)
+        if edges[-1] - edges[0] > max(
+            1e4, np.abs(edges).max() / 10
+        ):  # Three digits tell ticks apart.
+            ax.xaxis.set_major_formatter(lambda value, _: compact(value))
 
 
 def draw_boxes(ax: Axes, excerpt: Excerpt, scaled: bool) -> Axes:

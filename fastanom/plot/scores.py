@@ -59,13 +59,21 @@ def draw_histogram(
     return ax
 
 
-def draw_sequence(ax: Axes | None, profile: ScoreProfile, threshold: float | None) -> Axes:
+def draw_sequence(
+    ax: Axes | None,
+    profile: ScoreProfile,
+    threshold: float | None,
+    flags: ScoreProfile | None = None,
+) -> Axes:
+    """Where no one threshold gave the flags, `flags` has the scores of the flagged rows."""
     stretch, peaks = profile.rows_per_peak, profile.peaks
     measure = "score" if stretch == 1 else f"highest score per {stretch:,} rows"
     ax = style.axes(ax, "In input order", "row", measure)
     rows, finite = stretch * np.arange(len(peaks)), style.on_scale(peaks)
     flagged = peaks > (math.inf if threshold is None else threshold)
     style.scale_to_fit(ax, "y", peaks[finite])
+    if flags:
+        flagged, peaks = ~np.isnan(flags.peaks), np.where(np.isnan(flags.peaks), peaks, flags.peaks)
     for chosen, colour in ((~flagged, style.MAIN), (flagged, style.ALERT)):
         ax.plot(rows[chosen & finite], peaks[chosen & finite], ".", color=colour, markersize=3)
     if (beyond := rows[peaks > style.DRAWABLE]).size:

@@ -4,7 +4,7 @@ import base64
 import io
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from fastanom.kernels.arrays import Matrix
 from fastanom.plot.columns import Excerpt, draw_boxes, draw_correlation, draw_histograms
 from fastanom.plot.evaluation import (
     Evaluation,
@@ -21,6 +22,7 @@ from fastanom.plot.evaluation import (
     draw_roc,
 )
 from fastanom.plot.scores import draw_histogram, draw_sequence
+from fastanom.report.series import Incident, Panel, draw_panel
 from fastanom.stats.confusion import BestThreshold, Costs
 from fastanom.stats.score_profile import ScoreProfile
 
@@ -40,11 +42,13 @@ def own_settings() -> Iterator[None]:
         yield
 
 
-def of_scores(profile: ScoreProfile, dimension: int | None, threshold: float) -> dict[str, str]:
+def of_scores(
+    profile: ScoreProfile, flags: ScoreProfile, dimension: int | None, threshold: float | None
+) -> dict[str, str]:
     distribution = profile.distribution()
     return {
         "histogram": _plot(lambda ax: draw_histogram(ax, distribution, dimension, threshold)),
-        "sequence": _plot(lambda ax: draw_sequence(ax, profile, threshold)),
+        "sequence": _plot(lambda ax: draw_sequence(ax, profile, threshold, flags)),
     }
 
 
@@ -56,6 +60,13 @@ def of_labels(evaluation: Evaluation, cheapest: Mapping[Costs, BestThreshold]) -
         "costs": partial(draw_costs, cheapest=cheapest),
     }
     return {name: _plot(partial(draw, evaluation=evaluation)) for name, draw in drawings.items()}
+
+
+def of_panel(panel: Panel, line: Matrix, incidents: Sequence[Incident], is_dated: bool) -> str:
+    figure = Figure((_WIDTH, 2.4) if panel.incident else (2 * _WIDTH, 2.4))
+    figure.subplots_adjust(0.12 if panel.incident else 0.06, 0.19, 0.98, 0.87)
+    draw_panel(figure.add_subplot(), panel, line, incidents, is_dated)
+    return _image(figure)
 
 
 def of_columns(excerpt: Excerpt) -> dict[str, str]:

@@ -5,51 +5,79 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 
 import fastanom
 from fastanom import progress, text
-from fastanom.io.atomic import PathLike, check_target, replacing
+from fastanom.features.inputs import NUMBER
+from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.rows import Rows
-from fastanom.kernels.arrays import Floats
+from fastanom.io.source import Source
+from fastanom.kernels.arrays import Flags, Floats
 from fastanom.model.detector import Detector
+from fastanom.model.model import Model, Scored
 from fastanom.plot.columns import Excerpt
 from fastanom.plot.evaluation import Evaluation
 from fastanom.report import figures
-from fastanom.stats.confusion import Costs
+from fastanom.report.groups import FlagsByGroup, Members
+from fastanom.report.series import choose_panels, read_lines
+from fastanom.stats.confusion import Confusion, Costs
 from fastanom.stats.ranking import Ranking
 from fastanom.stats.score_profile import Distribution, ScoreProfile
 
 _COLUMNS_PLOTTED = 30
 _ROWS_SAMPLED = 50_000
+_WEAK = 0.2  # of the strongest reason's part in the score
 _COSTS = [Costs(1.0, miss) for miss in (10.0, 100.0, 1000.0)]
 _TOP_SHARES = (0.0001, 0.001, 0.01, 0.05, 0.1, 0.5)
-_SHOWN_ELSEWHERE = ("columns", "alpha", "threshold", "n_jobs")
+_SHOWN_ELSEWHERE = ("columns", "by", "alpha", "threshold", "n_jobs")
+
+
+class Shown(NamedTuple):
+    """What the report takes from one chunk. The flags are those that the job wrote."""
+
+    scores: Floats
+    flags: Flags
+    outcome: Confusion | None
+    members: Members | None
 
 
 class Report:
-    """`add` each chunk's scores in input order, then `write` the page."""
+    """`look` at each chunk on any thread, `add` the results in input order, then `write`."""
 
-    def __init__(self, path: PathLike) -> None:
-        check_target(path)
-        self._path, self._profile = path, ScoreProfile()
+    def __init__(self, path: PathLike, model: Model, source: Source, jobs: int) -> None:
+        self._path, self._model, self._source, self._jobs = path, model, source, jobs
+        self._scores, self._flagged = ScoreProfile(), ScoreProfile()
+        self._outcome, self._groups = Confusion(0, 0, 0, 0), FlagsByGroup()
+        inputs, self._timeline = model.encoder.inputs, getattr(model.scorer, "timeline", None)
+        self._by = inputs.keys_in(source) if inputs.keys else getattr(self._timeline, "by", [])
+        names = inputs.names_in(source)
+        self._numbers = [names[place] for place in inputs.places_of(NUMBER)]
 
-    def add(self, scores: Floats) -> None:
-        self._profile.add(scores)
+    def look(self, scored: Scored, labels: Floats | None) -> Shown:
+        scores, limit = scored.scores, scored.threshold.limit
+        outcome = None if labels is None else Confusion.of(labels, scores, limit)
+        members = Members.of(scored.chunk, self._by, scores > limit) if self._by else None
+        return Shown(scores, scores > limit, outcome, members)
+
+    def add(self, shown: Shown) -> None:
+        self._scores.add(shown.scores)
+        self._flagged.add(np.where(shown.flags, shown.scores, np.nan))
+        if shown.outcome:
+            self._outcome = Confusion.total([self._outcome, shown.outcome])
+        if shown.members:
+            self._groups.add(shown.members)
 
     def write(
-        self,
-        summary: Mapping[str, Any],
-        detector: Detector,
-        rows: Rows,
-        ranking: Ranking | None,
+        self, summary: Mapping[str, Any], detector: Detector, ranking: Ranking | None
     ) -> None:
-        """`rows` are the scored columns, of which some are read again for a sample."""
+        """This reads the source again, for a sample of its rows and for its series."""
         content = {
             "summary": summary,
-            "files": [Path(file).name for file in rows.source.files],
+            "files": [Path(file).name for file in self._source.files],
             "settings": {
                 name: value
                 for name, value in (detector.get_params() | summary["details"]).items()
@@ -59,64 +87,61 @@ class Report:
             "date": datetime.now().astimezone(),
         }
         if summary["rows"] > summary["unscored"]:
-            content |= self._findings(summary, rows, ranking)
+            with figures.own_settings():
+                content |= self._findings(summary, ranking)
         page = _template().render(content)
         with replacing(self._path) as draft:
             draft.write_text(page, encoding="utf-8")
 
-    def _findings(
-        self, summary: Mapping[str, Any], rows: Rows, ranking: Ranking | None
-    ) -> dict[str, Any]:
-        threshold = summary["threshold"]
+    def _findings(self, summary: Mapping[str, Any], ranking: Ranking | None) -> dict[str, Any]:
         # Where each column is judged alone, one inside its limits is no reason for a flag.
-        least = threshold if "column_rates" in summary else 0
+        least = summary["threshold"] if "column_rates" in summary else 0
         top = [{**entry, "reasons": _strong(entry["reasons"], least)} for entry in summary["top"]]
-        plotted = rows._replace(names=_most_blamed(rows.names, top), task_rows=None)
-        excerpt = Excerpt.read(plotted, _ROWS_SAMPLED, [entry["row"] for entry in top])
+        groups = self._groups.figures() | {"by": self._by} if self._by else {}
         findings: dict[str, Any] = {
-            "excerpt": excerpt,
-            "top": list(_with_values(top, excerpt)),
-            "levels": list(_levels(self._profile.distribution())),
+            "top": top,
+            "groups": groups,
+            "levels": [*_levels(self._scores.distribution())],
         }
         progress.report("Drawing the report", 0, None)
-        with figures.own_settings():
-            dimension = summary["details"].get("degrees_of_freedom")
-            images = figures.of_scores(self._profile, dimension, threshold)
-            images |= figures.of_columns(excerpt)
-            if ranking:
-                evaluation = Evaluation.of(ranking, threshold)
-                cheapest = {costs: ranking.best_threshold(costs) for costs in _COSTS}
-                images |= figures.of_labels(evaluation, cheapest)
-                findings |= {"outcome": evaluation.outcome, "cheapest": cheapest}
+        threshold = None if summary["stream"] else summary["threshold"]  # A stream has had many.
+        dimension = summary["details"].get("degrees_of_freedom")
+        images = figures.of_scores(self._scores, self._flagged, dimension, threshold)
+        if self._numbers:
+            rows = Rows(self._source, _most_blamed(self._numbers, top), self._jobs)
+            findings["excerpt"] = Excerpt.read(rows, _ROWS_SAMPLED, [entry["row"] for entry in top])
+            images |= figures.of_columns(findings["excerpt"])
+        if self._timeline and self._numbers:
+            panels = choose_panels(summary, self._numbers, groups.get("first", ()))
+            lines = read_lines(self._model, self._source, self._jobs, panels)
+            findings["panels"] = [
+                (
+                    panel,
+                    figures.of_panel(
+                        panel, line, summary["incidents"], not self._timeline.is_number
+                    ),
+                )
+                for panel, line in zip(panels, lines, strict=True)
+            ]
+        if ranking:
+            evaluation = Evaluation.of(ranking, threshold)._replace(outcome=self._outcome)
+            cheapest = {costs: ranking.best_threshold(costs) for costs in _COSTS}
+            images |= figures.of_labels(evaluation, cheapest)
+            findings |= {"outcome": self._outcome, "cheapest": cheapest}
         return findings | {"images": images}
 
 
 def _strong(reasons: Sequence[Mapping[str, Any]], least: float) -> list[Mapping[str, Any]]:
-    """The reasons that count for more than `least`, and the first if it counts at all."""
-    return [
-        reason
-        for place, reason in enumerate(reasons)
-        if abs(reason["contribution"]) > (max(least, 0) if place else 0)
-    ]
+    """The first reason, and those that count for more than `least` and are not far behind it."""
+    sizes = [abs(reason["contribution"]) for reason in reasons]
+    least = max(least, _WEAK * min(max(sizes, default=0), 1e300))
+    return [*reasons[:1], *(r for r in reasons[1:5] if abs(r["contribution"]) > least)]
 
 
 def _most_blamed(names: Sequence[str], top: Sequence[Mapping[str, Any]]) -> list[str]:
     """The columns that are most often reasons for the top rows, then the others in order."""
     blame = Counter(reason["column"] for entry in top for reason in entry["reasons"])
     return sorted(names, key=lambda name: -blame[name])[:_COLUMNS_PLOTTED]
-
-
-def _with_values(top: Sequence[Mapping[str, Any]], excerpt: Excerpt) -> Iterator[dict[str, Any]]:
-    """Give each reason the row's value in its column, and the length of its bar."""
-    for entry, row in zip(top, excerpt.marked.tolist(), strict=True):
-        values = dict(zip(excerpt.names, row, strict=True))
-        reasons = entry["reasons"]
-        sizes = [min(abs(reason["contribution"]), 1e300) for reason in reasons]
-        shown = [
-            {**reason, "value": values.get(reason["column"]), "bar": size / max(sizes)}
-            for reason, size in zip(reasons, sizes, strict=True)
-        ]
-        yield {**entry, "reasons": shown}
 
 
 def _levels(distribution: Distribution) -> Iterator[tuple[float, int, float]]:
@@ -143,6 +168,15 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats = (text.cell, text.compact, text.number, text.percent, text.printable, _rough, _score)
+    formats = (
+        text.cell,
+        text.counted,
+        text.moment,
+        text.number,
+        text.percent,
+        text.printable,
+        _rough,
+        _score,
+    )
     environment.filters.update({function.__name__.lstrip("_"): function for function in formats})
     return environment.get_template("page.html")

@@ -78,7 +78,7 @@ def test_a_labelled_report_states_the_jobs_figures(cli, tmp_path, rng):
     assert f"ROC AUC {fa.metrics.roc_auc(labels, scores):.4f}" in page.text
     top = next(row for row in page.rows if row.startswith("54321 "))
     assert top.split()[1] == str(ids[54_321])
-    assert top.index("b = -77.25") < top.index("a = ")
+    assert "b is -77.25" in top
     caught, false_alarms, missed, cleared, _ = outcome
     counts = f"In this run 12 {outcome.flagged:,} {caught} {missed} {false_alarms} {cleared:,}"
     assert any(row.startswith(counts) for row in page.rows)
@@ -95,7 +95,7 @@ def test_a_labelled_report_states_the_jobs_figures(cli, tmp_path, rng):
 @pytest.mark.parametrize("method", catalog.METHODS)
 def test_every_method_gets_its_reasons_and_only_hotellings_a_chi2(report, table, method):
     _, page = report(table, catalog.detector_class(method)())
-    assert "b = 41.5" in next(row for row in page.rows if row.startswith("123 "))
+    assert "b is 41.5" in next(row for row in page.rows if row.startswith("123 "))
     assert ("nominal χ²(2)" in page.plots["Histogram of the scores"]) == ("hotelling" in method)
     assert ("χ²" in page.text) == ("hotelling" in method)
     assert "ROC curve" not in page.plots
@@ -103,16 +103,78 @@ def test_every_method_gets_its_reasons_and_only_hotellings_a_chi2(report, table,
 
 def test_a_column_inside_its_own_limits_is_not_given_as_a_reason(report, table):
     _, page = report(table, fa.ZScore())
-    assert "a = " not in next(row for row in page.rows if row.startswith("123 "))
+    assert "a is " not in next(row for row in page.rows if row.startswith("123 "))
     assert "judges each column alone" in page.text
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_shingled_series_shows_its_own_columns(report, table, stream):
     _, page = report(table, fa.RandomCutForest(n_estimators=10, shingle_size=4), stream=stream)
-    assert any("b = 41.5" in row for row in page.rows)
+    assert any("41.5" in row for row in page.rows)
     assert ("scored as a stream" in page.text) == stream
     assert "[" not in page.plots["Box plots of the columns"]
+
+
+def test_every_figure_of_a_stream_is_of_the_flags_that_were_written(report, rng, tmp_path):
+    labels = (np.arange(3000) % 50 == 49).astype(int)
+    values = rng.normal(size=3000) * np.linspace(1, 4, 3000) + 9 * labels
+    forest, output = fa.RandomCutForest(n_estimators=10), tmp_path / "out.parquet"
+    summary, page = report(
+        {"x": values, "y": labels}, forest, label="y", stream=True, output=output
+    )
+    written = pq.read_table(output)
+    flags = written["is_anomaly"].to_numpy()
+    flagged, right = flags.sum(), labels[flags].sum()
+    assert flagged != (written["score"].to_numpy() > summary.threshold).sum()
+    assert f"{right} of {flagged} flags right" in page.text
+    assert f"{right} of 60 known" in page.text
+    assert any(row.startswith(f"In this run varied {flagged} {right} ") for row in page.rows)
+    assert "threshold" not in page.plots["Scores in input order"]
+
+
+def test_drift_leads_and_blanks_show_though_every_row_is_scored(report, table):
+    batch = table.set_column(0, "a", pa.array([None, 0.5, -1.0] * 200))
+    summary, page = report(batch, fa.Hotelling().fit(table))
+    parts = ("Drift in 1 column", summary.drift_reasons["a"], "rows flagged", "1 row stands apart")
+    places = [page.text.index(part) for part in (*parts, "a in 200 rows (33%)", "b is 41.5", "χ²")]
+    assert places == sorted(places)
+    assert not summary.unscored
+
+
+def test_the_groups_that_hold_the_flags_are_listed(report, rng):
+    vendors, amounts = np.array(["<b>A", "B", None, "D"] * 40_000), rng.normal(size=160_000)
+    amounts[[1, 5, 159_997, 0, 159_996, 2]] = 50
+    _, page = report({"vendor": vendors, "amount": amounts}, fa.ZScore(by="vendor", threshold=10))
+    assert "Of 4 groups, 3 have a flag." in page.text
+    at = next(place for place, row in enumerate(page.rows) if row.startswith("vendor"))
+    assert page.rows[at + 1 : at + 4] == [
+        "B 40,000 3 0.0075% 50%",
+        "<b>A 40,000 2 0.005% 33.3%",
+        "blank 40,000 1 0.0025% 16.7%",
+    ]
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_series_is_plotted_with_its_incidents(report, rng, dated):
+    hours, machines = np.arange(3000).repeat(2), np.array([7, 8] * 3000)
+    temp = 20 + 5 * np.sin(hours * np.pi / 12) + rng.normal(0, 0.3, 6000) + 100 * (machines == 8)
+    temp[2001] = 175
+    times = pa.array(3600 * hours, pa.timestamp("s", "+02:00")) if dated else hours
+    series = pa.table({"at": times, "machine": machines, "temp": temp})
+    _, page = report(series, fa.Monitor("at", by="machine", threshold="apart"))
+    assert page.rows[1].startswith(f"8 {'1970-02-11 18:00' if dated else 1000} ")
+    assert "spike in temp: 175" in page.rows[1]
+    for name in ("The series of temp, 8", "Incident 1, close up"):
+        assert {"value", "expected", "160"} <= {*page.plots[name].split()}
+    _, quiet = report(series, fa.Monitor("at", by="machine", threshold=1e12))
+    assert "The series of temp, 7" in quiet.plots
+
+
+def test_a_model_of_text_alone_gets_a_report(report, rng):
+    colours = [*rng.choice(["red", "blue"], 599), "mauve"]
+    _, page = report({"colour": colours, "size": rng.choice(["S", "M", "L"], 600)}, fa.Auto())
+    assert "mauve" in page.rows[1]
+    assert "Histogram of the scores" in page.plots
 
 
 def test_users_text_stays_text_and_nothing_is_fetched(report, table):
@@ -132,7 +194,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(report, table):
     [
         ([], "0 of 0 rows"),
         ([np.nan] * 3 + [0.0], "for 3 of the rows"),
-        ([0.0], "0 of 1 rows"),
+        ([0.0], "0 of 1 row "),
         ([np.inf, -np.inf, 1e308, 0.0], "3 of 4 rows"),
     ],
 )
