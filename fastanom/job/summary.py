@@ -53,7 +53,8 @@ class Summary(dict[str, Any]):
             return f"{self.method} on {listing(self.columns)}"
         drift = f", drift in {listing(self.drift, 3)}" if self.get("drift") else ""
         found = f"{self.flagged:,} of {self.rows:,} rows flagged by {self.method}"
-        return f"{found}, {self.apart:,} standing apart{drift}"
+        apart = "" if self.apart is None else f", {self.apart:,} standing apart"
+        return f"{found}{apart}{drift}"
 
 
 class Counts(NamedTuple):
