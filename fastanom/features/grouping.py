@@ -1,10 +1,13 @@
 """Fitting the groups' baselines, as the last step of an encoder."""
 
+import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastanom.errors import TooFewRowsError, listing
 from fastanom.features.codes import CodeTable
 from fastanom.features.encoder import Encoder
 from fastanom.features.group_sample import GroupSample
@@ -16,17 +19,18 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.groups import FARTHEST
 from fastanom.threads import run_all
 
-_ROWS_FOR_CORRELATION = 4096
+_FEWEST_ROWS, _MOST_ROWS, _MOST_CORRELATED = 30, 8192, 256  # for figures of many groups together
+_RELATED = 0.7  # the least correlation of two amounts that keep a ratio
 _SIZE_CLASSES = np.array([0, 1, 3, 7, 15])  # the largest group in each, before that of all others
 _GAUSSIAN_TAIL = 2.576  # 1% of Gaussian values lie further from their mean, in σ.
 
 
 class _Column(NamedTuple):
-    scale: LogScale | None
-    prior: Prior
+    sampled: Floats  # the groups' samples, one after the other
+    values: Floats  # of the training rows
     groups: Estimate
-    values: Floats  # of the training rows, on that scale
-    others: Estimate  # for each of those rows, from the rest of its group
+    others: Estimate  # for each training row, from the rest of its group
+    scale: LogScale | None = None
 
 
 def with_baselines(
@@ -36,48 +40,77 @@ def with_baselines(
 
     `read` gives the samples' column for each input. The rows end with their groups' codes.
     """
-    codes, sizes, sampled = samples.by_size()
+    codes, sizes, stored = samples.by_size()
+    if not len(codes):
+        raise TooFewRowsError(f"No row has a value in {listing(encoder.inputs.keys)} to group by.")
     groups = CodeTable(codes).find(rows[:, -1].copy())
     groups[groups < 0] = len(codes)  # One more group, with no rows, stands for any other.
     sizes, places = np.append(sizes, 0), encoder.inputs.places_of(NUMBER)
     transforms = {transform.column: transform for transform in encoder.transforms}
 
-    def survey(place: int) -> _Column:
-        ordered, values = SortedColumn(sampled[:, read[place]], sizes), rows[:, place]
-        prior, scale = Prior.of(own := ordered.estimate(slice(None)), 1), None
-        if place in transforms or (prepare and prior.slope > 0.5 and np.mean(values < 0) < 0.05):
-            scale = LogScale(place, _unit(values))
-            ordered.values, values = (
-                scale.encode(v, False)[0][0] for v in (ordered.values, values)
-            )
-            prior = Prior.of(own := ordered.estimate(slice(None)), 0)
-        return _Column(scale, prior, own, values, ordered.estimate(groups, values))
+    def survey(sampled: Floats, values: Floats) -> _Column:
+        ordered = SortedColumn(sampled, sizes)
+        own, others = ordered.estimate(slice(None)), ordered.estimate(groups, values)
+        return _Column(sampled, values, own, others)
 
-    columns = run_all(survey, places, jobs)
+    def logged(place: int) -> _Column:
+        scale, both = (
+            LogScale(place, _unit(rows[:, place])),
+            (stored[:, read[place]], rows[:, place]),
+        )
+        return survey(*(scale.encode(own, False)[0][0] for own in both))._replace(scale=scale)
+
+    columns = run_all(lambda place: survey(stored[:, read[place]], rows[:, place]), places, jobs)
+    amounts = [at for at, c in enumerate(columns) if prepare and np.mean(c.values < 0) < 0.05]
+    if chosen := [
+        at for at in amounts if places[at] in transforms or _is_proportional(columns[at])
+    ]:
+        logs = dict(
+            zip(amounts, run_all(logged, [places[at] for at in amounts], jobs), strict=True)
+        )
+        chosen += [at for at, partner in _partners(logs).items() if partner in chosen]
+        columns = [logs[at] if at in chosen else column for at, column in enumerate(columns)]
+    partners = _partners({at: columns[at] for at in chosen})
     table = np.empty((len(sizes), 2 * len(places)))
-    residuals, leeways = np.empty((len(rows), len(places))), _leeways(columns)
+    residuals, pooled = (np.empty((len(own), len(places))) for own in (rows, _some(rows)))
 
     def shrink(at: int) -> None:
-        _, prior, own, values, others = columns[at]
-        table[:, 2 * at], table[:, 2 * at + 1] = prior.baseline(own, leeways[at])
-        centres, spreads = prior.baseline(others, leeways[at])
+        sampled, values, own, others, scale = columns[at]
+        if related := at in partners:
+            # The ratio of two medians is a poor stand-in for the median of the ratios.
+            theirs = columns[partners[at]]
+            with np.errstate(invalid="ignore"):
+                total = survey(sampled + theirs.sampled, values + theirs.values)
+                ratio = survey(sampled - theirs.sampled, values - theirs.values)
+            own = own.centred_by(total.groups, ratio.groups)
+            others = others.centred_by(total.others, ratio.others)
+        prior = Prior.of(own, most_slope=scale is None)
+        table[:, 2 * at], table[:, 2 * at + 1] = prior.baseline(own, related)
+        centres, spreads = prior.baseline(others, related)
         with np.errstate(over="ignore"):
             residuals[:, at] = ((values - centres) / spreads).clip(-FARTHEST, FARTHEST)
+            pooled[:, at] = (_some(values) - table[-1, 2 * at]) / table[-1, 2 * at + 1]
 
     run_all(shrink, range(len(places)), jobs)
-    factors = _tightening(residuals, sizes[groups] - 1)
+    # One row less makes another kind of group only of the very smallest.
+    classes = _SIZE_CLASSES.searchsorted(sizes - (sizes <= 2))[groups]
+    factors = _size_factors(residuals, classes, pooled)
     table[:, 1::2] *= factors[_SIZE_CLASSES.searchsorted(sizes), None]
-    residuals /= factors[_SIZE_CLASSES.searchsorted(sizes[groups] - 1), None]
+    transforms = {place: own for place, own in transforms.items() if place not in places}
     transforms |= {column.scale.column: column.scale for column in columns if column.scale}
-    baselines = Baselines(np.array(places, np.int64), codes, table)
     in_order = [transforms[place] for place in sorted(transforms)]
+    baselines = Baselines(np.array(places, np.int64), codes, table)
+    residuals /= factors[classes, None]
     return replace(encoder, transforms=in_order, baselines=baselines), residuals
 
 
+def _is_proportional(column: _Column) -> bool:
+    """Whether the spread within a group grows with its level, so that groups differ by a factor."""
+    return Prior.of(column.groups, most_slope=1).slope > 0.5
+
+
 def _unit(values: Floats) -> float:
-    """Where the logarithm sets in: far down, so that it keeps ratios, unless that would put
-    ordinary zeros and refunds far from the other values.
-    """
+    """Where the logarithm sets in. A small unit keeps ratios, but puts zeros and refunds far out."""
     if not len(positive := values[values > 0]):
         return 1.0
     if np.mean(values <= 0) > 0.001:
@@ -85,32 +118,45 @@ def _unit(values: Floats) -> float:
     return max(float(np.quantile(positive, 0.01, method="lower")) / 100, 1 / FARTHEST)
 
 
-def _leeways(columns: list[_Column]) -> Floats:
-    """For each amount on a log scale: up to 1, as another one explains more of its variance.
+def _partners(logs: dict[int, _Column]) -> dict[int, int]:
+    """For each of these amounts that rises with another, as a value with its quantity: that one."""
+    if len(logged := [*logs]) < 2:
+        return {}
+    rows = _some(np.flatnonzero(logs[logged[0]].others.count))
+    gaps = np.nan_to_num([(own.values - own.others.median)[rows] for own in logs.values()])
+    most = 3 * np.abs(gaps).sum(axis=1, keepdims=True) / max(len(rows), 1)
+    gaps = gaps.clip(-most, most)  # so that a few anomalies cannot make or break a relation
+    gaps /= np.linalg.norm(gaps, axis=1, keepdims=True).clip(1 / FARTHEST)
+    correlations = zip(logged, gaps @ gaps.T - np.eye(len(gaps)), strict=True)
+    return {at: logged[own.argmax()] for at, own in correlations if own.max() > _RELATED}
 
-    Such amounts keep a ratio, as a value and its quantity do. Dividing them by unequal spreads
-    would make ordinary rows seem to break it, so their spreads stay near the usual ones.
+
+def _size_factors(residuals: Matrix, classes: Integers, pooled: Matrix) -> Floats:
+    """For each class of sizes, the factor on its spreads that makes its rows score like others.
+
+    `pooled` are the residuals of some rows as if their groups were new.
     """
-    leeways = np.zeros(len(columns))
-    if len(logged := [at for at, column in enumerate(columns) if column.scale]) > 1:
-        some = slice(None, None, -(-len(columns[0].values) // _ROWS_FOR_CORRELATION))
-        gaps = np.array([(c.values - c.others.median)[some] for c in columns if c.scale])
-        gaps = np.nan_to_num(gaps[:, columns[logged[0]].others.count[some] > 0])
-        gaps = gaps.clip(-(most := 3 * np.abs(gaps).mean(axis=1, keepdims=True)), most)
-        gaps /= np.linalg.norm(gaps, axis=1, keepdims=True).clip(1 / FARTHEST)
-        leeways[logged] = np.square(gaps @ gaps.T - np.eye(len(gaps))).max(axis=1)
-    return np.minimum(1.5 * leeways, 1)
+    usual = np.nan_to_num(_some(residuals[classes >= np.median(classes)])).clip(-3, 3)
+    usual = usual[:, : min(len(usual) // 10, _MOST_CORRELATED)]
+    covariance = usual.T @ usual / len(usual)
+    precision = np.linalg.inv(covariance + 1e-3 * np.diag(covariance.diagonal().clip(0.1)))
 
+    def distance(rows: Matrix) -> float:
+        rows = np.nan_to_num(rows[:, : len(precision)]).clip(-3, 3)
+        return math.sqrt(np.quantile((rows @ precision * rows).sum(axis=1), 0.95) + 0.1)
 
-def _tightening(residuals: Matrix, sizes: Integers) -> Floats:
-    """The spreads of small groups err on the wide side. This says by how much, for each class.
-
-    A factor is never above 1, as anomalies among the rows could be what raises it.
-    """
-    factors, classes = np.ones(len(_SIZE_CLASSES) + 1), _SIZE_CLASSES.searchsorted(sizes)
+    factors, reference = np.ones(len(_SIZE_CLASSES) + 1), distance(usual)
     for at in range(len(_SIZE_CLASSES)):
-        own = np.abs(residuals[classes == at])
-        if len(varied := own[own > 0]):
+        own = _some(residuals[classes == at])
+        if len(varied := np.abs(own[np.abs(own) > 0])):
+            # Spreads err on the wide side. Anomalies could raise this ratio, so it ends at 1.
             ratio = np.clip(np.quantile(varied, 0.99) / _GAUSSIAN_TAIL, 0.5, 1)
             factors[at] = ratio ** (len(own) / (len(own) + 200))
+        # A rough baseline also blurs how columns move together, which must not count as odd.
+        if len(own := own if at or len(own) >= _FEWEST_ROWS else pooled) >= _FEWEST_ROWS:
+            factors[at] = max(factors[at], distance(own) / reference)
     return factors
+
+
+def _some(rows: NDArray[Any]) -> NDArray[Any]:
+    return rows[:: len(rows) // _MOST_ROWS + 1]

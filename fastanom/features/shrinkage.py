@@ -1,6 +1,5 @@
 """Baselines from the groups' samples. Small groups lean on what all groups have in common."""
 
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,8 @@ _LARGEST = 1e150  # Larger values count as blank, so that squares stay finite.
 _MEDIAN_ERROR = 1.25  # of the median of n Gaussian values, in units of σ / √n
 _EFFICIENCY = 0.6  # the degrees of freedom that one row gives to a spread
 _TIED_SPREAD = 0.5  # of the usual spread, for a group whose values are all the same
-_TAILS = np.array([0.5, 0.9, 0.99])
-_GAUSSIAN_TAILS = np.array([NormalDist().inv_cdf(0.5 + share / 2) for share in _TAILS])
+_LEEWAY = 2.7  # the factor by which the spread of a related column may be moved
+_GAUSSIAN_GAPS = np.array([0.674, 1.645, 2.576])  # 50%, 90% and 99% of values lie within so many σ.
 
 
 class Estimate(NamedTuple):
@@ -31,6 +30,13 @@ class Estimate(NamedTuple):
     @property
     def freedom(self) -> Floats:
         return np.where(self.spread > 0, _EFFICIENCY * (self.count - 1), 0)
+
+    def centred_by(self, total: "Estimate", gap: "Estimate") -> "Estimate":
+        """With the median that this column's sum with another, and its gap from it, imply."""
+        shift = np.where(
+            2 * gap.count > self.count, (total.median + gap.median) / 2 - self.median, 0
+        )
+        return self._replace(low=self.low + shift, high=self.high + shift)
 
 
 class SortedColumn:
@@ -101,7 +107,10 @@ class Prior(NamedTuple):
         if not len(own.count):
             return cls(0.0, 0.0, 0.0, 0.0, 1.0, 2.0)
         centre = float(np.median(own.median))
-        reach = (np.quantile(np.abs(own.median - centre), _TAILS) / _GAUSSIAN_TAILS).max()
+        gaps = np.abs(own.median - centre)
+        # The far tail is left to the groups whose median one odd row cannot move.
+        far = np.quantile(gaps[own.count > 2], 0.99) if (own.count > 2).any() else 0
+        reach = max(np.append(np.quantile(gaps, [0.5, 0.9], method="lower"), far) / _GAUSSIAN_GAPS)
         levels = np.abs(own.median)
         least = float(np.quantile(levels[levels > 0], 0.01)) if levels.any() else 1.0
         log_spread, slope, freedom = np.log(reach or 1.0), 0.0, 2.0
@@ -123,10 +132,11 @@ class Prior(NamedTuple):
         levels = np.log(np.abs(centres).clip(self.least_level))
         return np.exp(self.log_spread + self.slope * levels).clip(1 / _LARGEST, _LARGEST)
 
-    def baseline(self, own: Estimate, leeway: float) -> tuple[Floats, Floats]:
+    def baseline(self, own: Estimate, related: bool) -> tuple[Floats, Floats]:
         """The centre and the spread to expect of a new value in each group.
 
-        The log of a group's spread is moved by up to `leeway` toward that of the usual spread.
+        A column that is `related` to another keeps a ratio to it. Ordinary rows would seem to break
+        that if its centres were shrunk, or if its spreads strayed far from the usual one.
         """
         # Of two middle values that lie far apart, the one nearer to the other groups is trusted.
         nearer = np.where(own.count > 0, np.clip(self.centre, own.low, own.high), self.centre)
@@ -136,15 +146,17 @@ class Prior(NamedTuple):
         allowed = own.spread * np.exp(4 / np.sqrt(own.freedom.clip(1)))
         spread = np.where(own.spread > 0, np.minimum(spread, allowed), spread * (1 - own.tied))
         spread = np.maximum(spread, _TIED_SPREAD * own.tied * usual)
-        spread *= (usual / spread).clip(np.exp(-leeway), np.exp(leeway))
+        if related:
+            spread = usual.clip(spread / _LEEWAY, spread * _LEEWAY)
         median = np.where(own.count > 0, own.median.clip(nearer - spread, nearer + spread), nearer)
         error = spread * np.where(own.count > 2, _MEDIAN_ERROR, 1) / np.sqrt(own.count.clip(1))
         trust = np.where(own.count > 0, (self.between / np.hypot(self.between, error)) ** 2, 0)
         # A group that truly differs is moved by one error at most (Efron and Morris, 1971).
-        most = np.where(own.count > 1, error * (1 - own.tied), np.inf)
+        most = 0 if related else np.where(own.count > 1, error * (1 - own.tied), np.inf)
         centre = median + ((1 - trust) * (self.centre - median)).clip(-most, most)
-        doubt = np.where(own.count > 0, error * np.sqrt(trust), self.between)
         shown = np.where(own.count > 3, own.count - 1, 0)
         # An uncertain spread gives Student's t, whose 1% point lies further out by this factor.
-        spread = np.hypot(spread, doubt) * np.exp(2.2 / (self.freedom + _EFFICIENCY * shown))
-        return centre, spread
+        spread = np.hypot(spread, error * np.sqrt(trust)) * np.exp(
+            2.2 / (self.freedom + _EFFICIENCY * shown)
+        )
+        return centre, np.where(own.count > 0, spread, np.hypot(spread, self.between))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fastanom.catalog import DEFAULT_METHOD, detector_class
 from fastanom.errors import FastanomError, TooFewRowsError
+from fastanom.features.inputs import choose_keys
 from fastanom.io.rows import column_names
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
@@ -51,6 +52,8 @@ def fit_on(source: Source, detector: Detector, roles: Roles, normal_only: bool) 
     """Returns the model that scores this very source."""
     if detector.columns is not None:
         roles.require_allowed(column_names(source, detector.columns))
+    if roles.label in choose_keys(source, detector.by, None, shingle_size=1):
+        raise FastanomError(f"{roles.label!r} is the label, so the rows cannot be grouped by it.")
     if not normal_only:
         return detector.learn(source, roles.left_out)
     if roles.label is None:

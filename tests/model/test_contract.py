@@ -399,3 +399,17 @@ def test_no_fitted_attribute_is_there_before_the_fit(make):
     for name in [name for name in dir(detector) if name.endswith("_") and name[0] != "_"]:
         with pytest.raises(fa.NotFittedError, match="not fitted"):
             getattr(detector, name)
+
+
+def test_by_judges_each_row_against_its_own_group(make, values, tmp_path):
+    group = np.arange(len(values)) % 3
+    shifted = values + 10**5 * group[:, None]
+    shifted[3] = shifted[4]  # It is ordinary for another group.
+    rows = table(shifted).append_column("key", pa.array(np.array(list("xyz"))[group]))
+    detector = make(by="key")
+    assert detector.fit_score(rows).argmax() == 3
+    assert [*detector.feature_names_in_] == NAMES
+    assert detector.explain(rows).shape == values.shape
+    detector.save(tmp_path / "model.fa")
+    for twin in (fa.load(tmp_path / "model.fa"), pickle.loads(pickle.dumps(detector))):
+        assert_array_equal(twin.anomaly_score(rows), detector.anomaly_score(rows))
