@@ -76,7 +76,9 @@ class PackedTrees1(NamedTuple):
         width = self.first_cut.size - 1
         bits = (64 - width.bit_length()) // 2
         mask, nodes = 2**bits - 1, self.nodes
-        column, left, low = np.int64([nodes >> 2 * bits, nodes >> bits & mask, nodes & mask])
+        column, left, low = np.array(
+            [nodes >> 2 * bits, nodes >> bits & mask, nodes & mask], np.int64
+        )
         branch, cut = column != width, np.zeros(column.size)
         cut[branch] = self.cuts[self.first_cut[column[branch]] + mask - low[branch]]
         column, child = np.where(branch, [column, left], [np.full_like(low, -1), low])
@@ -162,9 +164,12 @@ def from_format_1(file: ModelFile) -> ModelFile:
         }
     else:
         names, array_width, rows, threshold, notes = file.record("fitted", Fitted1)
-        inputs = Inputs.of_numbers(names, array_width, file.params.get("shingle_size", 1))
+        scorer = _SCORERS[file.kind](file)
+        # The parameters may have been changed after the fit, so the trees tell the shingle's size.
+        size = len(scorer.trees.before) + 1 if isinstance(scorer, ScaledCutState) else 1
+        inputs = Inputs.of_numbers(names, array_width, size)
         inputs.check()
-        encoder, scorer = Encoder.plain(inputs), _SCORERS[file.kind](file)
+        encoder = Encoder.plain(inputs)
         if isinstance(scorer, Ellipsoid | ColumnScorer):  # These tell the reasons what to expect.
             encoder = replace(encoder, gaussian=_gaussian_of(scorer, inputs.width))
         saved = SavedModel(encoder, Calibration.none(), threshold, rows, {}, notes)

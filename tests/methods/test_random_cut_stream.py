@@ -142,6 +142,16 @@ def test_a_stream_after_a_fit_blames_a_new_level(rng):
     assert detector.model_.encoder.parts_by_input(parts)[500].argmax() == 2
 
 
+@pytest.mark.parametrize("params", [{}, {"shingle_size": 1, "by": "shop"}])
+def test_a_stream_goes_on_with_the_columns_and_groups_of_its_fit(rng, params):
+    shop, noise = np.arange(900) % 2, rng.normal(size=(2, 900))
+    columns = {"order_id": np.arange(900), "shop": shop, "a": noise[0] + 50 * shop, "b": noise[1]}
+    table = pa.table(columns)
+    detector = small(**params).fit(table[:800])
+    expected = detector.anomaly_score(table)[800]
+    assert detector.stream(table[800:])[0] == pytest.approx(expected, rel=1e-12)
+
+
 def test_a_streaming_job_says_what_it_skipped(rng, tmp_path):
     values = rng.normal(size=(2, 600))
     values[1, 500] = 40

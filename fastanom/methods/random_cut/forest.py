@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from fastanom.errors import FastanomError, check_integer, check_number
 from fastanom.estimator import parameters
 from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.model_file import ModelFile, expect
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Integers, Matrix
@@ -136,6 +137,13 @@ class RandomCutForest(Detector):
         if at_once and is_short and not scorer.is_opening:
             return Stream(self.model_, plan.settings._replace(jobs=1))
         return Stream(_with_own_trees(self.model_), plan.settings)
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> Self:
+        detector = super().from_file(file)
+        scorer, inputs = cast(CutScorer, detector.model_.scorer), detector.model_.encoder.inputs
+        expect(scorer.trees.shingle_size == inputs.shingle_size, "its shingles do not match")
+        return detector
 
     def _twin(self, model: Model, **params: Any) -> Self:
         return super()._twin(_with_own_trees(model), **params)  # Either may stream on.

@@ -50,7 +50,8 @@ def regrown(model: Model, settings: Settings) -> Model:
     rows = scorer.opening.take(inputs.block_columns(places), axis=1)
     rows, inputs = rows[~np.isnan(rows).all(axis=1)], inputs.select(places)
     blank = np.isnan(rows)
-    gaussian = Gaussian.estimate(np.where(blank.all(axis=0), 0, rows), blank.any(), settings.seed)
+    values = np.where(blank.all(axis=0), 0, rows)  # The estimate needs a value in each column.
+    gaussian = Gaussian.estimate(values, bool(blank.any()), settings.seed)
     encoder = replace(model.encoder, inputs=inputs, gaussian=gaussian, most_blanks=inputs.width - 1)
     scale = np.tile(_scales(gaussian, len(places)), inputs.shingle_size)
     before = old.before.take(places, axis=1)

@@ -85,7 +85,9 @@ class Stream:
         features, chances = model.encoder.encode(select_columns(block, columns) if used else block)
         unfilled, (values, blanks) = take_rows(features), model.encoder.filled(features)
         blanks[: max(self._inputs.shingle_size - 1 - model.rows, 0)] = UNSCORED
-        if not (stop := self._run_length(blanks >= 0, np.isnan(unfilled).any(axis=1), every_limit)):
+        if not (
+            stop := self._run_length(blanks >= 0, np.any(np.isnan(unfilled), axis=1), every_limit)
+        ):
             self._estimate_again()
             return self._next_run(chunk, explain, every_limit)
         chances = model.encoder.with_rare_blanks(block, chances)
