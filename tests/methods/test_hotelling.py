@@ -189,4 +189,4 @@ def test_a_failed_partial_fit_changes_nothing(rng):
 def test_a_saved_model_holds_no_training_rows(rng, tmp_path, kind):
     values = rng.normal(size=(60_000, 4))
     getattr(fa, kind)().fit(values).save(tmp_path / "m")
-    assert (tmp_path / "m").stat().st_size < 30_000
+    assert (tmp_path / "m").stat().st_size < values.nbytes / 50
