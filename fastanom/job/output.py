@@ -15,12 +15,14 @@ from fastanom.io.atomic import PathLike, check_target, replacing
 from fastanom.io.formats import format_of
 from fastanom.io.source import Source
 from fastanom.io.writers.output import check_output, open_writer
-from fastanom.job.results import OutputColumns, highest
+from fastanom.job.results import Draft, OutputColumns, highest
 from fastanom.model.model import Scored
+
+_MOST_WAITING_BYTES = 2**23  # of drafts, whose reasons are then worded together
 
 
 class Output:
-    """Call `open`, then `batch` on any thread, `add` in input order, and at last `finish`."""
+    """Call `open`, then `draft` on any thread, `add` in input order, and at last `finish`."""
 
     def __init__(
         self, path: PathLike, source: Source, top: int | None, only_anomalies: bool
@@ -29,6 +31,8 @@ class Output:
         self._path, self._source, self._top = path, source, top
         check_target(path)
         self._is_sheet = format_of(path)[1:] == (".xlsx", None)
+        self._drafts: list[Draft] = []
+        self._waiting = 0
         self._held: list[pa.RecordBatch] = []
         self._rows, self._least = 0, -math.inf  # A later row must beat this to be among the top.
         check_output(path, source, sheet=self._is_sheet)
@@ -43,27 +47,40 @@ class Output:
         else:
             self._write = stack.enter_context(open_writer(self._path, jobs))
 
-    def batch(self, scored: Scored) -> pa.RecordBatch:
+    def draft(self, scored: Scored) -> Draft | None:
         if self._top is None:
-            return self._layout.batch(scored)
+            return self._layout.draft(scored)
         limit = scored.threshold.limit if self._layout.only_anomalies else -math.inf
         rows = highest(scored.scores, self._top, max(self._least, limit))
-        return self._layout.batch(scored, rows) if len(rows) or not self._held else self._none
+        return self._layout.draft(scored, rows) if len(rows) or not self._held else None
 
-    def add(self, batch: pa.RecordBatch) -> None:
+    def add(self, draft: Draft) -> None:
+        self._drafts.append(draft)
+        if draft.evidence and not self._top:
+            self._waiting += draft.batch.nbytes + 8 * draft.evidence.parts.nbytes
+        if not 0 < self._waiting < _MOST_WAITING_BYTES:
+            self._flush()
+
+    def finish(self) -> None:
+        self._flush()
+        if self._held:
+            self._write(self._sorted())
+
+    def _flush(self) -> None:
+        drafts, self._drafts, self._waiting = self._drafts, [], 0
+        for batch in self._layout.finished(drafts) if drafts else ():
+            self._take(batch)
+
+    def _take(self, batch: pa.RecordBatch) -> None:
         if self._top is None and not self._is_sheet:
             self._write(batch)
         elif len(batch) or not self._held:
-            self._none, self._rows = batch[:0], self._rows + len(batch)
+            self._rows += len(batch)
             self._held.append(_joinable(batch))
             self._require_room(self._rows)
             if self._top and self._rows >= self._top * (1 + (self._least > -math.inf)):
                 self._held, self._rows = [best := self._sorted()], self._top
                 self._least = best["score"][-1].as_py()
-
-    def finish(self) -> None:
-        if self._held:
-            self._write(self._sorted())
 
     def _sorted(self) -> pa.RecordBatch:
         """Rows without a score come last, and the earlier row wins a tie."""

@@ -1,7 +1,8 @@
 """The output rows that a scored chunk becomes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow as pa
 from fastanom.io.arrow import arrow_array, take
 from fastanom.io.templates import spread
 from fastanom.io.writers.names import kept_names
+from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.explainer import Explainer
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.model.detector import verdicts
@@ -17,6 +19,14 @@ from fastanom.records import record
 
 MOST_REASONS = 100_000
 _REASON_COLUMNS = ("reason", "value", "expected", "contribution")
+
+
+class Draft(NamedTuple):
+    """A chunk's output rows, so far without their reasons."""
+
+    batch: pa.RecordBatch
+    explained: Integers  # the places of the rows that will get some
+    evidence: Evidence | None
 
 
 @record
@@ -29,8 +39,11 @@ class OutputColumns:
     only_anomalies: bool = False
     numbered: bool = True
 
-    def batch(self, scored: Scored, rows: Integers | None = None) -> pa.RecordBatch:
-        """The chunk's rows, with reasons if flagged. Or only these `rows`, all with reasons."""
+    def batch(self, scored: Scored) -> pa.RecordBatch:
+        return next(self.finished([self.draft(scored)]))
+
+    def draft(self, scored: Scored, rows: Integers | None = None) -> Draft:
+        """The chunk's rows, to get reasons if flagged. Or only these `rows`, all to get them."""
         start, scores, limit = scored.chunk.start, scored.scores, scored.threshold.limit
         explained = np.flatnonzero(scores > limit) if rows is None else rows
         is_whole = rows is None and not self.only_anomalies
@@ -40,22 +53,37 @@ class OutputColumns:
         results = verdicts(scores[chosen], limit)
         if scored.clusters is not None:
             results["cluster"] = arrow_array(scored.clusters[chosen], ~np.isnan(scores[chosen]))
-        if self.reasons:
-            reasons = self._reason_columns(scored, explained)
-            results |= spread(reasons, explained, len(scores)) if is_whole else reasons
-        for name, free in kept_names(self.keep, [*columns, *results]).items():
+        for name, free in kept_names(self.keep, [*columns, *results, *self._reason_names]).items():
             kept = scored.chunk.kept[name]
             columns[free] = kept if is_whole else take(kept, explained)
-        columns |= results
-        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+        evidence = Evidence.of(self.model, scored, explained) if self.reasons else None
+        places = explained if is_whole else np.arange(len(explained))
+        return Draft(pa.record_batch(columns | results), places, evidence)
 
-    def _reason_columns(self, scored: Scored, rows: Integers) -> dict[str, pa.Array]:
-        columns = {}
-        for place, reason in enumerate(self.explainer.reasons(scored, rows, self.reasons), 1):
-            columns |= {"why": reason.why} if place == 1 else {}
-            for name, array in zip(_REASON_COLUMNS, reason, strict=False):
-                columns[f"{name}_{place}"] = array
-        return columns
+    def finished(self, drafts: Sequence[Draft]) -> Iterator[pa.RecordBatch]:
+        """A batch for each draft, with the reasons added."""
+        if not self.reasons:
+            yield from (draft.batch for draft in drafts)
+            return
+        evidence = Evidence.joined([draft.evidence for draft in drafts if draft.evidence])
+        reasons = [*self.explainer.reasons(evidence, self.reasons)]
+        arrays = [reasons[0].why, *(array for reason in reasons for array in reason[:4])]
+        *starts, size = np.cumsum([0, *(len(draft.batch) for draft in drafts)]).tolist()
+        pairs = [*zip(drafts, starts, strict=True)]
+        rows = np.concatenate([draft.explained + start for draft, start in pairs])
+        added = pa.record_batch(
+            spread(dict(zip(self._reason_names, arrays, strict=True)), rows, size)
+        )
+        schema = pa.schema([*drafts[0].batch.schema, *added.schema])
+        for (batch, _, _), start in pairs:
+            columns = [*batch.columns, *added.slice(start, len(batch)).columns]
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    @cached_property
+    def _reason_names(self) -> list[str]:
+        places = range(1, min(self.reasons, len(self.model.names)) + 1)
+        names = [f"{name}_{place}" for place in places for name in _REASON_COLUMNS]
+        return ["why", *names] if names else []
 
     @cached_property
     def explainer(self) -> Explainer:

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
-import pyarrow as pa
-
 from fastanom.errors import CheckFailed, FastanomError, check_integer
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
@@ -18,7 +16,7 @@ from fastanom.job.fitting import fit_on, or_default
 from fastanom.job.gate import Gate
 from fastanom.job.labels import Labelled
 from fastanom.job.output import Output
-from fastanom.job.results import MOST_REASONS, OutputColumns
+from fastanom.job.results import MOST_REASONS, Draft, OutputColumns
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
 from fastanom.model.detector import Detector
@@ -42,7 +40,7 @@ class _Result(NamedTuple):
     """What a chunk leaves while it waits for its turn. Parts that nothing will read are None."""
 
     counts: Counts
-    batch: pa.RecordBatch | None
+    draft: Draft | None
     labels: Any
     scores: Any
     shown: Any  # in the report
@@ -116,10 +114,10 @@ def score(
 
     def work(scored: Scored) -> _Result:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
-        batch = file and file.batch(scored)
+        draft = file.draft(scored) if file else None
         scores = None if labels is None else scored.scores
         shown = page and page.look(scored, labels)
-        return _Result(tally.count(scored, labels), batch, labels, scores, shown)
+        return _Result(tally.count(scored, labels), draft, labels, scores, shown)
 
     results: Iterator[_Result]
     if stream:
@@ -162,8 +160,8 @@ def _gather(
 ) -> None:
     for result in results:
         tally.add(result.counts)
-        if file:
-            file.add(result.batch)
+        if file and result.draft:
+            file.add(result.draft)
         if ranking:
             ranking.add(result.labels, result.scores)
         if page:

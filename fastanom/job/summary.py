@@ -13,6 +13,7 @@ import pyarrow as pa
 from fastanom.errors import FastanomError, listing
 from fastanom.io.arrow import decoded, is_numeric
 from fastanom.io.source import Source
+from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.explainer import Explainer
 from fastanom.job.results import highest
 from fastanom.job.roles import Roles
@@ -78,7 +79,7 @@ class Tally:
 
     def __init__(self, model: Model, explainer: Explainer, roles: Roles, reasons: int) -> None:
         self._model, self._roles, self._reasons = model, roles, reasons
-        self._total, self._explainer, self._names = Counts(), explainer, explainer.names
+        self._total, self._explainer, self._names = Counts(), explainer, explainer.model.names
         self._histograms: Histograms | None = None
         self._incidents = model.incidents(self._names)
 
@@ -140,7 +141,7 @@ class Tally:
             "flagged": total.flagged,
             "flagged_rate": total.flagged / max(total.rows - total.unscored, 1),
             "apart": total.apart,
-            "top": total.top,
+            "top": self._explained_top(),
             "drift": list(changes := self._changes()),
             "drift_reasons": changes,
         }
@@ -172,23 +173,26 @@ class Tally:
         so_far, scores = self._total.top, scored.scores
         least = so_far[-1]["score"] if len(so_far) == TOP_ROWS else -math.inf
         rows = highest(scores, TOP_ROWS, least)
-        top = [
+        model, explains = self._explainer.model, self._reasons and len(rows)
+        evidence = Evidence.of(model, scored, rows) if explains else None
+        return [
             {
                 "row": scored.chunk.start + row,
                 "score": float(scores[row]),
                 "is_anomaly": bool(scores[row] > scored.threshold.limit),
                 "kept": {name: _plain(scored.chunk.kept[name], row) for name in self._roles.keep},
                 "why": None,
-                "reasons": [],
+                "reasons": [evidence, place] if evidence else [],
             }
-            for row in rows.tolist()
+            for place, row in enumerate(rows.tolist())
         ]
-        if self._reasons and top:
-            for entry, reasons in zip(
-                top, self._explainer.entries(scored, rows, self._reasons), strict=True
-            ):
-                entry.update(why=reasons[0]["why"], reasons=[r for r in reasons if r["column"]])
-        return top
+
+    def _explained_top(self) -> list[dict[str, Any]]:
+        """Only the rows that stayed among the top are worded."""
+        if not ((top := [*self._total.top]) and self._reasons):
+            return top
+        evidence = Evidence.joined([Evidence.row(*entry["reasons"]) for entry in top])
+        return [*map(operator.or_, top, self._explainer.entries(evidence, self._reasons))]
 
 
 def _plain(array: pa.Array, row: int) -> Any:

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from fastanom.features.inputs import NUMBER
 from fastanom.io.arrow import arrow_array, text_array
-from fastanom.io.blocks import take_rows
 from fastanom.io.templates import Figures, Words, filled
+from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations
 from fastanom.job.reasons.wording import Cells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.monitor.follow import GAP
-from fastanom.model.model import Model, Scored
+from fastanom.model.model import Model
 
 
 class Reason(NamedTuple):
@@ -32,52 +32,49 @@ class Explainer:
     """The model must be bound to the input, whose names the reasons use."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self.names, self._names = model, model.names, text_array(model.names)
+        self.model, self._names = model, text_array(model.names)
         self._is_number = np.array(model.encoder.inputs.kinds) == NUMBER
         self._numbers = {*compress(model.names, self._is_number)}
         self._wording = Wording(model)
 
-    def reasons(
-        self, scored: Scored, rows: Integers, count: int, sentences: int = 1
-    ) -> Iterator[Reason]:
+    def reasons(self, evidence: Evidence, count: int, sentences: int = 1) -> Iterator[Reason]:
         """Up to `count` reasons, the strongest first. The first `sentences` of them get `why`."""
-        values = take_rows(scored.chunk.block, rows)
-        expectations, each = Expectations(self._model, values), np.arange(len(rows))
-        flagged = scored.scores[rows] > scored.threshold.limit
-        timed = scored.events and scored.events.expected(rows)
+        values, timing, each = evidence.values, evidence.timing, np.arange(len(evidence.values))
+        expectations = Expectations(self.model, values)
         # A gap in a series is no column's fault.
-        blames = scored.events.kinds[rows] != GAP if scored.events else np.ones(len(rows), np.bool_)
-        for place, (columns, parts) in enumerate(self._ranked(scored.parts(rows), values, count)):
+        blames = timing.kinds != GAP if timing else np.ones(len(each), np.bool_)
+        for place, (columns, parts) in enumerate(self._ranked(evidence.parts, values, count)):
             inputs, value = columns % len(self._names), values[each, columns]
-            expected = timed[each, columns] if scored.events else expectations.numbers(columns)
-            is_number = self._is_number[inputs]
+            expected = timing.expected[each, columns] if timing else expectations.numbers(columns)
+            is_number, is_cause = self._is_number[inputs], evidence.flagged & (place == 0)
             value[~blames], expected[~(blames & is_number)] = np.nan, np.nan
-            cells = Cells(scored, rows, columns, value, expected, is_number, flagged & (place == 0))
+            cells = Cells(evidence, columns, value, expected, is_number, is_cause)
             labels = self._wording.labels(cells, expectations)
             yield Reason(
-                filled(len(rows), [(blames, "{name}")], {"name": Words.of(self._names, inputs)}),
+                filled(len(each), [(blames, "{name}")], {"name": Words.of(self._names, inputs)}),
                 self._typed(value, is_number, labels.value),
                 self._typed(expected, is_number, labels.expected),
                 arrow_array(parts, blames),
                 self._wording.sentences(cells, expectations, labels) if place < sentences else None,
             )
 
-    def entries(self, scored: Scored, rows: Integers, count: int) -> list[list[dict[str, Any]]]:
-        """For a summary: each row's reasons as plain JSON values, each with its sentence."""
-        entries: list[list[dict[str, Any]]] = [[] for _ in rows]
-        for reason in self.reasons(scored, rows, count, sentences=count):
-            for own, entry in zip(entries, pa.table(reason._asdict()).to_pylist(), strict=True):
-                for key in ("value", "expected") if entry["column"] in self._numbers else ():
-                    entry[key] = None if entry[key] is None else float(entry[key])
-                own.append(entry)
+    def entries(self, evidence: Evidence, count: int) -> list[dict[str, Any]]:
+        """For a summary: each row's `why` and `reasons`, as plain JSON values."""
+        entries: list[dict[str, Any]] = [{"reasons": []} for _ in evidence.values]
+        for reason in self.reasons(evidence, count, sentences=count):
+            for entry, found in zip(entries, pa.table(reason._asdict()).to_pylist(), strict=True):
+                for key in ("value", "expected") if found["column"] in self._numbers else ():
+                    found[key] = None if found[key] is None else float(found[key])
+                entry.setdefault("why", found["why"])
+                entry["reasons"] += [found] * (found["column"] is not None)
         return entries
 
     def _ranked(
         self, parts: Matrix, values: Matrix, count: int
     ) -> Iterator[tuple[Integers, Floats]]:
         """For each place in turn: the block column to show, and its input's part in the score."""
-        encoder, width, each = self._model.encoder, len(self._names), np.arange(len(parts))
-        signed, by_input = self._model.scorer.signed_parts, encoder.parts_by_input(parts)
+        encoder, width, each = self.model.encoder, len(self._names), np.arange(len(parts))
+        signed, by_input = self.model.scorer.signed_parts, encoder.parts_by_input(parts)
         blame = np.fmax(np.abs(by_input) if signed else by_input, -1e300)
         blame[
             np.isnan(values[:, : encoder.inputs.width][:, -width:]) & (blame == 0)

@@ -7,28 +7,27 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.features.categories import Category
-from fastanom.features.codes import as_text
 from fastanom.features.encoder import RARE
 from fastanom.features.times import DAY, HOUR, Clock, phase_of
-from fastanom.io.arrow import arrow_array, take, text_array, validity_of
+from fastanom.io.arrow import arrow_array, text_array, validity_of
 from fastanom.io.templates import Cases, Figures, Words, filled
+from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations, blank_shares, relation_of
 from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.kernels.monitor.follow import GAP, NOISE, SHIFT, STUCK
-from fastanom.model.model import Model, Scored
+from fastanom.model.model import Model
 
 _HOURS = [f"{hour:02}:00 to {hour:02}:59" for hour in range(24)]
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 _SECONDS = np.array([1, 60, HOUR, DAY])
-_UNITS = text_array([" seconds", " minutes", " hours", " days"])
+_UNITS = text_array(["", " seconds", " minutes", " hours", " days"])
 Slots = dict[str, Figures | Words]
 
 
 class Cells(NamedTuple):
     """One cell in each of some rows."""
 
-    scored: Scored
-    rows: Integers  # in its chunk
+    evidence: Evidence
     columns: Integers  # in a block of inputs
     values: Floats
     expected: Floats  # NaN if it is not known, or is no number
@@ -55,13 +54,13 @@ class Wording:
         self._relation = cache(partial(relation_of, model.encoder))
 
     def labels(self, cells: Cells, expectations: Expectations) -> Labels:
-        count = len(cells.rows)
+        count = len(cells.columns)
         words = Words(count), Words(count), Words(count)
         labels = Labels(*words, np.full(count, np.nan), np.zeros(count, np.bool_))
         for transform in self._encoder.transforms:
             at = np.flatnonzero((cells.columns == transform.column) & np.isfinite(cells.values))
             if len(at) and isinstance(transform, Category):
-                labels.value.set(at, _texts(cells, self._names[transform.column], at))
+                labels.value.set(at, cells.evidence.texts[self._names[transform.column]], at)
                 features = expectations.indicators(at, transform.column)
                 _label_levels(
                     transform, cells.values[at], transform.likeliest(features), at, labels
@@ -90,7 +89,7 @@ class Wording:
                 "phase": labels.phase,
             }
         cases: Cases = [
-            *(_series_cases(cells, slots) if cells.scored.events else ()),
+            *(_series_cases(cells, slots)),
             (blank & (share > 0), "{name} is blank, as in {share}% of rows."),
             (blank & (share == 0), "{name} is blank, which it hardly ever is."),
             (blank, "{name} is blank."),
@@ -115,7 +114,7 @@ class Wording:
         self, cells: Cells, expectations: Expectations, slots: Slots, is_odd: Flags
     ) -> Cases:
         """For cells of which the rest of the row, or the time, says more than the usual range."""
-        if cells.scored.events:
+        if cells.evidence.timing:
             return [(True, "{name} is {value}; at this time, about {expected} is expected.")]
         columns, places = np.unique(cells.columns, return_inverse=True)
         relations = [self._relation(column) for column in columns.tolist()]
@@ -142,7 +141,7 @@ class Wording:
             return []
         each, group = np.arange(len(outside)), Words(len(outside))
         for place, key in enumerate(self._encoder.inputs.keys):
-            texts = _texts(cells, key, each)
+            texts = cells.evidence.texts[key]
             own = {
                 "before": group,
                 "key": Words.of(text_array([", " * bool(place) + key]), 0 * each),
@@ -159,12 +158,12 @@ class Wording:
 
 def _series_cases(cells: Cells, slots: Slots) -> Cases:
     """The kinds of event that `Monitor` tells apart. A spike needs no words of its own."""
-    events = cells.scored.events
-    kinds, pause = events.kinds[cells.rows], events.timed.readings.elapsed[cells.rows]
-    dated = not events.timeline.is_number
-    units = _SECONDS.searchsorted(pause / 2, "right").clip(1) - 1 if dated else 0 * cells.rows
-    slots["pause"] = Figures(pause := pause / _SECONDS[units], pause / 100)
-    slots["unit"] = Words.of(_UNITS, units) if dated else Words(len(units))
+    if not cells.evidence.timing:
+        return []
+    _, kinds, pauses, dated = cells.evidence.timing
+    units = dated * _SECONDS.searchsorted(pauses / 2, "right").clip(1)
+    slots["pause"] = Figures(pauses := pauses / np.append(1, _SECONDS)[units], pauses / 100)
+    slots["unit"] = Words.of(_UNITS, units)
     is_cause = cells.is_cause & np.isfinite(cells.values + cells.expected)
     return [
         (kinds == GAP, "A gap of {pause}{unit} comes before this row."),
@@ -172,10 +171,6 @@ def _series_cases(cells: Cells, slots: Slots) -> Cases:
         (is_cause & (kinds == NOISE), "{name} is noisier than usual."),
         (is_cause & (kinds == SHIFT), "{name} has shifted to {value}; about {expected} is usual."),
     ]
-
-
-def _texts(cells: Cells, name: str, at: Integers) -> pa.Array:
-    return as_text(take(cells.scored.chunk.kept[name], cells.rows[at])).cast(pa.string())
 
 
 def _subject(name: str, lag: int) -> str:
