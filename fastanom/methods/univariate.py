@@ -31,6 +31,7 @@ from fastanom.stats.columns.table import QuantileMethod, ask
 # The finite values; those without their lowest; and without their highest. Leaving out any value
 # beyond the quartiles and the MAD moves them as far as leaving out the most extreme one does.
 _TRIMS = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]])
+_PIECE = 1000.0  # No feature of a text or a time column is larger.
 
 
 @record
@@ -179,8 +180,17 @@ def _fit_by_quantiles(
 
 def _score_sample(training: Training, ruler: Ruler, sides: tuple[Side, Side], squared: bool) -> Fit:
     """Score each sampled row as a fit without it would. A blank scores 0, as the middle does."""
-    scorer, jobs = ColumnScorer(ruler), training.settings.jobs
     middle = Gaussian.independent(ruler.low / 2 + ruler.high / 2, ruler.scale)
+    if not all(training.names):
+        # An indicator has no z-score worth the name. Text and times count by their rarity alone.
+        pieces = np.array([not name for name in training.names])
+        ruler = Ruler(*np.where(pieces, [[-_PIECE], [_PIECE], [1]], ruler))
+        below, above = (
+            Side(*np.where(pieces, [[edge], [1], [np.inf]], side))
+            for edge, side in zip((-_PIECE, _PIECE), sides, strict=True)
+        )
+        sides = below, above
+    scorer, jobs = ColumnScorer(ruler), training.settings.jobs
     held_out = Rows.of(training.unfilled, jobs).fill(
         lambda block, out: univariate.score_left_out(block, *sides, squared, out),
         "Setting the limit",

@@ -158,6 +158,10 @@ class Detector(Estimator, ABC):
         """A detector with the same model that flags the scores above `limit`, or those "apart"."""
         threshold = self.model_.threshold
         if limit == "apart":
+            if threshold.apart == math.inf:
+                raise FastanomError(
+                    "This model does not know which rows stand apart. Fit it again."
+                )
             threshold = threshold.with_limit(threshold.apart, "apart")
         else:
             threshold = threshold.with_limit(check_number("threshold", limit, -math.inf, math.inf))

@@ -120,6 +120,7 @@ def _calibrate(
     usual = _usual(scores[0], found.scorer.gap)
     least = np.minimum.reduce([np.ones(block.rows), *chances.values()])
     distinct, floors = rare_floors(least[usual], scores[0, usual])
+    floors[0] = max(floors[0], np.nextafter(_conventional_limit(plan) or 0, np.inf))
     calibration = replace(calibration, chances=distinct, floors=floors)
     if chances:
         rows, _, floors = calibration.floors_of(chances)

@@ -110,3 +110,10 @@ def test_merged_fits_count_the_levels_of_both(payments):
     kinds = [detector.model_.encoder.transforms[1] for detector in (merged, whole)]
     assert kinds[0].names == kinds[1].names == payments.kind.value_counts().index.tolist()
     assert_array_equal(kinds[0].counts, payments.kind.value_counts())
+
+
+@pytest.mark.parametrize("rule", [fa.ZScore, fa.ModifiedZScore, fa.Tukey])
+def test_a_rule_for_each_column_flags_text_only_where_it_is_rare(rule, rng):
+    levels = rng.choice(list("abcdefghijklmnopqrst"), 300)
+    detector = rule(prepare=True).fit({"kind": levels, "x": rng.uniform(size=300)})
+    assert detector.predict({"kind": ["a", "t", "new"], "x": [0.5] * 3}).tolist() == [1, 1, -1]

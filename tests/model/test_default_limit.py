@@ -15,7 +15,9 @@ def flags(method, rows, **params):
     return detector_class(method)(**params).fit_predict(rows) < 0
 
 
-@pytest.mark.parametrize("method", ["robust-hotelling", "hotelling", "isolation-forest"])
+@pytest.mark.parametrize(
+    "method", ["robust-hotelling", "hotelling", "isolation-forest", "random-cut-forest"]
+)
 def test_gross_errors_do_not_use_up_the_flags(method, rng):
     rows = rng.normal(size=(1000, 3))
     rows[:30] += 40

@@ -95,7 +95,7 @@ class Holding(NamedTuple):
 
     def hold(self, training: Training) -> Held:
         self.sample_size(training.values.shape[1], len(training.values), training.settings)
-        space = robust_space(training) if self.standardize else plain_space(training.values)
+        space = robust_space(training)[0] if self.standardize else plain_space(training.values)
         rows, jobs = space.place(training.values), training.settings.jobs
         return Held(space, *indexing.index_rows(rows, self.manhattan, jobs))
 

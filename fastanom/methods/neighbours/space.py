@@ -52,11 +52,11 @@ def plain_space(rows: Matrix) -> Space:
     return Space(np.zeros(rows.shape[1]), np.full(rows.shape[1], unit), unit)
 
 
-def robust_space(training: Training) -> Space:
-    """Like `standard_space`, but a gross error cannot shrink its column to nothing."""
+def robust_space(training: Training) -> tuple[Space, Matrix]:
+    """The standard space of the sample without its gross errors, and that sample."""
     space = standard_space(training.values)
     cleaned = training.without_gross_errors(1 / space.scale)
-    return space if cleaned is training.values else standard_space(cleaned)
+    return space if cleaned is training.values else standard_space(cleaned), cleaned
 
 
 def standard_space(rows: Matrix) -> Space:

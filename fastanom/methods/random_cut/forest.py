@@ -160,10 +160,13 @@ def _fit(shape: _Shape, training: Training) -> Fit:
     before = training.summary().rows.reshape(size, -1)[1:] if size > 1 else np.empty((0, columns))
     trees = shape.empty_trees(before, training.settings.seed)
     # A column is cut in proportion to its range, so its units would decide how much it counts.
-    scale = robust_space(training).scale[-columns:] if columns > 1 else np.ones(1)
-    scale = np.tile(scale, size)
+    space, cleaned = robust_space(training)
+    scale = np.tile(space.scale[-columns:], size) if columns > 1 else np.ones(size)
+    # Gross errors stay out of the trees, where many of them would pass for a cluster.
+    usual = np.flatnonzero(np.all(cleaned == values, axis=1))
+    usual = usual if 2 * len(usual) > len(values) else np.arange(len(values))
     is_whole = len(values) < shape.sample_size(values.shape[1], None, training.settings)
     sample = pack(matrix_block(values), scale)[0]
-    population = len(values) if is_whole else training.rows_read
-    held_out, own = trees.grow(sample, population, training.settings.jobs)
+    population = len(usual) if is_whole else training.rows_read
+    held_out, own = trees.grow(sample, usual, population, training.settings.jobs)
     return Fit(CutScorer.of(trees._replace(record=held_out), scale), held_out, own)

@@ -10,7 +10,7 @@ import numpy as np
 from fastanom import progress
 from fastanom.io.aligned import aligned_zeros
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Array1D, Array2D, Flags, Floats, Matrix
+from fastanom.kernels.arrays import Array1D, Array2D, Flags, Floats, Integers, Matrix
 from fastanom.kernels.random_cut import held_out, learn, score
 from fastanom.kernels.random_cut.rows import FARTHEST, pack_rows
 from fastanom.kernels.random_cut.tree import PAD, CutForest
@@ -124,11 +124,13 @@ class CutTrees(NamedTuple):
         leaves = self.forest.leaves[:trees, : self.seen].ravel()
         return self.forest.corners[leaves // 2, -1]
 
-    def grow(self, rows: Matrix, population: int, jobs: int) -> tuple[Floats, Floats]:
-        """Fill the trees from a sample of `population` rows, and return its `score_sample`."""
-        forest, held = self.forest, min(self.capacity, len(rows))
+    def grow(
+        self, rows: Matrix, usual: Integers, population: int, jobs: int
+    ) -> tuple[Floats, Floats]:
+        """Fill the trees from the `usual` rows of a sample of `population`, and score it all."""
+        forest, held = self.forest, min(self.capacity, len(usual))
         chance = np.random.default_rng(forest.seeds)
-        members = np.array([chance.choice(len(rows), held, replace=False) for _ in forest.seeds])
+        members = np.array([chance.choice(usual, held, replace=False) for _ in forest.seeds])
         for done in self._each_tree(lambda t: learn.grow(forest, t, rows, members[t]), jobs):
             progress.report("Growing trees", done, self.trees)
         # A stream can go on from here, so give the rows the priorities that it would have left.
@@ -163,7 +165,7 @@ class CutTrees(NamedTuple):
         rows = self.held_rows(1)
         return self.score_sample(rows, np.tile(np.arange(len(rows)), (self.trees, 1)), jobs)[0]
 
-    def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Matrix]:
+    def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Integers, Matrix]:
         """Score each packed row and then learn it, which changes the trees in place."""
         groups = min(self.trees, _GROUPS)
         scores = np.zeros((groups, len(rows)))
