@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import fastanom
 from fastanom.catalog import DEFAULT_METHOD, METHODS, detector_class
-from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, split_names
+from fastanom.cli.command import AsJson, Jobs, command, names_option, split_names
 from fastanom.cli.options import Option
 from fastanom.cli.summary import show_summary
 from fastanom.cli.terminal import show_json, show_notice
@@ -56,7 +56,15 @@ Rule = Annotated[
 @command
 def score(
     source: Any,
-    output: Output = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write to a .parquet, .arrow, .csv or .xlsx file.",
+        ),
+    ] = None,
     method: Method = None,
     model: Annotated[
         Path | None, Option(metavar="FILE", help="Score with a saved model, without fitting.")

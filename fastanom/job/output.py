@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import numbers_of, take
-from fastanom.io.atomic import PathLike, check_target, replacing
-from fastanom.io.formats import format_of
+from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.source import Source
-from fastanom.io.writers.output import check_output, open_writer
+from fastanom.io.writers.output import check_output, is_workbook, open_writer
 from fastanom.job.results import Draft, OutputColumns, highest
 from fastanom.model.model import Scored
 
@@ -29,13 +28,12 @@ class Output:
     ) -> None:
         """Refuses what cannot be written, before any work."""
         self._path, self._source, self._top = path, source, top
-        check_target(path)
-        self._is_sheet = format_of(path)[1:] == (".xlsx", None)
+        check_output(path, source, sheet=True)
+        self._is_sheet = is_workbook(path)
         self._drafts: list[Draft] = []
         self._waiting = 0
         self._held: list[pa.RecordBatch] = []
         self._rows, self._least = 0, -math.inf  # A later row must beat this to be among the top.
-        check_output(path, source, sheet=self._is_sheet)
         self._require_room(0 if only_anomalies else source.rows or 0)
 
     def open(self, stack: ExitStack, layout: OutputColumns, jobs: int) -> None:

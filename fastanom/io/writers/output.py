@@ -41,11 +41,11 @@ def check_output(
 
     In `-o day*.parquet`, the shell makes the first input the output. So a file with the inputs'
     columns is replaced only if its `results` columns show it to be an earlier output.
-    `sheet` says that the caller will write a workbook.
+    `sheet` says that the caller can also write a workbook.
     """
     check_target(path, source.files)
-    if not sheet:
-        _output_format(path)
+    if not (sheet and is_workbook(path)):
+        _output_format(path, ", .xlsx" * sheet)
     if not real_path(path).exists():
         return
     columns, found = {*source.names} - source.incidental, _columns_of(path)
@@ -130,11 +130,16 @@ class _BatchWriter:
         self._held, self._rows, self._bytes = [], 0, 0
 
 
-def _output_format(path: PathLike) -> Format:
+def is_workbook(path: PathLike) -> bool:
+    return format_of(path)[1:] == (".xlsx", None)
+
+
+def _output_format(path: PathLike, others: str = "") -> Format:
     form = format_of(path)
     if form.kind is None:
         raise FastanomError(
-            f"Cannot tell in which format to write {path}. End it in .parquet, .arrow or .csv."
+            f"Cannot tell in which format to write {path}. "
+            f"End it in .parquet, .arrow{others} or .csv."
         )
     return form
 

@@ -92,5 +92,5 @@ class Explainer:
         if self._is_number.all():
             return arrow_array(numbers, ~np.isnan(numbers))
         cases = [(is_number & ~np.isnan(numbers), "{number}"), (labels.places > 0, "{label}")]
-        slots = {"number": Figures(numbers, grouped=False), "label": labels}
-        return filled(len(numbers), cases, slots)
+        spelled = Figures(numbers, grouped=False)
+        return filled(len(numbers), cases, {"number": spelled, "label": labels})

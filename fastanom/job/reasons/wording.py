@@ -142,12 +142,15 @@ class Wording:
         each, group = np.arange(len(outside)), Words(len(outside))
         for place, key in enumerate(self._encoder.inputs.keys):
             texts = cells.evidence.texts[key]
-            own = {
+            own: Slots = {
                 "before": group,
                 "key": Words.of(text_array([", " * bool(place) + key]), 0 * each),
                 "level": Words.of(texts, each),
             }
-            cases = [(validity_of(texts), "{before}{key} {level}"), (True, "{before}{key} (blank)")]
+            cases: Cases = [
+                (validity_of(texts), "{before}{key} {level}"),
+                (True, "{before}{key} (blank)"),
+            ]
             group = Words.of(filled(len(each), cases, own), each)
         slots["group"] = group
         is_new = baselines.numbers.find(expectations.values[:, -1].copy()) < 0
