@@ -72,16 +72,19 @@ def rough_baseline(
     centre = np.nan_to_num(quantiles(values, sample.series, series))
     rest, level = values - centre[sample.series], centre[:, None].repeat(cycle.slots, axis=1)
     places = np.nan_to_num(sample.clock - cycle.origin) / cycle.period * cycle.slots
+    patterns = []
     for slots in cycle.lengths():
         cells = sample.series * slots + np.rint(places).astype(np.int64) % slots
         medians = np.nan_to_num(quantiles(rest, cells, series * slots, fewest=2))
         rest -= medians[cells]
-        level += np.tile(medians.reshape(series, slots, width), (1, cycle.slots // slots, 1))
+        patterns.append(np.tile(medians.reshape(series, slots, -1), (1, cycle.slots // slots, 1)))
     scale = robust_scales(rest, sample.series, series)
-    if (
-        sparse := means(np.where(np.isnan(rest), rest, rest == 0), sample.series, series) > 0.75
-    ).any():
+    sparse = means(np.where(np.isnan(rest), rest, rest == 0), sample.series, series) > 0.75
+    if sparse.any():
         scale = np.where(sparse, np.sqrt(means(rest**2, sample.series, series)), scale)
+    if len(patterns) > 1:  # Few rows make each of these medians, and their noise would stay.
+        patterns[1] *= np.abs(patterns[1]) > 1.5 * scale[:, None]
+    level += sum(patterns)
     return cycle.baseline(level, _usable(scale, level)), sparse
 
 
