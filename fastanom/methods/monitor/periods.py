@@ -15,7 +15,7 @@ from fastanom.methods.monitor.season import Cycle
 
 WEEK = 7 * DAY
 _UNITS = {"second": 1, "minute": 60, "hour": HOUR, "day": DAY, "week": WEEK, "year": 365.2425 * DAY}
-_SLOTS_IN_A_DAY, _MOST_SLOTS, _MOST_CELLS = 48, 366, 2**22
+_MOST_SLOTS, _FEW_CELLS, _MOST_CELLS = 366, 2**18, 2**22
 
 
 class Period(NamedTuple):
@@ -61,10 +61,13 @@ def choose_cycle(
     unix = [unit for unit in (1, 1e3, 1e6, 1e9) if 5e8 < origin / unit < 5e9]
     second = 1 if period.is_dated or not unix else unix[0]
 
+    # Finer slots follow a sharp edge, as at the start of a shift, where there is room for them.
+    finest = 96 if series * 7 * 96 * max(width, 8) <= _FEW_CELLS else 48
+
     def cycle_of(length: float) -> Cycle:
         if (days := length / (second * DAY)) in (1, 7):
             inner = min(
-                max(round(second * DAY / step), 1), _SLOTS_IN_A_DAY * (2 if days == 1 else 1)
+                max(round(second * DAY / step), 1), finest
             )
             return Cycle(float(length), int(days) * inner, inner, origin, span / length)
         slots = min(max(round(length / step), 1), _MOST_SLOTS)

@@ -12,6 +12,7 @@ from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.distributions import chi2_quantile
 
 CLEAR_GAP = Gap(1.5)  # The scores are on the scale of T².
+_FEW_FAULTS, _ROWS_FOR_A_FAULT = 4, 5000
 _MANY_WINDOWS, _MANY_IN_A_SERIES = 50, 4
 
 
@@ -92,7 +93,9 @@ def _in_lasting_faults(scores: Floats) -> Flags:
     # Lone spikes are left to the limit's own rule, and must not fill the gap here.
     spikes = ~long & (peaks > apart_limit(peaks[~long], CLEAR_GAP))
     limit = apart_limit(peaks[raised[starts] & ~spikes], CLEAR_GAP)
-    return (long & raised[starts] & (peaks > limit)).repeat(sizes)
+    faults = long & raised[starts] & (peaks > limit)
+    recur = faults.sum() > _FEW_FAULTS + len(scores) / _ROWS_FOR_A_FAULT  # Then they are ordinary.
+    return (faults & ~recur).repeat(sizes)
 
 
 def _gaussian(rows: int, width: int, typical: float, doubt: float) -> Matrix:
