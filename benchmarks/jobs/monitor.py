@@ -87,5 +87,6 @@ JOBS = [
         partial(machines, 10_000_000),
         {OURS: ours, PEER: in_polars},
         {PEER: 3},
+        slow=[PEER],
     )
 ]

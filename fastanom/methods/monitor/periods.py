@@ -61,14 +61,12 @@ def choose_cycle(
     unix = [unit for unit in (1, 1e3, 1e6, 1e9) if 5e8 < origin / unit < 5e9]
     second = 1 if period.is_dated or not unix else unix[0]
 
-    # Finer slots follow a sharp edge, as at the start of a shift, where there is room for them.
-    finest = 96 if series * 7 * 96 * max(width, 8) <= _FEW_CELLS else 48
-
     def cycle_of(length: float) -> Cycle:
         if (days := length / (second * DAY)) in (1, 7):
-            inner = min(
-                max(round(second * DAY / step), 1), finest
-            )
+            # Finer slots follow a sharp edge, as at the start of a shift, if there is room.
+            fine = 288 if days == 1 else 96
+            finest = fine if series * days * fine * max(width, 8) <= _FEW_CELLS else 48
+            inner = min(max(round(second * DAY / step), 1), finest)
             return Cycle(float(length), int(days) * inner, inner, origin, span / length)
         slots = min(max(round(length / step), 1), _MOST_SLOTS)
         return Cycle(length, slots, slots, origin, span / length)
