@@ -128,13 +128,6 @@ JOBS = [
         slow=[SKLEARN],
     ),
     Job(
-        "Default method, 10M × 28",
-        large,
-        {OURS: command(), PLAIN: command(PLAIN)},
-        {PLAIN: 0.8},
-        two_passes,
-    ),
-    Job(
         "Default method with a label and 3 reasons, 10M × 28",
         large,
         {OURS: command("--label Class --explain 3")},

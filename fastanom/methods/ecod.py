@@ -11,7 +11,7 @@ from fastanom.io.aligned import aligned_zeros
 from fastanom.io.model_file import expect
 from fastanom.io.rows import Rows
 from fastanom.kernels import tails
-from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tails import FAN, Tails
 from fastanom.kernels.tiles import Block
 from fastanom.methods.notes import constant_columns
@@ -24,7 +24,8 @@ from fastanom.threads import run_all, spans
 
 @record
 class TailScorer(Scorer):
-    ordered: Matrix  # [column, rank]: each column of the sample, sorted on its own
+    ordered: Matrix  # [column, rank]: each column's quantiles, or all of its values
+    counts: Floats  # [i]: the training rows in a tail that holds i of those quantiles
 
     gap = Gap(1.17)  # The score is a logarithm, so its gaps are narrow.
 
@@ -37,7 +38,8 @@ class TailScorer(Scorer):
     @classmethod
     def from_state(cls, state: Self, width: int) -> Self:
         ordered = state.ordered
-        expect(len(ordered) == width and ordered.size, "its columns are misshapen")
+        shaped = ordered.size and ordered.shape == (width, len(state.counts) - 1)
+        expect(shaped and 1 < state.counts[-1] < np.inf, "its columns are misshapen")
         rising = (ordered[:, 1:] >= ordered[:, :-1]).all()
         expect(rising and np.isfinite(ordered).all(), "its columns are not sorted")
         return state
@@ -56,16 +58,18 @@ class TailScorer(Scorer):
             min(own.searchsorted(median, "right"), rows - own.searchsorted(median))
             for own, median in zip(self.ordered, self.ordered[:, rows // 2], strict=True)
         ]
-        return Tails(trees, starts[:-1], rows, np.array(at_median), _surprisals(rows, 0))
+        return Tails(trees, starts[:-1], rows, np.array(at_median), _surprisals(self.counts, 0))
 
 
 @parameters
 class ECOD(Detector):
     """Scores a row by adding up, over its columns, -log of the share of rows at least as extreme.
 
-    A training row scores as in PyOD. A new row is compared with the training rows alone, so its
-    score does not depend on the rows that come with it. Beyond a column's extremes the score
-    keeps rising slowly. `fastanom.Detector` describes the parameters.
+    A training row scores as in PyOD, but beyond 50,000 rows the shares come from a sample. A new
+    row is compared with the training rows alone, so its score does not depend on its batch.
+    Beyond a column's extremes the score keeps rising slowly.
+
+    `fastanom.Detector` describes the parameters.
 
     Example:
         >>> ECOD().fit_score([[1], [2], [3], [4]]).round(3).tolist()
@@ -83,15 +87,16 @@ def _fit(training: Training) -> Fit:
     values, jobs = training.values, training.settings.jobs
     if len(values) < 2:
         raise TooFewRowsError("ECOD needs at least 2 usable rows, and there is 1.")
-    ordered = np.empty(values.shape[::-1])
+    ranks = _kept_ranks(len(values), is_sample=len(values) < training.rows_read / 2)
+    ordered = np.empty((values.shape[1], len(ranks)))
 
     def sort(span: tuple[int, int]) -> None:
-        ordered[slice(*span)] = values[:, slice(*span)].T
-        ordered[slice(*span)].sort()
+        (columns := values[:, slice(*span)].T.copy()).sort()
+        ordered[slice(*span)] = columns[:, ranks]
 
     run_all(sort, spans(len(ordered), 8), jobs)
-    scorer = TailScorer(ordered)
-    without_own = scorer.tails._replace(surprisals=_surprisals(len(values), 1))
+    scorer = TailScorer(ordered, np.r_[0, (ranks[:-1] + 1 + ranks[1:]) / 2, len(values)])
+    without_own = scorer.tails._replace(surprisals=_surprisals(scorer.counts, 1))
     held_out = Rows.of(values, jobs).fill(
         lambda block, out: tails.score(block, without_own, out), "Setting the limit"
     )
@@ -99,6 +104,18 @@ def _fit(training: Training) -> Fit:
     return Fit(scorer, held_out, notes=constant_columns(training.names, constant))
 
 
-def _surprisals(rows: int, left_out: int) -> Floats:
-    """For each count of rows in a tail. An empty tail counts as half a row."""
-    return np.log((rows - left_out) / np.fmax(np.arange(rows + 1) - left_out, 0.5))
+def _kept_ranks(rows: int, is_sample: bool) -> Integers:
+    """All, unless a sample makes the shares estimates anyway. Then a few do, and stay in the cache.
+
+    They thin out towards the median, so that a tail's share is still right to about 0.3%.
+    """
+    if not is_sample or rows < 2 * FAN**3:
+        return np.arange(rows)
+    half = FAN**3 // 2 - 1
+    lower = np.arange(half) + ((rows // 2 - half) * (np.arange(half) / half) ** 3).astype(int)
+    return np.r_[lower, rows // 2, rows - 1 - lower[::-1]]
+
+
+def _surprisals(counts: Floats, left_out: int) -> Floats:
+    """An empty tail counts as half a row."""
+    return np.log((counts[-1] - left_out) / np.fmax(counts - left_out, 0.5))

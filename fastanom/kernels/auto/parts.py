@@ -31,7 +31,7 @@ def ellipsoid_parts(
 
 @helper
 def _leave_out(precision: Matrix, column: int) -> None:
-    """In place: the precision of the other columns (a Schur complement), with zeros for this one."""
+    """In place: the precision of the other columns (a Schur complement), and zeros here."""
     for j in range(len(precision)):
         if j != column:
             factor = precision[j, column] / precision[column, column]
