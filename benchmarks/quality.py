@@ -7,6 +7,7 @@ import argparse
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +89,7 @@ def sklearn_forest(task: Task) -> Matrix:
 
 def pyod(module: str, name: str, task: Task) -> Matrix:
     """On z-scored columns, as PyOD's own benchmarks have them."""
-    detector = getattr(__import__(f"pyod.models.{module}", fromlist=[name]), name)()
+    detector = getattr(import_module(f"pyod.models.{module}"), name)()
     training, rows = as_numbers(task)
     mean, deviation = training.mean(axis=0), training.std(axis=0)
     deviation[deviation == 0] = 1
@@ -105,7 +106,7 @@ def isotree_forest(task: Task) -> Matrix:
     rows = task.rows.drop(columns="Time", errors="ignore")
     text = dict.fromkeys(rows.select_dtypes(exclude="number"), "category")
     rows = rows.astype(text)
-    forest = IsolationForest(nthreads=THREADS, random_seed=0)
+    forest = IsolationForest(ntrees=100, nthreads=THREADS, random_seed=0)
     return forest.fit(rows if task.clean is None else task.clean).predict(rows)
 
 
@@ -114,8 +115,7 @@ SCORERS: dict[str, Scorer] = {
     "scikit-learn's IsolationForest": sklearn_forest,
     "PyOD's ECOD": partial(pyod, "ecod", "ECOD"),
     "PyOD's HBOS": partial(pyod, "hbos", "HBOS"),
-    "PyOD's KNN": partial(pyod, "knn", "KNN"),
-    "isotree": isotree_forest,
+    "isotree, 100 trees": isotree_forest,
 }
 
 

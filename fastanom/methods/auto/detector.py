@@ -28,7 +28,7 @@ _WEIGHTS = Weights(fine=0.7, coarse=0.45, density=0.55)
 # Rows that are each judged against their own group form one cloud, which suits the fine ellipsoid.
 _WEIGHTS_IN_GROUPS = Weights(fine=1.0, coarse=0.25, density=0.25)
 _MOST_COLUMNS = 10_000
-_FITTED_ROWS, _HELD_ROWS, _MOST_VALUES = 2**13, 2**15, 2**22
+_FITTED_ROWS, _HELD_ROWS, _MOST_VALUES = 2**12, 2**15, 2**22
 _FOLDS = 5
 
 
@@ -141,11 +141,12 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     if count < 3:
         raise TooFewRowsError(f"Auto needs at least 3 usable rows, and the input has {count}.")
     most = max(_MOST_VALUES // width, 8 * MOST_COLUMNS_TOGETHER)
-    fitted = order[: min(_FITTED_ROWS, most)]
+    # With so many rows, a row's own part in the fit no longer shows in its score.
+    enough = 1000 + 50 * min(width, MOST_COLUMNS_TOGETHER)
+    fitted = order[: min(max(_FITTED_ROWS, enough), most)]
     scorer = AutoScorer(Ensemble.fit(values[fitted], values, weights))
     own = held_out = training.score(scorer)
-    # With many rows for each fitted figure, a row's own part in the fit no longer shows.
-    if len(fitted) < 1000 + 50 * min(width, MOST_COLUMNS_TOGETHER):
+    if len(fitted) < enough:
         held_out = _cross_fit(training, fitted, own, weights)
     same = np.flatnonzero(np.diff(scorer.ensemble.views.first_knot) == 1)
     notes = constant_columns(training.names, [j for j in same if np.ptp(values[:, j]) == 0])

@@ -73,13 +73,8 @@ class Ensemble:
             if member < len(self.ellipsoids):
                 own = self.ellipsoids[member]
                 columns, found = own.columns, np.empty((len(rows), len(own.mean)))
-                parts.ellipsoid_parts(
-                    features[rows, columns],
-                    blank[rows, columns],
-                    own.mean,
-                    self._precisions[member],
-                    found,
-                )
+                z, precision = features[rows, columns], self._precisions[member]
+                parts.ellipsoid_parts(z, blank[rows, columns], own.mean, precision, found)
             else:
                 centres, shares, bandwidth, _ = self.density
                 columns, found = slice(width), np.empty((len(rows), width))
