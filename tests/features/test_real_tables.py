@@ -10,7 +10,9 @@ import fastanom as fa
 from fastanom.catalog import METHODS, detector_class
 
 
-@pytest.mark.parametrize("method", ["robust-hotelling", "hotelling", "tukey", "isolation-forest"])
+@pytest.mark.parametrize(
+    "method", ["auto", "robust-hotelling", "hotelling", "tukey", "isolation-forest"]
+)
 def test_every_weather_row_is_scored_and_the_impossible_wind_is_found(method, real_data, tmp_path):
     output = tmp_path / "out.parquet"
     summary = fa.score(real_data / "weather.parquet", output, detector_class(method)(), explain=1)

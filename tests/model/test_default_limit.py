@@ -16,7 +16,7 @@ def flags(method, rows, **params):
 
 
 @pytest.mark.parametrize(
-    "method", ["robust-hotelling", "hotelling", "isolation-forest", "random-cut-forest"]
+    "method", ["auto", "robust-hotelling", "hotelling", "isolation-forest", "random-cut-forest"]
 )
 def test_gross_errors_do_not_use_up_the_flags(method, rng):
     rows = rng.normal(size=(1000, 3))
