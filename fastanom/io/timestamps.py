@@ -151,9 +151,16 @@ def _midnights(dates: pa.Array, order: str | None) -> Floats:
     plain = pc.replace_substring_regex(encoded.dictionary, "(?i)([a-z]{3})[a-z]*", r"-\1-")
     plain = pc.utf8_trim(pc.replace_substring_regex(plain, "[-/., ]+", "-"), "-")
 
+    def parse(pattern: str) -> Floats:
+        """The day is checked, because before release 27 Arrow reads 30 February as 1 March."""
+        found = pc.strptime(plain, pattern, "s", error_is_null=True)
+        before = pattern.split("-").index("%d")
+        (day,) = pc.extract_regex(plain, f"^(?:[^-]*-){{{before}}}(?P<day>[0-9]+)").flatten()
+        seconds = numbers_of(found.view(pa.int64()))
+        return np.where(numbers_of(pc.day(found)) == _numbers(day), seconds, np.nan)
+
     def read(*patterns: str) -> Floats:
-        found = (pc.strptime(plain, pattern, "s", error_is_null=True) for pattern in patterns)
-        return numbers_of(reduce(pc.coalesce, found).view(pa.int64()))
+        return reduce(lambda a, b: np.where(np.isnan(a), b, a), map(parse, patterns))
 
     year_first = _matches(plain, "^[0-9]{4}")
     seconds = np.where(year_first, read("%Y-%m-%d", "%Y-%b-%d"), read(*_BY_NAME, *_BY_ORDER[order]))
