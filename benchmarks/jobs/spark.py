@@ -35,21 +35,25 @@ def frame() -> Any:
     return rows
 
 
-def total(score: Callable[[Any], Any]) -> Callable[[], object]:
-    """Both sides return the scores alone. A short run first starts the Python workers."""
-    score(frame().limit(200_000).repartition(THREADS)).agg({"score": "sum"}).collect()
-    return lambda: score(frame()).agg({"score": "sum"}).collect()
+def timed(score: Callable[[Any], Any]) -> Callable[[], object]:
+    """Every result column is computed, and then dropped. A short run first starts the workers."""
+
+    def run(rows: Any) -> None:
+        score(rows).write.format("noop").mode("overwrite").save()
+
+    run(frame().limit(200_000).repartition(THREADS))
+    return lambda: run(frame())
 
 
-def ours(name: str) -> Rival:
+def ours(name: str, keep: list[str]) -> Rival:
     def prepare(train: Matrix) -> Callable[[], object]:
         detector = getattr(fa, name)().fit(train)
-        return total(lambda rows: fa.spark.score(detector, rows, keep=[]))
+        return timed(lambda rows: fa.spark.score(detector, rows, keep=keep))
 
     return prepare
 
 
-def pandas_udf(name: str) -> Rival:
+def pandas_udf(name: str, keep: list[str]) -> Rival:
     def prepare(train: Matrix) -> Callable[[], object]:
         import numpy as np
         import pandas as pd
@@ -67,18 +71,18 @@ def pandas_udf(name: str) -> Rival:
         def score(*columns: pd.Series) -> pd.Series:
             return pd.Series(shared.value(np.column_stack(columns)))
 
-        return total(lambda rows: rows.select(score(*NAMES).alias("score")))
+        return timed(lambda rows: rows.select(*keep, score(*NAMES).alias("score")))
 
     return prepare
 
 
 JOBS = [
     Job(
-        f"Spark, {name}, 10M × 28",
+        f"Spark, {name}, 10M × 28{', all columns kept' * bool(keep)}",
         lambda: card_like(100_000),
-        {OURS: ours(name), SKLEARN: pandas_udf(name)},
+        {OURS: ours(name, keep), SKLEARN: pandas_udf(name, keep)},
         {SKLEARN: 2},
         slow=[] if name == "Hotelling" else [SKLEARN],
     )
-    for name in ("Hotelling", "IsolationForest")
+    for name, keep in (("Hotelling", []), ("Hotelling", NAMES), ("IsolationForest", []))
 ]
