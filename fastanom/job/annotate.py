@@ -32,6 +32,9 @@ def annotate(model: Model, frame: Any, explain: int, jobs: int) -> Any:
     layout = OutputColumns(model.bound_to(source), (), count, numbered=False)
     table = pa.Table.from_batches(model.map(source, jobs, layout.batch))
     results = nw.from_arrow(table, backend=own.implementation)
+    if own.implementation.is_pandas() and table["is_anomaly"].null_count:
+        # pandas would hold these as objects, by which it cannot filter.
+        results = nw.from_native(results.to_native().astype({"is_anomaly": "boolean"}))
     names = kept_names([name for name in own.columns if isinstance(name, str)], results.columns)
     renamed = own.rename({name: free for name, free in names.items() if name != free})
     return renamed.with_columns(results.iter_columns()).to_native()  # by place, whatever the index

@@ -7,7 +7,6 @@ import numpy as np
 from fastanom.kernels.arrays import Array1D, Input1D, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.digits.shortest import POWERS_OF_TEN, FloatFormat, shortest
-from fastanom.kernels.digits.spelling import digit_count
 from fastanom.kernels.words import signed
 
 # In a template, one of these bytes and a slot's number stand for that slot. No UTF-8 has them.
@@ -74,7 +73,7 @@ def _write_number(value: float, step: float, grouped: bool, out: Bytes, end: int
     if abs(value) == np.inf:
         out[end], out[end + 1], out[end + 2] = _INFINITY
         return end + 3
-    first = exponent + digit_count(np.uint64(digits)) - 1  # the first digit's power of ten
+    first = exponent + _digit_count(digits) - 1  # the first digit's power of ten
     if -10 < first < 21:
         return _write_digits(digits, exponent, grouped, out, end)
     end = _write_digits(digits, exponent - first, False, out, end)
@@ -99,7 +98,7 @@ def _rounded(value: float, step: float) -> tuple[int, int]:
 @helper
 def _write_digits(digits: int, exponent: int, grouped: bool, out: Bytes, end: int) -> int:
     """Write digits × 10 ** exponent, from the last digit to the first."""
-    last, first = min(exponent, 0), max(exponent + digit_count(np.uint64(digits)) - 1, 0)
+    last, first = min(exponent, 0), max(exponent + _digit_count(digits) - 1, 0)
     end += first - last + 1 + (last < 0) + grouped * (first // 3)
     at = end
     for power in range(last, first + 1):
@@ -112,3 +111,12 @@ def _write_digits(digits: int, exponent: int, grouped: bool, out: Bytes, end: in
             out[at] += digits % 10
             digits //= 10
     return end
+
+
+@inline
+def _digit_count(digits: int) -> int:
+    """`spelling` has a quicker one, but importing it would slow the start of every job."""
+    count = 1
+    while digits >= signed(POWERS_OF_TEN[count]):
+        count += 1
+    return count

@@ -168,6 +168,12 @@ def test_annotate_returns_the_kind_of_frame_that_it_was_given(frame, convert, ro
     assert table["score"].to_pylist() == detector.detect(frame[:rows])["score"].to_pylist()
 
 
+def test_a_pandas_frame_with_an_empty_row_can_be_filtered_by_its_flags(frame):
+    result = fa.ZScore(threshold=9).fit(frame).annotate(frame)
+    assert result[result.is_anomaly].index.tolist() == [77]
+    assert result.is_anomaly[5] is pd.NA
+
+
 def test_annotate_says_what_to_do_with_an_array(rng):
     detector = fa.ZScore().fit(values := rng.normal(size=(50, 2)))
     with pytest.raises(fa.FastanomError, match=r"not ndarray.*pandas.DataFrame\(array\)"):

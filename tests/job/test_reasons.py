@@ -119,6 +119,11 @@ def test_text_times_and_blanks(trips, change, why, value, expected):
     assert re.fullmatch(expected, row["expected_1"])
 
 
+def test_a_value_that_overflows_the_parts_is_still_named(rng):
+    frame = pd.DataFrame(rng.normal(size=(500, 3)) @ rng.normal(size=(3, 3)), columns=[*"abc"])
+    assert explained(fa.Hotelling().fit(frame), frame, c=-1.7e308)["reason_1"] == "c"
+
+
 def test_a_skewed_amount_comes_back_from_its_logarithm_and_is_spelled_in_full(trips):
     row = explained(fa.Auto().fit(trips), trips, fare=1e13)
     assert (row["value_1"], float(row["expected_1"])) == ("1" + "0" * 13, pytest.approx(160, 0.3))
@@ -134,7 +139,7 @@ def test_the_sentence_names_the_group(rng):
     assert row["why"].startswith("Amount is 1,000,000; VendorNum 4410 usually has ")
     assert numbers_in(row["why"])[2:] == pytest.approx([35, 80], abs=5)
     assert row["expected_1"] == pytest.approx(57, abs=3)
-    assert "VendorNum 7 is new" in explained(detector, frame, VendorNum=7, Amount=1e9)["why"]
+    assert "VendorNum 7 is unknown" in explained(detector, frame, VendorNum=7, Amount=1e9)["why"]
     row = explained(fa.ZScore(by=["site", "VendorNum"]).fit(frame), frame, VendorNum=12, Amount=5)
     assert row["why"].startswith("Amount is 5; site north, VendorNum 12 usually has 7,")
 

@@ -28,6 +28,11 @@ class Timing(NamedTuple):
     pauses: Floats  # since the row before
     dated: Flags  # The pause is in seconds, and not in the units of a number column.
 
+    def is_a(self, kind: str) -> Flags:
+        from fastanom.methods.monitor.incidents import KINDS  # Other jobs start without it.
+
+        return self.kinds == KINDS.index(kind)
+
 
 class Evidence(NamedTuple):
     values: Matrix  # the rows of the block of inputs

@@ -14,7 +14,6 @@ from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations
 from fastanom.job.reasons.wording import Cells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
-from fastanom.kernels.monitor.follow import GAP
 from fastanom.model.model import Model
 
 
@@ -42,7 +41,7 @@ class Explainer:
         values, timing, each = evidence.values, evidence.timing, np.arange(len(evidence.values))
         expectations = Expectations(self.model, values)
         # A gap in a series is no column's fault.
-        blames = timing.kinds != GAP if timing else np.ones(len(each), np.bool_)
+        blames = ~timing.is_a("gap") if timing else np.ones(len(each), np.bool_)
         for place, (columns, parts) in enumerate(self._ranked(evidence.parts, values, count)):
             inputs, value = columns % len(self._names), values[each, columns]
             expected = timing.expected[each, columns] if timing else expectations.numbers(columns)
@@ -75,10 +74,13 @@ class Explainer:
         """For each place in turn: the block column to show, and its input's part in the score."""
         encoder, width, each = self.model.encoder, len(self._names), np.arange(len(parts))
         signed, by_input = self.model.scorer.signed_parts, encoder.parts_by_input(parts)
-        blame = np.fmax(np.abs(by_input) if signed else by_input, -1e300)
-        blame[
-            np.isnan(values[:, : encoder.inputs.width][:, -width:]) & (blame == 0)
-        ] = -1e301  # A common blank comes last.
+        own = values[:, encoder.inputs.width - width : encoder.inputs.width]
+        blame = np.abs(by_input) if signed else by_input.copy()
+        overflowed = ~np.isfinite(blame).all(axis=1)  # Only a huge value does that.
+        if overflowed.any() and encoder.inputs.shingle_size == 1:
+            blame[overflowed] = np.abs(own[overflowed])
+        blame = np.fmax(blame, -1e300)
+        blame[np.isnan(own) & (blame == 0)] = -1e301  # A common blank comes last.
         for _ in range(min(count, width)):
             columns = inputs = blame.argmax(axis=1)
             blame[each, inputs] = -np.inf

@@ -14,7 +14,6 @@ from fastanom.io.templates import Cases, Figures, Words, filled
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations, blank_shares, relation_of
 from fastanom.kernels.arrays import Flags, Floats, Integers
-from fastanom.kernels.monitor.follow import GAP, NOISE, SHIFT, STUCK
 from fastanom.model.model import Model
 
 _HOURS = [f"{hour:02}:00 to {hour:02}:59" for hour in range(24)]
@@ -102,7 +101,7 @@ class Wording:
             (is_level, "{name} is {label}, as in {share}% of rows."),
             (np.isnan(expected), "{name} is {value}."),
             *self._relation_cases(cells, expectations, slots, outside | (gap > spread / 4)),
-            *self._group_cases(cells, expectations, slots, outside),
+            *self._group_cases(cells, expectations, slots, outside, low == high),
             (outside & (low == high), "{name} is {value}; it is usually {low}."),
             (outside, "{name} is {value}; it is usually {low} to {high}."),
             (cells.is_cause, "{name} is {value}, which is usual by itself but not in such a row."),
@@ -135,7 +134,7 @@ class Wording:
         return [(is_related & (is_odd | cells.is_cause), template)]
 
     def _group_cases(
-        self, cells: Cells, expectations: Expectations, slots: Slots, outside: Flags
+        self, cells: Cells, expectations: Expectations, slots: Slots, outside: Flags, fixed: Flags
     ) -> Cases:
         if not (baselines := self._encoder.baselines):
             return []
@@ -155,24 +154,25 @@ class Wording:
         slots["group"] = group
         is_new = baselines.numbers.find(expectations.values[:, -1].copy()) < 0
         alike = "{name} is {value}; {group} usually has {low} to {high}."
-        others = "{name} is {value}; {group} is new, and others usually have {low} to {high}."
-        return [(outside & is_new, others), (outside, alike)]
+        others = "{name} is {value}; {group} is unknown, and others usually have {low} to {high}."
+        same = "{name} is {value}; {group} usually has {low}."
+        return [(outside & is_new, others), (outside & fixed, same), (outside, alike)]
 
 
 def _series_cases(cells: Cells, slots: Slots) -> Cases:
     """The kinds of event that `Monitor` tells apart. A spike needs no words of its own."""
-    if not cells.evidence.timing:
+    if not (timing := cells.evidence.timing):
         return []
-    _, kinds, pauses, dated = cells.evidence.timing
+    is_a, pauses, dated = timing.is_a, timing.pauses, timing.dated
     units = dated * _SECONDS.searchsorted(pauses / 2, "right").clip(1)
     slots["pause"] = Figures(pauses := pauses / np.append(1, _SECONDS)[units], pauses / 100)
     slots["unit"] = Words.of(_UNITS, units)
     is_cause = cells.is_cause & np.isfinite(cells.values + cells.expected)
     return [
-        (kinds == GAP, "A gap of {pause}{unit} comes before this row."),
-        (is_cause & (kinds == STUCK), "{name} is stuck at {value}."),
-        (is_cause & (kinds == NOISE), "{name} is noisier than usual."),
-        (is_cause & (kinds == SHIFT), "{name} has shifted to {value}; about {expected} is usual."),
+        (is_a("gap"), "A gap of {pause}{unit} comes before this row."),
+        (is_cause & is_a("stuck"), "{name} is stuck at {value}."),
+        (is_cause & is_a("noise"), "{name} is noisier than usual."),
+        (is_cause & is_a("shift"), "{name} has shifted to {value}; about {expected} is usual."),
     ]
 
 
