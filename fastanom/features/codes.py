@@ -6,7 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import arrow_array, decoded, numbers_of, stored_values, validity_of
+from fastanom.io.arrow import (
+    arrow_array,
+    decoded,
+    numbers_of,
+    stored_values,
+    text_array,
+    validity_of,
+)
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.codes import UNKNOWN, Slots, combine_codes, hash_texts, number_codes
 
@@ -25,7 +32,8 @@ def codes_of(array: pa.Array) -> Floats:
         if (others := ~(whole | np.isnan(values))).any():
             codes[others] = _hashes(as_text(array))[others]
     else:
-        codes = _hashes(array := as_text(array))
+        array = decoded(array)
+        codes = _hashes(array.cast(pa.large_binary()) if _is_bytes(array) else as_text(array))
     if array.null_count:
         codes[~validity_of(array)] = np.nan
     return codes
@@ -50,12 +58,18 @@ def group_codes(keys: Sequence[pa.Array]) -> Floats:
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    """The values as plain Arrow text."""
+    """The values as plain Arrow text. Bytes that are no text, as in a UUID, are spelled in hex."""
     array = decoded(array)
     try:
         return array if array.type == pa.string() else array.cast(pa.large_string())
     except pa.ArrowException as error:
+        if _is_bytes(array):
+            return text_array([value.hex() if value else None for value in array.to_pylist()])
         raise FastanomError(f"Values of type {array.type} cannot serve as categories.") from error
+
+
+def _is_bytes(array: pa.Array) -> bool:
+    return "binary" in str(array.type)
 
 
 class CodeTable:

@@ -13,8 +13,10 @@ from fastanom.kernels.chance import draw_priorities
 from fastanom.kernels.groups import count_and_draw, place_by_group
 from fastanom.kernels.tiles import Block
 
-_LEAST_SIZE, _MOST_SIZE = 32, 4096  # rows of one group
-_VALUES = 2**23  # Samples are halved until they hold so many together, or are of the least size.
+# The rows of one group are halved down to a good size while all groups hold over _VALUES values,
+# and down to the least size while they hold over _ROWS rows.
+_MOST_SIZE, _GOOD_SIZE, _LEAST_SIZE = 4096, 32, 8
+_VALUES, _ROWS = 2**23, 2**22
 
 
 class _Rows(NamedTuple):
@@ -33,7 +35,7 @@ class GroupSample:
         self.table, self._counts = CodeTable(), np.empty(0, np.int64)
         self._width, self._stream, self._size = width, (seed, shard), _MOST_SIZE
         self._parts: list[_Rows] = []  # Copies share them, so none is ever changed.
-        self._held, self._room = 0, _VALUES // width
+        self._held, self._room = 0, 0
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -89,12 +91,13 @@ class GroupSample:
 
     def _thin(self) -> None:
         """Drop the rows whose group has outgrown them."""
-        most = _VALUES // self._width
-        while self._size > _LEAST_SIZE and self._counts.clip(max=self._size).sum() > most:
-            self._size //= 2
+        most = min(_VALUES // self._width, _ROWS)
+        for size, total in ((_GOOD_SIZE, most), (_LEAST_SIZE, _ROWS)):
+            while self._size > size and self._counts.clip(max=self._size).sum() > total:
+                self._size //= 2
         for place, part in enumerate(self._parts):
             rows = np.flatnonzero(part.priorities * self._counts[part.groups] < self._size)
             if len(rows) < len(part.groups):
                 self._parts[place] = _Rows(*(array.take(rows, axis=0) for array in part))
         self._held = sum(len(part.groups) for part in self._parts)
-        self._room = max(2 * self._held, most)
+        self._room = max(3 * self._held // 2, most)

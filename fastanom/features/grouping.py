@@ -22,7 +22,7 @@ from fastanom.threads import run_all
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CORRELATED = 30, 8192, 256  # for figures of many groups together
 _RELATED = 0.7  # the least correlation of two amounts that keep a ratio
 _SIZE_CLASSES = np.array([0, 1, 3, 7, 15])  # the largest group in each, before that of all others
-_GAUSSIAN_TAIL = 2.576  # 1% of Gaussian values lie further from their mean, in σ.
+_GAUSSIAN_MEDIAN, _GAUSSIAN_TAIL = 0.674, 2.576  # 50% and 1% of values lie beyond so many σ.
 
 
 class _Column(NamedTuple):
@@ -34,11 +34,18 @@ class _Column(NamedTuple):
 
 
 def with_baselines(
-    encoder: Encoder, samples: GroupSample, read: Integers, rows: Matrix, prepare: bool, jobs: int
+    encoder: Encoder,
+    samples: GroupSample,
+    read: Integers,
+    rows: Matrix,
+    prepare: bool,
+    jointly: bool,
+    jobs: int,
 ) -> tuple[Encoder, Matrix]:
     """The encoder with baselines, and the residuals that `rows` would have in a fit without them.
 
     `read` gives the samples' column for each input. The rows end with their groups' codes.
+    `jointly` says that the method judges the columns together.
     """
     codes, sizes, stored = samples.by_size()
     if not len(codes):
@@ -88,13 +95,21 @@ def with_baselines(
         table[:, 2 * at], table[:, 2 * at + 1] = prior.baseline(own, related)
         centres, spreads = prior.baseline(others, related)
         with np.errstate(over="ignore"):
+            # The prior has not seen the rows without a key, which may be unlike all groups.
+            lone = (np.abs(values - centres) / spreads)[(others.count == 0) & ~np.isnan(values)]
+            if len(lone) >= _FEWEST_ROWS:
+                widening = np.clip(np.median(lone) / _GAUSSIAN_MEDIAN, 1, FARTHEST)
+                table[-1, 2 * at + 1] *= widening
+                spreads[others.count == 0] *= widening
             residuals[:, at] = ((values - centres) / spreads).clip(-FARTHEST, FARTHEST)
             pooled[:, at] = (_some(values) - table[-1, 2 * at]) / table[-1, 2 * at + 1]
 
     run_all(shrink, range(len(places)), jobs)
     # One row less makes another kind of group only of the very smallest.
     classes = _SIZE_CLASSES.searchsorted(sizes - (sizes <= 2))[groups]
-    factors = _size_factors(residuals, classes, pooled)
+    factors = _tightening(residuals, classes)
+    if jointly:
+        factors = np.maximum(factors, _blurring(residuals, classes, pooled))
     table[:, 1::2] *= factors[_SIZE_CLASSES.searchsorted(sizes), None]
     transforms = {place: own for place, own in transforms.items() if place not in places}
     transforms |= {column.scale.column: column.scale for column in columns if column.scale}
@@ -110,7 +125,7 @@ def _is_proportional(column: _Column) -> bool:
 
 
 def _unit(values: Floats) -> float:
-    """Where the logarithm sets in. A small unit keeps ratios, but puts zeros and refunds far out."""
+    """Where the logarithm sets in. A small unit keeps ratios, but makes zeros and refunds odd."""
     if not len(positive := values[values > 0]):
         return 1.0
     if np.mean(values <= 0) > 0.001:
@@ -131,10 +146,25 @@ def _partners(logs: dict[int, _Column]) -> dict[int, int]:
     return {at: logged[own.argmax()] for at, own in correlations if own.max() > _RELATED}
 
 
-def _size_factors(residuals: Matrix, classes: Integers, pooled: Matrix) -> Floats:
-    """For each class of sizes, the factor on its spreads that makes its rows score like others.
+def _tightening(residuals: Matrix, classes: Integers) -> Floats:
+    """The spreads of small groups err on the wide side. This says by how much, for each class.
 
-    `pooled` are the residuals of some rows as if their groups were new.
+    A factor is never above 1, as anomalies among the rows could be what raises it.
+    """
+    factors = np.ones(len(_SIZE_CLASSES) + 1)
+    for at in range(len(_SIZE_CLASSES)):
+        own = np.abs(_some(residuals[classes == at]))
+        if len(varied := own[own > 0]):
+            ratio = np.clip(np.quantile(varied, 0.99) / _GAUSSIAN_TAIL, 0.5, 1)
+            factors[at] = ratio ** (len(own) / (len(own) + 200))
+    return factors
+
+
+def _blurring(residuals: Matrix, classes: Integers, pooled: Matrix) -> Floats:
+    """A rough baseline blurs how columns move together. This is how far out that puts each class.
+
+    Distances are Mahalanobis's, as multiples of those in large groups. `pooled` are the residuals
+    of some rows as if their groups were new, for where too few really are.
     """
     usual = np.nan_to_num(_some(residuals[classes >= np.median(classes)])).clip(-3, 3)
     usual = usual[:, : min(len(usual) // 10, _MOST_CORRELATED)]
@@ -145,17 +175,10 @@ def _size_factors(residuals: Matrix, classes: Integers, pooled: Matrix) -> Float
         rows = np.nan_to_num(rows[:, : len(precision)]).clip(-3, 3)
         return math.sqrt(np.quantile((rows @ precision * rows).sum(axis=1), 0.95) + 0.1)
 
-    factors, reference = np.ones(len(_SIZE_CLASSES) + 1), distance(usual)
-    for at in range(len(_SIZE_CLASSES)):
-        own = _some(residuals[classes == at])
-        if len(varied := np.abs(own[np.abs(own) > 0])):
-            # Spreads err on the wide side. Anomalies could raise this ratio, so it ends at 1.
-            ratio = np.clip(np.quantile(varied, 0.99) / _GAUSSIAN_TAIL, 0.5, 1)
-            factors[at] = ratio ** (len(own) / (len(own) + 200))
-        # A rough baseline also blurs how columns move together, which must not count as odd.
-        if len(own := own if at or len(own) >= _FEWEST_ROWS else pooled) >= _FEWEST_ROWS:
-            factors[at] = max(factors[at], distance(own) / reference)
-    return factors
+    parts = [_some(residuals[classes == at]) for at in range(len(_SIZE_CLASSES))]
+    parts[0] = parts[0] if len(parts[0]) >= _FEWEST_ROWS else pooled
+    distances = [distance(own) if len(own) >= _FEWEST_ROWS else 0 for own in parts]
+    return np.array([*distances, 0]) / distance(usual)
 
 
 def _some(rows: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Floats, Integers
 
-_LARGEST = 1e150  # Larger values count as blank, so that squares stay finite.
+_LARGEST = 1e303  # Larger values count as blank, so that their spreads stay finite.
 _MEDIAN_ERROR = 1.25  # of the median of n Gaussian values, in units of σ / √n
 _EFFICIENCY = 0.6  # the degrees of freedom that one row gives to a spread
 _TIED_SPREAD = 0.5  # of the usual spread, for a group whose values are all the same
@@ -125,8 +125,8 @@ class Prior(NamedTuple):
             variance = np.average((y - slope * x - log_spread) ** 2 - noise, weights=weights)
             freedom = max(1 + 0.5 / max(variance, 0.02), 2)
         prior = cls(centre, 0.0, log_spread, slope, least, freedom)
-        errors = _MEDIAN_ERROR**2 * prior.usual_spread(own.median) ** 2 / own.count
-        return prior._replace(between=np.sqrt(max(reach**2 - np.median(errors), 0)))
+        error = _MEDIAN_ERROR * np.median(prior.usual_spread(own.median) / np.sqrt(own.count))
+        return prior._replace(between=np.sqrt(max(reach - error, 0)) * np.sqrt(reach + error))
 
     def usual_spread(self, centres: Floats) -> Floats:
         levels = np.log(np.abs(centres).clip(self.least_level))
@@ -140,9 +140,9 @@ class Prior(NamedTuple):
         """
         # Of two middle values that lie far apart, the one nearer to the other groups is trusted.
         nearer = np.where(own.count > 0, np.clip(self.centre, own.low, own.high), self.centre)
-        usual, freedom = self.usual_spread(nearer), self.freedom + own.freedom
+        usual, share = self.usual_spread(nearer), self.freedom / (self.freedom + own.freedom)
         # Variances are pooled as by Smyth (2004), but never beyond what a group's own values allow.
-        spread = np.sqrt((self.freedom * usual**2 + own.freedom * own.spread**2) / freedom)
+        spread = np.hypot(np.sqrt(share) * usual, np.sqrt(1 - share) * own.spread)
         allowed = own.spread * np.exp(4 / np.sqrt(own.freedom.clip(1)))
         spread = np.where(own.spread > 0, np.minimum(spread, allowed), spread * (1 - own.tied))
         spread = np.maximum(spread, _TIED_SPREAD * own.tied * usual)

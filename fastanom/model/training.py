@@ -43,8 +43,15 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         unfilled = values = take_rows(encoder.encode(matrix_block(values), training=True).features)
     if scan.groups:
         source = None  # Only the sampled rows have residuals as if they were left out.
+        jointly = plan.method.conventional_limit is None  # Such limits are for one column.
         encoder, residuals = with_baselines(
-            encoder, scan.groups, columns, sample.values, plan.settings.prepare, plan.settings.jobs
+            encoder,
+            scan.groups,
+            columns,
+            sample.values,
+            plan.settings.prepare,
+            jointly,
+            plan.settings.jobs,
         )
         values[:, encoder.owners.searchsorted(encoder.inputs.places_of(NUMBER))] = residuals
     gaussian = Gaussian.estimate(unfilled, sample.has_blanks, plan.settings.seed)

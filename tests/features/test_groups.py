@@ -42,6 +42,27 @@ def test_a_new_or_missing_group_gets_the_pooled_baseline(rng):
     assert len({*detector.anomaly_score(new)[1:3]}) == 1
 
 
+def test_many_rows_without_a_key_widen_the_pooled_baseline(rng):
+    rows = pd.concat([shops(rng), pd.DataFrame({"price": rng.normal(0, 10**5, 1000)})])
+    assert np.mean(fa.ModifiedZScore(by="shop").fit_predict(rows)[-1000:] < 0) < 0.01
+
+
+@pytest.mark.parametrize("unit", [1e-280, 1e280])
+def test_units_do_not_matter(rng, unit):
+    rows, detector = shops(rng), fa.ZScore(by="shop")
+    scaled = rows.assign(price=unit * rows.price)
+    assert_allclose(detector.fit_score(scaled), detector.fit_score(rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [pa.date32(), pa.timestamp("s"), pa.binary(4), pa.float32()])
+def test_keys_of_any_type(rng, kind):
+    rows = shops(rng)
+    keys = pa.array(rows.shop + 200, pa.int64() if kind.bit_width == 64 else pa.int32())
+    table, detector = pa.table({"shop": keys.view(kind), "price": rows.price}), fa.ZScore(by="shop")
+    assert_allclose(detector.fit_score(table), detector.fit_score(rows))
+    assert fa.score(table, None, fa.ZScore(by="shop"), explain=1).flagged
+
+
 def test_one_odd_row_cannot_hide_in_a_tiny_group(rng):
     keys = [*np.repeat(range(50), 40), 50, 51, 51, 52, 52, 52]
     values = [*rng.normal(100, 5, 2000), 900, 101, 900, 99, 102, 900]
