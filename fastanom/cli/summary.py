@@ -9,7 +9,7 @@ from fastanom.cli.terminal import show, show_facts, show_table
 from fastanom.text import cell, compact, counted, moment, number, percent
 
 _ROWS_SHOWN, _KEPT_SHOWN = 10, 3
-_ROOM_FOR_THE_REST = 56  # of a line, beside the kept columns
+_ROOM_FOR_THE_REST = 48  # of a line, beside the kept columns
 
 
 def show_summary(summary: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ class Evaluation(NamedTuple):
     ranking: Ranking
     curve: Curve
     threshold: float | None
-    outcome: Confusion | None  # at the threshold
+    outcome: Confusion | None  # at the threshold, or of a stream's flags
 
     @classmethod
     def of(cls, ranking: Ranking, threshold: float | None) -> "Evaluation":
@@ -62,26 +62,26 @@ def cost(
 
 
 def draw_roc(ax: Axes | None, evaluation: Evaluation) -> Axes:
-    ranking, curve, _, outcome = evaluation
+    ranking, curve, threshold, outcome = evaluation
     ax = _unit_square(ax, "ROC curve", "normal rows flagged", "anomalies caught")
     label = f"ROC AUC {ranking.roc_auc():.4f}"
     ax.plot(curve.false_positive_rate, curve.recall, color=style.MAIN, label=label)
     ax.plot([0, 1], [0, 1], ":", color=style.MUTED, label="chance")
     if outcome:
-        _mark(ax, outcome.false_positives / ranking.negatives, outcome.recall)
+        _mark(ax, threshold, outcome.false_positives / ranking.negatives, outcome.recall)
     style.legend(ax, loc="lower right")
     return ax
 
 
 def draw_precision_recall(ax: Axes | None, evaluation: Evaluation) -> Axes:
-    ranking, curve, _, outcome = evaluation
+    ranking, curve, threshold, outcome = evaluation
     ax = _unit_square(ax, "Precision and recall", "anomalies caught", "flags that are anomalies")
     label, some = f"average precision {ranking.average_precision():.4f}", curve.flagged > 0
     recall, precision = curve.recall[some], curve.precision[some]
     ax.step(np.append(0, recall), np.append(precision[0], precision), c=style.MAIN, label=label)
     ax.axhline(precision[-1], linestyle=":", color=style.MUTED, label="chance")
     if outcome and outcome.flagged:
-        _mark(ax, outcome.recall, outcome.precision)
+        _mark(ax, threshold, outcome.recall, outcome.precision)
     style.legend(ax, loc="best")
     return ax
 
@@ -142,5 +142,6 @@ def _unit_square(ax: Axes | None, title: str, x: str, y: str) -> Axes:
     return ax
 
 
-def _mark(ax: Axes, x: float, y: float) -> None:
-    ax.plot(x, y, "o", color=style.ALERT, label="at the threshold")
+def _mark(ax: Axes, threshold: float | None, x: float, y: float) -> None:
+    label = "the flags" if threshold is None else "at the threshold"
+    ax.plot(x, y, "o", color=style.ALERT, label=label)

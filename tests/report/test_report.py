@@ -80,8 +80,14 @@ def test_a_labelled_report_states_the_jobs_figures(cli, tmp_path, rng):
     assert top.split()[1] == str(ids[54_321])
     assert "b is -77.25" in top
     caught, false_alarms, missed, cleared, _ = outcome
-    counts = f"In this run 12 {outcome.flagged:,} {caught} {missed} {false_alarms} {cleared:,}"
-    assert any(row.startswith(counts) for row in page.rows)
+    counts = [
+        "Threshold 12",
+        f"Flagged {outcome.flagged:,}",
+        f"Caught {caught}",
+        f"Missed {missed}",
+    ]
+    for start in (*counts, f"False alarms {false_alarms}", f"Cleared {cleared:,}"):
+        assert any(row.startswith(f"{start} ") for row in page.rows)
     levels = next(row for row in page.rows if row.startswith("set the threshold")).split()[-6:]
     expected = np.nanquantile(scores, [0.99, 0.95, 0.9, 0.5])
     np.testing.assert_allclose(np.array(levels[2:], float), expected, rtol=0.01)
@@ -128,7 +134,8 @@ def test_every_figure_of_a_stream_is_of_the_flags_that_were_written(report, rng,
     assert flagged != (written["score"].to_numpy() > summary.threshold).sum()
     assert f"{right} of {flagged} flags right" in page.text
     assert f"{right} of 60 known" in page.text
-    assert any(row.startswith(f"In this run varied {flagged} {right} ") for row in page.rows)
+    for start in ("Threshold varied ", f"Flagged {flagged} ", f"Caught {right} "):
+        assert any(row.startswith(start) for row in page.rows)
     assert "threshold" not in page.plots["Scores in input order"]
 
 
