@@ -24,6 +24,7 @@ from fastanom.model.scan import Mask
 from fastanom.records import record
 from fastanom.stats.apart import Gap
 
+# The score is the larger of the first and the sum of the other two.
 _WEIGHTS = Weights(fine=0.7, coarse=0.45, density=0.55)
 # Rows that are each judged against their own group form one cloud, which suits the fine ellipsoid.
 _WEIGHTS_IN_GROUPS = Weights(fine=1.0, coarse=0.25, density=0.25)
@@ -88,8 +89,8 @@ class AutoScorer(Scorer):
 class Auto(Detector):
     """The default detector: an ensemble that takes a table as it is, and needs no tuning.
 
-    A typical row scores 1. Each further 1 is a robust standard deviation by which the row lies
-    farther out, under the member that finds it strangest.
+    A typical row scores about 1. Each further 1 is about a standard deviation by which the row
+    lies farther out than that.
 
     Parameters:
         clean: Say that the training rows are all normal. A row is then also compared with the
@@ -148,7 +149,7 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     own = held_out = training.score(scorer)
     if len(fitted) < enough:
         held_out = _cross_fit(training, fitted, own, weights)
-    same = np.flatnonzero(np.diff(scorer.ensemble.views.first_knot) == 1)
+    same = np.flatnonzero(np.diff(scorer.ensemble.views.first_knot) == 1).tolist()
     notes = constant_columns(training.names, [j for j in same if np.ptp(values[:, j]) == 0])
     if not clean:
         return Fit(scorer, held_out, own, notes)

@@ -11,13 +11,13 @@ from fastanom.kernels.arrays import Flags, Floats, Matrix
 from fastanom.kernels.auto.views import Features
 from fastanom.methods.auto.views import FEWEST_ROWS
 
-_GROSS = 12  # deviations
+_GROSS = 12  # deviations beyond the median distance
 _C_STEPS = 4
 _MOST_RARE_SIZE = 1000
 _CLUSTER_GAP, _CLUSTER_RADIUS = 1.15, 0.3  # as ratios to the distance from the other rows
-_CENTRES, _ROWS_FOR_CENTRES = 32, 4096
+_CENTRES = 32
 _BANDWIDTH = 0.5  # times the usual squared distance between a row and a centre
-_SPARSE_SHARE = 0.2
+_SPARSE_SHARE = 0.2  # of the rows, which give the centres no weight
 
 
 class Standard(NamedTuple):
@@ -144,7 +144,7 @@ def far_cluster(z: Features, ellipsoid: TrimmedEllipsoid, distances: Floats) -> 
     """The rows beyond a clear gap, if they are many and lie close together."""
     ordered, count = np.sort(distances), len(distances)
     below = np.arange(3 * count // 4 - 1, 19 * count // 20)
-    inner = np.fmax(ordered[below], ellipsoid.standard.usual + 1)
+    inner = np.fmax(ordered[below], ellipsoid.standard.usual + 1)  # Ties leave gaps further in.
     ratios = ordered[below + 1 + count // 200] / inner
     if ratios.max(initial=0) > _CLUSTER_GAP:
         far = distances > inner[ratios.argmax()] * math.sqrt(ratios.max())
@@ -155,9 +155,8 @@ def far_cluster(z: Features, ellipsoid: TrimmedEllipsoid, distances: Floats) -> 
     return np.zeros(count, np.bool_)
 
 
-def fit_density(features: Features, weight: float) -> Density:
+def fit_density(rows: Features, weight: float) -> Density:
     """Place the centres among the rows, which come in a random order."""
-    rows = features[:_ROWS_FOR_CENTRES]
     centres = rows[: max(min(_CENTRES, len(rows) // (FEWEST_ROWS + 1)), 1)]
     for _ in range(2):  # Lloyd's steps
         nearest = _squared_distances(rows, centres).argmin(axis=1)
@@ -165,7 +164,7 @@ def fit_density(features: Features, weight: float) -> Density:
         large = np.flatnonzero(sizes >= min(FEWEST_ROWS, sizes.max()))
         centres = ((nearest == large[:, None]) / sizes[large, None]).astype(np.float32) @ rows
     shares = sizes[large] / sizes[large].sum()
-    squares = _squared_distances(features, centres).astype(float)
+    squares = _squared_distances(rows, centres).astype(float)
     bandwidth = _BANDWIDTH * (float(np.median(squares @ shares)) + 1e-3)
     bumps = np.square(np.square(bandwidth / (squares + bandwidth)))
     nearest = bumps.argmax(axis=1)

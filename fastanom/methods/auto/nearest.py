@@ -107,7 +107,8 @@ class _Graph(NamedTuple):
         lists = search.new_neighbours(len(tree.rows), k)
 
         def fill(part: slice, queries: Queries) -> None:
-            search.find_nearest(tree, queries, k, out=Neighbours(*(own[part] for own in lists)))
+            out = Neighbours(lists.distances[part], lists.rows[part])
+            search.find_nearest(tree, queries, k, out=out)
 
         search.run(fill, tree, search.own_queries(tree), k, jobs, "Finding neighbours")
         return cls(tree, places, Neighbours(np.sqrt(lists.distances[:, 1:]), lists.rows[:, 1:]))
