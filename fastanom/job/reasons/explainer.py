@@ -14,6 +14,7 @@ from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations
 from fastanom.job.reasons.wording import Cells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.kernels.tiles import LARGEST
 from fastanom.model.model import Model
 
 
@@ -76,7 +77,7 @@ class Explainer:
         signed, by_input = self.model.scorer.signed_parts, encoder.parts_by_input(parts)
         own = values[:, encoder.inputs.width - width : encoder.inputs.width]
         blame = np.abs(by_input) if signed else by_input.copy()
-        overflowed = ~np.isfinite(blame).all(axis=1)  # Only a huge value does that.
+        overflowed = ~(np.abs(blame) < LARGEST).all(axis=1)  # Only a huge value does that.
         if overflowed.any() and encoder.inputs.shingle_size == 1:
             blame[overflowed] = np.abs(own[overflowed])
         blame = np.fmax(blame, -1e300)
