@@ -43,7 +43,7 @@ class GroupSample:
         twin._parts = [*self._parts]
         return twin
 
-    def add(self, block: Block, used: Flags | None, start: int) -> None:
+    def add(self, start: int, block: Block, used: Flags | None) -> None:
         """Take in the `used` rows from position `start`. The last column has the groups' codes."""
         codes = column_values(block, self._width)
         groups = self._numbers(codes if used is None else np.where(used, codes, np.nan))
@@ -98,6 +98,6 @@ class GroupSample:
         for place, part in enumerate(self._parts):
             rows = np.flatnonzero(part.priorities * self._counts[part.groups] < self._size)
             if len(rows) < len(part.groups):
-                self._parts[place] = _Rows(*(array.take(rows, axis=0) for array in part))
+                self._parts[place] = _Rows._make(array.take(rows, axis=0) for array in part)
         self._held = sum(len(part.groups) for part in self._parts)
         self._room = max(3 * self._held // 2, most)

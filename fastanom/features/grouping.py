@@ -96,11 +96,11 @@ def with_baselines(
         centres, spreads = prior.baseline(others, related)
         with np.errstate(over="ignore"):
             # The prior has not seen the rows without a key, which may be unlike all groups.
-            lone = (np.abs(values - centres) / spreads)[(others.count == 0) & ~np.isnan(values)]
+            lone = (np.abs(values - centres) / spreads)[(others.size == 0) & ~np.isnan(values)]
             if len(lone) >= _FEWEST_ROWS:
                 widening = np.clip(np.median(lone) / _GAUSSIAN_MEDIAN, 1, FARTHEST)
                 table[-1, 2 * at + 1] *= widening
-                spreads[others.count == 0] *= widening
+                spreads[others.size == 0] *= widening
             residuals[:, at] = ((values - centres) / spreads).clip(-FARTHEST, FARTHEST)
             pooled[:, at] = (_some(values) - table[-1, 2 * at]) / table[-1, 2 * at + 1]
 
@@ -137,7 +137,7 @@ def _partners(logs: dict[int, _Column]) -> dict[int, int]:
     """For each of these amounts that rises with another, as a value with its quantity: that one."""
     if len(logged := [*logs]) < 2:
         return {}
-    rows = _some(np.flatnonzero(logs[logged[0]].others.count))
+    rows = _some(np.flatnonzero(logs[logged[0]].others.size))
     gaps = np.nan_to_num([(own.values - own.others.median)[rows] for own in logs.values()])
     most = 3 * np.abs(gaps).sum(axis=1, keepdims=True) / max(len(rows), 1)
     gaps = gaps.clip(-most, most)  # so that a few anomalies cannot make or break a relation

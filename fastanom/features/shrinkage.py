@@ -17,7 +17,7 @@ _GAUSSIAN_GAPS = np.array([0.674, 1.645, 2.576])  # 50%, 90% and 99% of values l
 class Estimate(NamedTuple):
     """What some groups' own values say about one column. All is 0 for a group without any."""
 
-    count: Integers
+    size: Integers  # how many values it has
     low: Floats  # The median lies halfway between these two middle values.
     high: Floats
     spread: Floats  # between the first and the last decile, as a Gaussian's σ; 0 under four values
@@ -29,13 +29,11 @@ class Estimate(NamedTuple):
 
     @property
     def freedom(self) -> Floats:
-        return np.where(self.spread > 0, _EFFICIENCY * (self.count - 1), 0)
+        return np.where(self.spread > 0, _EFFICIENCY * (self.size - 1), 0)
 
     def centred_by(self, total: "Estimate", gap: "Estimate") -> "Estimate":
         """With the median that this column's sum with another, and its gap from it, imply."""
-        shift = np.where(
-            2 * gap.count > self.count, (total.median + gap.median) / 2 - self.median, 0
-        )
+        shift = np.where(2 * gap.size > self.size, (total.median + gap.median) / 2 - self.median, 0)
         return self._replace(low=self.low + shift, high=self.high + shift)
 
 
@@ -103,13 +101,13 @@ class Prior(NamedTuple):
 
     @classmethod
     def of(cls, own: Estimate, most_slope: float) -> "Prior":
-        own = Estimate(*(array[own.count > 0] for array in own))
-        if not len(own.count):
+        own = Estimate._make(array[own.size > 0] for array in own)
+        if not len(own.size):
             return cls(0.0, 0.0, 0.0, 0.0, 1.0, 2.0)
         centre = float(np.median(own.median))
         gaps = np.abs(own.median - centre)
         # The far tail is left to the groups whose median one odd row cannot move.
-        far = np.quantile(gaps[own.count > 2], 0.99) if (own.count > 2).any() else 0
+        far = np.quantile(gaps[own.size > 2], 0.99) if (own.size > 2).any() else 0
         reach = max(np.append(np.quantile(gaps, [0.5, 0.9], method="lower"), far) / _GAUSSIAN_GAPS)
         levels = np.abs(own.median)
         least = float(np.quantile(levels[levels > 0], 0.01)) if levels.any() else 1.0
@@ -125,7 +123,7 @@ class Prior(NamedTuple):
             variance = np.average((y - slope * x - log_spread) ** 2 - noise, weights=weights)
             freedom = max(1 + 0.5 / max(variance, 0.02), 2)
         prior = cls(centre, 0.0, log_spread, slope, least, freedom)
-        error = _MEDIAN_ERROR * np.median(prior.usual_spread(own.median) / np.sqrt(own.count))
+        error = _MEDIAN_ERROR * np.median(prior.usual_spread(own.median) / np.sqrt(own.size))
         return prior._replace(between=np.sqrt(max(reach - error, 0)) * np.sqrt(reach + error))
 
     def usual_spread(self, centres: Floats) -> Floats:
@@ -139,7 +137,7 @@ class Prior(NamedTuple):
         that if its centres were shrunk, or if its spreads strayed far from the usual one.
         """
         # Of two middle values that lie far apart, the one nearer to the other groups is trusted.
-        nearer = np.where(own.count > 0, np.clip(self.centre, own.low, own.high), self.centre)
+        nearer = np.where(own.size > 0, np.clip(self.centre, own.low, own.high), self.centre)
         usual, share = self.usual_spread(nearer), self.freedom / (self.freedom + own.freedom)
         # Variances are pooled as by Smyth (2004), but never beyond what a group's own values allow.
         spread = np.hypot(np.sqrt(share) * usual, np.sqrt(1 - share) * own.spread)
@@ -148,15 +146,15 @@ class Prior(NamedTuple):
         spread = np.maximum(spread, _TIED_SPREAD * own.tied * usual)
         if related:
             spread = usual.clip(spread / _LEEWAY, spread * _LEEWAY)
-        median = np.where(own.count > 0, own.median.clip(nearer - spread, nearer + spread), nearer)
-        error = spread * np.where(own.count > 2, _MEDIAN_ERROR, 1) / np.sqrt(own.count.clip(1))
-        trust = np.where(own.count > 0, (self.between / np.hypot(self.between, error)) ** 2, 0)
+        median = np.where(own.size > 0, own.median.clip(nearer - spread, nearer + spread), nearer)
+        error = spread * np.where(own.size > 2, _MEDIAN_ERROR, 1) / np.sqrt(own.size.clip(1))
+        trust = np.where(own.size > 0, (self.between / np.hypot(self.between, error)) ** 2, 0)
         # A group that truly differs is moved by one error at most (Efron and Morris, 1971).
-        most = 0 if related else np.where(own.count > 1, error * (1 - own.tied), np.inf)
+        most = 0 if related else np.where(own.size > 1, error * (1 - own.tied), np.inf)
         centre = median + ((1 - trust) * (self.centre - median)).clip(-most, most)
-        shown = np.where(own.count > 3, own.count - 1, 0)
+        shown = np.where(own.size > 3, own.size - 1, 0)
         # An uncertain spread gives Student's t, whose 1% point lies further out by this factor.
         spread = np.hypot(spread, error * np.sqrt(trust)) * np.exp(
             2.2 / (self.freedom + _EFFICIENCY * shown)
         )
-        return centre, np.where(own.count > 0, spread, np.hypot(spread, self.between))
+        return centre, np.where(own.size > 0, spread, np.hypot(spread, self.between))

@@ -73,7 +73,7 @@ class Scan:
         keep = [mask.column] if mask else []
         for count, summaries, drawn, grouped in rows.map(work, "Fitting", keep):
             if extended.groups:
-                extended.groups.add(*grouped, start=extended.rows)
+                extended.groups.add(extended.rows, *grouped)
             extended._absorb(count, summaries, drawn)
         return extended
 

@@ -43,7 +43,7 @@ class Sample(NamedTuple):
         if not self.has_blanks:
             return self._replace(values=values)
         chosen = Sample(values, self.positions.copy(), self.priorities.copy())
-        chosen = _compact(chosen, ~np.isnan(values[:, : len(columns)]).all(axis=1))
+        chosen = _compact(chosen, ~np.all(np.isnan(values[:, : len(columns)]), axis=1))
         return chosen._replace(has_blanks=bool(np.isnan(chosen.values[:, : len(columns)]).any()))
 
 

@@ -193,7 +193,7 @@ def test_the_sample_of_a_group_is_bounded_and_uniform():
     sample, rows = GroupSample(width=2**11, seed=0), np.zeros((1000, 2**11 + 1), np.float32)
     for start in range(0, 30_000, 1000):
         rows[:, 0], rows[:, -1] = np.arange(start, start + 1000), np.arange(1000) % 100
-        sample.add(matrix_block(rows), None, start)
+        sample.add(start, matrix_block(rows), None)
     codes, sizes, values = sample.by_size()
     assert sizes.mean() == pytest.approx(32, abs=2)
     assert_array_equal(values[:, 0] % 100, codes.repeat(sizes))
