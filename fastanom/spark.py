@@ -27,6 +27,7 @@ from fastanom.model.detector import Detector
 from fastanom.model.fitting import learn
 from fastanom.model.model import Model
 from fastanom.model.scan import Scan
+from fastanom.stats.histograms import Histograms
 from fastanom.stats.sample import EVERY_ROW
 
 with needs_extra("spark"):
@@ -108,6 +109,32 @@ def score(
     scored = source.frame.withColumn("results", call(*columns))
     names = kept_names(kept, results.names)
     return scored.select(*(source.column(name).alias(names[name]) for name in names), "results.*")
+
+
+def drift(detector: Detector, frame: DataFrame) -> pa.Table:
+    """The table of `Detector.drift`. Each partition sends the driver a few counts for each column.
+
+    Parameters:
+        detector: One that was fitted on Spark or on one machine.
+        frame: The rows to compare with the training rows. They are read once.
+
+    Example:
+        changes = fa.spark.drift(detector, spark.table("payments")).to_pylist()
+    """
+    profile, source = detector.model_.required_profile(), _FrameSource(frame)
+    inputs = _bound(detector.model_, source).encoder.inputs
+    packing, columns = source.pack(inputs)
+
+    def read_partition(batches: Batches) -> Batches:
+        found, done = profile.of_no_rows(), 0
+        for batch in batches:
+            rows = inputs.rows(packing.unpack(batch.columns), TaskContext.get().cpus())
+            found, done = found.merge(profile.read(rows, done)), done + len(batch)
+        yield pa.record_batch({"found": [pickle.dumps(found)]})
+
+    parts = source.frame.select(columns).mapInArrow(read_partition, "found binary").collect()
+    found = reduce(Histograms.merge, (pickle.loads(p.found) for p in parts), profile.of_no_rows())
+    return profile.compare(found, inputs.names)
 
 
 def _refuse_ordered(detector: Detector) -> None:

@@ -290,3 +290,13 @@ def test_mistakes_are_named_on_the_driver(frame, table, monkeypatch):
     monkeypatch.setattr(fa.spark, "MOST_ROWS_HELD", 1000)
     with pytest.raises(fa.FastanomError, match="max_samples"):
         fa.spark.fit(fa.LocalOutlierFactor(), frame)
+
+
+@both_ways
+def test_drift_is_that_of_one_machine(spread, payments):
+    detector = fa.ZScore(prepare=True, by="channel").fit(payments)
+    batch = payments.set_column(1, "amount", pa.array(payments["amount"].to_numpy() / 60))[:2000]
+    found = fa.spark.drift(detector, spread(batch))
+    assert found == detector.drift(batch)
+    assert found.filter(found["drifted"])["column"].to_pylist() == ["amount"]
+    assert not any(fa.spark.drift(detector, spread(batch).limit(0))["drifted"].to_pylist())

@@ -106,7 +106,7 @@ class Tally:
             0 if column_flags is None else column_flags,
             self._top_rows(scored),
             self._incidents and self._incidents.find(scored),
-            model.profile and model.profile.count(block, scored.chunk.start),
+            model.profile.count(block, scored.chunk.start) if model.profile else None,
         )
 
     def add(self, counts: Counts) -> None:

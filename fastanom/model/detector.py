@@ -129,9 +129,11 @@ class Detector(Estimator, ABC):
             >>> detector.drift({"delay": [0] * 100})["why"][0].as_py()
             'delay is 0 throughout, though it varied in training.'
         """
-        model, source = self.model_, open_source(data)
-        batch = model.histograms(source, self._jobs)
-        return model.required_profile().compare(batch, model.encoder.inputs.names_in(source))
+        profile, inputs = self.model_.required_profile(), self.model_.encoder.inputs
+        source = open_source(data)
+        return profile.compare(
+            profile.read(inputs.rows(source, self._jobs)), inputs.names_in(source)
+        )
 
     @also_takes_x
     def predict(self, data: Data) -> Integers:

@@ -7,6 +7,7 @@ has drifted if some share has changed both beyond chance and by enough to matter
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastanom.features.inputs import TIME, Inputs
 from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.blocks import matrix_block, slice_columns, take_rows
 from fastanom.io.model_file import expect
+from fastanom.io.rows import Rows
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import BLANK
 from fastanom.kernels.histograms import NEAR_ZERO, place_cuts
@@ -92,6 +94,11 @@ class Profile:
         """Summarise a block of inputs that begins at position `start`."""
         block = slice_columns(block, self.first, self.first + len(self.cuts))
         return _histograms(block, *thinned(start, block.rows), self.cuts, self.levels)
+
+    def read(self, rows: Rows, offset: int = 0) -> Histograms:
+        """Summarise rows of inputs. `offset` counts the batch's rows before these."""
+        parts = rows.map(lambda chunk: self.count(chunk.block, offset + chunk.start), "Comparing")
+        return reduce(Histograms.merge, parts, self.of_no_rows())
 
     def of_no_rows(self) -> Histograms:
         return self.count(matrix_block(np.empty((0, self.first + len(self.cuts)))), 0)

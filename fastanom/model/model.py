@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -19,7 +19,6 @@ from fastanom.model.calibration import Calibration
 from fastanom.model.drift import NO_PROFILE, Profile
 from fastanom.model.protocols import Scorer
 from fastanom.records import record
-from fastanom.stats.histograms import Histograms
 from fastanom.stats.thresholds import Threshold
 
 Result = TypeVar("Result")
@@ -128,14 +127,6 @@ class Model:
         if self.profile is None:
             raise FastanomError(NO_PROFILE)
         return self.profile
-
-    def histograms(self, source: Source, jobs: int, offset: int = 0) -> Histograms:
-        """What the profile compares. `offset` counts the batch's rows before this source."""
-        profile, rows = self.required_profile(), self.encoder.inputs.rows(source, jobs)
-        parts = rows.map(
-            lambda chunk: profile.count(chunk.block, offset + chunk.start), "Comparing"
-        )
-        return reduce(Histograms.merge, parts, profile.of_no_rows())
 
     def score_chunk(self, chunk: Chunk) -> Scored:
         scores = np.empty(chunk.block.rows)

@@ -97,7 +97,7 @@ class Report:
         # Where each column is judged alone, one inside its limits is no reason for a flag.
         least = summary["threshold"] if "column_rates" in summary else 0
         top = [{**entry, "reasons": _strong(entry["reasons"], least)} for entry in summary["top"]]
-        groups = self._groups.figures() | {"by": self._by} if self._by else {}
+        groups: dict[str, Any] = self._groups.figures() | {"by": self._by} if self._by else {}
         findings: dict[str, Any] = {
             "top": top,
             "groups": groups,

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import matplotlib.dates
 import numpy as np
-from matplotlib import dates
 from matplotlib.axes import Axes
 
 from fastanom.features.codes import group_codes
@@ -96,6 +96,7 @@ def draw_panel(
         ax.plot(times[marked], values[marked], ".", color=style.ALERT, markersize=5, zorder=4)
     ax.margins(x=0.01)
     if is_dated:
+        dates: Any = matplotlib.dates  # It has no annotations.
         locator = dates.AutoDateLocator(minticks=3, maxticks=7 if panel.incident else 13)
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         ax.xaxis.get_offset_text().set_fontsize("small")
