@@ -20,7 +20,8 @@ from fastanom.kernels.groups import FARTHEST
 from fastanom.threads import run_all
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CORRELATED = 30, 8192, 256  # for figures of many groups together
-_RELATED = 0.7  # the least correlation of two amounts that keep a ratio
+_RELATED, _CLOSELY_RELATED = 0.7, 0.9  # correlations of two amounts that keep a ratio
+_WIDE = 0.3  # as the spread of a logarithm
 _SIZE_CLASSES = np.array([0, 1, 3, 7, 15])  # the largest group in each, before that of all others
 _GAUSSIAN_MEDIAN, _GAUSSIAN_TAIL = 0.674, 2.576  # 50% and 1% of values lie beyond so many σ.
 
@@ -69,15 +70,14 @@ def with_baselines(
 
     columns = run_all(lambda place: survey(stored[:, read[place]], rows[:, place]), places, jobs)
     amounts = [at for at, c in enumerate(columns) if prepare and np.mean(c.values < 0) < 0.05]
-    if chosen := [
-        at for at in amounts if places[at] in transforms or _is_proportional(columns[at])
-    ]:
-        logs = dict(
-            zip(amounts, run_all(logged, [places[at] for at in amounts], jobs), strict=True)
-        )
-        chosen += [at for at, partner in _partners(logs).items() if partner in chosen]
-        columns = [logs[at] if at in chosen else column for at, column in enumerate(columns)]
-    partners = _partners({at: columns[at] for at in chosen})
+    logs = dict(zip(amounts, run_all(logged, [places[at] for at in amounts], jobs), strict=True))
+    chosen = {at for at in amounts if places[at] in transforms or _is_proportional(columns[at])}
+    # A ratio shows only where both of its amounts are on a log scale.
+    wide = {at: logs[at] for at in amounts if _varies_by_factors(logs[at])}
+    chosen |= {*_partners(wide, _CLOSELY_RELATED)}
+    chosen |= {at for at, partner in _partners(logs, _RELATED).items() if partner in chosen}
+    columns = [logs[at] if at in chosen else column for at, column in enumerate(columns)]
+    partners = _partners({at: logs[at] for at in sorted(chosen)}, _RELATED)
     table = np.empty((len(sizes), 2 * len(places)))
     residuals, pooled = (np.empty((len(own), len(places))) for own in (rows, _some(rows)))
 
@@ -124,6 +124,12 @@ def _is_proportional(column: _Column) -> bool:
     return Prior.of(column.groups, most_slope=1).slope > 0.5
 
 
+def _varies_by_factors(logs: _Column) -> bool:
+    """Whether an amount is always positive, and its groups span a factor of two or more."""
+    spreads = _some(logs.others.spread[logs.others.size > 3])
+    return bool(len(spreads) and np.median(spreads) > _WIDE and not (logs.values <= 0).any())
+
+
 def _unit(values: Floats) -> float:
     """Where the logarithm sets in. A small unit keeps ratios, but makes zeros and refunds odd."""
     if not len(positive := values[values > 0]):
@@ -133,7 +139,7 @@ def _unit(values: Floats) -> float:
     return max(float(np.quantile(positive, 0.01, method="lower")) / 100, 1 / FARTHEST)
 
 
-def _partners(logs: dict[int, _Column]) -> dict[int, int]:
+def _partners(logs: dict[int, _Column], least: float) -> dict[int, int]:
     """For each of these amounts that rises with another, as a value with its quantity: that one."""
     if len(logged := [*logs]) < 2:
         return {}
@@ -143,7 +149,7 @@ def _partners(logs: dict[int, _Column]) -> dict[int, int]:
     gaps = gaps.clip(-most, most)  # so that a few anomalies cannot make or break a relation
     gaps /= np.linalg.norm(gaps, axis=1, keepdims=True).clip(1 / FARTHEST)
     correlations = zip(logged, gaps @ gaps.T - np.eye(len(gaps)), strict=True)
-    return {at: logged[own.argmax()] for at, own in correlations if own.max() > _RELATED}
+    return {at: logged[own.argmax()] for at, own in correlations if own.max() > least}
 
 
 def _tightening(residuals: Matrix, classes: Integers) -> Floats:

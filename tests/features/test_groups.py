@@ -115,10 +115,11 @@ def test_with_prepare_groups_that_differ_by_a_factor_are_compared_by_ratio(rng):
     assert_allclose(scores, np.log(10) / 0.3, rtol=0.15)
 
 
-def test_a_price_is_checked_although_quantities_vary_far_more(rng):
+@pytest.mark.parametrize(("quantities", "prices"), [(1, 2), (0.5, 0.1)])
+def test_a_price_is_checked_although_quantities_vary_far_more(rng, quantities, prices):
     product = np.repeat(np.arange(100), 60)
-    quantity = rng.lognormal(5, 1, 6000)
-    value = quantity * rng.lognormal(2, 2, 100)[product] * rng.lognormal(0, 0.02, 6000)
+    quantity = rng.lognormal(5, quantities, 6000)
+    value = quantity * rng.lognormal(2, prices, 100)[product] * rng.lognormal(0, 0.02, 6000)
     value[::600] *= 1.2
     rows = {"product": product, "quantity": quantity, "value": value}
     scores = fa.RobustHotelling(by="product", prepare=True).fit_score(rows)
