@@ -12,12 +12,12 @@ from fastanom.kernels.auto.views import Features
 from fastanom.methods.auto.views import FEWEST_ROWS
 
 _GROSS = 12  # deviations beyond the median distance
-_C_STEPS = 4
+_C_STEPS = 3
 _MOST_RARE_SIZE = 1000
 _CLUSTER_GAP, _CLUSTER_RADIUS = 1.15, 0.3  # as ratios to the distance from the other rows
 _CENTRES = 32
 _BANDWIDTH = 0.5  # times the usual squared distance between a row and a centre
-_SPARSE_SHARE = 0.2  # of the rows, which give the centres no weight
+_SPARSE_SHARE = 0.25  # of the rows, which give the centres no weight
 
 
 class Standard(NamedTuple):

@@ -18,7 +18,7 @@ FEWEST_ROWS = 3  # No knot, common value or centre in a model stands for fewer t
 _NORMAL = NormalDist()
 _CHANGE = 1e9  # A constant column is 1 away once it changes by a billionth of its size.
 _MOST_COMMON, _LEAST_COMMON_SHARE = 8, 0.005
-_RARITY_WEIGHT = 0.7
+_RARITY_WEIGHT = 1.2
 
 
 def learn_views(rows: Matrix, sample: Matrix, knots: int) -> tuple[Views, Features]:
