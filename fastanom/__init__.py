@@ -1,4 +1,7 @@
-"""A compiled anomaly-scoring engine for millions of rows."""
+"""A compiled anomaly-scoring engine for millions of rows.
+
+The examples in its docstrings assume `import fastanom as fa` and `import numpy as np`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

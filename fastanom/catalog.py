@@ -51,7 +51,9 @@ def load(path: "PathLike") -> Any:
         path: The model file.
 
     Example:
-        >>> detector = load("fraud.model")  # doctest: +SKIP
+        >>> fa.ZScore().fit([40, 50, 60]).save("amounts.model")
+        >>> fa.load("amounts.model").predict([55, 9000]).tolist()
+        [1, -1]
     """
     from fastanom.io.model_file import open_model
 

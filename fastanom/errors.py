@@ -25,7 +25,19 @@ class AmbiguousDatesError(FastanomError):
 
 
 class CheckFailed(FastanomError):
-    """A job failed a check of `fail_on`. All its files were written, and `summary` is whole."""
+    """A job failed one of the checks in `fail_on`, after it had written all its files.
+
+    Parameters:
+        message: Which checks failed.
+        summary: The summary that the job would have returned.
+
+    Example:
+        >>> try:
+        ...     fa.score([50] * 30 + [9000], detector=fa.ZScore(), fail_on=["flagged>0"])
+        ... except fa.CheckFailed as failure:
+        ...     print(failure.summary.flagged)
+        1
+    """
 
     def __init__(self, message: str, summary: Any = None) -> None:
         super().__init__(message)

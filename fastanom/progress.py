@@ -11,9 +11,18 @@ _callback: ContextVar[Callback | None] = ContextVar("fastanom_progress", default
 
 @contextmanager
 def on_progress(callback: Callback | None) -> Iterator[None]:
-    """Call `callback(stage, done, total)` as work advances inside the `with` block.
+    """Report progress to a function, for the work that is done inside the `with` block.
 
-    It runs on the thread that entered the block. `total` is None where it is not known.
+    Parameters:
+        callback: Called as `callback(stage, done, total)` on the thread that entered the block.
+            `total` is None where it is not known. Pass None for no reports.
+
+    Example:
+        >>> stages = set()
+        >>> with fa.on_progress(lambda stage, done, total: stages.add(stage)):
+        ...     detector = fa.ZScore().fit([40, 50, 60])
+        >>> "Fitting" in stages
+        True
     """
     token = _callback.set(callback)
     try:

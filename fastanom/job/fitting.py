@@ -26,13 +26,16 @@ def fit(
 
     Parameters:
         data: Files, a data frame, an array or a stream.
-        detector: The one to fit. Without it, the default method.
+        detector: The detector to fit. By default, a new `Auto`.
         label: A column of known anomalies, which is not fitted on.
         exclude: Further columns to leave out.
         normal_only: Leave out the rows that are labelled 1.
 
     Example:
-        >>> detector = fit("january.parquet", exclude=["note"])  # doctest: +SKIP
+        >>> rows = {"amount": [40, 50, 60, 9000], "fraud": [0, 0, 0, 1]}
+        >>> detector = fa.fit(rows, fa.ZScore(), label="fraud", normal_only=True)
+        >>> detector.predict({"amount": [55, 900]}).tolist()
+        [1, -1]
     """
     source, detector = open_source(data).replayable(), or_default(detector)
     fit_on(source, detector, Roles.checked(source, label, exclude), normal_only)

@@ -65,7 +65,8 @@ def score(
 ) -> Summary:
     """Score every row, write the results in input order, and return the summary.
 
-    Args:
+    Parameters:
+        data: Files, folders, globs or URIs; a data frame, an array or an Arrow stream.
         output: A .parquet, .arrow or .csv file, or an .xlsx review list, which is sorted by score.
             It appears whole or not at all.
         detector: By default `Auto`. One that is not fitted is fitted on `data` first.
@@ -81,6 +82,12 @@ def score(
         stream: For `RandomCutForest`: score each row, then learn it.
         fail_on: Checks among "drift", "empty", "flagged>5%" and "flagged>100". If one fails, all
             is still written, and then `CheckFailed` is raised.
+
+    Example:
+        >>> rows = {"amount": [40, 50, 60] * 20 + [9000]}
+        >>> summary = fa.score(rows, "scores.parquet", fa.ZScore(), explain=1)
+        >>> summary.flagged, summary.top[0]["row"]
+        (1, 60)
     """
     started, detector = time.perf_counter(), or_default(detector)
     fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)

@@ -46,6 +46,11 @@ class Detector(Estimator, ABC):
         prepare: Also use text, times and rare blanks, and rescale skewed amounts.
         n_jobs: Threads. By default, the cores that this process may use.
         random_state: The seed of all sampling.
+
+    Example:
+        >>> detector = fa.ZScore(columns=["amount"]).fit({"amount": [40, 50, 60] * 20})
+        >>> detector.detect({"amount": [55, 9000, None]})["is_anomaly"].to_pylist()
+        [False, True, None]
     """
 
     _: KW_ONLY
@@ -151,13 +156,30 @@ class Detector(Estimator, ABC):
         return self.threshold_ - self.anomaly_score(data)
 
     def with_alpha(self, alpha: float) -> Self:
-        """A detector with the same model that flags the share `alpha` of new rows."""
+        """Return a detector with the same model and another rate of flags, without a new fit.
+
+        Parameters:
+            alpha: The share of new rows, drawn like the training rows, to flag.
+
+        Example:
+            >>> detector = fa.ZScore().fit(np.arange(1000))
+            >>> detector.with_alpha(0.1).threshold_ < detector.with_alpha(0.01).threshold_
+            True
+        """
         threshold = self.model_.threshold.with_alpha(check_number("alpha", alpha, 0, 1))
         rule = None if threshold.rule == "empirical" else threshold.rule
         return self._twin(self.model_.with_threshold(threshold), alpha=alpha, threshold=rule)
 
     def with_limit(self, limit: float | str) -> Self:
-        """A detector with the same model that flags the scores above `limit`, or those "apart"."""
+        """Return a detector with the same model and another threshold, without a new fit.
+
+        Parameters:
+            limit: The score above which to flag a row, or "apart" for the rows that stand apart.
+
+        Example:
+            >>> fa.ZScore().fit([40, 50, 60]).with_limit(5).threshold_
+            5.0
+        """
         threshold = self.model_.threshold
         if limit == "apart":
             if threshold.apart == math.inf:
@@ -174,7 +196,14 @@ class Detector(Estimator, ABC):
         return self.model_.details()
 
     def save(self, path: PathLike) -> None:
-        """Write a versioned, data-only file that `fastanom.load` opens."""
+        """Write the fitted detector to a versioned, data-only file that `fastanom.load` opens.
+
+        Parameters:
+            path: The file to write. It appears whole or not at all.
+
+        Example:
+            >>> fa.ZScore().fit([40, 50, 60]).save("amounts.model")
+        """
         storage.save(path, self.method, self._saved_params(), self.model_)
 
     @property
@@ -184,6 +213,7 @@ class Detector(Estimator, ABC):
 
     @property
     def offset_(self) -> float:
+        """The negated `threshold_`, which is scikit-learn's limit for `score_samples`."""
         return -self.threshold_
 
     @property

@@ -24,7 +24,16 @@ class Incremental(Detector):
         return self._advance((self._scan_so_far() or Scan(self.plan(), source)).read(source))
 
     def merge(self, other: Self) -> Self:
-        """Add the rows of another fit with the same parameters. `other` does not change."""
+        """Add the rows of another fit to this one, and return this detector.
+
+        Parameters:
+            other: A detector of the same class and parameters. It does not change.
+
+        Example:
+            >>> may, june = fa.Hotelling().fit([1, 2, 3]), fa.Hotelling().fit([4, 5, 6])
+            >>> may.merge(june).mean_.tolist()
+            [3.5]
+        """
         if type(other) is not type(self):
             raise FastanomError(f"A {type(self).__name__} merges only with its own kind.")
         theirs = other.get_params()

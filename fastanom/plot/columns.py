@@ -65,7 +65,16 @@ class Excerpt(NamedTuple):
 
 
 def histograms(data: Data, columns: Columns = None, *, ax: Any = None) -> NDArray[Any]:
-    """A histogram of each column. It takes and returns an array of axes, one for each."""
+    """Draw a histogram of each column, and return an array of axes, one for each.
+
+    Parameters:
+        data: Files, a data frame or an array.
+        columns: The columns to draw, by name or place. By default, every numeric one.
+        ax: At least as many axes as there are columns. By default, those of a new figure.
+
+    Example:
+        >>> axes = fa.plot.histograms({"price": [4, 5, 6, 90], "count": [1, 2, 2, 3]})
+    """
     excerpt = _excerpt(data, columns, most=100)
     count = len(excerpt.names)
     if ax is None:
@@ -83,9 +92,15 @@ def histograms(data: Data, columns: Columns = None, *, ax: Any = None) -> NDArra
 def box_plots(
     data: Data, columns: Columns = None, *, scaled: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """A box plot of each column, with whiskers within Tukey's fences.
+    """Draw a box plot of each column, with whiskers within Tukey's fences.
 
-    With `scaled`, each column is measured from its median in interquartile ranges.
+    Parameters:
+        data, columns: As for `histograms`.
+        scaled: Measure each column from its median, in interquartile ranges.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Example:
+        >>> ax = fa.plot.box_plots({"price": [4, 5, 6, 90], "count": [1, 2, 2, 3]}, scaled=True)
     """
     excerpt = _excerpt(data, columns, most=500)
     height = 1.6 + 0.22 * min(len(excerpt.names), _NAMED_TICKS)
@@ -93,7 +108,15 @@ def box_plots(
 
 
 def correlation(data: Data, columns: Columns = None, *, ax: Axes | None = None) -> Axes:
-    """The correlation of each pair of columns, over the rows that have both."""
+    """Draw the correlation of each pair of columns, over the rows that have both.
+
+    Parameters:
+        data, columns: As for `histograms`.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Example:
+        >>> ax = fa.plot.correlation({"price": [4, 5, 6, 90], "count": [1, 2, 2, 3]})
+    """
     excerpt = _excerpt(data, columns, most=2000)
     return draw_correlation(ax or style.figure(6.4, 5.6).add_subplot(), excerpt)
 

@@ -16,7 +16,15 @@ _FAR = 3  # in z; among 100 digits, a lower limit marks several by chance
 
 
 def benford(result: "Benford", *, ax: Axes | None = None) -> Axes:
-    """Each digit's share of the values, beside the share that Benford's law gives it."""
+    """Draw each digit's share of the values, beside the share that Benford's law gives it.
+
+    Parameters:
+        result: What `fastanom.digits.benford` returned.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Example:
+        >>> ax = fa.plot.benford(fa.digits.benford([2**power for power in range(50)]))
+    """
     title = f"{result.count:,} values, MAD {number(result.mad, 3)}: {result.conformity}"
     digits, total = result.digits, max(result.count, 1)
     name = result.test.replace("-", " ") + (" digits" if len(digits) > 10 else " digit")
@@ -39,7 +47,17 @@ def benford(result: "Benford", *, ax: Axes | None = None) -> Axes:
 def importances(
     model: "RandomForestClassifier | TrainedClassifier", most: int = 15, *, ax: Axes | None = None
 ) -> Axes:
-    """The `most` features that remove the most impurity, the highest on top."""
+    """Draw the features that remove the most impurity, the highest on top.
+
+    Parameters:
+        model: A fitted `RandomForestClassifier`, or what `fastanom.digits.train` returned.
+        most: How many features to show.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Example:
+        >>> forest = fa.RandomForestClassifier().fit([[0, 5], [1, 5], [8, 5], [9, 5]], [0, 0, 1, 1])
+        >>> ax = fa.plot.importances(forest)
+    """
     model = model.model if isinstance(model, tuple) else model
     shares = model.feature_importances_
     order = np.argsort(-shares, kind="stable")[:most][::-1]

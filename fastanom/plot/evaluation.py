@@ -29,21 +29,45 @@ class Evaluation(NamedTuple):
 def roc(
     labels: Any, scores: Any, *, threshold: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The ROC curve, with a dot at the threshold."""
+    """Draw the ROC curve.
+
+    Parameters:
+        labels: 1 for each anomaly and 0 for each normal row.
+        scores: One for each label. Higher is stranger.
+        threshold: A threshold to mark.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Example:
+        >>> ax = fa.plot.roc([0, 0, 1, 1], [1, 4, 3, 8], threshold=3.5)
+    """
     return draw_roc(ax, Evaluation.of(rank(labels, scores), threshold))
 
 
 def precision_recall(
     labels: Any, scores: Any, *, threshold: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The precision-recall curve, with a dot at the threshold."""
+    """Draw the precision-recall curve.
+
+    Parameters:
+        labels, scores, threshold, ax: As for `roc`.
+
+    Example:
+        >>> ax = fa.plot.precision_recall([0, 0, 1, 1], [1, 4, 3, 8])
+    """
     return draw_precision_recall(ax, Evaluation.of(rank(labels, scores), threshold))
 
 
 def cumulative_scores(
     labels: Any, scores: Any, *, threshold: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The share of known anomalies, and of normal rows, that score at most each value."""
+    """Draw the share of known anomalies, and of normal rows, that score at most each value.
+
+    Parameters:
+        labels, scores, threshold, ax: As for `roc`.
+
+    Example:
+        >>> ax = fa.plot.cumulative_scores([0, 0, 1, 1], [1, 4, 3, 8])
+    """
     return draw_cumulative(ax, Evaluation.of(rank(labels, scores), threshold))
 
 
@@ -56,7 +80,16 @@ def cost(
     threshold: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The cost per row of each threshold, with a dot at the cheapest."""
+    """Draw the cost per row of each threshold, with a dot at the cheapest.
+
+    Parameters:
+        labels, scores, threshold, ax: As for `roc`.
+        review_cost: The cost of looking at one flagged row.
+        miss_cost: The cost of one anomaly that is not flagged.
+
+    Example:
+        >>> ax = fa.plot.cost([0, 0, 1, 1], [1, 4, 3, 8], review_cost=1, miss_cost=10)
+    """
     costs, ranking = Costs.checked(review_cost, miss_cost), rank(labels, scores)
     return draw_costs(ax, Evaluation.of(ranking, threshold), {costs: ranking.best_threshold(costs)})
 

@@ -18,7 +18,17 @@ _MOST_POINTS = 20_000
 
 
 def boundary(detector: Detector, data: Data, *, ax: Axes | None = None) -> Axes:
-    """A fitted detector's scores and threshold around 2-D data, with the rows that it flags."""
+    """Draw a detector's scores and threshold around 2-D data, with the rows that it flags.
+
+    Parameters:
+        detector: A detector that was fitted on two number columns.
+        data: The rows to draw.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(200, 2))
+        >>> ax = fa.plot.boundary(fa.Hotelling().fit(rows), rows)
+    """
     rows = detector.model_.rows_of(open_source(data).replayable(), 1)
     if len(rows.names) != 2 or detector.model_.encoder.inputs.kinds != [NUMBER] * 2:
         raise FastanomError(

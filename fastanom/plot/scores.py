@@ -24,10 +24,17 @@ def score_histogram(
     threshold: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """How many rows have each score.
+    """Draw how many rows have each score.
 
-    For T² scores, give the detector's `rank_` as `dimension`. That adds the counts expected under
-    the nominal χ² and under the scaled χ² with the scores' own mean and variance.
+    Parameters:
+        scores: One column of scores.
+        dimension: For T² scores, the detector's `rank_`. It adds the counts expected under the
+            nominal χ², and under the scaled χ² with the scores' own mean and variance.
+        threshold: A threshold to mark.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Example:
+        >>> ax = fa.plot.score_histogram([1, 4, 3, 8], threshold=5)
     """
     if dimension is not None:
         check_number("dimension", dimension, 0, math.inf)
@@ -35,7 +42,14 @@ def score_histogram(
 
 
 def score_sequence(scores: Any, *, threshold: float | None = None, ax: Axes | None = None) -> Axes:
-    """Scores in input order. Of many rows, it shows the highest score in each stretch."""
+    """Draw the scores in input order. For many rows, it shows the highest score in each stretch.
+
+    Parameters:
+        scores, threshold, ax: As for `score_histogram`.
+
+    Example:
+        >>> ax = fa.plot.score_sequence([1, 4, 3, 8], threshold=5)
+    """
     return draw_sequence(ax, _profile(scores, threshold), threshold)
 
 

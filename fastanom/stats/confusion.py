@@ -14,7 +14,10 @@ LABEL_RULE = "Give 1 or true for an anomaly, 0 or false for a normal row, and no
 
 
 class Confusion(NamedTuple):
-    """A rate with nothing to divide by is NaN, such as the precision of no flags."""
+    """What `confusion` returns: the four counts of flags against labels, and their rates.
+
+    A rate with nothing to divide by is NaN, such as the precision when no row is flagged.
+    """
 
     true_positives: int
     false_positives: int
@@ -123,6 +126,8 @@ class Costs(NamedTuple):
 
 
 class BestThreshold(NamedTuple):
+    """What `best_threshold` returns: the cheapest threshold, its cost and its outcome."""
+
     threshold: float  # the highest score that is not flagged; inf to flag nothing
     cost: float  # per row
     confusion: Confusion

@@ -23,6 +23,15 @@ class Moments:
 
     A row with a missing or infinite value is left out. Parts merge by the rule of Chan, Golub and
     LeVeque (1979), and the mean is held as origin + offset, so a large offset costs no precision.
+
+    Parameters:
+        columns: The columns to use, by name or place. By default, every numeric one.
+        n_jobs: Threads. By default, the cores that this process may use.
+
+    Example:
+        >>> first, second = fa.Moments().update([[1, 10]]), fa.Moments().update([[3, 30]])
+        >>> first.merge(second).mean.tolist()
+        [2.0, 20.0]
     """
 
     def __init__(self, columns: Columns = None, n_jobs: int | None = None) -> None:

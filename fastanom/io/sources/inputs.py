@@ -77,7 +77,7 @@ def open_csv(
 ) -> Source:
     """CSV files as data for any function, with the options that the files themselves cannot tell.
 
-    Args:
+    Parameters:
         paths: Files, folders, globs or URIs.
         encoding: That of the text, such as "cp1252".
         separator: The character between the cells. " " also stands for a run of spaces.
@@ -89,7 +89,11 @@ def open_csv(
         date_format: How to read a date such as 01/02/03: "DMY", "MDY" or "YMD".
 
     Example:
-        fa.score(fa.open_csv("export.csv", missing=["?", -200]), "scores.parquet")
+        >>> with open("export.csv", "w") as file:
+        ...     for line in ("price;count", "1,5;3", "-200;4", "2,5;5"):
+        ...         print(line, file=file)
+        >>> fa.column_stats(fa.open_csv("export.csv", missing=[-200]))["mean"].to_pylist()
+        [2.0, 4.0]
     """
     options = CsvOptions(
         encoding,
@@ -115,13 +119,15 @@ def open_excel(
     missing: MissingMarks = (),
     date_format: str | None = None,
 ) -> Source:
-    """One sheet of each workbook as data for any function. It needs the `excel` extra.
+    """Open one sheet of each workbook, as data for any function. It needs the `excel` extra.
 
-    `sheet` is a name, or a number from 1. By default it is the first visible sheet with a column
-    of numbers. The other arguments are those of `open_csv`.
+    Parameters:
+        paths: Files, folders, globs or URIs.
+        sheet: A name, or a number from 1. By default, the first visible sheet that has numbers.
+        decimal, header_row, data_row, footer_rows, missing, date_format: As for `open_csv`.
 
     Example:
-        fa.score(fa.open_excel("payments.xlsx", sheet="May"), "scores.parquet")
+        >>> summary = fa.score(fa.open_excel("payments.xlsx", sheet="May"))  # doctest: +SKIP
     """
     options = CsvOptions(
         "utf-8",

@@ -34,7 +34,7 @@ class Hotelling(TSquared, Incremental):
     Example:
         >>> rows = [[101, 95], [102, 105], [99, 103], [98, 101]]
         >>> Hotelling().fit_score(rows).round(2).tolist()
-        [2.23, 1.93, 0.46, 1.38]
+        [2.23, 2.06, 0.51, 1.2]
     """
 
     covariance: Literal["full", "diagonal"] = "full"

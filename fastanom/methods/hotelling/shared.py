@@ -41,10 +41,17 @@ class TSquared(Detector):
         return self._ellipsoid.rank
 
     def explain(self, data: Data, kind: Literal["shapley", "reconstruction"] = "shapley") -> Matrix:
-        """Rows × columns: each column's part in T².
+        """Return a matrix of rows × columns, with each column's part in T².
 
-        Shapley parts sum to T², and can be negative. A reconstruction part is how far T² would
-        fall if that column alone were corrected. A job's reasons go by the latter.
+        Parameters:
+            data: The rows to explain.
+            kind: "shapley" parts sum to T², and can be negative. A "reconstruction" part is how far
+                T² would fall if that column alone were corrected. A job's reasons use the latter.
+
+        Example:
+            >>> detector = fa.Hotelling().fit([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+            >>> detector.explain([[4, 2]]).round(2).tolist()
+            [[12.0, 3.0]]
         """
         check_choice("kind of explanation", kind, ("shapley", "reconstruction"))
         parts = self._ellipsoid.shapley if kind == "shapley" else None

@@ -38,8 +38,8 @@ _CLOCK_PARTS = ("hour", "minute", "second")
 class Monitor(Detector):
     """For rows that are series in time: finds spikes, shifts, stuck values and gaps.
 
-    It expects each value from the time of day or week and from the two rows before, takes the T² of
-    the errors, and averages them over a window of 40 rows. Each series must be in time order.
+    It predicts each value from the time of day or week and from the two rows before, takes the T²
+    of the errors, and averages them over a window of 40 rows. Each series must be in time order.
 
     Parameters:
         time: The column of timestamps, dates or numbers that orders the rows.
@@ -48,9 +48,14 @@ class Monitor(Detector):
             dates, and else in its units.
         by: The columns that say which series a row belongs to. Series may be interleaved.
 
+    `fastanom.Detector` describes the other parameters. Here `prepare` is true by default.
+
     Example:
-        >>> monitor = Monitor("stamp", by="machine").fit(history)  # doctest: +SKIP
-        >>> scores = monitor.anomaly_score(today)  # doctest: +SKIP
+        >>> load = np.random.default_rng(0).normal(size=600)
+        >>> load[550] += 30
+        >>> monitor = fa.Monitor("step").fit({"step": np.arange(500), "load": load[:500]})
+        >>> int(monitor.anomaly_score({"step": np.arange(500, 600), "load": load[500:]}).argmax())
+        50
     """
 
     time: str | int | None = None
