@@ -12,6 +12,7 @@ from fastanom.kernels.words import signed, unsigned
 NEAR_ZERO = 1e-300
 _COUNTED_IN_FULL = 2048
 _TILE_ROWS = 128
+_TAIL = 128  # One value in so many lies beyond each outermost cut.
 
 
 @lean_kernel
@@ -87,18 +88,18 @@ def _weight_above(tile: Matrix, size: int, cut: float) -> float:
 
 @lean_kernel
 def place_cuts(ordered: Matrix, cuts: Matrix) -> None:
-    """Cut each sorted row of `ordered`, which ends with its blanks, into bins of like size.
+    """Cut each sorted row of `ordered`, which ends with its blanks, into like bins and two tails.
 
     A cut lies midway between two values, so it reveals neither, and rounding moves no value across
     it. A value that repeats is cut off on both sides. Spare cuts keep what they hold.
     """
-    bins = cuts.shape[1] // 2
+    bins = cuts.shape[1] // 2 - 1
     for column in range(len(ordered)):
         values, size, made, stop = ordered[column], ordered.shape[1], 0, 0
         while size and np.isnan(values[size - 1]):
             size -= 1
-        for step in range(1, bins):
-            start = step * size // bins
+        for step in range(bins + 1):
+            start = min(max(step * size // bins, size // _TAIL), size - 1 - size // _TAIL)
             if not stop <= start < size:
                 continue
             value, done, stop = values[start], stop, start + 1

@@ -117,7 +117,7 @@ class Profile:
         for column in np.flatnonzero(drifted).tolist():
             check = int(checks[column])
             what = self._describe(check, column, batch.ends[0, column], spans[:, column])
-            now, then = (percent(share, 2) for share in shares[:, check, column])
+            now, then = (percent(round(share, 3), 2) for share in shares[:, check, column])
             among = "non-blank rows" if check != _BLANKS and batch.counts[column, -1] else "rows"
             extent = f"in {now} of {among}, against {then}"
             extent = "throughout, though it varied" if check == _CONSTANT else extent
@@ -143,7 +143,7 @@ class Profile:
         """
         now, then = _normalised(batch.counts[:, :-1]), _normalised(self.counts)
         gaps = np.zeros((len(now), _CUTS + 2))
-        np.cumsum(now - then, axis=1, out=gaps[:, 1:])
+        gaps[:, 1:] = (now - then).cumsum(axis=1).round(12)  # so that the last is 0, as the first
         spans = np.sort([gaps.argmin(axis=1), gaps.argmax(axis=1)], axis=0)
         if text := [level.column for level in self.levels]:
             most = _effect(now[text], then[text])[:, 1:-1].argmax(axis=1)

@@ -61,7 +61,7 @@ def test_a_later_batch_of_the_same_kind_has_a_row_for_each_column_and_no_drift(f
     ("column", "change", "start"),
     [
         ("delay", lambda x: 0 * x, "delay is 0 throughout, though it varied in training."),
-        ("minutes", lambda x: x / 60, "minutes is at most 4"),
+        ("minutes", lambda x: x / 60, "minutes is at most "),
         ("delay", lambda x: x / 60, "delay is between -"),
         ("tip", lambda x: -1 - x, "tip is below 0 in 100% of rows, against 0% in training."),
         ("minutes", lambda x: x * np.nan, "minutes is blank in 100% of rows, against 0% in"),
@@ -82,6 +82,12 @@ def test_a_changed_column_is_named_and_described(fitted, rng, rows, column, chan
 def test_one_row_repeated_is_drift_in_each_column_that_varied(fitted, rng):
     batch = trips(rng, 100).drop_null().take([3] * 3000)
     assert {*drifted(fitted, batch)} == {*batch.column_names} - {"when"}
+
+
+def test_placeholders_are_drift_in_a_tenth_of_the_rows_and_only_flags_in_a_hundredth(rng):
+    detector, batch = fa.ZScore().fit(rng.normal(size=(5000, 2))), rng.normal(size=(2000, 2))
+    batch[::10, 0] = batch[::100, 1] = -9999
+    assert list(drifted(detector, batch)) == ["x0"]
 
 
 def test_a_constant_drifts_only_if_its_value_changes(rng):
