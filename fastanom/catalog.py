@@ -25,7 +25,8 @@ METHODS = {
     "lof": "methods.neighbours.local_outlier_factor.LocalOutlierFactor",
     "dbscan": "methods.neighbours.dbscan.DBSCAN",
 }
-DETECTORS = METHODS | {"monitor": "methods.monitor.detector.Monitor"}  # It needs rows in order.
+# Monitor is listed apart, because it needs a time column and rows in order.
+DETECTORS = METHODS | {"monitor": "methods.monitor.detector.Monitor"}
 SAVED_KINDS = {
     **DETECTORS,
     "random-forest-classifier": "digits.forest.classifier.RandomForestClassifier",

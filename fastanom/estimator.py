@@ -79,7 +79,8 @@ class Estimator:
         )
 
     def _saved_params(self) -> dict[str, Any]:
-        params = self.get_params() | {"n_jobs": None}  # Threads are the loading machine's matter.
+        # The machine that loads the model chooses its own number of threads.
+        params = self.get_params() | {"n_jobs": None}
         seed = params["random_state"]
         return params | {"random_state": None if seed is None else check_seed(seed)}
 
@@ -113,7 +114,7 @@ def also_takes_x(method: Function) -> Function:
 
 
 def check_seed(random_state: Any) -> int:
-    """None is 0, and a generator is copied, so that the same data always gives the same model."""
+    """Return an integer seed. None becomes 0 and a generator is copied, so that fits repeat."""
     if hasattr(random_state, "standard_normal"):  # a RandomState or a Generator
         return int(copy.deepcopy(random_state).random() * 2**53)
     return 0 if random_state is None else check_integer("random_state", random_state, 0, 2**63 - 1)

@@ -32,7 +32,7 @@ def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup
 
 @cache
 def memory_limit(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
-    """Bytes: the machine's memory, or the tightest limit of this process's control groups."""
+    """The bytes of the machine's memory, or the tightest limit of the process's control groups."""
     limits = [
         _read_setting(path).strip()
         for group in _control_groups(membership)

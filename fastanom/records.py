@@ -17,7 +17,7 @@ def record(cls: Class) -> Class:
 
 
 def restore(instance: Any, state: dict[str, Any]) -> None:
-    """Unpickle. joblib gives its workers read-only arrays, which no kernel takes in a tuple."""
+    """Unpickle with writable arrays. joblib's are read-only, and kernels refuse those in tuples."""
     vars(instance).update({name: _writable(value) for name, value in state.items()})
 
 

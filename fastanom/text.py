@@ -39,7 +39,7 @@ def compact(value: float) -> str:
 
 
 def percent(share: float, digits: int = 3) -> str:
-    """So many digits, and more where they would round to 100%."""
+    """A share as a percentage. It gets more than `digits` digits if it would round to 100%."""
     if math.isnan(share):
         return "-"
     digits = 1 - math.floor(math.log10(1 - share)) if 0.99 < share < 1 else digits + (share >= 1)
@@ -58,7 +58,7 @@ def moment(time: str | float) -> str:
 
 
 def html_table(title: str, rows: Iterable[Iterable[str]]) -> str:
-    """For a notebook. The classes keep it from reading text between dollar signs as a formula."""
+    """A table for a notebook. Its classes stop MathJax from reading dollar signs as a formula."""
     from html import escape
 
     cells = ("".join(f'<td style="text-align:left">{escape(c)}</td>' for c in row) for row in rows)

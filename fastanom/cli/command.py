@@ -83,7 +83,10 @@ def _open_input(
 
 @contextmanager
 def _signals_as_exits() -> Iterator[None]:
-    """So that temporary files are removed on the way out. `nohup` keeps its effect."""
+    """Exit normally on SIGTERM and SIGHUP, so that temporary files are removed.
+
+    A signal that is ignored, as under `nohup`, stays ignored.
+    """
     stops = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
     stops = [number for number in stops if signal.getsignal(number) == signal.SIG_DFL]
     for number in stops:
@@ -97,7 +100,7 @@ def _signals_as_exits() -> Iterator[None]:
 
 @contextmanager
 def _compiling_on_all_cores(jobs: int | None) -> Iterator[None]:
-    """The library compiles in its caller's process. A command may start others, and says so."""
+    """Compile missing kernels in worker processes, which the library itself never starts."""
     from fastanom.kernels import compile
 
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""All that the command line prints. Users' text stays text: it loses its control characters."""
+"""All that the command line prints. Control characters in users' text are escaped."""
 
 import io
 import json
@@ -125,7 +125,7 @@ def _print(text: str) -> None:
     try:
         print(text, flush=True)
     except OSError as error:
-        sys.stdout = io.StringIO()  # Or the exit would flush it, and fail again.
+        sys.stdout = io.StringIO()  # Otherwise Python would flush it at exit, and fail again.
         if isinstance(error, BrokenPipeError):  # As in `| head`, which wants no message.
             raise SystemExit(_CLOSED_PIPE) from error
         raise FastanomError(f"Cannot write to standard output: {error.strerror}.") from error

@@ -14,8 +14,8 @@ from fastanom.records import record
 
 MOST_LEVELS = 2**20  # Levels that first appear after so many others count as new.
 MOST_INDICATORS = 64
-_COMMON = 0.01  # Where there are more levels than that, only those with this share get one.
-_MOST_NAMES = 256  # that are remembered while the levels are counted
+_COMMON = 0.01  # Beyond MOST_INDICATORS levels, only those with this share get an indicator.
+_MOST_NAMES = 256  # the most level names to remember while counting
 
 
 class LevelCounts:
@@ -23,7 +23,7 @@ class LevelCounts:
 
     def __init__(self) -> None:
         self.table, self.counts = CodeTable(), np.empty(0, np.int64)
-        self.rows = 0  # that have a value
+        self.rows = 0  # the number of rows that have a value
         self.names: dict[float, str] = {}
 
     @classmethod
@@ -62,7 +62,7 @@ class Category:
     codes: Floats
     counts: Integers
     names: list[str]  # of the first MOST_INDICATORS levels
-    rows: int  # that had a value, also beyond MOST_LEVELS
+    rows: int  # the number of rows that had a value, even of a level beyond MOST_LEVELS
 
     @classmethod
     def of(cls, column: int, levels: LevelCounts) -> "Category":
@@ -73,7 +73,7 @@ class Category:
 
     @property
     def new_share(self) -> float:
-        """The share of rows that bring a new level: that of levels seen once (Good, 1953)."""
+        """The share of rows with a new level, estimated by the levels seen once (Good, 1953)."""
         return 1 - float(self.counts[self.counts > 1].sum()) / self.rows
 
     @property
@@ -107,7 +107,7 @@ class Category:
 
     @cached_property
     def _indicators(self) -> int:
-        """Of two levels, one indicator says all."""
+        """The number of indicator features. A column of two levels needs only one."""
         if self._has_rarity:
             return int(np.count_nonzero(self.counts[:MOST_INDICATORS] >= _COMMON * self.rows))
         return 1 if len(self.codes) == 2 else len(self.codes)

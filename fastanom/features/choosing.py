@@ -29,7 +29,7 @@ def choose_features(
     inputs: Inputs, sample: Sample, levels: Mapping[int, LevelCounts], named: bool, prepare: bool
 ) -> Choice:
     """`named` says that the user chose the columns, so that none may be skipped."""
-    # A shingle ends with the row itself.
+    # Of a shingle, take only the last columns, which hold the row itself.
     values = sample.values[:, inputs.width - len(inputs.names) : inputs.width]
     blanks = np.isnan(values).sum(axis=0) if sample.has_blanks else np.zeros(len(inputs.names))
     reasons = dict.fromkeys(np.flatnonzero(blanks == len(values)).tolist(), "no values")

@@ -36,11 +36,11 @@ class Encoder:
     blank_chances: Floats  # for each input; empty unless rare blanks count
     gaussian: Gaussian  # of the features
     most_blanks: int  # A row with more blank features than this gets no score.
-    baselines: Baselines | None = None  # With keys, they come off after the transforms.
+    baselines: Baselines | None = None  # With `by`, these apply after the transforms.
 
     @classmethod
     def plain(cls, inputs: Inputs) -> "Encoder":
-        """One that takes the columns as they are, and knows nothing to fill blanks with."""
+        """An encoder that passes the columns through, and leaves rows with blanks unscored."""
         nothing = Gaussian.independent(np.zeros(inputs.width), np.zeros(inputs.width))
         return cls(inputs, [], np.empty(0), nothing, most_blanks=0)
 
@@ -58,7 +58,10 @@ class Encoder:
         return np.arange(self.inputs.width).repeat(widths) % len(self.inputs.names)
 
     def encode(self, block: Block, training: bool = False) -> Encoded:
-        """`training` says that the rows were counted in the fit, and their levels must look new."""
+        """Return the features and the chances of a block of inputs.
+
+        Set `training` for rows that the fit has counted, so that they get the chances of new rows.
+        """
         if self.is_plain:
             return Encoded(block, {})
         made: dict[int, Floats] = {}
@@ -78,14 +81,14 @@ class Encoder:
         return Encoded(encoded, chances)
 
     def decode(self, block: Block, column: int, features: Floats) -> Floats:
-        """Values of a number column's feature in that column's units, one for each input row."""
+        """Convert one feature value for each row of `block` back to the units of its column."""
         if self.baselines and column in self.baselines.columns:
             features = self.baselines.decode(self._codes(block), column, features)
         scale = next((t for t in self.transforms if t.column == column), None)
         return scale.decode(features) if isinstance(scale, LogScale) else features
 
     def with_rare_blanks(self, block: Block, chances: dict[int, Floats]) -> dict[int, Floats]:
-        """The chances of a block of inputs, with those of its rare blanks."""
+        """Return `chances` with those of blanks added, in the columns that rarely have one."""
         chances = chances.copy()
         for column in self._rarely_blank:
             if (blank := np.isnan(column_values(block, column))).any():

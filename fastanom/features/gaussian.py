@@ -13,10 +13,10 @@ from fastanom.records import record
 from fastanom.stats.moments import Moments
 
 _MOST_CORRELATED = 512  # Beyond so many columns, each is taken alone.
-# How much of the sample to use. A table without blanks may never need this, so it must cost little.
+# How much of the sample to use. Without blanks the Gaussian is rarely needed, so it gets less.
 _FEW_VALUES, _MANY_VALUES, _FEWEST_ROWS = 2**15, 2**20, 256
 _GROSS = 11  # half-ranges of the middle 90% from the median, which is 18 σ for Gaussian values
-_RIDGE = 1e-9  # lets dependent columns be inverted, and still fill one another to rounding
+_RIDGE = 1e-9  # the least eigenvalue, so that dependent columns can be inverted
 _EM_STEPS = 6
 _NONE = np.empty((0, 0))
 
@@ -41,7 +41,7 @@ class Gaussian:
 
     @classmethod
     def estimate(cls, values: Matrix, has_blanks: bool, seed: int) -> "Gaussian":
-        """From some of the rows, less those with gross values. Each column must have a value."""
+        """Estimate it from some rows, ignoring gross errors. Each column must have a value."""
         width = values.shape[1]
         wanted = max((_MANY_VALUES if has_blanks else _FEW_VALUES) // width, _FEWEST_ROWS)
         rows = np.ascontiguousarray(values[:: -(-len(values) // wanted)])
@@ -55,7 +55,7 @@ class Gaussian:
             found = _by_column(scaled)
         else:
             found = _by_stochastic_em(scaled, seed) if has_blanks else _of_complete(scaled)
-            # Few rows overstate the correlations. With many, this leaves exact relations almost so.
+            # Few rows overstate the correlations, so shrink them. Many rows shrink almost nothing.
             shrinkage = (width / len(scaled)) ** 2
             found.correlation[~np.eye(width, dtype=np.bool_)] *= 1 - shrinkage
         with np.errstate(over="ignore"):

@@ -23,7 +23,7 @@ _CALENDAR = {
 _MEASURES = {"amount", "price", "cost", "total", "value", "sum", "count", "qty", "quantity", "per"}
 
 _FEWEST_ROWS = 10
-_EXPECTED_REPEATS = 15  # A measurement then has no repeated value less than once in a million.
+_EXPECTED_REPEATS = 15  # With so many repeats expected, seeing none is a one-in-a-million chance.
 
 
 def find_identifiers(names: Sequence[str], values: Matrix, positions: Integers) -> dict[int, str]:
@@ -72,7 +72,7 @@ def _reason(words: list[str], values: Floats, positions: Integers) -> str | None
 
 
 def _looks_like_a_count(word: str, low: float, high: float) -> bool:
-    """As in `children_num`: these words also end the names of small counts."""
+    """Whether it is a small count such as `children_num`, though its name ends like a key's."""
     return word in ("num", "number", "no", "nr") and 0 <= low <= high <= 20
 
 
@@ -83,7 +83,8 @@ def _is_clock(words: list[str], values: Floats) -> bool:
         return True
     if 19_000_101 <= low <= high <= 22_001_231:
         return True
-    # A table may be sorted by response_time. A clock is called just that, and starts near 0.
+    # Rising values are no proof, as a table may be sorted by response_time. So a name that ends in
+    # "time" must be that one word, and the values must start near 0.
     is_elapsed = words[-1] != "time" or (len(words) == 1 and 0 <= low <= high / 100)
     return is_elapsed and len(values) >= _FEWEST_ROWS and bool((np.diff(values) >= 0).all())
 

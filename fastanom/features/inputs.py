@@ -137,7 +137,7 @@ def choose_inputs(
             skipped[name] = str(error)
         else:
             if kind or columns is not None:
-                found[name] = kind or (NUMBER, "")  # What is of no kind is refused below.
+                found[name] = kind or (NUMBER, "")  # `require_numeric` refuses it below.
     if not found:
         choose_columns(source, columns, left_out)  # This raises the error that says why.
     kinds, orders = map(list, zip(*found.values(), strict=True))

@@ -10,9 +10,10 @@ from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.records import record
 
 _ROWS = 2048
-_FEWEST_VALUES = 20  # distinct ones
+_FEWEST_VALUES = 20  # the fewest distinct values that a rescaled column may have
 _LEAST_GAIN = 0.3  # in log-likelihood per row. Lognormal values with σ 1.3 gain about so much.
-_UNEXPLAINED = 1e-4  # With less of its variance left, a column is a sum of others.
+# A column is a sum of others if they leave less than this share of its variance unexplained.
+_UNEXPLAINED = 1e-4
 
 
 @record
@@ -38,7 +39,7 @@ class LogScale:
 
 
 def choose_log_scales(values: Matrix, columns: Sequence[int]) -> list[LogScale]:
-    """For the columns that a Gaussian fits clearly better on a logarithmic scale."""
+    """Return a scale for each column that a Gaussian fits clearly better after a logarithm."""
     rows = values[:: -(-len(values) // _ROWS)][:, columns]
     ordered = np.array(rows.T, order="C")
     ordered.sort()  # Blanks come last.
@@ -63,7 +64,7 @@ def _unit(ordered: Floats) -> float:
 
 
 def _in_a_sum(rows: Matrix) -> set[int]:
-    """Columns such as net, tax and total. Logarithms would hide a row where they do not add up."""
+    """Find the columns that add up, as net, tax and total do. Logarithms would hide a wrong sum."""
     rows = rows[np.isfinite(rows).all(axis=1)]
     if not 1 < rows.shape[1] < len(rows) / 4:
         return set()

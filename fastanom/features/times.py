@@ -8,7 +8,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.records import record
 
 HOUR, DAY = 3600, 86_400
-_MONDAY = 3  # 1 January 1970 was a Thursday, so many days after a Monday.
+_MONDAY = 3  # 1 January 1970 was a Thursday, which is three days after a Monday.
 
 
 @record
@@ -35,7 +35,7 @@ class Clock:
         return 2 * len(self._cycles)
 
     def encode(self, seconds: Floats, training: bool) -> tuple[Matrix, Floats]:
-        """Each cycle is a point on a circle, so that midnight lies beside eleven o'clock."""
+        """Encode each cycle as a point on a circle, so that 23:00 lies beside midnight."""
         features, chance = np.empty((self.width, len(seconds))), np.ones(len(seconds))
         blank = ~np.isfinite(seconds)
         known = np.where(blank, 0, seconds)

@@ -1,4 +1,4 @@
-"""An input's rows dealt into parts in one pass, so that each part can be read by itself."""
+"""Splits an input's rows into parts in one pass, so that each part can be read by itself."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict

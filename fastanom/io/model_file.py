@@ -37,7 +37,7 @@ def expect(condition: Any, problem: str) -> None:
 
 
 def check_model_target(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    """Also refuses a data file, which `fit -o *.parquet` would turn into a model."""
+    """Like `check_target`, but also refuse a data file, which `fit -o *.parquet` would replace."""
     check_target(path, inputs)
     target = real_path(path)
     if format_of(path).kind and target.exists() and not zipfile.is_zipfile(target):
@@ -116,7 +116,7 @@ class ModelFile:
 
 @contextmanager
 def open_model(path: PathLike) -> Iterator[ModelFile]:
-    """Anything amiss in the file, or in what the block makes of it, becomes one clear error."""
+    """Open a model file. Any fault in it, even one found inside the block, becomes one error."""
     try:
         with zipfile.ZipFile(real_path(path)) as archive:
             yield ModelFile(archive)
@@ -138,7 +138,7 @@ def _field_names(record: Any) -> Sequence[str]:
 
 
 def _plain(parameter: Any) -> Any:
-    """A NumPy value, or a collection that JSON does not know."""
+    """Convert a NumPy value, or a collection that JSON does not know, to a JSON value."""
     if hasattr(parameter, "tolist"):
         return parameter.tolist()
     return list(parameter) if isinstance(parameter, Iterable) else str(parameter)

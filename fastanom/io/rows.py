@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     source: Source
     names: Sequence[str]  # the number columns, in the order that blocks hold them
     jobs: int
-    task_rows: int | None = None  # for slow work: the most rows in one call, so Ctrl-C is heard
+    task_rows: int | None = None  # the most rows in one call of slow work, so that Ctrl-C works
 
     @classmethod
     def of(cls, values: _Values, jobs: int) -> "Rows":

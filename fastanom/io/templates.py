@@ -74,7 +74,7 @@ def filled(rows: int, cases: Cases, slots: Mapping[str, Figures | Words]) -> pa.
 
 
 def spread(columns: Mapping[str, pa.Array], rows: Integers, size: int) -> dict[str, pa.Array]:
-    """Columns of text or float64, moved to the rising `rows` of longer ones that are else null."""
+    """Spread text or float64 columns over the rising `rows` of `size` rows, with null elsewhere."""
     present, result = np.zeros(size, np.bool_), {}
     present[rows] = True
     all_valid = arrow_array(present).buffers()[1]

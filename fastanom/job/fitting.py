@@ -52,7 +52,7 @@ def or_default(detector: Detector | None) -> Detector:
 
 
 def fit_on(source: Source, detector: Detector, roles: Roles, normal_only: bool) -> Model:
-    """Returns the model that scores this very source."""
+    """Fit the detector, and return the model for scoring the training rows themselves."""
     if detector.columns is not None:
         roles.require_allowed(column_names(source, detector.columns))
     if roles.label in choose_keys(source, detector.by, None, shingle_size=1):

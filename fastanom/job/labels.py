@@ -18,7 +18,7 @@ def not_anomalies(source: Source, label: str) -> Mask:
 
 
 class Labelled(View):
-    """A source whose label, where a pass keeps it, is checked and is not text."""
+    """A source whose label column is checked, and converted to numbers if it is text."""
 
     def __init__(self, source: Source, label: str) -> None:
         _require_label(source, label)

@@ -17,7 +17,7 @@ from fastanom.io.writers.output import check_output, is_workbook, open_writer
 from fastanom.job.results import Draft, OutputColumns, highest
 from fastanom.model.model import Scored
 
-_MOST_WAITING_BYTES = 2**23  # of drafts, whose reasons are then worded together
+_MOST_WAITING_BYTES = 2**23  # Drafts are collected up to this size, and worded together.
 
 
 class Output:

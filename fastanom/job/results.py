@@ -25,7 +25,7 @@ class Draft(NamedTuple):
     """A chunk's output rows, so far without their reasons."""
 
     batch: pa.RecordBatch
-    explained: Integers  # the places of the rows that will get some
+    explained: Integers  # the places in `batch` of the rows that will get reasons
     evidence: Evidence | None
 
 
@@ -43,7 +43,10 @@ class OutputColumns:
         return next(self.finished([self.draft(scored)]))
 
     def draft(self, scored: Scored, rows: Integers | None = None) -> Draft:
-        """The chunk's rows, to get reasons if flagged. Or only these `rows`, all to get them."""
+        """Draft the chunk's output, with evidence for the reasons of its flagged rows.
+
+        With `rows`, only those are drafted, and all of them get reasons.
+        """
         start, scores, limit = scored.chunk.start, scored.scores, scored.threshold.limit
         explained = np.flatnonzero(scores > limit) if rows is None else rows
         is_whole = rows is None and not self.only_anomalies

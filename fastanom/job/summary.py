@@ -59,7 +59,7 @@ class Summary(dict[str, Any]):
 
 
 class Counts(NamedTuple):
-    """What one chunk adds to the summary. All but the last three add up."""
+    """What one chunk adds to the summary. All fields but the last three are summed over chunks."""
 
     rows: int = 0
     flagged: int = 0
@@ -68,7 +68,7 @@ class Counts(NamedTuple):
     caught: int = 0  # flagged rows that are labelled 1
     unscored: int = 0
     missing: Any = 0  # for each column
-    column_flags: Any = 0  # likewise, where each is judged alone
+    column_flags: Any = 0  # flags in each column, for a method that judges each alone
     top: Sequence[dict[str, Any]] = ()
     stretches: Any = None  # of flagged rows, for series in time
     histograms: Histograms | None = None
@@ -118,7 +118,7 @@ class Tally:
             self._histograms = self._histograms.merge(added) if self._histograms else added
 
     def require_scores(self, stream: bool) -> None:
-        """A job that judged nothing must not pass for one that found nothing."""
+        """Raise an error if no row got a score, as that would look like a clean batch."""
         total = self._total
         if stream and not total.rows:
             raise FastanomError("The input has no rows to stream.")
@@ -161,7 +161,7 @@ class Tally:
         ]
 
     def _changes(self) -> dict[str, str]:
-        """Why each drifted column has, the most changed first."""
+        """Describe the change in each drifted column, the most changed first."""
         if not (self._model.profile and self._histograms):
             return {}
         rows = self._model.profile.compare(self._histograms, self._names).to_pylist()
@@ -188,7 +188,7 @@ class Tally:
         ]
 
     def _explained_top(self) -> list[dict[str, Any]]:
-        """Only the rows that stayed among the top are worded."""
+        """The top rows with their reasons, which are worded only now that the list is final."""
         if not ((top := [*self._total.top]) and self._reasons):
             return top
         evidence = Evidence.joined([Evidence.row(*entry["reasons"]) for entry in top])

@@ -18,11 +18,16 @@ _MOST_STRETCH = 3
 
 @record
 class Calibration:
-    """Filled blanks make a row look tamer than it is, and a scorer may overlook one rare value."""
+    """Adjusts a scorer's scores in two cases.
+
+    A row whose blanks were filled with expected values scores too low, so its score is mapped to
+    that of a complete row of the same rank. A scorer may overlook a single rare value, so a row
+    that has one gets a least score, called its floor.
+    """
 
     quantiles: Matrix  # [k]: some quantiles of the scores of rows with k blanks; empty if unknown
     degrees: int  # If above 0, the scores are χ², and the quantiles follow from that.
-    width: int  # of the features that vary
+    width: int  # the number of features that vary
     chances: Floats  # the distinct chances of the rare values in training, rising
     floors: Floats  # [i]: the least score of a row whose chance reaches i of those
 
@@ -31,11 +36,11 @@ class Calibration:
         return cls(np.empty((0, 0)), 0, 0, np.empty(0), np.zeros(1))
 
     def make_comparable(self, scores: Floats, blanks: Integers) -> None:
-        """In place. A row with blanks gets the score that a complete row would at its rank."""
+        """Give each row with blanks the score of a complete row at the same rank, in place."""
         make_comparable(blanks, self._chi2 if self.degrees else self.quantiles, scores)
 
     def floors_of(self, chances: dict[int, Floats]) -> tuple[Integers, Integers, Floats]:
-        """The rows with a rare value, the column of each one's rarest, and their least scores."""
+        """Return the rows that have a rare value, each one's rarest column, and their floors."""
         rows = np.flatnonzero(np.logical_or.reduce([own < RARE for own in chances.values()]))
         by_column = np.array([own[rows] for own in chances.values()])
         floors = self.floors[self.chances.searchsorted(by_column.min(axis=0), "right")]
@@ -49,7 +54,7 @@ class Calibration:
 
     @cached_property
     def _chi2(self) -> Matrix:
-        """A blank costs no degree of freedom if the other columns fix its value."""
+        """χ² quantiles for each count of blanks. A blank that other columns fix costs no degree."""
         from scipy.special import chdtri  # It is slow to import, so only blanks bring it in.
 
         degrees = np.clip(self.width - np.arange(self.width + 1), 1, self.degrees)
@@ -84,10 +89,10 @@ def quantiles_by_blanks(scores: Floats, blanks: Integers, alpha: float) -> Matri
 
 
 def rare_floors(chances: Floats, scores: Floats) -> tuple[Floats, Floats]:
-    """The fields `chances` and `floors`, from the training rows' least chances and scores.
+    """Return the fields `chances` and `floors`, from each training row's least chance and score.
 
-    If n rows have a value so rare, each scores at least as the 8n-th highest row does. So
-    this adds at most an eighth of the flags, and a value that training never had is always flagged.
+    If n rows have a value at least this rare, its floor is the score of the 8n-th highest row. So
+    rare values add at most an eighth to the flags, and a value that is new is always flagged.
     """
     distinct, counts = np.unique(chances[chances < RARE], return_counts=True)
     ranks = np.append(0, 8 * counts.cumsum()).clip(max=len(scores) - 1)

@@ -152,7 +152,7 @@ class Detector(Estimator, ABC):
 
     @also_takes_x
     def decision_function(self, data: Data) -> Floats:
-        """`threshold_` less the score, which is negative for an anomaly, as in scikit-learn."""
+        """`threshold_` minus the score, which is negative for an anomaly, as in scikit-learn."""
         return self.threshold_ - self.anomaly_score(data)
 
     def with_alpha(self, alpha: float) -> Self:
@@ -249,7 +249,7 @@ class Detector(Estimator, ABC):
     def learn(
         self, source: Source, left_out: Iterable[str] = (), mask: Mask | None = None
     ) -> Model:
-        """Fit without the columns `left_out`. Returns the model that scores this very source."""
+        """Fit without the columns `left_out`, and return the model for the training rows."""
         return self.adopt(fitting.fit(self.plan(), source, left_out, mask))._own_model
 
     def adopt(self, fitted: Fitted) -> Self:

@@ -36,7 +36,8 @@ class Fitted(NamedTuple):
 
 def fit(plan: Plan, source: Source, left_out: Iterable[str], mask: Mask | None) -> Fitted:
     scan = Scan(plan, source, left_out).read(source, mask)
-    if scan.rows * scan.inputs.width > _LONG_PASS_VALUES:  # The method can use what Arrow hoards.
+    # Free the memory that Arrow kept from reading, for the method to use.
+    if scan.rows * scan.inputs.width > _LONG_PASS_VALUES:
         pa.default_memory_pool().release_unused()
     return learn(scan, source, mask)
 
@@ -53,7 +54,8 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     model = Model(encoder, found.scorer, calibration, unset, scan.rows, skipped, [])
     if not found.explain_own and (own is None or training.has_blanks or not encoder.is_plain):
         own = None if _is_unneeded(plan) else _sample_scores(model, prepared)
-    # A row that the method does not hold is new to it, even in the training input.
+    # A method that holds only a sample scores the other training rows as new ones. If those are the
+    # majority, the held-out scores also set the limit for the training input.
     mostly_new = found.explain_own and scan.rows > 2 * len(held_out) >= 2 * scan.reservoir.capacity
     own_for_limit = held_out if own is None or mostly_new else own
     gap, conventional = found.scorer.gap, _conventional_limit(plan)
@@ -91,7 +93,7 @@ def _conventional_limit(plan: Plan) -> float | None:
 
 
 def _is_unneeded(plan: Plan) -> bool:
-    """Whether the limit is the same for the training rows, so that their scores can wait."""
+    """Whether the fit can skip scoring the training rows, as their limit is a fixed one."""
     return _conventional_limit(plan) is not None and plan.settings.rule is None
 
 

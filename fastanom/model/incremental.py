@@ -11,7 +11,7 @@ from fastanom.model.scan import Scan
 
 
 class Incremental(Detector):
-    """It keeps the scan of its training rows. A pickle holds that, and a model file does not."""
+    """A detector that keeps the scan of its training rows. Pickles hold it, model files do not."""
 
     _scan: Scan | None = None
     _waiting_for: str | None = None

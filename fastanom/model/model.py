@@ -45,7 +45,8 @@ class KnownScores(NamedTuple):
     scores: Floats
     clusters: Integers | None
     is_complete: bool
-    explain: Callable[[Block, Floats], Matrix] | None  # where new rows would score otherwise
+    # for a method that scores these rows differently from new rows
+    explain: Callable[[Block, Floats], Matrix] | None
 
     def within(self, chunk: Chunk) -> tuple[slice, Integers]:
         """Which of these rows the chunk has, and their places in it."""
@@ -59,8 +60,8 @@ class Model:
     scorer: Scorer
     calibration: Calibration
     threshold: Threshold
-    rows: int  # that the fit read
-    skipped: dict[str, str]  # why, for each column that the fit read and does not use
+    rows: int  # the number of rows that the fit read
+    skipped: dict[str, str]  # the reason, for each column that the fit read and left out
     notes: list[str]
     profile: Profile | None = None  # Models of format 1, and streams without a fit, have none.
     known: KnownScores | None = None  # only in the model that scores the training input itself
@@ -84,7 +85,7 @@ class Model:
         return replace(self, encoder=replace(self.encoder, inputs=inputs))
 
     def incidents(self, names: Sequence[str]) -> Any:
-        """For series in time: what gathers the flags of one job into incidents."""
+        """Return the object that joins a job's flags into incidents. Only `Monitor` has one."""
         return None
 
     def rows_of(self, source: Source, jobs: int) -> Rows:
@@ -96,7 +97,10 @@ class Model:
     def map(
         self, source: Source, jobs: int, work: Callable[[Scored], Result], keep: Sequence[str] = ()
     ) -> Iterator[Result]:
-        """Score the chunks on all threads, and yield `work` of each in order, at least once."""
+        """Score the chunks on all threads, and yield `work(scored)` for each, in input order.
+
+        An input without rows still yields one result, so that a writer learns the columns.
+        """
         rows, empty = self.rows_of(source, jobs), True
         for result in rows.map(lambda chunk: work(self.score_chunk(chunk)), "Scoring", keep):
             empty = False
@@ -137,7 +141,8 @@ class Model:
     def score_block(self, block: Block, out: Floats) -> tuple[Integers | None, bool]:
         """Fill in the scores. Returns the clusters, and whether every row is complete.
 
-        Most rows are, so all are scored as they come, and only the others a second time.
+        All rows are first scored as they are. Those with blanks get NaN, and are then filled and
+        scored a second time, so complete rows pay nothing for blanks.
         """
         features, chances = self.encoder.encode(block)
         clusters = self.scorer.score(features, out)
@@ -218,7 +223,7 @@ class Model:
     def blame_rare_values(
         self, chances: dict[int, Floats], scores_of: Callable[[Integers], Floats], out: Matrix
     ) -> None:
-        """Where a rare value sets a row's score, it gets the largest part."""
+        """Where a rare value's floor sets a row's score, give that column the largest part."""
         rows, columns, floors = self.calibration.floors_of(chances)
         sets = floors >= scores_of(rows)
         rows, features = rows[sets], self.encoder.owners.searchsorted(columns[sets])

@@ -22,7 +22,8 @@ class Scorer(ABC):
 
     state_type: ClassVar[Any] = None  # what `state` returns, if that is not the scorer itself
     gap: ClassVar[Gap] = Gap()  # what counts as a clear gap between its scores
-    signed_parts: ClassVar[bool] = False  # A part's sign is a direction, and its size the blame.
+    # If true, a part's sign is a direction and only its size counts.
+    signed_parts: ClassVar[bool] = False
 
     @abstractmethod
     def score(self, block: Block, out: Floats) -> Integers | None:
@@ -54,7 +55,7 @@ class Scorer(ABC):
         return {}
 
     def task_rows(self, rows: int | None, jobs: int) -> int | None:
-        """For a slow scorer: how many of so many rows to score in one call, so Ctrl-C is heard."""
+        """The most rows to score in one call. A slow scorer sets it, so that Ctrl-C works soon."""
         return None
 
     def count_flags(self, block: Block, limit: float) -> Integers | None:
@@ -63,7 +64,7 @@ class Scorer(ABC):
 
 
 class Mergeable(Protocol):
-    """A summary of some rows, which can take in that of later ones."""
+    """A summary of some rows, which can be merged with the summary of the rows after them."""
 
     def merge(self, other: Any) -> Self: ...
 
@@ -93,11 +94,11 @@ class Training(NamedTuple):
 
     values: Matrix  # a uniform sample in input order, with each blank filled
     unfilled: Matrix  # the same with NaN for a blank; `values` itself if there is none
-    priorities: Floats  # The rows with the lowest are a uniform sample in their turn.
+    priorities: Floats  # random; the rows with the lowest form a smaller uniform sample
     names: Sequence[str]  # for messages; empty for a feature that is only a piece of its column
-    gaussian: Gaussian  # that filled the blanks
-    rows_read: int  # sampled or not
-    rows: Rows  # to read all rows again; the sample stands in where they are gone
+    gaussian: Gaussian  # the one that filled the blanks in `values`
+    rows_read: int  # the number of input rows, sampled or not
+    rows: Rows  # reads all rows again, or only the sample if the input is gone
     summary: Callable[[], Any]  # gives the method's summary of all rows
     settings: Settings
 
@@ -112,9 +113,10 @@ class Training(NamedTuple):
         return rows.fill(scorer.score, "Setting the limit")
 
     def without_gross_errors(self, spreads: Floats) -> Matrix:
-        """The sample with the mean in the place of values such as -9999, to take scales from.
+        """Return the sample with placeholders such as -9999 replaced by the column's mean.
 
-        `spreads` are some measure of each column's spread that such values would inflate.
+        Use it to estimate scales. `spreads` has a spread for each column that is not robust: only
+        the columns where it is far above the robust one are searched.
         """
         mean, std, values = self.gaussian.mean, self.gaussian.std, self.values
         for column in np.flatnonzero((spreads / 3 > std) & (std > 0)):
@@ -143,7 +145,7 @@ class Fit(NamedTuple):
     clusters: Integers | None = None
     # A method that is exact for blanks when they are filled from its own Gaussian gives:
     gaussian: Gaussian | None = None
-    degrees: int = 0  # of freedom, if its scores are χ² for Gaussian rows
+    degrees: int = 0  # the degrees of freedom, if its scores are χ² for Gaussian rows
     # A method that sets its own threshold, from the held-out and the own scores, gives:
     rule: Callable[[Floats, Floats], Threshold] | None = None
 
@@ -157,9 +159,9 @@ class Method(NamedTuple):
     """A way to learn a scorer, with its parameters bound. It holds no state."""
 
     fit: Callable[[Training], Fit]
-    # The rows to sample, of so many columns and rows. It may refuse an input as too large.
+    # Gives the sample's size from the input's width and rows. It may refuse a large input.
     sample_size: Callable[[int, int | None, Settings], int] = sample_for_limit
-    summarise: Callable[[Block], Mergeable] | None = None  # for what a sample cannot tell
+    summarise: Callable[[Block], Mergeable] | None = None  # for statistics of all the rows
     most_columns: int = 100_000
     rules: tuple[str, ...] = ()  # the names of its own threshold rules
     conventional_limit: float | None = None  # applies without `alpha` or `threshold`

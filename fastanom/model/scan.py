@@ -32,7 +32,7 @@ class Scan:
     """A sample of the rows, the method's summary of them all, and the counts of text levels."""
 
     def __init__(self, plan: Plan, source: Source, left_out: Iterable[str] = ()) -> None:
-        """A scan with no rows yet."""
+        """Choose the columns of `source`. No rows are scanned until `read` is called."""
         method, settings = plan.method, plan.settings
         self.plan = plan
         keys = choose_keys(source, settings.by, settings.columns, method.shingle_size)
@@ -47,7 +47,7 @@ class Scan:
         self.summaries: dict[Any, Any] = {}  # "method", "empty", and the place of each text column
 
     def read(self, source: Source, mask: Mask | None = None) -> "Scan":
-        """This scan extended by more rows. It stays as it was if reading them fails."""
+        """Return a new scan with these rows added. This one does not change, even on an error."""
         if source.rows is None:
             return self.read_below(source, mask, 1.0)
         return self.fill(partial(self.read_below, source, mask), self.rows + source.rows)
@@ -66,7 +66,7 @@ class Scan:
                 slice_columns(chunk.block, 0, self.inputs.width), self.rows + chunk.start
             )
             drawn = reservoir.draw(chunk, self.rows, used)
-            # A chunk waits for its turn only where the groups need it.
+            # Only the groups need the block later, so otherwise its memory is freed here.
             return chunk.block.rows, summaries, drawn, (chunk.block, used) if self.groups else None
 
         rows = self.inputs.rows(source, self.plan.settings.jobs)
@@ -78,7 +78,10 @@ class Scan:
         return extended
 
     def fill(self, read: Callable[[float], "Scan"], total_rows: int) -> "Scan":
-        """Call `read(cutoff)` with a cutoff that fills the sample, and copies few rows more."""
+        """Call `read(cutoff)`, and again with a higher cutoff if the sample did not fill.
+
+        A low cutoff saves copying the rows that could never stay in the sample.
+        """
         capacity, cutoff = self.reservoir.capacity, self.reservoir.likely_cutoff(total_rows)
         while True:
             scan = read(cutoff)
@@ -151,7 +154,7 @@ def check_width(plan: Plan, columns: int) -> None:
 
 
 def used_rows(chunk: Chunk, mask: Mask | None, shingle_size: int) -> Flags | None:
-    """Which of the chunk's rows enter the fit, or None for all. The first lack a whole shingle."""
+    """Mark the rows that enter the fit, or return None for all. Incomplete shingles stay out."""
     used = mask.of(chunk) if mask else None
     if chunk.start < shingle_size - 1:
         whole = np.arange(chunk.start, chunk.start + chunk.block.rows) >= shingle_size - 1

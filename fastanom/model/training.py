@@ -29,7 +29,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
-    """Without a `source` to read again, the scan's sample stands for its rows."""
+    """Fit the encoder and encode the sample. Without a `source`, the sample replaces the input."""
     plan, read = scan.plan, _checked_sample(scan)
     levels = {place: scan.summaries[place] for place in scan.inputs.places_of(CATEGORY)}
     named = plan.settings.columns is not None or scan.inputs.array_width > 0
@@ -42,8 +42,10 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         check_width(plan, len(encoder.owners))
         unfilled = values = take_rows(encoder.encode(matrix_block(values), training=True).features)
     if scan.groups:
-        source = None  # Only the sampled rows have residuals as if they were left out.
-        jointly = plan.method.conventional_limit is None  # Such limits are for one column.
+        # Do not read the input again: held-out residuals exist only for the sampled rows.
+        source = None
+        # A method with a conventional limit judges each column alone.
+        jointly = plan.method.conventional_limit is None
         encoder, residuals = with_baselines(
             encoder,
             scan.groups,
@@ -65,7 +67,7 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         rows = Rows(features, features.names, plan.settings.jobs)
 
     def summary() -> Any:
-        """Use the scan's if the features are its columns, and no skipped one has cost it rows."""
+        """Reuse the scan's summary if it covers the same features and rows, or make a new one."""
         if encoder.is_plain and not (skipped and read.has_blanks):
             return scan.summaries["method"].select(columns)
         summarise: Any = plan.method.summarise

@@ -213,7 +213,7 @@ def _pairwise_correlation(values: Matrix) -> Matrix:
 
 
 def _outermost(values: Floats) -> Floats:
-    """The first hundred or so, and ever fewer of the rest, which would hide one another."""
+    """Thin sorted outliers: keep the outermost, and ever fewer of the rest, which would overlap."""
     places = np.unique(np.geomspace(1, max(len(values), 1), 300).astype(np.int64)) - 1
     return values if len(values) <= 300 else values[places]
 

@@ -1,4 +1,4 @@
-"""What a detector makes of the plane."""
+"""A detector's scores and threshold over the plane of two columns."""
 
 import numpy as np
 import pyarrow as pa

@@ -79,7 +79,7 @@ def draw_sequence(
     threshold: float | None,
     flags: ScoreProfile | None = None,
 ) -> Axes:
-    """Where no one threshold gave the flags, `flags` has the scores of the flagged rows."""
+    """Draw the peaks. A stream has no single threshold, so `flags` has its flagged rows' scores."""
     stretch, peaks = profile.rows_per_peak, profile.peaks
     measure = "score" if stretch == 1 else f"highest score per {stretch:,} rows"
     ax = style.axes(ax, "In input order", "row", measure)

@@ -27,7 +27,7 @@ def figure(width: float = 6.4, height: float = 4.2) -> Figure:
 
 
 def axes(ax: Axes | None, title: str = "", x: str = "", y: str = "") -> Axes:
-    """Dress the given axes, or those of a new figure. Pass users' text through `literal`."""
+    """Style the given axes, or those of a new figure. Pass users' text through `literal`."""
     ax = ax or figure().add_subplot()
     ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
     ax.set(xlabel=x, ylabel=y, axisbelow=True)
@@ -44,7 +44,7 @@ def legend(ax: Axes, **options: Any) -> None:
 
 
 def legend_above(ax: Axes) -> None:
-    """Beside the title, where it hides no point."""
+    """Put the legend beside the title, where it hides no point."""
     legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, frameon=False)
 
 

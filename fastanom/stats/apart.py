@@ -8,8 +8,8 @@ import numpy as np
 from fastanom.kernels.arrays import Floats
 
 _MOST_SHARE, _MOST_IN_TINY_TABLE = 0.1, 2
-_FEWEST_BELOW = 20  # scores that show how widely the tail is spaced
-_TIED_GAPS = 5  # Where scores tie, gaps are everywhere, so a clear one is so many times as wide.
+_FEWEST_BELOW = 20  # the fewest scores below a gap that can show the tail's usual spacing
+_TIED_GAPS = 5  # Tied scores leave gaps everywhere, so a clear gap must be this much wider.
 
 
 class Gap(NamedTuple):

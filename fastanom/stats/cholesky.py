@@ -8,7 +8,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.cholesky import factorise
 from fastanom.stats.rounding import rounding_steps
 
-_STEPS_PER_CALL = 128  # so that Ctrl-C is heard at thousands of columns
+_STEPS_PER_CALL = 128  # so that Ctrl-C works soon, even with thousands of columns
 _REFINING_VALUES = 2**22
 _FACTOR_ERROR = 1e-9  # of the columns' spread
 
@@ -49,8 +49,8 @@ class Cholesky(NamedTuple):
     def refined(self, mean: Floats, rows: Matrix) -> "Cholesky":
         """Free the bound columns that stray from their relation by more than the rows' rounding.
 
-        Squaring loses half the digits, so to a covariance the start and end times of short
-        events over a year are one column. The rows still hold their difference.
+        A covariance holds squares, which lose half the digits. So the start and end times of short
+        events over a year look like one column there, though the rows still show the difference.
         """
         lower, free, bound = self
         if not lower[bound].any():

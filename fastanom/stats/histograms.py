@@ -35,7 +35,7 @@ class EmptyRows(NamedTuple):
 
 
 class Histograms(NamedTuple):
-    """The weights are whole numbers, so the order of merging changes nothing."""
+    """A histogram of each column. Its weights are whole, so merging in any order is exact."""
 
     counts: Matrix  # columns × bins; the last bin is for blanks
     ends: Matrix  # the least and the greatest value of each column

@@ -19,12 +19,12 @@ EVERY_ROW = 2**62
 
 
 class Sample(NamedTuple):
-    """Rows in input order. Those with the lowest priorities are a uniform sample in their turn."""
+    """Sampled rows in input order. Those of lowest priority form a smaller uniform sample."""
 
     values: Matrix
     positions: Integers
     priorities: Floats
-    has_blanks: bool = False  # It may also be true where no blank is left.
+    has_blanks: bool = False  # False guarantees that there is none. True only allows some.
 
     @classmethod
     def room(cls, rows: int, width: int) -> "Sample":
@@ -61,12 +61,12 @@ class Reservoir:
         self._room_from: int | None = None  # where the coming rows go, if all of them fit
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy or a pickle has no spare room, so it moves to its own memory before it changes."""
+        """Leave out the spare room, so that a copy allocates its own memory before it changes."""
         rows = self.sample()
         return vars(self) | {"_rows": rows, "_room_from": None}
 
     def likely_cutoff(self, rows: int) -> float:
-        """Almost surely, enough of so many rows draw a lower priority, even if 10% are unusable."""
+        """A cutoff that almost surely fills the sample from `rows` rows, even with 10% unusable."""
         return (1.11 * self.capacity + 6 * math.sqrt(self.capacity) + 30) / max(rows, 1)
 
     def reserve(self, rows: int) -> None:

@@ -90,7 +90,7 @@ class Threshold(NamedTuple):
 
 
 def sample_size(alpha: float | None, width: int) -> int:
-    """Rows enough for 500 above the limit, which sets the rate to about 4.5%.
+    """Enough rows to have 500 above the limit, which gives the rate a relative error of 4.5%.
 
     Past 128 MiB of rows, as few as 100 above the limit will do.
     """
@@ -176,7 +176,10 @@ def _descending(scores: Floats) -> Floats:
 
 
 def _tail(descending: Floats, limit_rank: int) -> EmpiricalTail:
-    """Keep ranks 0.5% apart, and the limit's: a model stays small, and p <= alpha means flagged."""
+    """Thin the scores to ranks 0.5% apart, so that a model stays small.
+
+    The limit's rank is always kept, so a row is flagged exactly when its p-value is at most alpha.
+    """
     count = len(descending)
     kept = np.zeros(count + 2, np.bool_)
     kept[_SPACED_RANKS[: _SPACED_RANKS.searchsorted(count)]] = kept[limit_rank] = kept[count] = True

@@ -11,7 +11,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import arrow_array
 from fastanom.kernels.arrays import Floats
 
-# Not any three letters, or the invoice number INV1001 would be an amount.
+# Only known currency codes count, or the invoice number INV1001 would be an amount.
 _CODES = (
     "AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|"
     "KES|KRW|KWD|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|QAR|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|"

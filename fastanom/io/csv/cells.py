@@ -58,7 +58,7 @@ def value_of(cell: str, mark: str) -> float:
 
 
 def telling(cells: Iterable[str]) -> list[str]:
-    """The trimmed cells that say something of their column's type, as a lone ? or - does not."""
+    """The trimmed cells that help to tell their column's type. A lone ? or - does not."""
     return [cell for cell in cells if _ALPHANUMERIC.search(cell) and not is_missing(cell)]
 
 

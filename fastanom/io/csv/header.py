@@ -10,14 +10,14 @@ from fastanom.io.csv.text import Row
 
 
 def width_of(rows: list[Row]) -> int:
-    """The commonest count of cells below the lines of one cell. Later rows decide a tie."""
+    """The usual number of cells in a row, ignoring one-cell titles. Later rows decide a tie."""
     counts = [len(cells) for _, cells in rows]
     table = list(dropwhile(lambda count: count == 1, counts)) or counts
     return Counter(reversed(table)).most_common(1)[0][0]
 
 
 def find_header(rows: list[Row], width: int) -> int | None:
-    """The fullest row above the first numbers, or None if they are under no names."""
+    """The place of the fullest row above the first numbers, or None if there is no header."""
     lower = [cells for _, cells in rows[len(rows) // 2 :] if len(cells) == width][:8]
     types = [type_of(column) for column in zip(*lower, strict=True)]
     numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
@@ -31,12 +31,12 @@ def find_header(rows: list[Row], width: int) -> int | None:
     if not first_data:
         return 0 if _is_numbered(rows) else None
     if first_data == len(rows) and len(rows[0][1]) == width and all(rows[0][1][1:]):
-        return 0  # No numbers show where the rows begin, and only an index lacks a name.
+        return 0  # No numbers mark the data, so a first row that is full is the header.
     # The first cell always counts, as an index has no name.
     filled = [min(1 + sum(map(bool, cells[1:])), width) for _, cells in rows[:first_data]]
     first, *others = (place for place, count in enumerate(filled) if count == max(filled))
     if first_data < len(rows) and (last := first_data - 1) in others:  # A title may be as full.
-        # Below an empty corner, words may be strays in a row of data, but not in a numeric index.
+        # Under a header with an unnamed numeric index, a row of words can only be more names.
         indexed = not rows[first][1][0] and len(numeric) > 1 and 0 in numeric
         if (indexed and _names(rows[last][1], numeric)) or _is_set_apart(rows, last):
             return last
@@ -58,7 +58,7 @@ def _names(cells: list[str], places: list[int]) -> bool:
 
 
 def _is_numbered(rows: list[Row]) -> bool:
-    """Whether the first has pandas' names 0, 1, 2. Above integers, a lone 0 may be a value."""
+    """Whether the first row is pandas' default header 0, 1, 2. A lone 0 over integers is data."""
     top = rows[0][1]
     if top == ["0"]:
         return not all(cell.lstrip("-+").isdigit() for cell in telling(c[0] for _, c in rows))

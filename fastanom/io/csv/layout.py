@@ -94,7 +94,7 @@ def _split(
     if options.header_row == 0:
         line, names = 0, [f"x{place}" for place in range(width)]
     body = [cells for last, cells in rows if last > line and last >= (options.data_row or 0)]
-    # A separator at the end of each line may be on the header or on the rows alone.
+    # A trailing separator may be only on the header, or only on the rows.
     if body and not any(any(cells[min(len(names), width) :]) for cells in [names, *body]):
         names = (names + [""] * width)[:width]
     return line, names, body

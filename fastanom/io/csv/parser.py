@@ -85,7 +85,7 @@ class Parser:
         return {p: c.filter(filled) for p, c in columns.items()} if empty.any() else columns
 
     def numbered_rows(self, block: TextBlock) -> Iterator[Row]:
-        """For a message. Lines are counted only now, so that a clean file does not pay for it."""
+        """The block's rows with their line numbers, which are counted only for an error message."""
         before, text = self.lines_before(block), block.text.decode(errors="replace")
         if self._layout.width == 1:
             text = re.sub(r'(?<![^\r\n])""(?=[\r\n])', "NA", text)

@@ -29,7 +29,7 @@ _TAIL_ROWS = 30  # enough to show what a usual row looks like
 
 
 class CsvReader(FileReader):
-    """The files of one input share `units`. `content` is text to read in place of the file's."""
+    """Reads a CSV file, or `content` in its place. The files of one input share `units`."""
 
     keeps_text = True
 
@@ -52,7 +52,7 @@ class CsvReader(FileReader):
         ]
         self._numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
         self.schema = pa.schema(zip(layout.names, types, strict=True))
-        # Thousands of files may be open, so the cells stay only where they can change a mark.
+        # Thousands of files may be open, so keep only the cells that can decide a decimal mark.
         self._samples = {place: further.get(place, samples[place]) for place in self._numeric}
         written = "".join(map("".join, self._samples.values()))
         if not any(mark in written for mark in ".," if mark != self._mark):
@@ -64,7 +64,7 @@ class CsvReader(FileReader):
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """Where the first lines do not show it, this reads on until some do."""
+        """The file's decimal mark. If the first lines do not show it, later ones are read."""
         if not self._mark:
             names = {place: self._layout.names[place] for place in self._numeric}
             texts = self._texts(self._numeric)
@@ -90,7 +90,7 @@ class CsvReader(FileReader):
         return coalesced(ordered_map(read, self._blocks(), request.jobs), request)
 
     def _blocks(self) -> Iterator[TextBlock]:
-        """Without the footer that the user named."""
+        """The file's blocks, without the footer rows that the user named."""
         for block in self._parser.blocks():
             yield self._cut(block, self._layout.footer_rows) if block.is_last else block
 
@@ -141,7 +141,7 @@ class CsvReader(FileReader):
         return marks >= {".", ","}
 
     def _lenient(self, place: int, column: pa.Array) -> Floats:
-        """With NaN for a word: a fault must not stop a job that does not use the column."""
+        """The column as numbers, with NaN for words, so that an unused column cannot stop a job."""
         if column.type == pa.float64():
             return numbers_of(column)
         mark = self._mark or "."
@@ -149,7 +149,7 @@ class CsvReader(FileReader):
         return cells.parse_numbers(column, mark, truths=False)[0]
 
     def _unmarked(self, text: pa.Array) -> pa.Array:
-        """With null for the user's marks of a missing value."""
+        """The text with null in place of the user's marks for a missing value."""
         if not self._options.missing:
             return text
         marked = pc.is_in(cells.trimmed(text), text_array(self._options.missing))
@@ -175,7 +175,7 @@ class CsvReader(FileReader):
         )
 
     def _without_totals(self, last: TextBlock) -> TextBlock:
-        """It is judged once and by all columns, so that every pass has the same rows."""
+        """Cut off a line of totals. All columns decide it once, so every pass has the same rows."""
         if self._totals_rows is None:
             self._totals_rows = self._count_totals(last) if self._numeric else 0
         return self._cut(last, self._totals_rows)

@@ -37,12 +37,13 @@ def _separate(text: str, given: str | None, hint: str = "") -> tuple[str, list[R
     separator = found or hint or ","
     rows = list(rows_of(text, separator))
     if rows and found not in (None, given, hint) and not _is_table(rows, text, separator):
-        return _separate(text, ";" if found == "," else ",")  # One column, whose cells hold it.
+        # The file is one column, and its cells contain that character.
+        return _separate(text, ";" if found == "," else ",")
     return separator, rows
 
 
 def _even_separator(text: str, choices: str) -> str | None:
-    """The first that some lines in a row all hold equally often. A title may come before them."""
+    """The first separator that several consecutive lines hold equally often, below any title."""
     unquoted = re.sub(r'"[^"]*"', "x", text).replace("\r", "\n")
     lines = [line for line in unquoted.split("\n") if line.strip(choices)]
     for first, separator in product(range(min(len(lines), _TITLE_LINES)), choices):

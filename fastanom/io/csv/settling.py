@@ -19,7 +19,7 @@ _THREE_DECIMALS = re.compile(r"[-+−]?[0-9]{1,3}\.[0-9]{3}")
 
 
 def in_doubt(sample: Sequence[str], kind: pa.DataType) -> bool:
-    """A few words throughout, such as "pending", may stand in for the first numbers."""
+    """Whether a column's type is still unsure, as when its first cells all say "pending"."""
     return kind in (pa.null(), pa.string()) and len(set(telling(sample))) < _FEW_WORDS
 
 
@@ -33,7 +33,7 @@ def further_samples(blocks: Blocks, places: Iterable[int]) -> dict[int, list[str
             samples[place] += telling(
                 f["values"] for f in found for _ in range(min(f["counts"], _FEW_WORDS))
             )
-        # A word or two among blanks may yet be strays among numbers.
+        # A word or two among blanks may still belong to a column of numbers.
         open_places = [
             place
             for place in open_places

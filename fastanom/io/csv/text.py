@@ -89,7 +89,7 @@ def rows_of(text: str, separator: str) -> Iterator[Row]:
     """The trimmed cells of each row that holds any, after the number of its last line."""
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
-    with suppress(csv.Error):  # It stops at a very long cell, and that limit is global.
+    with suppress(csv.Error):  # `csv` stops at a very long cell, and its limit is global.
         for row in reader:
             cells = list(map(str.strip, row))
             if any(cells):
@@ -134,7 +134,7 @@ def squeezed(text: Text) -> Text:
 
 
 def unpadded(text: Text) -> Text:
-    """Arrow takes a quote for one only at the very start of a cell."""
+    """Strip the spaces around quoted cells, as Arrow sees a quote only at a cell's start."""
     return re.sub(rb'(?<! ) *("[^"]*+(?:""[^"]*+)*+") *', rb"\1", text) if b'"' in text else text
 
 

@@ -49,7 +49,7 @@ def suspect_rows(rows: Rows, numeric: Sequence[int], mark: str) -> int:
 
 
 def find_totals(rows: Rows, footer: Floats, body: Iterable[Floats]) -> Totals | None:
-    """`footer` holds the numbers of the suspects among `rows`, and `body` all those above them."""
+    """Find a line of totals. `footer` has the suspect rows' numbers, and `body` all above them."""
     sums, above = _Sums(footer.shape[1]), rows[: -len(footer)]
     with np.errstate(all="ignore"):
         for values in body:
@@ -96,6 +96,6 @@ class _Sums:
         """Whether the row holds a column's sum, and whether that is too much for chance."""
         error = np.abs(row - self._sum) / np.abs(self._sum)
         equal = (error <= _ROUNDING) & (self._terms > 1)
-        # Small counts of either sign do meet their own sum now and then.
+        # A small count can equal its column's sum by chance, so that alone proves nothing.
         rare = (np.abs(row) > self._largest) | ((error < 1e-9) & (self._largest >= 100))
         return bool(equal.any()), bool((equal & rare & (self._terms >= _LEAST_TERMS)).any())

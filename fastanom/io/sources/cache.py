@@ -25,7 +25,7 @@ _IN_MEMORY_BYTES = 2**26  # A shorter pass never reaches the disk.
 
 
 class CachedFiles(View):
-    """The copy only saves time, so when there is no room for it, the files are read again."""
+    """Files with a saved copy of their first pass. Without room for it, they are read again."""
 
     source: "FileSource"
 
@@ -124,5 +124,5 @@ class _SavedPass:
 
     @cached_property
     def _room(self) -> int:
-        """Take only a quarter: the temporary folder may be in memory, or on the output's disk."""
+        """A quarter of the free disk or of the memory, as the temporary folder may be in memory."""
         return min(memory_limit(), shutil.disk_usage(tempfile.gettempdir()).free) // 4

@@ -53,7 +53,7 @@ def open_sheet(file: File, options: CsvOptions, units: SeenUnits) -> CsvReader:
 
 
 def _choose(book: Any, wanted: str | int | None, file: File) -> tuple[str, Sheet]:
-    """The wanted sheet, or else the first visible one with numbers, which a cover is not."""
+    """The wanted sheet, or else the first visible one with numbers, which skips a cover sheet."""
     names, first = book.sheet_names, None
     if wanted is not None:
         numbered = {str(number): name for number, name in enumerate(names, 1)}
@@ -84,7 +84,7 @@ def _has_numbers(text: pa.Array) -> bool:
 
 
 def _column(sheet: Sheet, place: int) -> pa.Array:
-    """Without line breaks, so that a line's number in a message is that of the sheet's row."""
+    """A column as text without line breaks, so that line numbers match the sheet's rows."""
     text = pc.replace_substring_regex(sheet("string").column(place), "[\r\n]+", " ")
     number = cells.matches(text, r"^-?[0-9]+(\.[0-9]+)?$")
     if number.any():  # As text, fastexcel rounds a number to nine decimals.
@@ -104,5 +104,5 @@ def _has_commas(text: pa.Array) -> bool:
 
 
 def _with_commas(text: pa.Array, truths: pa.Array) -> pa.Array:
-    """Give real numbers a decimal comma too. Unlike text, they convert to truth values."""
+    """Give number cells a decimal comma too. Only they have a value in `truths`, unlike text."""
     return pc.if_else(arrow_array(validity_of(truths)), pc.replace_substring(text, ".", ","), text)

@@ -108,7 +108,7 @@ def _walk(system: fs.FileSystem, root: str, steps: tuple[str, ...] = ()) -> list
 
 
 def _walk_local(root: str, glob: tuple[str, ...]) -> Iterator[str]:
-    """Arrow's listing and Python's glob both run around a loop of links and skip broken ones."""
+    """List files ourselves, as Arrow and `glob` both follow loops of links and skip broken ones."""
     waiting, seen = deque([(root.rstrip("/"), glob)]), set()
     while waiting:
         folder, steps = waiting.popleft()
@@ -166,7 +166,7 @@ def _distinct(files: list[File]) -> list[File]:
 
 
 def _is_empty(file: File) -> bool:
-    """Spark and Hive leave such a file for a partition without rows."""
+    """Whether a file holds nothing. Spark and Hive leave one for a partition without rows."""
     compression = format_of(file.info.path).compression
     if not compression or not 0 < file.info.size < _EMPTY_ARCHIVE_BYTES:
         return not file.info.size

@@ -22,13 +22,13 @@ from fastanom.threads import ordered_map
 _TASK_ROWS, _KEPT_BYTES = 2**20, 2**25
 # For each column, Arrow holds up to three pages: as stored, as unpacked, and the dictionary.
 _PAGE_BYTES, _READER_BYTES = 2**20, 2**26
-# A batch takes most of a page at once, since the page leaves the cache before the next batch.
+# A batch should cover most of a Parquet page, which leaves the CPU cache between batches.
 _PAGE_ROWS, _FEWEST_CHUNKS, _MOST_CHUNKS = 20_000, 2, 8
 _SMALL_FILE_BYTES = 2**19  # Reading such a file whole is faster than reading each column.
 _TASK_COLUMNS = 4  # A thread that decodes fewer columns spends its time in Python.
 # Pages that are larger than the buffer bypass it, which saves a copy. Remote reads must be few.
 _LOCAL_BUFFER, _REMOTE_BUFFER = 2**12, 2**21
-_CODED_ROWS = 2**12  # Smaller row groups are read together, which their dictionaries would prevent.
+_CODED_ROWS = 2**12  # Smaller row groups are read together, and so not as dictionary arrays.
 
 
 class ParquetReader(FileReader):
@@ -44,7 +44,7 @@ class ParquetReader(FileReader):
         if min(self._group_rows, default=0) < 0:
             raise self._damaged()
         self._row_bytes = max((g.total_byte_size // (g.num_rows or 1) for g in groups), default=0)
-        # A long footer is slow to parse again. Keeping the short ones of many files would add up.
+        # Keep a long footer, which is slow to parse. Short ones would add up over many files.
         self._footer = footer if len(groups) > 1 else None
         self.rows = sum(self._group_rows)
 

@@ -20,7 +20,7 @@ _TASK_ROWS, _FORMAT_ROWS = 2**15, 2**13
 
 
 class CsvWriter:
-    """All threads format and compress rows, as compressed pieces may follow each other."""
+    """Writes CSV. Threads format and compress the rows, as compressed pieces can be joined."""
 
     def __init__(self, sink: pa.NativeFile, schema: pa.Schema, form: Format, jobs: int) -> None:
         self._sink, self._compression, self._jobs = sink, form.compression, jobs

@@ -39,7 +39,7 @@ class SheetColumn(NamedTuple):
 
     @classmethod
     def of(cls, array: pa.Array, source: Source | None = None, name: str = "") -> "SheetColumn":
-        """A kept column of a CSV file arrives as text, so its `source` says what it holds."""
+        """Convert a column. One kept from a CSV file is text, so its `source` gives its type."""
         array = array if isinstance(array, pa.UuidArray) else decoded(array)
         texts, numbers = as_spelled(array), np.full(len(array), np.nan)
         reader = source if is_text(array.type) else None
@@ -57,7 +57,7 @@ class SheetColumn(NamedTuple):
 
 
 def write_sheet(path: Path, columns: dict[str, SheetColumn]) -> None:
-    """The header is frozen, and has filters."""
+    """Write the workbook, with a frozen header row that has filters."""
     _require_room(columns)
     with tempfile.TemporaryDirectory() as spare:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": spare})

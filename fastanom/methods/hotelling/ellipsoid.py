@@ -26,7 +26,11 @@ _CHECKED_ROWS = 4096
 
 @record
 class Ellipsoid(Scorer):
-    """A column is free, or it is bound: constant, or a weighted sum of the free ones."""
+    """A mean and a covariance, which may be singular.
+
+    A column is "bound" if it is constant or a weighted sum of other columns, and otherwise "free".
+    T² is taken over the free columns. A row whose bound column has another value breaks a relation.
+    """
 
     mean: Floats
     covariance: Matrix  # a single row of variances, if it is diagonal
@@ -39,16 +43,16 @@ class Ellipsoid(Scorer):
 
     @classmethod
     def full(cls, mean: Floats, covariance: Matrix, rows: Matrix | None = None) -> Self:
-        """Sampled `rows` tell which columns really are dependent, and how closely."""
+        """Factor a full covariance. Sampled `rows` show which columns are really dependent."""
         cholesky = Cholesky.of(covariance)
         if rows is not None:
             cholesky = cholesky.refined(mean, rows)
         lower, free, bound = cholesky
-        # Ten times the spread that a dependent column may have.
+        # The tolerance is ten times the spread that a dependent column may have.
         std = np.sqrt(np.maximum(covariance.diagonal()[bound], 0))
         tolerance = 10 * np.sqrt(DEPENDENT) * std
         if rows is not None and std.any():
-            # One huge row inflates that, so go by how far the rows do stray, if they do.
+            # One huge row would inflate it, so limit it by how far the rows really stray.
             rows = rows[:: len(rows) // _CHECKED_ROWS + 1]
             strays = cholesky.residuals(mean, rows).std(axis=0)
             inexact = strays > _EXACT * np.hypot(mean[bound], std)
@@ -145,7 +149,10 @@ class Ellipsoid(Scorer):
         return np.append(self.free[(shares > 1e-6).any(axis=0)], dependent)
 
     def _corrections(self, rows: Matrix) -> Matrix:
-        """Any column of a broken relation could mend it. The wrong one also leaves the least T²."""
+        """For each related column: how far T² falls if it is replaced by its expected value.
+
+        Changing any of them mends a broken relation, but changing the faulty one lowers T² most.
+        """
         scores = np.empty((1 + len(self._related), len(rows)))
         self.score(matrix_block(rows), scores[0])
         for column, out in zip(self._related, scores[1:], strict=True):

@@ -138,7 +138,7 @@ class _Concentration(NamedTuple):
         """The supports with the least determinants after some C-steps, the best first."""
         block, width = matrix_block(values), values.shape[1]
         size, objective = round(share * len(values)), np.empty(len(supports))
-        at_once = min(max(2**31 // (values.size * width), 1), steps)  # so that Ctrl-C is heard
+        at_once = min(max(2**31 // (values.size * width), 1), steps)  # so that Ctrl-C works soon
 
         def work(span: tuple[int, int]) -> int:
             part, factor = slice(*span), unset_factor(np.empty(width))

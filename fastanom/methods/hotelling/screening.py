@@ -1,4 +1,4 @@
-"""Screening the columns before a robust fit, for all that trimming would get wrong.
+"""Finds the columns that need special care in a robust fit.
 
 Trimming can erase a column's rare values, and one placeholder row can make columns look dependent.
 """
@@ -72,7 +72,7 @@ def _start(sample: Matrix, overall: Moments, trim: float, jobs: int) -> tuple[Fl
 def _modes(sample: Matrix) -> dict[int, float]:
     """The columns that may be one value in half of the rows, and that value."""
     rows = np.random.default_rng(0).integers(len(sample), size=_ROWS_FOR_THE_MODE)
-    # Such a value covers the lower or the upper tercile of a few rows.
+    # In a few sorted rows, such a value lies at the one-third or the two-thirds position.
     ordered, modes = np.sort(sample[rows], axis=0), dict[int, float]()
     for values in ordered[[_ROWS_FOR_THE_MODE // 3, 2 * _ROWS_FOR_THE_MODE // 3]]:
         common = np.flatnonzero((ordered == values).mean(axis=0) > 0.4)
@@ -81,10 +81,11 @@ def _modes(sample: Matrix) -> dict[int, float]:
 
 
 def _variance_floor(gaps: Floats, rows: int, variance: float) -> float:
-    """A column that is mostly one value keeps its overall variance. `gaps` lead to its others.
+    """The least variance of a column that is mostly one value, which trimming would set to 0.
 
-    One far beyond the rest is drawn in, or it would mask them. If they are all the same, they score
-    their surprisal, -2 log(share), as Gaussian values do. A value seen once is just an outlier.
+    `gaps` are the distances of its other values from that one. The floor is the overall `variance`,
+    with a huge gap capped so that it cannot mask the others. If several gaps are all the same, as
+    in a 0/1 column, they score at most -2 log(share), like an equally rare Gaussian value.
     """
     share, sizes = len(gaps) / rows, np.sort(np.abs(gaps))
     if len(sizes) and sizes[-1] > (farthest := sizes[(len(sizes) - 1) // 2] * _FAR_OUT):

@@ -71,7 +71,11 @@ def completed_sample(training: Training) -> Matrix:
 
 
 def moments_of_all(training: Training, sample: Matrix, rows_needed: int) -> Moments:
-    """Those of the complete rows, joined by the completed `sample`'s for the rest. Checked."""
+    """Return the moments of all rows, and refuse data that cannot give a covariance.
+
+    The scan summed only the complete rows. The others are represented by those in `sample`, whose
+    blanks were drawn at random, weighted up to their share of the input.
+    """
     moments: Moments = training.summary()
     if training.has_blanks:
         incomplete = np.any(np.isnan(training.unfilled), axis=1)
@@ -113,7 +117,7 @@ def filled_by(ellipsoid: Ellipsoid, training: Training) -> Matrix:
 def leave_one_out(scores: Floats, rows: int) -> Floats:
     """The T² that each of `rows` training rows would get from a fit on the others.
 
-    A row that alone holds up a direction would break a relation of the others.
+    A row without which the covariance would be singular gets the score BROKEN.
     """
     n = float(rows)
     room = (n - 1) ** 2 - n * scores
@@ -123,8 +127,8 @@ def leave_one_out(scores: Floats, rows: int) -> Floats:
 
 
 def t_squared_fit(training: Training, ellipsoid: Ellipsoid, held_out: Floats, own: Floats) -> Fit:
-    # A new row that breaks a relation also scores the T² of its other columns. For a training row
-    # that is not known, so it takes that of another row.
+    # A new row that breaks a relation scores BROKEN plus the T² of its other columns. That T² is
+    # not known for a held-out row, so it is taken from the quantiles of the other rows.
     if (broken := held_out == BROKEN).any() and not broken.all():
         shares = (np.arange(broken.sum()) + 0.5) / broken.sum()
         held_out[broken] += np.quantile(held_out[~broken], shares, method="lower")

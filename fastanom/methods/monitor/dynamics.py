@@ -12,9 +12,9 @@ from fastanom.methods.monitor.readings import padded, robust_scales
 from fastanom.methods.monitor.season import FOLDS, without_each
 from fastanom.stats.moments import Moments
 
-# The first two act as so many further rows.
-_POOLED_ROWS = 30  # in which a series' own lags have the weights that suit all series
-_RIDGE_ROWS = 100  # in which other columns tell nothing
+# The first two are priors, each with the weight of this many rows.
+_POOLED_ROWS = 30  # pulls a series' lag weights towards those of all series
+_RIDGE_ROWS = 100  # pulls the weights of the other columns towards 0
 _PULL = 3.43  # the Dickey-Fuller statistic at 1%
 _FEWEST_ROWS = 10
 _LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
@@ -23,7 +23,7 @@ _LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
 def fit_dynamics(
     z: Matrix, series: Integers, follows: Flags, folds: Integers, sparse: Flags
 ) -> list[Dynamics]:
-    """The dynamics without each fold, and last with all rows.
+    """Fit the dynamics once without each fold, and last with all rows.
 
     The rows are sorted by series and time. `follows` marks those one step after the row above.
     """
@@ -49,7 +49,9 @@ def fit_dynamics(
     grams = [_scatter(moments[:fold] + moments[fold + 1 :]) for fold in range(FOLDS + 1)]
     # With few rows for their columns, the correlations are drawn towards 0.
     shares = _LEAST_VARIANCE + (z.shape[1] / np.maximum(sizes[-1], 1)) ** 2
-    if count == 1:  # Its columns may keep a tight relation, unless they change apart with the fold.
+    # With one series, all folds share the weights and the ratios of the columns' noise. Otherwise
+    # the folds would blur a tight relation between the columns.
+    if count == 1:
         own[:] = own[-1]
         noise[:] = noise[-1] * np.exp(np.log(noise / noise[-1]).mean(axis=2, keepdims=True))
         noise[:FOLDS] /= np.sqrt(1 + 4 / len(z))  # The two weights have seen the held-out rows.
@@ -60,7 +62,7 @@ def fit_dynamics(
 
 
 def _scatter(parts: list[Moments]) -> Matrix:
-    """Around the mean of these folds alone, which would otherwise give away the held-out one's."""
+    """The scatter of these folds around their own mean, so the held-out fold does not leak in."""
     total = reduce(Moments.merge, parts, Moments())
     return total.covariance * (total.count - 1)
 

@@ -18,7 +18,7 @@ _TILE_ROWS = 32
 
 
 class Forecaster(NamedTuple):
-    """The last series of each part stands for those that the fit did not see."""
+    """All that Monitor has learned. Each array has one extra series, which serves for new ones."""
 
     baseline: Baseline
     dynamics: Dynamics
@@ -59,7 +59,7 @@ class Follower:
         self._model = self._model[0], dynamics.for_kernels(learned), self._model[2]
 
     def follow(self, rows: Readings, explain: bool = False, statistics: bool = False) -> Verdicts:
-        """Each thread takes a range of the series."""
+        """Score the next rows. Each thread takes a range of the series."""
         series, (count, size) = rows.series, rows.values.shape
         parts, expected = np.empty((2, count * explain, size))
         measures = np.empty((count * statistics, 3))

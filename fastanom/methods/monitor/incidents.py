@@ -36,14 +36,14 @@ class Stretch(NamedTuple):
 
     series: int
     kind: int
-    first: int  # as a number within the series
+    first: int  # the first row's number within its series
     rows: int
     first_row: int  # in the input
     last_row: int
     start: list[float]  # the wall clock, and its offset from UTC
     end: list[float]
     excess: float  # the sum of squares of the scores above the limit
-    score: float  # This and the rest are of its highest row.
+    score: float  # This field and those below describe the row with the highest score.
     column: int
     value: float
     expected: float
@@ -73,7 +73,7 @@ def why(kind: int, column: str, value: float, expected: float, pause: float, dat
 def _stretches(
     events: Events, scores: Floats, limit: float, parts: Callable[[Integers], Matrix]
 ) -> Iterator[Stretch]:
-    """Those of one chunk, series by series. `parts` gives some rows' parts by input column."""
+    """The stretches of one chunk, by series. `parts` gives some rows' parts by input column."""
     chunk, (_, series, clock, elapsed, ordinals), instants, _ = events.timed
     rows = np.flatnonzero(scores > limit)
     if not len(rows := rows[series[rows].argsort(kind="stable")]):
@@ -126,7 +126,7 @@ class _Incident:
             self.peaks[kind] = stretch
 
     def cause(self) -> Stretch:
-        """A stuck value or a gap explains the flags around it. Else the most excess decides."""
+        """The stretch to report: a stuck value or a gap, or else the kind with the most excess."""
         return self.peaks[max(self.excess, key=lambda kind: (kind >= STUCK, self.excess[kind]))]
 
 

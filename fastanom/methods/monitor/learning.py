@@ -25,7 +25,8 @@ from fastanom.threads import run_all
 Table = NDArray[np.float64]
 
 FEWEST_ROWS = 10  # A series with fewer is judged as a new one.
-_SAMPLED_VALUES, _MOST_VALUES = 2**21, 2**23  # in a sample; the more, to give each series a run
+# The sample aims at the first size, and grows to the second to give each series a run of rows.
+_SAMPLED_VALUES, _MOST_VALUES = 2**21, 2**23
 _HEAD_ROWS = 2**14
 _RUN = 251  # consecutive rows. It is prime, so that runs start at every time of a cycle.
 
@@ -33,7 +34,7 @@ _RUN = 251  # consecutive rows. It is prime, so that runs start at every time of
 class Learned(NamedTuple):
     forecaster: Forecaster
     held_out: Floats  # the scores of sampled rows, each by a fit without its block of time
-    own: Floats  # and by the fit of all rows
+    own: Floats  # the same rows' scores under the fit of all rows
     notes: list[str]
 
 
@@ -70,7 +71,8 @@ def learn(
     follows = ~seams & (runs.elapsed <= 1.5 * steps[runs.series])
     dynamics = fit_dynamics(z, runs.series, follows, folds, sparse)
 
-    # A window is still filling in a series' first rows, of which a sample has more than its share.
+    # Scores are low in a series' first rows, while the window fills. A sample has too many of those
+    # rows, so they do not count.
     fair = (runs.ordinals >= min(WINDOW, quota // 2)) | (shares[runs.series] >= 1)
     # Of very many series, some are enough to set the limit.
     some = np.flatnonzero(judged.cumsum()[runs.series] % (len(z) // (4 * wanted) + 1) == 0)
@@ -122,7 +124,7 @@ def _survey(chunks: Iterable[Readings], width: int) -> tuple[Readings, Readings,
 
 
 def _with_pooled(baseline: Baseline, dynamics: Dynamics, limits: Limits, own: Flags) -> Forecaster:
-    """Add a series that stands for new ones. It also fills each [series, column] not `own`."""
+    """Add a pooled series, which serves for new ones. It also fills in wherever `own` is false."""
 
     def extended(
         table: Table, known: Flags, share: float = 0.5, least: Table | float = -np.inf

@@ -1,4 +1,4 @@
-"""Chunks as readings: each row with its series, its place in that, and the time since the last."""
+"""Helpers for `Readings`: rows with their series, their place in it, and their time step."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -22,7 +22,7 @@ def take(readings: Readings, rows: Integers) -> Readings:
 
 
 def pick(readings: Readings, shares: Floats, run: int = 1) -> Readings:
-    """So large a share of each series' rows, in runs that are spread evenly over it."""
+    """Take the given share of each series' rows, in runs that are spread evenly over it."""
     rows = np.empty(len(readings.series), np.int64)
     return take(readings, rows[: pick_rows(readings.series, readings.ordinals, shares, run, rows)])
 
@@ -49,7 +49,7 @@ def grown(array: NDArray[Any], length: int, fill: float = 0) -> NDArray[Any]:
 def quantiles(
     values: Matrix, groups: Integers, count: int, share: float = 0.5, fewest: int = 1
 ) -> Matrix:
-    """[group, column]. A group with fewer than `fewest` values gets NaN."""
+    """A quantile for each [group, column]. A group with fewer than `fewest` values gets NaN."""
     starts = np.append(0, np.bincount(groups, minlength=count).cumsum())
     out = np.empty((count, values.shape[1]))
     group_quantiles(
@@ -59,7 +59,7 @@ def quantiles(
 
 
 def means(values: Matrix, groups: Integers, count: int) -> Matrix:
-    """[group, column], without the blanks. A group without values gets NaN."""
+    """The mean of each [group, column], ignoring blanks. A group without values gets NaN."""
     known = ~np.isnan(values)
     sums, sizes = (
         np.column_stack([np.bincount(groups, column, count) for column in table.T])
@@ -69,5 +69,5 @@ def means(values: Matrix, groups: Integers, count: int) -> Matrix:
 
 
 def robust_scales(values: Matrix, groups: Integers, count: int) -> Matrix:
-    """[group, column]: a standard deviation around 0 that a tenth of the values cannot spoil."""
+    """A standard deviation around 0 for each [group, column], robust to a tenth of outliers."""
     return quantiles(np.abs(values), groups, count, 0.9) / 1.645

@@ -1,4 +1,4 @@
-"""Putting the statistics of a row and of its window on one scale, going by held-out rows."""
+"""Puts a row's T², and its window's shift and noise, on one scale, using held-out rows."""
 
 import numpy as np
 
@@ -24,11 +24,11 @@ def scale_statistics(
     steps: Floats,
     series_rows: float,
 ) -> tuple[Limits, Floats, Flags]:
-    """The limits, but for those of events; the held-out scores, rising; and the rows they are of.
+    """Return the `Limits`, the held-out scores in rising order, and which rows those cover.
 
-    The values are z-scores under the baseline without their fold, and only `fair` rows count.
-    `series_rows` is the mean length
-    of a series. The whitening for rows without history is scaled in place.
+    The rows hold z-scores under the baseline without their fold, and only the `fair` ones count.
+    `series_rows` is the mean length of a series. The limits for gaps and stuck values are left
+    infinite. The whitening for rows without history is rescaled in place, in `dynamics`.
     """
     series, width = dynamics[0].noise.shape
     standard, never = Cycle().standard(series, width), np.full((series, width), np.inf)

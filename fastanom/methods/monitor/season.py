@@ -20,7 +20,7 @@ from fastanom.methods.monitor.readings import (
 FOLDS = 5  # Each series is cut into so many blocks of time, which are held out in turn.
 _CLIP = 3.0  # standard deviations
 _LEAST_WEIGHT, _LEAST_SPREAD = 0.4, 0.25
-_TURNS_FOR_SPREAD = 8  # With fewer, the errors of one slot mirror each other.
+_TURNS_FOR_SPREAD = 8  # With fewer cycles, a slot's errors are too dependent to show its spread.
 
 
 class Cycle(NamedTuple):
@@ -31,7 +31,7 @@ class Cycle(NamedTuple):
     turns: float = 0.0  # how many periods the training rows span
 
     def lengths(self, turns: float = 0.0) -> list[int]:
-        """The slots in the inner cycle and in the whole, if the rows span so many of them."""
+        """The slots in the inner and in the whole cycle, if the rows span `turns` of each."""
         lengths = sorted({self.inner, self.slots} - {1})
         return [length for length in lengths if self.turns * self.slots >= turns * length]
 
@@ -44,7 +44,7 @@ class Cycle(NamedTuple):
 
 
 def without_each(folds: NDArray[Any]) -> NDArray[Any]:
-    """From sums for each fold, the totals without each one, and last the total of all."""
+    """From each fold's sums, make the total without each fold, and last the total of all."""
     total = folds.sum(axis=0, keepdims=True)
     return np.concatenate([total - folds, total])
 
@@ -63,10 +63,10 @@ def z_scores(baseline: Baseline, rows: Readings) -> Matrix:
 def rough_baseline(
     sample: Readings, cycle: Cycle, series: int, width: int
 ) -> tuple[Baseline, Flags]:
-    """Medians of a sample: by series, then by the slot in the inner cycle and in the whole.
+    """A first baseline from a sample's medians: by series, then by slot in each cycle.
 
-    Also marks each [series, column] that is mostly one value, as rainfall is. Only its other
-    values can show a scale, so they must not be taken for outliers.
+    Also marks each [series, column] that is mostly one value, as rainfall is. Only its other values
+    can show a scale, so they must not be taken for outliers.
     """
     values = np.where(np.isinf(sample.values), np.nan, sample.values)[:, :width]
     centre = np.nan_to_num(quantiles(values, sample.series, series))
@@ -82,7 +82,7 @@ def rough_baseline(
     sparse = means(np.where(np.isnan(rest), rest, rest == 0), sample.series, series) > 0.75
     if sparse.any():
         scale = np.where(sparse, np.sqrt(means(rest**2, sample.series, series)), scale)
-    if len(patterns) > 1:  # Few rows make each of these medians, and their noise would stay.
+    if len(patterns) > 1:  # Each of these medians rests on few rows, so keep only the clear ones.
         patterns[1] *= np.abs(patterns[1]) > 1.5 * scale[:, None]
     level += sum(patterns)
     return cycle.baseline(level, _usable(scale, level)), sparse

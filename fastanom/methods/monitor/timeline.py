@@ -1,4 +1,4 @@
-"""A source as readings: each row with its series, and the time since the row before in that."""
+"""Reads a source in order, and gives each row its series and the time since the row before."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -116,7 +116,7 @@ def read_series(
 
 
 def _time_reader(source: Source, timeline: Timeline) -> Callable[[Chunk], tuple[Floats, Floats]]:
-    """What gives a chunk's times by the wall clock and in UTC."""
+    """Return a function that gives a chunk's times by the wall clock and in UTC."""
     name, kind = timeline.time, source.schema.field(timeline.time).type
     if kind != pa.null() and is_numeric(kind) != timeline.is_number:
         fitted = "numbers" if timeline.is_number else "dates"

@@ -1,4 +1,8 @@
-"""The later passes over long columns, which replace the cells that hold an answer by finer ones."""
+"""The later passes of an exact quantile search.
+
+A cell is a range of values with its count. Each pass replaces the cells that hold an answer by
+finer ones. A window is a run of such cells, whose values the pass collects.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +19,7 @@ from fastanom.kernels.columns.bins import Windows
 from fastanom.kernels.columns.ranks import Cells, Question
 from fastanom.threads import run_all
 
-MOST_VALUES = 2**23  # to hold over all columns. Any more are only counted, in finer cells.
+MOST_VALUES = 2**23  # the most values to hold over all columns; further ones are only counted
 PARTS = 2**11  # the finer cells of each column
 
 

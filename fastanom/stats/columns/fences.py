@@ -16,7 +16,7 @@ from fastanom.stats.columns.quantiles import Answers
 
 Z_LIMIT, MODIFIED_Z_LIMIT, TUKEY_LIMIT = 3.0, 3.5, 1.5
 
-# Of a Gaussian: its MAD in standard deviations, and that in mean absolute deviations.
+# A Gaussian's MAD in standard deviations, and its standard deviation in mean absolute deviations.
 _MAD_PER_STD = 0.6745
 _STD_PER_MEAN_DEVIATION = 1.253314
 
@@ -30,7 +30,7 @@ def bounds(ruler: Ruler, limit: float) -> tuple[Floats, Floats]:
 
 
 def cuts(ruler: Ruler, limit: float) -> Matrix:
-    """For each column, the very least float that is not flagged, and the next above that is."""
+    """For each column, the least float that is not flagged, and the first flagged one above it."""
     found = np.empty((2, len(ruler.scale)))
     univariate.least_above(ruler, math.nextafter(-limit, -math.inf), found[0])
     univariate.least_above(ruler, limit, found[1])

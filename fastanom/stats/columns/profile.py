@@ -22,10 +22,10 @@ _ALL_THEN_FINITE = np.array([[0, 0, 0], [1, 0, 0]])
 
 
 def profile(rows: Rows, question: Question) -> pa.Table:
-    """The outliers are the values that each detector, fitted on these rows, would flag.
+    """Each column's statistics, histogram, and count of the values that each rule would flag.
 
-    The histogram's bins are of equal width between Tukey's fences, or the column's ends where
-    those are nearer. The first and the last bin also hold the values beyond.
+    The histogram's bins are of equal width between Tukey's fences, or the column's ends where those
+    are nearer. The first and the last bin also hold the values beyond.
     """
     found = survey(rows, question._replace(trims=_ALL_THEN_FINITE))
     moments, finite = found.moments, found.answers[1]

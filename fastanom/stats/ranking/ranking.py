@@ -32,7 +32,7 @@ from fastanom.threads import ordered_map, run_all, spans, thread_count
 Result = TypeVar("Result")
 
 RUN_ROWS = 2**19
-MOST_LEVELS = 2**17  # Up to so many, one band does, and the rows need no grouping.
+MOST_LEVELS = 2**17  # Up to this many distinct positive scores, one band is enough.
 _CLASSES = (POSITIVE, NEGATIVE)
 
 
