@@ -18,11 +18,13 @@ class Tails(NamedTuple):
     """Each column as a search tree, whose last level is the sorted column.
 
     Any other level holds the last of each `FAN` values of the next. Infinities pad each level.
+    Values below the median are lowered by one bit, so that counting the values below a row's
+    takes in its ties there, and leaves them to the upper tail elsewhere.
     """
 
     trees: Matrix  # [column, place]
     levels: Integers  # where each begins
-    rows: int
+    marks: Matrix  # [column]: its least value, its median and its greatest value
     at_median: Integers  # for each column, the rows in the smaller tail of its median
     surprisals: Floats  # of each count of rows in a tail
 
@@ -61,17 +63,13 @@ def _add_surprisals(
     tails: Tails, column: int, values: Floats, ranks: Integers, out: Floats
 ) -> None:
     """One level at a time for all the values, so that their cache misses overlap."""
-    tree, rows, first = tails.trees[column], tails.rows, tails.levels[-1]
-    low, median, high = tree[first], tree[first + rows // 2], tree[first + rows - 1]
+    tree, rows, marks = tails.trees[column], tails.surprisals.size - 1, tails.marks[column]
+    low, median, high = marks[0], marks[1], marks[2]
     ranks[:] = 0
     for level in tails.levels:
         for row in range(out.size):
             node = simd.load(tree, np.uint64(level + FAN * ranks[row]), FAN)
-            value = simd.splat(values[row], FAN)
-            # Below the median this counts the values up to the row's, and above it those below.
-            up_to = simd.count(node <= value)
-            below = simd.count(node < value)
-            ranks[row] = FAN * ranks[row] + simd.choose(values[row] < median, up_to, below)
+            ranks[row] = FAN * ranks[row] + simd.count(node < simd.splat(values[row], FAN))
     for row in range(out.size):
         value = values[row]
         count = simd.choose(value < median, ranks[row], rows - ranks[row])

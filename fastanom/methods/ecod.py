@@ -46,7 +46,10 @@ class TailScorer(Scorer):
 
     @cached_property
     def tails(self) -> Tails:
-        (width, rows), levels = self.ordered.shape, [self.ordered]
+        ordered, (width, rows) = self.ordered, self.ordered.shape
+        marks = ordered.take([0, rows // 2, -1], axis=1)
+        with np.errstate(over="ignore"):
+            levels = [np.where(ordered < marks[:, [1]], np.nextafter(ordered, -np.inf), ordered)]
         while levels[0].shape[1] >= FAN:
             levels.insert(0, levels[0][:, FAN - 1 :: FAN])
         starts = np.cumsum([0, *(FAN * (level.shape[1] // FAN + 1) for level in levels)])
@@ -56,9 +59,9 @@ class TailScorer(Scorer):
             trees[:, start:end], trees[:, end:stop] = level, np.inf
         at_median = [
             min(own.searchsorted(median, "right"), rows - own.searchsorted(median))
-            for own, median in zip(self.ordered, self.ordered[:, rows // 2], strict=True)
+            for own, median in zip(ordered, marks[:, 1], strict=True)
         ]
-        return Tails(trees, starts[:-1], rows, np.array(at_median), _surprisals(self.counts, 0))
+        return Tails(trees, starts[:-1], marks, np.array(at_median), _surprisals(self.counts, 0))
 
 
 @parameters
