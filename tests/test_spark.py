@@ -295,7 +295,7 @@ def test_mistakes_are_named_on_the_driver(frame, table, monkeypatch):
 @both_ways
 def test_drift_is_that_of_one_machine(spread, payments):
     detector = fa.ZScore(prepare=True, by="channel").fit(payments)
-    batch = payments.set_column(1, "amount", pa.array(payments["amount"].to_numpy() / 60))[:2000]
+    batch = payments.set_column(1, "amount", pa.array(payments["amount"].to_numpy() / 60))[:1000]
     found = fa.spark.drift(detector, spread(batch))
     assert found == detector.drift(batch)
     assert found.filter(found["drifted"])["column"].to_pylist() == ["amount"]

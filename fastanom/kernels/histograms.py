@@ -10,7 +10,7 @@ from fastanom.kernels.tiles import Block, new_tile, value_at
 from fastanom.kernels.words import signed, unsigned
 
 NEAR_ZERO = 1e-300
-_COUNTED_IN_FULL = 2048
+_COUNTED_IN_FULL = 1024
 _TILE_ROWS = 128
 _TAIL = 128  # One value in so many lies beyond each outermost cut.
 

@@ -37,8 +37,8 @@ def test_any_chunks_merge_to_the_same_histograms(starts):
 
 def test_few_rows_stand_for_all():
     rows, weights = thinned(0, 2**22)
-    assert rows[:2048].tolist() == list(range(2048))
-    assert len(rows) < 14_000
+    assert rows[:1024].tolist() == list(range(1024))
+    assert len(rows) < 8000
     assert weights.sum() == 2**22
     assert len(thinned(2**40, 2**17)[0]) <= 1
 
