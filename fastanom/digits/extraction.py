@@ -11,7 +11,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import stored_values, validity_of
 from fastanom.io.column import flat
 from fastanom.io.csv import cells
-from fastanom.io.csv.amounts import Units, undressed
+from fastanom.io.csv.amounts import Units, bare_amounts
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.kernels.digits import spelling as kernels
 from fastanom.kernels.digits.shortest import FloatFormat
@@ -124,7 +124,7 @@ def _read_text(array: pa.Array, start: int, notation: Notation) -> tuple[Digits,
     digits, fractional, faulty = _spell_text(array, start, mark)
     if faulty is not None and notation.as_cells:
         numbers, faulty = cells.parse_numbers(array, mark, units=Units("", "the input", {}))
-        known = undressed(cells.trimmed(cells.nulled(array, np.isnan(numbers))))
+        known = bare_amounts(cells.trimmed(cells.nulled(array, np.isnan(numbers))))
         plain = pc.replace_substring_regex(known, f"[^-0-9eE{mark}]", "")
         digits, fractional, _ = _spell_text(plain, start, mark)
     if faulty is not None:

@@ -53,7 +53,7 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     unset = thresholds.fixed(np.inf, np.empty(0))
     model = Model(encoder, found.scorer, calibration, unset, scan.rows, skipped, [])
     if not found.explain_own and (own is None or training.has_blanks or not encoder.is_plain):
-        own = None if _is_unneeded(plan) else _sample_scores(model, prepared)
+        own = None if _has_fixed_limit(plan) else _sample_scores(model, prepared)
     # A method that holds only a sample scores the other training rows as new ones. If those are the
     # majority, the held-out scores also set the limit for the training input.
     mostly_new = found.explain_own and scan.rows > 2 * len(held_out) >= 2 * scan.reservoir.capacity
@@ -92,7 +92,7 @@ def _conventional_limit(plan: Plan) -> float | None:
     return None if plan.settings.asks_for_rate else plan.method.conventional_limit
 
 
-def _is_unneeded(plan: Plan) -> bool:
+def _has_fixed_limit(plan: Plan) -> bool:
     """Whether the fit can skip scoring the training rows, as their limit is a fixed one."""
     return _conventional_limit(plan) is not None and plan.settings.rule is None
 

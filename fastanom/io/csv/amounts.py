@@ -28,21 +28,21 @@ _STEPS = (
     (rf"^\({_GAP}(.*?){_GAP}\)$|^([0-9.,].*?){_GAP}[-−]$|^[-−] +(.*)$", r"-\1\2\3"),
 )
 _NOT_A_UNIT = "[0-9][eE]|[-+−–()0-9.,'’ \u00a0\u202f]+"
-_DRESSED = re.compile(r"[^-+0-9.,/: ]|-$|^- ")
+_MAY_HAVE_UNIT = re.compile(r"[^-+0-9.,/: ]|-$|^- ")
 _WORD = re.compile(r"[^\W\d]+")
 _WORDS = frozenset(_WORD.findall(_UNIT))
 
 
-def undressed_cell(cell: str) -> str:
+def bare_amount(cell: str) -> str:
     """A trimmed cell without its unit, and with its minus in front."""
     # Most text stops at these checks, so its file does not wait for the steps to compile.
-    if _DRESSED.search(cell) and ("$" in cell or _WORDS.issuperset(_WORD.findall(cell))):
+    if _MAY_HAVE_UNIT.search(cell) and ("$" in cell or _WORDS.issuperset(_WORD.findall(cell))):
         for pattern, replacement in _STEPS:
             cell = re.sub(pattern, replacement, cell)
     return cell
 
 
-def undressed(text: pa.Array) -> pa.Array:
+def bare_amounts(text: pa.Array) -> pa.Array:
     """The same for a column of trimmed cells."""
     for pattern, replacement in _STEPS:
         text = pc.replace_substring_regex(text, pattern, replacement)

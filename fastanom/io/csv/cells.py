@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.io.arrow import arrow_array, numbers_of
-from fastanom.io.csv.amounts import Units, undressed, undressed_cell
+from fastanom.io.csv.amounts import Units, bare_amount, bare_amounts
 from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Flags, Floats
 
@@ -39,7 +39,7 @@ def is_missing(cell: str) -> bool:
 
 
 def looks_numeric(cell: str) -> bool:
-    return _is_number(cell) or _is_number(undressed_cell(cell))
+    return _is_number(cell) or _is_number(bare_amount(cell))
 
 
 def reads_with(cell: str, mark: str) -> bool:
@@ -52,7 +52,7 @@ def value_of(cell: str, mark: str) -> float:
     with suppress(ValueError):
         return float(cell if mark == "." else cell.replace(".", "").replace(",", "."))
     with suppress(ValueError):
-        digits = re.sub(_GROUP_MARKS[mark], "", undressed_cell(cell))
+        digits = re.sub(_GROUP_MARKS[mark], "", bare_amount(cell))
         return float(digits.replace(mark, ".").replace("−", "-"))
     return np.nan
 
@@ -89,7 +89,7 @@ def marks_in(cells: Iterable[str], separator: str) -> Marks:
     votes, ambiguous = {".": 0, ",": 0}, None
     for cell in cells:
         if "." in cell or "," in cell:
-            digits = undressed_cell(cell)
+            digits = bare_amount(cell)
             # Where commas separate the cells, nobody groups digits with points.
             marks = "." if separator == "," and "," not in digits else ".,"
             readers = [mark for mark in marks if _NUMBER[mark].match(digits)]
@@ -145,7 +145,7 @@ def parse_numbers(
     cells, places = encoded.dictionary, numbers_of(encoded.indices).astype(np.int64)
     bare, number = cells, matches(cells, _NUMBER[mark].pattern)
     if dressed := matches(cells.filter(arrow_array(~number)), "[-0-9]").any():
-        bare = undressed(cells)
+        bare = bare_amounts(cells)
         number = matches(bare, _NUMBER[mark].pattern)
     digits = pc.replace_substring_regex(nulled(bare, ~number), _GROUP_MARKS[mark], "")
     digits = pc.replace_substring(pc.replace_substring(digits, "−", "-"), mark, ".")

@@ -6,7 +6,7 @@ from itertools import product
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.csv.amounts import undressed_cell
+from fastanom.io.csv.amounts import bare_amount
 from fastanom.io.csv.cells import looks_numeric, type_of
 from fastanom.io.csv.header import find_header, width_of
 from fastanom.io.csv.text import Row, rows_of, squeezed
@@ -69,11 +69,7 @@ def _is_split_by_spaces(rows: list[Row], file: str) -> bool:
     # 301 452 610 is one number under a name of one word, and may be three under a name of three.
     top = start - 1 if start and looks_numeric(lines[start]) else start
     named = not looks_numeric(lines[top])
-    if (
-        1 < counts[-1] <= counts[top]
-        and (named or not start)
-        and body[0] == undressed_cell(body[0])
-    ):
+    if 1 < counts[-1] <= counts[top] and (named or not start) and body[0] == bare_amount(body[0]):
         raise FastanomError(
             f"In {file}, {body[0]!r} may be one number or several. Give --separator ' ' if "
             "spaces separate the columns, or else --separator ';'."

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fastanom.errors import FastanomError
 from fastanom.io.arrow import is_numeric
-from fastanom.io.csv.amounts import undressed_cell
+from fastanom.io.csv.amounts import bare_amount
 from fastanom.io.csv.cells import marks_in, reads_with, telling, trimmed, type_of
 
 Blocks = Iterable[Mapping[int, pa.Array]]  # each with its columns as text, by place
@@ -69,7 +69,7 @@ def column_mark(sample: Sequence[str], mark: str) -> str | None:
     other = "," if mark == "." else "."
     if other not in "".join(sample):
         return mark
-    values = [undressed_cell(cell) for cell in telling(sample) if cell.strip("0.,")]
+    values = [bare_amount(cell) for cell in telling(sample) if cell.strip("0.,")]
     marked = [cell for cell in values if "." in cell or "," in cell]
     if 2 * sum(reads_with(c, other) and not reads_with(c, mark) for c in marked) > len(marked):
         return other

@@ -34,7 +34,7 @@ _STAGE = "Trimming"
 Supports = Array2D[np.bool_]
 
 
-class Estimate(NamedTuple):
+class McdFit(NamedTuple):
     """A mean and a covariance, and the rows that they come from."""
 
     factor: Factor
@@ -46,7 +46,7 @@ class Estimate(NamedTuple):
 
 def fast_mcd(
     values: Matrix, trim: float, start: Ellipsoid, floor: Floats, seed: int, jobs: int
-) -> Estimate:
+) -> McdFit:
     """Fit the best 1 - `trim` of the rows. No variance falls below its `floor`."""
     rows, width = values.shape
     size = max(math.ceil((1 - trim) * rows - 1e-9), math.ceil((rows + width + 1) / 2))
@@ -83,17 +83,17 @@ class _Concentration(NamedTuple):
     regularizer: Regularizer
     jobs: int
 
-    def estimate(self, moments: Moments, support: Flags) -> Estimate:
+    def estimate(self, moments: Moments, support: Flags) -> McdFit:
         factor, covariance = unset_factor(moments.mean), moments.covariance
         log_determinant = concentration.factor_regularized(covariance, self.regularizer, factor)
-        return Estimate(factor, covariance, log_determinant, support, self.regularizer.consistency)
+        return McdFit(factor, covariance, log_determinant, support, self.regularizer.consistency)
 
     def distances(self, values: Matrix, factor: Factor) -> Floats:
         return Rows.of(values, self.jobs).fill(partial(_distances, factor), _STAGE)
 
-    def c_steps(self, values: Matrix, size: int, start: Factor, inner: Moments) -> Estimate:
+    def c_steps(self, values: Matrix, size: int, start: Factor, inner: Moments) -> McdFit:
         """Refit on the `inner` rows and the `size` nearest of `values`, until they settle."""
-        best = Estimate(start, np.empty((0, 0)), np.inf, np.empty(0, np.bool_), 1.0)
+        best = McdFit(start, np.empty((0, 0)), np.inf, np.empty(0, np.bool_), 1.0)
         margin = min(size, len(values) - size, len(values) // 24)
         for _ in range(_MAX_STEPS):
             distances = self.distances(values, best.factor)

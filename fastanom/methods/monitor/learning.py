@@ -31,7 +31,7 @@ _HEAD_ROWS = 2**14
 _RUN = 251  # consecutive rows. It is prime, so that runs start at every time of a cycle.
 
 
-class Learned(NamedTuple):
+class ForecasterFit(NamedTuple):
     forecaster: Forecaster
     held_out: Floats  # the scores of sampled rows, each by a fit without its block of time
     own: Floats  # the same rows' scores under the fit of all rows
@@ -40,7 +40,7 @@ class Learned(NamedTuple):
 
 def learn(
     read: Callable[[], Iterable[Readings]], width: int, period: Period, wanted: int, jobs: int = 1
-) -> Learned:
+) -> ForecasterFit:
     """`read` starts a pass over the training rows. The limit needs about `wanted` scores."""
     head, sample, counts = _survey(read(), width)
     series = len(counts)
@@ -86,7 +86,7 @@ def learn(
     limits = limits._replace(pause=pauses, repeats=repeats)
     known = ~np.isnan(quantiles(z, runs.series, series, fewest=FEWEST_ROWS))
     known |= judged[:, None] & ~known.any(axis=0)
-    return Learned(
+    return ForecasterFit(
         _with_pooled(baseline, dynamics[-1], limits, known), held_out, own[counted], notes
     )
 

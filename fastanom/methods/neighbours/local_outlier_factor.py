@@ -131,7 +131,7 @@ def _fit(how: Holding, wanted: int, training: Training) -> Fit:
         raise TooFewRowsError(f"LOF needs at least 3 usable rows, and there are {count}.")
     k, notes = _neighbours_among(count, wanted)
     space, tree, places = held = how.hold(training)
-    graph = _Graph(tree, k, training.settings.jobs)
+    graph = _Neighbourhoods(tree, k, training.settings.jobs)
     reach = graph.reach(k, space.unit)
     density, factors = graph.factors(reach)
     scorer, own = FactorScorer(space, tree, reach, density), factors[places]
@@ -145,7 +145,7 @@ def _fit(how: Holding, wanted: int, training: Training) -> Fit:
     return Fit(scorer, held_out, own, notes, explain_own=scorer.explain_own)
 
 
-class _Graph:
+class _Neighbourhoods:
     """Each training row with its k + 1 nearest others, which is enough to leave any one out."""
 
     def __init__(self, tree: Tree, k: int, jobs: int) -> None:
