@@ -165,10 +165,8 @@ def confusion(
         >>> outcome.flagged, outcome.recall
         (2, 0.5)
     """
-    labels, scores = (
-        one_column(labels, "labels"),
-        one_column(scores, "flags" if threshold is None else "scores"),
-    )
+    labels = one_column(labels, "labels")
+    scores = one_column(scores, "flags" if threshold is None else "scores")
     check_lengths(labels, scores)
     limit = 0.5 if threshold is None else check_threshold(threshold)
 

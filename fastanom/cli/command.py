@@ -26,7 +26,7 @@ Jobs = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print the summary as JSON, and nothing else.")]
 
 
-def names_option(help: str) -> Any:
+def names_option(help: str) -> Option:
     """An option that takes column names, for `split_names`."""
     return Option(metavar="A,B", help=help)
 
@@ -39,7 +39,7 @@ def split_names(lists: list[str] | None, known: list[str]) -> list[str]:
     return [part if part in known else part.strip() for part in parts if part.strip()]
 
 
-def _csv_option(metavar: str, help: str) -> Any:
+def _csv_option(metavar: str, help: str) -> Option:
     return Option(metavar=metavar, help=f"CSV or Excel input: {help}")
 
 

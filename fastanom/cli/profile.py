@@ -10,7 +10,7 @@ from fastanom.cli.command import AsJson, Jobs, Output, command, names_option, sp
 from fastanom.cli.options import Option
 from fastanom.cli.terminal import show, show_facts, show_json, show_table
 from fastanom.errors import FastanomError
-from fastanom.text import number
+from fastanom.text import counted, number
 
 Record = dict[str, Any]
 
@@ -96,7 +96,7 @@ def _show(summary: Record, percentiles: list[str]) -> None:
             show()
             which = "is missing" if label is None else f"= {label}"
             rows = records[0]["count"] + records[0]["missing"]
-            show(f"{summary['by']} {which}: {rows:,} row{'s' * (rows != 1)}", style="bold")
+            show(f"{summary['by']} {which}: {counted(rows, 'row')}", style="bold")
         _show_tables(records, percentiles)
     show()
     show("z, mod.z and Tukey count the outliers under each rule. A histogram spans Tukey's")

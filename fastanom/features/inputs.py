@@ -82,7 +82,7 @@ class Inputs:
 
     def keys_in(self, source: Source) -> Sequence[str]:
         """What this source calls the keys."""
-        if self.array_width:
+        if self.keys and self.array_width:
             return bind_columns(source, self.needed, self.array_width)[len(self.names) :]
         source.require(self.keys)
         return self.keys
@@ -183,7 +183,7 @@ class _AsNumbers(View):
 
     def __init__(self, source: Source, inputs: Inputs) -> None:
         times = inputs.places_of(TIME)
-        if times and source.rows is None and not source.files:
+        if times and source.is_stream:
             source = source.replayable()  # Finding the dates' order would use a stream up.
         super().__init__(source)
         self._convert: dict[str, Callable[[pa.Array], Floats]] = {

@@ -98,6 +98,11 @@ class Source(ABC):
         return "."
 
     @property
+    def is_stream(self) -> bool:
+        """Whether a pass may use the rows up, unless `replayable` is called first."""
+        return self.rows is None and not self.files
+
+    @property
     def array_width(self) -> int:
         """The width of an array without column names, or else 0. A fit records it for binding."""
         return 0 if self.named else len(self.names)

@@ -19,6 +19,7 @@ from fastanom.job.output import Output
 from fastanom.job.results import MOST_REASONS, Draft, OutputColumns
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
+from fastanom.kernels.arrays import Floats
 from fastanom.model.detector import Detector
 from fastanom.model.drift import NO_PROFILE
 from fastanom.model.fitting import Fitted
@@ -41,8 +42,7 @@ class _Result(NamedTuple):
 
     counts: Counts
     draft: Draft | None
-    labels: Any
-    scores: Any
+    labelled: tuple[Floats, Floats] | None  # the labels and the scores
     shown: Any  # in the report
 
 
@@ -122,9 +122,9 @@ def score(
     def work(scored: Scored) -> _Result:
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
         draft = file.draft(scored) if file else None
-        scores = None if labels is None else scored.scores
+        pair = None if labels is None else (labels, scored.scores)
         shown = page and page.look(scored, labels)
-        return _Result(tally.count(scored, labels), draft, labels, scores, shown)
+        return _Result(tally.count(scored, labels), draft, pair, shown)
 
     results: Iterator[_Result]
     if stream:
@@ -169,8 +169,8 @@ def _gather(
         tally.add(result.counts)
         if file and result.draft:
             file.add(result.draft)
-        if ranking:
-            ranking.add(result.labels, result.scores)
+        if ranking and result.labelled:
+            ranking.add(*result.labelled)
         if page:
             page.add(result.shown)
 

@@ -80,7 +80,7 @@ class Model:
     def bound_to(self, source: Source) -> Self:
         """The same model, with its columns called as this source calls them."""
         names = [*self.encoder.inputs.names_in(source)]
-        keys = [*self.encoder.inputs.keys_in(source)] if self.encoder.inputs.keys else []
+        keys = [*self.encoder.inputs.keys_in(source)]
         inputs = replace(self.encoder.inputs, names=names, numeric=names, array_width=0, keys=keys)
         return replace(self, encoder=replace(self.encoder, inputs=inputs))
 
@@ -106,7 +106,7 @@ class Model:
             empty = False
             yield result
         if empty:
-            keys = self.encoder.inputs.keys_in(source) if self.encoder.inputs.keys else []
+            keys = self.encoder.inputs.keys_in(source)
             chunk = rows.empty_chunk([*keep, *keys])
             block = matrix_block(np.empty((0, len(rows.names) + bool(keys))))
             yield work(self.score_chunk(chunk._replace(block=block)))

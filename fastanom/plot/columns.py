@@ -132,9 +132,8 @@ def draw_histograms(axes: NDArray[Any], excerpt: Excerpt) -> None:
         style.count_bars(ax, np.diff([*column.searchsorted(edges[:-1]), len(column)]), edges)
         ax.plot(marked, np.full(len(marked), 0.9), "|", color=style.ALERT, markersize=9)
         ax.locator_params("x", nbins=3)
-        if edges[-1] - edges[0] > max(
-            1e4, np.abs(edges).max() / 10
-        ):  # Three digits tell ticks apart.
+        # Short labels have three digits, which tell the ticks apart only over a wide range.
+        if edges[-1] - edges[0] > max(1e4, np.abs(edges).max() / 10):
             ax.xaxis.set_major_formatter(lambda value, _: compact(value))
 
 

@@ -92,11 +92,8 @@ class Moments:
                 )
             if other.count:
                 order = [other.names.index(name) for name in self.names]
-                origin, offset, scatter = (
-                    origin[order],
-                    offset[order],
-                    scatter[np.ix_(order, order)],
-                )
+                origin, offset = origin[order], offset[order]
+                scatter = scatter[np.ix_(order, order)]
         if not self.count:
             self._origin, self._offset, self._scatter = origin, offset, scatter
         elif other.count:

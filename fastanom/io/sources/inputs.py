@@ -95,15 +95,9 @@ def open_csv(
         >>> fa.column_stats(fa.open_csv("export.csv", missing=[-200]))["mean"].to_pylist()
         [2.0, 4.0]
     """
+    marks = _texts(missing)
     options = CsvOptions(
-        encoding,
-        separator,
-        decimal,
-        header_row,
-        data_row,
-        footer_rows,
-        _texts(missing),
-        date_format,
+        encoding, separator, decimal, header_row, data_row, footer_rows, marks, date_format
     )
     return _open_files(paths, options, assume_csv=True)
 
@@ -129,16 +123,9 @@ def open_excel(
     Example:
         >>> summary = fa.score(fa.open_excel("payments.xlsx", sheet="May"))  # doctest: +SKIP
     """
+    marks = _texts(missing)
     options = CsvOptions(
-        "utf-8",
-        None,
-        decimal,
-        header_row,
-        data_row,
-        footer_rows,
-        _texts(missing),
-        date_format,
-        sheet,
+        "utf-8", None, decimal, header_row, data_row, footer_rows, marks, date_format, sheet
     )
     return _open_files(paths, options, assume_csv=False)
 

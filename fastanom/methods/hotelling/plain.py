@@ -55,7 +55,7 @@ def fit_full(training: Training) -> Fit:
     ellipsoid, count = Ellipsoid.full(moments.mean, moments.covariance, sample), moments.count
     own = training.score(ellipsoid, shared.filled_by(ellipsoid, training))
     fit = shared.t_squared_fit(training, ellipsoid, leave_one_out(own, count), own)
-    is_default = settings.alpha is settings.fixed_limit is None and settings.rule != "apart"
+    is_default = (settings.alpha, settings.fixed_limit) == (None, None) and settings.rule != "apart"
     too_few = is_default and not fit.rule and not thresholds.can_resolve(DEFAULT_ALPHA, count)
     if not ellipsoid.rank or not (too_few or settings.rule == "exact"):
         return fit

@@ -48,9 +48,8 @@ class Screen(NamedTuple):
     def with_bound_columns(self, mean: Floats, covariance: Matrix) -> tuple[Floats, Matrix]:
         """Extend a fit of the free columns. The others follow them as they do on all rows."""
         follow = self.cholesky.relations()[:, np.argsort(self.cholesky.free)]
-        return self.centre + follow @ (
-            mean - self.centre[self.free]
-        ), follow @ covariance @ follow.T
+        shift = follow @ (mean - self.centre[self.free])
+        return self.centre + shift, follow @ covariance @ follow.T
 
 
 def _start(sample: Matrix, overall: Moments, trim: float, jobs: int) -> tuple[Floats, Matrix]:

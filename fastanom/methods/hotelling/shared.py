@@ -79,10 +79,8 @@ def moments_of_all(training: Training, sample: Matrix, rows_needed: int) -> Mome
     moments: Moments = training.summary()
     if training.has_blanks:
         incomplete = np.any(np.isnan(training.unfilled), axis=1)
-        rest, complete = (
-            Moments.of_block(matrix_block(sample), incomplete),
-            int((~incomplete).sum()),
-        )
+        rest = Moments.of_block(matrix_block(sample), incomplete)
+        complete = int((~incomplete).sum())
         count = round(rest.count * max(moments.count, 1) / complete) if complete else rest.count
         moments = rest.repeated(max(count, rest.count)).merge(moments)
     names = training.names

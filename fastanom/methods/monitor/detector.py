@@ -87,9 +87,8 @@ class Monitor(Detector):
         else:
             named = [name for name in column_names(source, settings.columns) if name not in roles]
             settings = settings._replace(columns=named)
-        scan = Scan(plan._replace(settings=settings), source, [*left_out, *roles]).read(
-            source, mask
-        )
+        plan = plan._replace(settings=settings)
+        scan = Scan(plan, source, [*left_out, *roles]).read(source, mask)
         encoder, sample, _, skipped = prepared = prepare(scan, None, None)
         table, width = CodeTable(), len(encoder.owners)
 
@@ -102,7 +101,7 @@ class Monitor(Detector):
             read, width, period, sample_size(settings.alpha, width), jobs
         )
         scorer = SeriesScorer(timeline, table.codes.copy(), forecaster)
-        threshold = choose_threshold(settings, scorer.gap, held_out, own, None, None)
+        threshold = choose_threshold(settings, scorer.gap, held_out, own)
         notes += threshold_notes(threshold, own, settings)
         chances = encoder.encode(matrix_block(sample.values), training=True).chances.values()
         rarest = np.array([min((seen.min() for seen in chances), default=1.0)])

@@ -38,10 +38,8 @@ def scale_statistics(
     counted = fair & ~np.isnan(rows.values[:, :width]).all(axis=1)
 
     def held_out(limits: Limits, rows: Readings) -> Matrix:
-        found, follower = (
-            np.empty((len(folds), 3)),
-            Follower(Forecaster(standard, dynamics[0], limits)),
-        )
+        found = np.empty((len(folds), 3))
+        follower = Follower(Forecaster(standard, dynamics[0], limits))
         for fold in range(FOLDS):
             follower.use(dynamics[fold])
             own = np.flatnonzero(folds == fold)

@@ -9,13 +9,7 @@ from fastanom.io.aligned import aligned_zeros
 from fastanom.kernels.arrays import Array3D, Flags, Integers, Matrix
 from fastanom.kernels.monitor.baseline import Baseline, standardise, sum_by_slot
 from fastanom.kernels.monitor.follow import Readings
-from fastanom.methods.monitor.readings import (
-    means,
-    padded,
-    quantiles,
-    robust_scales,
-    take,
-)
+from fastanom.methods.monitor.readings import means, padded, quantiles, robust_scales, take
 
 FOLDS = 5  # Each series is cut into so many blocks of time, which are held out in turn.
 _CLIP = 3.0  # standard deviations

@@ -69,15 +69,14 @@ def read_series(
     """
     time, by = timeline.time, timeline.by
     source.require([time, *by])
-    if not timeline.is_number and source.rows is None and not source.files:
+    if not timeline.is_number and source.is_stream:
         source = source.replayable([*keep, time, *by])  # Finding the dates' order reads a stream.
     rows, width = encoder.inputs.rows(source, jobs), len(encoder.owners)
     read_times = _time_reader(source, timeline)
     if timeline.is_number:
         rows = rows._replace(names=[*rows.names, time])
-    keep = [
-        *dict.fromkeys([*keep, *[time][timeline.is_number :], *([mask.column] if mask else [])])
-    ]
+    dates = [] if timeline.is_number else [time]
+    keep = [*dict.fromkeys([*keep, *dates, *([mask.column] if mask else [])])]
 
     def prepare(chunk: Chunk) -> _Decoded:
         clock, instants = read_times(chunk)
