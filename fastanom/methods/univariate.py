@@ -184,9 +184,9 @@ def _score_sample(training: Training, ruler: Ruler, sides: tuple[Side, Side], sq
     if not all(training.names):
         # An indicator has no z-score worth the name. Text and times count by their rarity alone.
         pieces = np.array([not name for name in training.names])
-        ruler = Ruler(*np.where(pieces, [[-_PIECE], [_PIECE], [1]], ruler))
+        ruler = Ruler(*np.where(pieces, np.array([[-_PIECE], [_PIECE], [1]]), ruler))
         below, above = (
-            Side(*np.where(pieces, [[edge], [1], [np.inf]], side))
+            Side(*np.where(pieces, np.array([[edge], [1], [np.inf]]), side))
             for edge, side in zip((-_PIECE, _PIECE), sides, strict=True)
         )
         sides = below, above

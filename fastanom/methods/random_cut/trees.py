@@ -165,7 +165,7 @@ class CutTrees(NamedTuple):
         rows = self.held_rows(1)
         return self.score_sample(rows, np.tile(np.arange(len(rows)), (self.trees, 1)), jobs)[0]
 
-    def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Integers, Matrix]:
+    def advance(self, rows: Matrix, explain: bool, jobs: int) -> tuple[Floats, Matrix]:
         """Score each packed row and then learn it, which changes the trees in place."""
         groups = min(self.trees, _GROUPS)
         scores = np.zeros((groups, len(rows)))
@@ -175,9 +175,8 @@ class CutTrees(NamedTuple):
             spans(groups, groups if jobs == 1 and len(rows) <= self.few_rows else 1),
             jobs,
         )
-        return scores.cumsum(axis=0)[-1] / self.trees, parts.cumsum(axis=0)[
-            -1, :, : self.width
-        ] / self.trees
+        totals = parts.cumsum(axis=0)[-1, :, : self.width]
+        return scores.cumsum(axis=0)[-1] / self.trees, totals / self.trees
 
     def copy(self) -> Self:
         corners = aligned_zeros(self.forest.corners.shape)
