@@ -153,7 +153,7 @@ def _partners(logs: dict[int, _Column], least: float) -> dict[int, int]:
 
 
 def _tightening(residuals: Matrix, classes: Integers) -> Floats:
-    """The spreads of small groups err on the wide side. This says by how much, for each class.
+    """A factor for each size class that narrows its spreads, as small groups overstate them.
 
     A factor is never above 1, as anomalies among the rows could be what raises it.
     """

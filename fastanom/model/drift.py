@@ -54,13 +54,14 @@ class Profile:
     inertia: Matrix  # For values, then for blanks: how many more rows of a series are alike.
     usual: Matrix  # for the reasons: each column's 0.1%, 5% and 95% quantiles
     levels: list[Category]
-    free: Integers  # Times and groups: a later date, or another mix of known groups, is no drift.
+    # the columns of times and groups, where a later date or another mix of groups is no drift
+    free: Integers
     keys: list[str]  # of `by`. Together they are the last column.
-    first: int  # Where a block's own row begins: a shingle has earlier rows before it.
+    first: int  # the place where a block's own row begins, after a shingle's earlier rows
 
     @classmethod
     def of(cls, inputs: Inputs, values: Matrix, levels: list[Category], filled: float) -> Self:
-        """`values` are a sample of the share `filled` of rows that are not empty."""
+        """Profile a sample. `filled` is the share of the input's rows that were not empty."""
         first, width = inputs.width - len(inputs.names), len(inputs.names) + bool(inputs.keys)
         values, cuts = values[:, first:], np.full((width, _CUTS), np.inf)
         ordered = values.T.copy()

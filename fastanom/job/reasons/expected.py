@@ -26,7 +26,7 @@ class Relation(NamedTuple):
 
 
 class Expectations:
-    """For the rows `values`, which hold the model's input columns."""
+    """The expected values in the cells of `values`, which holds rows of the model's inputs."""
 
     def __init__(self, model: Model, values: Matrix) -> None:
         self.encoder, self.values = model.encoder, values

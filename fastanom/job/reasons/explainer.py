@@ -29,7 +29,7 @@ class Reason(NamedTuple):
 
 
 class Explainer:
-    """The model must be bound to the input, whose names the reasons use."""
+    """Words the reasons. They use the model's column names, so first call `Model.bound_to`."""
 
     def __init__(self, model: Model) -> None:
         self.model, self._names = model, text_array(model.names)

@@ -191,7 +191,7 @@ def _label_levels(
 
 
 def _label_times(clock: Clock, seconds: Floats, at: Integers, labels: Labels) -> None:
-    """Speak of the cycle in which each time is the rarer, as against an even spread."""
+    """Label each time by its hour or its weekday, whichever is rarer against an even spread."""
     unit = "s" if len(clock.hours) else "D"
     times = np.floor(seconds).astype("M8[s]").astype(f"M8[{unit}]").astype(np.int64)
     stored = times if len(clock.hours) else times.astype(np.int32)

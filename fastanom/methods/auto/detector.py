@@ -24,7 +24,7 @@ from fastanom.model.scan import Mask
 from fastanom.records import record
 from fastanom.stats.apart import Gap
 
-# The score is the larger of the first and the sum of the other two.
+# A row scores the larger of two: the fine ellipsoid alone, or the coarse one plus the density.
 _WEIGHTS = Weights(fine=0.7, coarse=0.45, density=0.55)
 # Rows that are each judged against their own group form one cloud, which suits the fine ellipsoid.
 _WEIGHTS_IN_GROUPS = Weights(fine=1.0, coarse=0.25, density=0.25)
@@ -58,7 +58,7 @@ class AutoScorer(Scorer):
         _share_out(scores, out)
 
     def explain_own(self, block: Block, scores: Floats) -> Matrix:
-        """For training rows, which are not their own neighbours. The extra one adds no gap."""
+        """Explain training rows. Each finds itself at distance 0, so one more neighbour is taken."""
         assert self.nearest
         parts = np.empty((block.rows, block.address.size))
         theirs = scores > self.ensemble.explain(block, parts, np.zeros(parts.shape, np.bool_))
