@@ -58,7 +58,7 @@ class AutoScorer(Scorer):
         _share_out(scores, out)
 
     def explain_own(self, block: Block, scores: Floats) -> Matrix:
-        """Explain training rows. Each finds itself at distance 0, so one more neighbour is taken."""
+        """Explain training rows. Each finds itself at distance 0, so take one more neighbour."""
         assert self.nearest
         parts = np.empty((block.rows, block.address.size))
         theirs = scores > self.ensemble.explain(block, parts, np.zeros(parts.shape, np.bool_))

@@ -41,7 +41,7 @@ class Standard(NamedTuple):
         return cls(median, 1 / deviation(int(ordinary), 0.98), weight)
 
     def scores(self, distances: Floats) -> Floats:
-        """1 plus the deviations beyond the median. Below the median it flattens, to stay above 0."""
+        """1 plus the deviations beyond the median. Below that it flattens, to stay above 0."""
         beyond = (distances - self.usual) * self.gain
         size = np.abs(beyond) + 1
         return self.weight * np.where(beyond < 0, 1 / size, size)
