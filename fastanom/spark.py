@@ -22,7 +22,7 @@ from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.io.sources.frames import ColumnSource
 from fastanom.io.timestamps import TimeFormat
 from fastanom.io.writers.names import kept_names
-from fastanom.job.results import OutputColumns
+from fastanom.job.results import MOST_REASONS, OutputColumns
 from fastanom.model.detector import Detector
 from fastanom.model.fitting import learn
 from fastanom.model.model import Model
@@ -93,7 +93,7 @@ def score(
     _refuse_ordered(detector)
     source = _FrameSource(frame)
     source.require(kept := source.names if keep is None else one_or_many(keep))
-    explain = check_integer("explain", explain, 0, 100_000)
+    explain = check_integer("explain", explain, 0, MOST_REASONS)
     model = _bound(detector.model_, source)
     packing, columns = source.pack(model.encoder.inputs)
     layout = OutputColumns(model, [], explain, numbered=False)

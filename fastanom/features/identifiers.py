@@ -9,7 +9,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 
 # What the last word of a column's name may say.
 _KEYS = {"id", "uid", "uuid", "key", "no", "nr", "num", "number", "code", "idx", "seq", "zip"}
-_CLOCKS = {"timestamp", "datetime", "date", "epoch", "ts", "at"}
+_CLOCKS = {"timestamp", "datetime", "date", "epoch", "ts", "at", "time"}
 _CALENDAR = {
     **dict.fromkeys(("year", "yr"), (1900, 2200)),
     **dict.fromkeys(("weekday", "dayofweek", "dow"), (0, 7)),
@@ -19,7 +19,7 @@ _CALENDAR = {
     "week": (0, 53),
     "day": (0, 31),
 }
-# Any of these words makes a column a measurement, however its values look.
+# Any of these words makes a column a measurement, however its values look, unless it is an id.
 _MEASURES = {"amount", "price", "cost", "total", "value", "sum", "count", "qty", "quantity", "per"}
 
 _FEWEST_ROWS = 10
@@ -33,7 +33,8 @@ def find_identifiers(names: Sequence[str], values: Matrix, positions: Integers) 
     found = {}
     for place, name in enumerate(names):
         words = _words(name)
-        if not _MEASURES.isdisjoint(words) or not (whole[place] or words[-1] in {*_CLOCKS, "time"}):
+        is_measure = words[-1] != "id" and not _MEASURES.isdisjoint(words)
+        if is_measure or not (whole[place] or words[-1] in _CLOCKS):
             continue
         present = ~np.isnan(values[:, place])
         if present.any() and (why := _reason(words, values[present, place], positions[present])):
@@ -53,7 +54,7 @@ def _words(name: str) -> list[str]:
 
 def _reason(words: list[str], values: Floats, positions: Integers) -> str | None:
     low, high, last = values.min(), values.max(), words[-1]
-    if (last in _CLOCKS or last == "time") and _is_clock(words, values):
+    if last in _CLOCKS and _is_clock(words, values):
         return "running clock"
     if (values != np.rint(values)).any():
         return None
@@ -79,13 +80,16 @@ def _looks_like_a_count(word: str, low: float, high: float) -> bool:
 def _is_clock(words: list[str], values: Floats) -> bool:
     """Unix time, a date such as 20240131, or the time since the first row."""
     low, high = values.min(), values.max()
-    if any(5e8 * unit < low <= high < 5e9 * unit for unit in (1, 1e3, 1e6, 1e9)):
+    # A duration in nanoseconds can be as large as a Unix time, but it varies far more.
+    if high < 2 * low and any(5e8 * unit < low < 2.5e9 * unit for unit in (1, 1e3, 1e6, 1e9)):
         return True
     if 19_000_101 <= low <= high <= 22_001_231:
         return True
-    # Rising values are no proof, as a table may be sorted by response_time. So a name that ends in
-    # "time" must be that one word, and the values must start near 0.
-    is_elapsed = words[-1] != "time" or (len(words) == 1 and 0 <= low <= high / 100)
+    # Rising values are no proof, as a table may be sorted by response_time, or by a temperature
+    # called AT. So such a short word must be the whole name, with values that start near 0.
+    is_elapsed = words[-1] not in ("time", "ts", "at") or (
+        len(words) == 1 and 0 <= low <= high / 100
+    )
     return is_elapsed and len(values) >= _FEWEST_ROWS and bool((np.diff(values) >= 0).all())
 
 

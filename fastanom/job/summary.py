@@ -128,7 +128,11 @@ class Tally:
             and not (stream and total.rows < self._model.encoder.inputs.shingle_size)
         ):
             empty = [name for name, n in zip(self._names, total.missing, strict=True) if n]
-            cause = f"values are missing in {listing(empty)}" if empty else "they fill no shingle"
+            cause = (
+                f"values are missing in {listing(empty)}"
+                if empty
+                else "they lack a time or a shingle"
+            )
             raise FastanomError(f"None of the {total.rows:,} rows could be scored, as {cause}.")
 
     def figures(self) -> dict[str, Any]:

@@ -63,8 +63,9 @@ class Incremental(Detector):
     def _scan_so_far(self) -> Scan | None:
         if self._scan is None and self.__sklearn_is_fitted__():
             raise FastanomError(
-                "A model file holds no training rows, and a new limit needs a sample of them. "
-                "Pickle a fit that is to be continued or merged, and save the finished one."
+                "A model file holds no training rows, nor does a copy with another limit, and a "
+                "new limit needs a sample of them. Pickle a fit that is to be continued or "
+                "merged, and save the finished one."
             )
         return self._scan and self._scan.with_plan(self.plan())
 

@@ -29,12 +29,18 @@ def boundary(detector: Detector, data: Data, *, ax: Axes | None = None) -> Axes:
         >>> rows = np.random.default_rng(0).normal(size=(200, 2))
         >>> ax = fa.plot.boundary(fa.Hotelling().fit(rows), rows)
     """
-    rows = detector.model_.rows_of(open_source(data).replayable(), 1)
-    if len(rows.names) != 2 or detector.model_.encoder.inputs.kinds != [NUMBER] * 2:
+    inputs = detector.model_.encoder.inputs
+    if (
+        inputs.width != 2
+        or inputs.kinds != [NUMBER] * 2
+        or inputs.keys
+        or detector.method == "monitor"
+    ):
         raise FastanomError(
             "The boundary can be drawn for a detector fitted on two number columns, without "
-            f"shingles. This one judges {len(rows.names):,} values a row."
+            "shingles, groups or a time."
         )
+    rows = inputs.rows(open_source(data).replayable(), 1)
     excerpt = Excerpt.read(rows._replace(task_rows=None), _MOST_POINTS)
     x, y = excerpt.values[~np.isnan(excerpt.values).any(axis=1)].T
     if not x.size:

@@ -13,7 +13,7 @@ from fastanom.kernels.arrays import Flags, Floats
 _SHOWN = 10
 
 
-class Members(NamedTuple):
+class GroupRows(NamedTuple):
     """A chunk's rows by group."""
 
     codes: Floats
@@ -21,7 +21,7 @@ class Members(NamedTuple):
     keys: dict[float, tuple[str | None, ...]]  # of the first row's group, and those with a flag
 
     @classmethod
-    def of(cls, chunk: Chunk, by: Sequence[str], flags: Flags) -> "Members":
+    def of(cls, chunk: Chunk, by: Sequence[str], flags: Flags) -> "GroupRows":
         codes, rows = codes_in(chunk, by), np.flatnonzero(flags | (np.arange(len(flags)) == 0))
         rows = rows[np.unique(codes[rows], return_index=True)[1]]
         texts = [as_text(take(chunk.kept[name], rows)).to_pylist() for name in by]
@@ -34,7 +34,7 @@ class FlagsByGroup:
         self._table, self._counts = CodeTable(), np.zeros((2, 0), np.int64)  # rows, and flags
         self._keys: dict[float, tuple[str | None, ...]] = {}
 
-    def add(self, members: Members) -> None:
+    def add(self, members: GroupRows) -> None:
         numbers = self._table.add(members.codes)
         if (room := self._counts.shape[1]) < len(self._table):
             self._counts = np.pad(self._counts, [(0, 0), (0, 2 * len(self._table) - room)])

@@ -76,7 +76,7 @@ def test_a_stream_goes_on_from_its_saved_model(cli, table):
         ("score in.parquet --alpha 5", "alpha must be a number above 0 and below 1"),
         ("score in.parquet --alpha 0.0001", "smallest alpha"),
         ("score in.parquet --threshold exact", "rule 'exact'"),
-        ("score in.parquet -o out.xlsx", "End it in .parquet"),
+        ("score in.parquet -o out.doc", "End it in .parquet"),
         ("score in.parquet -o absent/out.csv", "does not exist"),
         ("score in.parquet --model in.parquet", "not a fastanom model"),
         ("score in.parquet --model m --columns a", "--columns belongs to fitting"),

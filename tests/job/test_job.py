@@ -147,7 +147,6 @@ def test_a_stream_that_can_be_read_once_is_fitted_and_scored(table):
         ({"label": "city"}, "holds string"),
         ({"label": "fraud", "detector": fa.Hotelling(columns=["a", "fraud"])}, "is the label"),
         ({"exclude": ["a"], "detector": fa.Hotelling(columns=["a"])}, "is excluded"),
-        ({"detector": fa.Hotelling(columns=["city"])}, "'city'.* holds string"),
         ({"normal_only": True}, "needs a label"),
         ({"stream": True}, "random cut forest"),
         ({"explain": -1}, "explain"),

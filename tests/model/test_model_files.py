@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastanom as fa
-from fastanom.catalog import METHODS
+from fastanom.catalog import DETECTORS
 from fastanom.io.model_file import FORMAT_VERSION
 
 # Never regenerate these. A new format version adds a folder of its own.
@@ -37,13 +37,15 @@ def rewritten(path, target, change):
 
 
 def test_every_method_has_a_model_of_the_current_format():
-    assert {*METHODS} <= {path.stem for path in RELEASED.glob(f"format-{FORMAT_VERSION}/*.model")}
+    assert {*DETECTORS} <= {path.stem for path in RELEASED.glob(f"format-{FORMAT_VERSION}/*.model")}
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_released_model_gives_its_recorded_answers(path):
     model, rows = fa.load(path), pq.read_table(path.parent / "rows.parquet")
-    assert_allclose(answers(model, rows), rows[path.stem], rtol=1e-11)
+    # Auto works in float32, and filling blanks inverts a matrix, which BLAS builds round differently.
+    tolerance = 1e-11 if path.parent.name == "format-1" else 1e-4 if "auto" in path.stem else 1e-8
+    assert_allclose(answers(model, rows), rows[path.stem], rtol=tolerance)
     if f"{path.stem} flags" in rows.column_names:
         assert model.detect(rows)["is_anomaly"] == rows[f"{path.stem} flags"]
 

@@ -12,7 +12,7 @@ from fastanom.io.arrow import arrow_array, text_array
 from fastanom.io.templates import Figures, Words, filled
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations
-from fastanom.job.reasons.wording import Cells, Wording
+from fastanom.job.reasons.wording import ReasonCells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.tiles import LARGEST
 from fastanom.model.model import Model
@@ -48,7 +48,7 @@ class Explainer:
             expected = timing.expected[each, columns] if timing else expectations.numbers(columns)
             is_number, is_cause = self._is_number[inputs], evidence.flagged & (place == 0)
             value[~blames], expected[~(blames & is_number)] = np.nan, np.nan
-            cells = Cells(evidence, columns, value, expected, is_number, is_cause)
+            cells = ReasonCells(evidence, columns, value, expected, is_number, is_cause)
             labels = self._wording.labels(cells, expectations)
             yield Reason(
                 filled(len(each), [(blames, "{name}")], {"name": Words.of(self._names, inputs)}),

@@ -23,7 +23,7 @@ _UNITS = text_array(["", " seconds", " minutes", " hours", " days"])
 Slots = dict[str, Figures | Words]
 
 
-class Cells(NamedTuple):
+class ReasonCells(NamedTuple):
     """One cell in each of some rows."""
 
     evidence: Evidence
@@ -52,7 +52,7 @@ class Wording:
         self._subjects = text_array([_subject(name, lag) for lag in lags for name in model.names])
         self._relation = cache(partial(relation_of, model.encoder))
 
-    def labels(self, cells: Cells, expectations: Expectations) -> Labels:
+    def labels(self, cells: ReasonCells, expectations: Expectations) -> Labels:
         count = len(cells.columns)
         words = Words(count), Words(count), Words(count)
         labels = Labels(*words, np.full(count, np.nan), np.zeros(count, np.bool_))
@@ -68,7 +68,7 @@ class Wording:
                 _label_times(transform, cells.values[at], at, labels)
         return labels
 
-    def sentences(self, cells: Cells, expectations: Expectations, labels: Labels) -> pa.Array:
+    def sentences(self, cells: ReasonCells, expectations: Expectations, labels: Labels) -> pa.Array:
         values, expected, share = cells.values, cells.expected, labels.share
         low, high = expectations.usual(cells.columns)
         blank, outside = np.isnan(values), (values < low) | (values > high)
@@ -110,7 +110,7 @@ class Wording:
         return filled(len(values), cases, slots)
 
     def _relation_cases(
-        self, cells: Cells, expectations: Expectations, slots: Slots, is_odd: Flags
+        self, cells: ReasonCells, expectations: Expectations, slots: Slots, is_odd: Flags
     ) -> Cases:
         """For cells of which the rest of the row, or the time, says more than the usual range."""
         if cells.evidence.timing:
@@ -134,7 +134,12 @@ class Wording:
         return [(is_related & (is_odd | cells.is_cause), template)]
 
     def _group_cases(
-        self, cells: Cells, expectations: Expectations, slots: Slots, outside: Flags, fixed: Flags
+        self,
+        cells: ReasonCells,
+        expectations: Expectations,
+        slots: Slots,
+        outside: Flags,
+        fixed: Flags,
     ) -> Cases:
         if not (baselines := self._encoder.baselines):
             return []
@@ -159,7 +164,7 @@ class Wording:
         return [(outside & is_new, others), (outside & fixed, same), (outside, alike)]
 
 
-def _series_cases(cells: Cells, slots: Slots) -> Cases:
+def _series_cases(cells: ReasonCells, slots: Slots) -> Cases:
     """The kinds of event that `Monitor` tells apart. A spike needs no words of its own."""
     if not (timing := cells.evidence.timing):
         return []

@@ -10,6 +10,7 @@ import numpy as np
 from fastanom.errors import TooFewRowsError, check_flag
 from fastanom.estimator import parameters
 from fastanom.io.blocks import matrix_block
+from fastanom.io.rows import one_or_many
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
@@ -120,7 +121,7 @@ class Auto(Detector):
 
     def _method(self) -> Method:
         clean = check_flag("clean", self.clean)
-        weights = _WEIGHTS if self.by is None else _WEIGHTS_IN_GROUPS
+        weights = _WEIGHTS_IN_GROUPS if self.by is not None and one_or_many(self.by) else _WEIGHTS
         return Method(partial(_fit, weights, clean), most_columns=_MOST_COLUMNS)
 
 
