@@ -127,6 +127,16 @@ class Training(NamedTuple):
                 values[gross, column] = mean[column]
         return values
 
+    def with_sparse_columns_drawn(self) -> Matrix:
+        """Return the sample with random draws for the blanks of columns that are mostly blank.
+
+        Filled with expected values, such a column looks constant, and every real value looks odd.
+        """
+        if not self.has_blanks or not (sparse := np.isnan(self.unfilled).mean(axis=0) > 0.5).any():
+            return self.values
+        drawn = self.gaussian.completed(self.unfilled, np.random.default_rng(self.settings.seed))
+        return np.where(sparse, drawn, self.values)
+
     def subsample(self, count: int) -> Integers:
         """The places of about `count` of the sampled rows, drawn uniformly, or of all."""
         share = min(count / len(self.priorities), 1)

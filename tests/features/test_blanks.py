@@ -92,3 +92,14 @@ def test_scores_move_along_the_quantiles(rng):
         expected[row] = np.interp(scores[row], quantiles[min(count, 2)], quantiles[0])
     blanks.make_comparable(counts, quantiles, scores)
     assert_allclose(scores, expected)
+
+
+@pytest.mark.parametrize("share", [0.03, 0.1])
+def test_having_an_optional_value_is_no_reason_for_a_flag(rng, share):
+    table = {name: rng.normal(size=4000) for name in ("a", "b", "c", "optional")}
+    table["optional"][blank := rng.random(4000) > share] = np.nan
+    table["optional"][0] = 30
+    flagged = fa.Auto().fit_predict(table) == -1
+    assert flagged[0]
+    assert flagged[~blank].mean() < 0.07
+    assert 0.005 < flagged[blank].mean() < 0.015

@@ -146,10 +146,11 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     # With so many rows, a row's own part in the fit no longer shows in its score.
     enough = 1000 + 50 * min(width, MOST_COLUMNS_TOGETHER)
     fitted = order[: min(max(_FITTED_ROWS, enough), most)]
-    scorer = AutoScorer(Ensemble.fit(values[fitted], values, weights))
+    drawn = training.with_sparse_columns_drawn()
+    scorer = AutoScorer(Ensemble.fit(drawn[fitted], drawn, weights))
     own = held_out = training.score(scorer)
     if len(fitted) < enough:
-        held_out = _cross_fit(training, fitted, own, weights)
+        held_out = _cross_fit(values, drawn, fitted, own, weights)
     same = np.flatnonzero(np.diff(scorer.ensemble.views.first_knot) == 1).tolist()
     notes = constant_columns(training.names, [j for j in same if np.ptp(values[:, j]) == 0])
     if not clean:
@@ -163,14 +164,14 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     return Fit(scorer, held_out, own, notes, explain_own=scorer.explain_own)
 
 
-def _cross_fit(training: Training, fitted: Integers, own: Floats, weights: Weights) -> Floats:
+def _cross_fit(values: Matrix, drawn: Matrix, fitted: Integers, own: Floats, weights: Weights) -> Floats:
     """Score each fitted row by an ensemble that was fitted without it."""
-    values, held_out = training.values, own.copy()
+    held_out = own.copy()
     if len(values) >= 2 * len(fitted):  # The other rows are held out, and are enough.
         held_out[fitted] = np.nan
         return held_out
     for fold in np.array_split(np.arange(len(fitted)), min(_FOLDS, len(fitted))):
-        rows, scores = values[np.delete(fitted, fold)], np.empty(len(fold))
+        rows, scores = drawn[np.delete(fitted, fold)], np.empty(len(fold))
         Ensemble.fit(rows, rows, weights).score(matrix_block(values[fitted[fold]]), scores)
         held_out[fitted[fold]] = scores
     return held_out
