@@ -33,6 +33,7 @@ class Inputs:
     names: list[str]
     kinds: list[str]
     date_orders: list[str]  # DMY or the like, for times that were text; else empty
+    zones: list[str]  # for timestamps with a named zone, whose clock later batches keep; else empty
     array_width: int  # of the NumPy array that was fitted; 0 for named data
     numeric: list[str]  # the number columns before any was skipped, to bind an array by place
     shingle_size: int = 1  # A block holds so many rows side by side, the oldest first.
@@ -41,7 +42,8 @@ class Inputs:
     @classmethod
     def of_numbers(cls, names: Sequence[str], array_width: int, shingle_size: int = 1) -> "Inputs":
         count = len(names)
-        return cls([*names], [NUMBER] * count, [""] * count, array_width, [*names], shingle_size)
+        kinds, unset = [NUMBER] * count, [""] * count
+        return cls([*names], kinds, unset, unset, array_width, [*names], shingle_size)
 
     @property
     def width(self) -> int:
@@ -57,11 +59,11 @@ class Inputs:
         return [place for place, own in enumerate(self.kinds) if own == kind]
 
     def select(self, places: Sequence[int]) -> "Inputs":
-        names, kinds, orders = (
+        names, kinds, orders, zones = (
             [items[place] for place in places]
-            for items in (self.names, self.kinds, self.date_orders)
+            for items in (self.names, self.kinds, self.date_orders, self.zones)
         )
-        return replace(self, names=names, kinds=kinds, date_orders=orders)
+        return replace(self, names=names, kinds=kinds, date_orders=orders, zones=zones)
 
     def block_columns(self, places: Sequence[int]) -> Integers:
         """Where a block holds the inputs at these places."""
@@ -98,7 +100,8 @@ class Inputs:
 
     def check(self) -> None:
         count = len(self.names)
-        expect(0 < count == len(self.kinds) == len(self.date_orders), "its columns are misshapen")
+        lengths = {len(self.kinds), len(self.date_orders), len(self.zones)}
+        expect(count > 0 and lengths == {count}, "its columns are misshapen")
         expect({*self.kinds} <= {NUMBER, CATEGORY, TIME}, "a column is of no known kind")
         expect(0 < self.shingle_size <= 10_000, "its shingle size is out of range")
         expect(not self.keys or self.shingle_size == 1, "its shingles have groups")
@@ -126,24 +129,24 @@ def choose_inputs(
     else:
         names = column_names(source, columns)
         source.require(names)
-    found: dict[str, tuple[str, str]] = {}
+    found: dict[str, tuple[str, str, str]] = {}
     skipped = {}
     for name in names:
         try:
-            kind = (NUMBER, "") if name in numeric else _kind_of(source, name)
+            kind = (NUMBER, "", "") if name in numeric else _kind_of(source, name)
         except FastanomError as error:
             if columns is not None:
                 raise
             skipped[name] = str(error)
         else:
             if kind or columns is not None:
-                found[name] = kind or (NUMBER, "")  # `require_numeric` refuses it below.
+                found[name] = kind or (NUMBER, "", "")  # `require_numeric` refuses it below.
     if not found:
         choose_columns(source, columns, left_out)  # This raises the error that says why.
-    kinds, orders = map(list, zip(*found.values(), strict=True))
-    numbers = [name for name, (kind, _) in found.items() if kind == NUMBER]
+    kinds, orders, zones = map(list, zip(*found.values(), strict=True))
+    numbers = [name for name, (kind, *_) in found.items() if kind == NUMBER]
     source.require_numeric(numbers)
-    return Inputs([*found], kinds, orders, 0, numbers), skipped
+    return Inputs([*found], kinds, orders, zones, 0, numbers), skipped
 
 
 def choose_keys(source: Source, by: Columns, columns: Columns, shingle_size: int) -> list[str]:
@@ -158,9 +161,9 @@ def choose_keys(source: Source, by: Columns, columns: Columns, shingle_size: int
     return keys
 
 
-def _kind_of(source: Source, name: str) -> tuple[str, str] | None:
-    """The kind of a column that is not among the numbers, and the order of its dates."""
-    from fastanom.io.timestamps import is_time, spells_times
+def _kind_of(source: Source, name: str) -> tuple[str, str, str] | None:
+    """The kind of a column that is not among the numbers, its dates' order, and its zone."""
+    from fastanom.io.timestamps import is_time, spells_times, zone_of
 
     source.require([name])
     stored = source.schema.field(name).type
@@ -169,8 +172,8 @@ def _kind_of(source: Source, name: str) -> tuple[str, str] | None:
     values = without_views(getattr(stored, "value_type", stored))
     is_text = values in (pa.string(), pa.large_string()) and not pa.types.is_nested(stored)
     if is_time(stored) or (is_text and spells_times(_first_values(source, name))):
-        return TIME, source.time_format(name).order or ""
-    return (CATEGORY, "") if is_text else None
+        return TIME, source.time_format(name).order or "", zone_of(stored)
+    return (CATEGORY, "", "") if is_text else None
 
 
 def _first_values(source: Source, name: str) -> pa.Array:
@@ -193,6 +196,7 @@ class _AsNumbers(View):
             from fastanom.io.timestamps import seconds_of
 
             form = source.time_format(inputs.names[place], inputs.date_orders[place] or None)
+            form = form._replace(zone=inputs.zones[place])
             self._convert[inputs.names[place]] = partial(seconds_of, form=form)
 
     def pieces(self, request: Request) -> Iterator[Piece]:

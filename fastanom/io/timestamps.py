@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.errors import AmbiguousDatesError, FastanomError
-from fastanom.io.arrow import decoded, numbers_of
+from fastanom.io.arrow import arrow_array, decoded, numbers_of
 from fastanom.kernels.arrays import Flags, Floats
 
 _DAY, _YEAR = "(?:0?[1-9]|[12][0-9]|3[01])", "(?:[0-9]{4}|[0-9]{2})"
@@ -36,6 +36,7 @@ _TIME = (
     f"[ \u202f]?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:{_OFFSET})?)?$"
 )
 _ZONE = "(Z|[-+][0-9]{2}(:?[0-9]{2})?)$"
+_HAS_OFFSET = "(?i):[0-9]{2}.*(Z|UTC|GMT|[-+][0-9:]+)$"
 _THREE_NUMBERS = r"^\s*(?P<first>[0-9]{1,2})[-/.](?P<second>[0-9]{1,2})[-/.][0-9]"
 # Each date is brought to the form 31-jan-2024 first. Short years come first, as %Y takes 24 too.
 _BY_NAME = ("%d-%b-%y", "%d-%b-%Y", "%b-%d-%y", "%b-%d-%Y")
@@ -54,6 +55,7 @@ class TimeFormat(NamedTuple):
 
     column: str = ""  # for messages
     order: str | None = None  # DMY, MDY or YMD; None where no date needs it
+    zone: str = ""  # If given, times that have a zone or an offset are read on this zone's clock.
 
 
 def seconds_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool = True) -> Floats:
@@ -62,7 +64,16 @@ def seconds_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool 
     The array holds timestamps, dates, or text that spells them. Other text is an error, or NaN if
     not `strict`.
     """
-    return _seconds(array, form or TimeFormat(), strict, utc=False)
+    array, form = decoded(array), form or TimeFormat()
+    if form.zone and getattr(array.type, "tz", None):
+        array = array.cast(pa.timestamp(array.type.unit, form.zone))
+    seconds = _seconds(array, form, strict, utc=False)
+    if form.zone and not is_time(array.type):
+        has_offset = _matches(_text(array), _HAS_OFFSET) & ~np.isnan(seconds)
+        instants = np.rint(instants_of(array, form, strict=strict)[has_offset] * 1e6)
+        zoned = arrow_array(instants.astype(np.int64)).view(pa.timestamp("us", form.zone))
+        seconds[has_offset] = seconds_of(zoned)
+    return seconds
 
 
 def instants_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool = True) -> Floats:
@@ -73,6 +84,12 @@ def instants_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool
 def is_time(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def zone_of(kind: pa.DataType) -> str:
+    """The name of a column's zone, if it has one. A bare offset changes with the season."""
+    zone = getattr(kind, "tz", None) or ""
+    return "" if zone.startswith(("+", "-")) else zone
 
 
 def spells_times(text: pa.Array | Iterable[str]) -> bool:

@@ -164,7 +164,9 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     return Fit(scorer, held_out, own, notes, explain_own=scorer.explain_own)
 
 
-def _cross_fit(values: Matrix, drawn: Matrix, fitted: Integers, own: Floats, weights: Weights) -> Floats:
+def _cross_fit(
+    values: Matrix, drawn: Matrix, fitted: Integers, own: Floats, weights: Weights
+) -> Floats:
     """Score each fitted row by an ensemble that was fitted without it."""
     held_out = own.copy()
     if len(values) >= 2 * len(fitted):  # The other rows are held out, and are enough.

@@ -13,7 +13,7 @@ from fastanom.io.aligned import aligned_zeros
 from fastanom.io.arrow import is_numeric, is_text
 from fastanom.io.blocks import column_values, slice_columns
 from fastanom.io.source import Chunk, Source
-from fastanom.io.timestamps import instants_of, is_time, seconds_of
+from fastanom.io.timestamps import instants_of, is_time, seconds_of, zone_of
 from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.monitor.follow import Readings
@@ -32,6 +32,7 @@ class Timeline(NamedTuple):
     is_number: bool
     date_order: str  # DMY or the like, where the times were text that needed it
     by: list[str]
+    zone: str = ""  # the named zone of the fitted timestamps, whose clock the cycles follow
 
     @classmethod
     def of(cls, source: Source, time: str, by: list[str]) -> "Timeline":
@@ -43,7 +44,7 @@ class Timeline(NamedTuple):
             raise FastanomError(
                 f"The time column {time!r} is of type {kind}. Give timestamps, dates or numbers."
             )
-        return cls(time, False, source.time_format(time).order or "", by)
+        return cls(time, False, source.time_format(time).order or "", by, zone_of(kind))
 
 
 class Timed(NamedTuple):
@@ -122,7 +123,7 @@ def _time_reader(source: Source, timeline: Timeline) -> Callable[[Chunk], tuple[
         raise FastanomError(f"The time column {name!r} held {fitted} in the fit. Give it so again.")
     if timeline.is_number:
         return lambda chunk: (column_values(chunk.block, chunk.block.address.size - 1),) * 2
-    form = source.time_format(name, timeline.date_order or None)
+    form = source.time_format(name, timeline.date_order or None)._replace(zone=timeline.zone)
 
     def read(chunk: Chunk) -> tuple[Floats, Floats]:
         times = chunk.kept[name]
