@@ -43,7 +43,7 @@ def test_every_method_has_a_model_of_the_current_format():
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_released_model_gives_its_recorded_answers(path):
     model, rows = fa.load(path), pq.read_table(path.parent / "rows.parquet")
-    # Auto works in float32, and filling blanks inverts a matrix, which BLAS builds round differently.
+    # Auto works in float32, and filling blanks inverts a matrix, whose rounding depends on BLAS.
     tolerance = 1e-11 if path.parent.name == "format-1" else 1e-4 if "auto" in path.stem else 1e-8
     assert_allclose(answers(model, rows), rows[path.stem], rtol=tolerance)
     if f"{path.stem} flags" in rows.column_names:
