@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastanom.errors import FastanomError
 from fastanom.features.codes import codes_of, group_codes
 from fastanom.features.shingles import shingled
-from fastanom.io.arrow import is_numeric, without_views
+from fastanom.io.arrow import is_numeric, without_views, zone_of
 from fastanom.io.blocks import with_columns
 from fastanom.io.model_file import expect
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns, column_names, one_or_many
@@ -33,17 +33,16 @@ class Inputs:
     names: list[str]
     kinds: list[str]
     date_orders: list[str]  # DMY or the like, for times that were text; else empty
-    zones: list[str]  # for timestamps with a named zone, whose clock later batches keep; else empty
     array_width: int  # of the NumPy array that was fitted; 0 for named data
     numeric: list[str]  # the number columns before any was skipped, to bind an array by place
     shingle_size: int = 1  # A block holds so many rows side by side, the oldest first.
     keys: list[str] = field(default_factory=list)  # the columns of `by`, which are no features
+    zones: dict[str, str] = field(default_factory=dict)  # Later batches keep these clocks.
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], array_width: int, shingle_size: int = 1) -> "Inputs":
         count = len(names)
-        kinds, unset = [NUMBER] * count, [""] * count
-        return cls([*names], kinds, unset, unset, array_width, [*names], shingle_size)
+        return cls([*names], [NUMBER] * count, [""] * count, array_width, [*names], shingle_size)
 
     @property
     def width(self) -> int:
@@ -59,11 +58,11 @@ class Inputs:
         return [place for place, own in enumerate(self.kinds) if own == kind]
 
     def select(self, places: Sequence[int]) -> "Inputs":
-        names, kinds, orders, zones = (
+        names, kinds, orders = (
             [items[place] for place in places]
-            for items in (self.names, self.kinds, self.date_orders, self.zones)
+            for items in (self.names, self.kinds, self.date_orders)
         )
-        return replace(self, names=names, kinds=kinds, date_orders=orders, zones=zones)
+        return replace(self, names=names, kinds=kinds, date_orders=orders)
 
     def block_columns(self, places: Sequence[int]) -> Integers:
         """Where a block holds the inputs at these places."""
@@ -100,8 +99,7 @@ class Inputs:
 
     def check(self) -> None:
         count = len(self.names)
-        lengths = {len(self.kinds), len(self.date_orders), len(self.zones)}
-        expect(count > 0 and lengths == {count}, "its columns are misshapen")
+        expect(0 < count == len(self.kinds) == len(self.date_orders), "its columns are misshapen")
         expect({*self.kinds} <= {NUMBER, CATEGORY, TIME}, "a column is of no known kind")
         expect(0 < self.shingle_size <= 10_000, "its shingle size is out of range")
         expect(not self.keys or self.shingle_size == 1, "its shingles have groups")
@@ -129,24 +127,26 @@ def choose_inputs(
     else:
         names = column_names(source, columns)
         source.require(names)
-    found: dict[str, tuple[str, str, str]] = {}
+    found: dict[str, tuple[str, str]] = {}
     skipped = {}
     for name in names:
         try:
-            kind = (NUMBER, "", "") if name in numeric else _kind_of(source, name)
+            kind = (NUMBER, "") if name in numeric else _kind_of(source, name)
         except FastanomError as error:
             if columns is not None:
                 raise
             skipped[name] = str(error)
         else:
             if kind or columns is not None:
-                found[name] = kind or (NUMBER, "", "")  # `require_numeric` refuses it below.
+                found[name] = kind or (NUMBER, "")  # `require_numeric` refuses it below.
     if not found:
         choose_columns(source, columns, left_out)  # This raises the error that says why.
-    kinds, orders, zones = map(list, zip(*found.values(), strict=True))
-    numbers = [name for name, (kind, *_) in found.items() if kind == NUMBER]
+    kinds, orders = map(list, zip(*found.values(), strict=True))
+    numbers = [name for name, (kind, _) in found.items() if kind == NUMBER]
     source.require_numeric(numbers)
-    return Inputs([*found], kinds, orders, zones, 0, numbers), skipped
+    times = [name for name, (kind, _) in found.items() if kind == TIME]
+    zones = {name: zone_of(source.schema.field(name).type) for name in times}
+    return Inputs([*found], kinds, orders, 0, numbers, zones=zones), skipped
 
 
 def choose_keys(source: Source, by: Columns, columns: Columns, shingle_size: int) -> list[str]:
@@ -161,9 +161,9 @@ def choose_keys(source: Source, by: Columns, columns: Columns, shingle_size: int
     return keys
 
 
-def _kind_of(source: Source, name: str) -> tuple[str, str, str] | None:
-    """The kind of a column that is not among the numbers, its dates' order, and its zone."""
-    from fastanom.io.timestamps import is_time, spells_times, zone_of
+def _kind_of(source: Source, name: str) -> tuple[str, str] | None:
+    """The kind of a column that is not among the numbers, and the order of its dates."""
+    from fastanom.io.timestamps import is_time, spells_times
 
     source.require([name])
     stored = source.schema.field(name).type
@@ -172,8 +172,8 @@ def _kind_of(source: Source, name: str) -> tuple[str, str, str] | None:
     values = without_views(getattr(stored, "value_type", stored))
     is_text = values in (pa.string(), pa.large_string()) and not pa.types.is_nested(stored)
     if is_time(stored) or (is_text and spells_times(_first_values(source, name))):
-        return TIME, source.time_format(name).order or "", zone_of(stored)
-    return (CATEGORY, "", "") if is_text else None
+        return TIME, source.time_format(name).order or ""
+    return (CATEGORY, "") if is_text else None
 
 
 def _first_values(source: Source, name: str) -> pa.Array:
@@ -196,7 +196,7 @@ class _AsNumbers(View):
             from fastanom.io.timestamps import seconds_of
 
             form = source.time_format(inputs.names[place], inputs.date_orders[place] or None)
-            form = form._replace(zone=inputs.zones[place])
+            form = form._replace(zone=inputs.zones.get(inputs.names[place], ""))
             self._convert[inputs.names[place]] = partial(seconds_of, form=form)
 
     def pieces(self, request: Request) -> Iterator[Piece]:

@@ -14,6 +14,12 @@ _DTYPE_OF_ID = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code 
 EXACT_INTEGER, _EXACT_POWER_OF_TEN = 2**53, 22  # the largest that float64 holds
 
 
+def zone_of(kind: pa.DataType) -> str:
+    """The name of a column's zone, if it has one. A bare offset changes with the season."""
+    zone = getattr(kind, "tz", None) or ""
+    return "" if zone.startswith(("+", "-")) else zone
+
+
 def is_numeric(kind: pa.DataType) -> bool:
     if kind.id in _DTYPE_OF_ID:
         return True

@@ -86,12 +86,6 @@ def is_time(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
 
-def zone_of(kind: pa.DataType) -> str:
-    """The name of a column's zone, if it has one. A bare offset changes with the season."""
-    zone = getattr(kind, "tz", None) or ""
-    return "" if zone.startswith(("+", "-")) else zone
-
-
 def spells_times(text: pa.Array | Iterable[str]) -> bool:
     """Whether most of the first cells of some text are dates or timestamps."""
     if isinstance(text, pa.Array):

@@ -22,7 +22,7 @@ from fastanom.model.model import Model, Scored
 from fastanom.plot.columns import Excerpt
 from fastanom.plot.evaluation import Evaluation
 from fastanom.report import figures
-from fastanom.report.groups import FlagsByGroup, Members
+from fastanom.report.groups import FlagsByGroup, GroupRows
 from fastanom.report.series import choose_panels, read_lines
 from fastanom.stats.confusion import Confusion, Costs
 from fastanom.stats.ranking import Ranking
@@ -42,7 +42,7 @@ class Shown(NamedTuple):
     scores: Floats
     flags: Flags
     outcome: Confusion | None
-    members: Members | None
+    members: GroupRows | None
 
 
 class Report:
@@ -60,7 +60,7 @@ class Report:
     def look(self, scored: Scored, labels: Floats | None) -> Shown:
         scores, limit = scored.scores, scored.threshold.limit
         outcome = None if labels is None else Confusion.of(labels, scores, limit)
-        members = Members.of(scored.chunk, self._by, scores > limit) if self._by else None
+        members = GroupRows.of(scored.chunk, self._by, scores > limit) if self._by else None
         return Shown(scores, scores > limit, outcome, members)
 
     def add(self, shown: Shown) -> None:

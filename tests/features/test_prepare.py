@@ -120,10 +120,12 @@ def test_a_rule_for_each_column_flags_text_only_where_it_is_rare(rule, rng):
 
 
 @pytest.mark.parametrize("detector", [fa.Auto(), fa.Monitor(time="when")], ids=repr)
-def test_the_same_instants_score_alike_in_any_zone(payments, detector):
+def test_the_same_instants_score_alike_in_any_zone(payments, detector, tmp_path):
     local = payments.sort_values("when", ignore_index=True).when.dt.tz_localize("America/New_York")
     table = pd.DataFrame({"when": local, "fee": payments.fee + local.dt.hour})
     expected = detector.fit(table).anomaly_score(table)
+    detector.save(tmp_path / "model")
+    detector = fa.load(tmp_path / "model")
     utc = local.dt.tz_convert("UTC")
     as_text = utc.astype(str), utc.dt.strftime("%d %b %Y %H:%M:%S UTC"), local.astype(str)
     for when in (utc, *as_text, local.dt.strftime("%Y-%m-%d %H:%M:%S")):

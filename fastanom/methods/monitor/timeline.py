@@ -10,10 +10,10 @@ from fastanom.errors import FastanomError
 from fastanom.features.codes import CodeTable, group_codes
 from fastanom.features.encoder import Encoder
 from fastanom.io.aligned import aligned_zeros
-from fastanom.io.arrow import is_numeric, is_text
+from fastanom.io.arrow import is_numeric, is_text, zone_of
 from fastanom.io.blocks import column_values, slice_columns
 from fastanom.io.source import Chunk, Source
-from fastanom.io.timestamps import instants_of, is_time, seconds_of, zone_of
+from fastanom.io.timestamps import instants_of, is_time, seconds_of
 from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.monitor.follow import Readings
