@@ -7,9 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.errors import TooFewRowsError, listing
-from fastanom.features.categories import Category, LevelCounts
+from fastanom.features.categories import MOST_INDICATORS, Category, LevelCounts
 from fastanom.features.encoder import Encoder, Transform
-from fastanom.features.identifiers import find_identifiers, names_a_calendar_part
+from fastanom.features.identifiers import (
+    find_identifiers,
+    is_shared_key,
+    names_a_calendar_part,
+    spell_periods,
+)
 from fastanom.features.inputs import NUMBER, TIME, Inputs
 from fastanom.features.skew import choose_log_scales
 from fastanom.features.times import Clock
@@ -64,10 +69,15 @@ def _unwanted(
     reasons = {at: why for at, why in found.items() if inputs.kinds[at] == NUMBER}
     for at, transform in transforms.items():
         if isinstance(transform, Category):
+            name, levels = inputs.names[at], len(transform.codes)
             if transform.new_share > _MOSTLY_NEW:
                 reasons[at] = "free text or unique key"
-            elif names_a_calendar_part(inputs.names[at]):
+            elif names_a_calendar_part(name) or spell_periods(transform.names):
                 reasons[at] = "calendar part"
+            elif levels > MOST_INDICATORS and is_shared_key(
+                name, values[:, at], transform.rows / levels
+            ):
+                reasons[at] = "identifier"
     return reasons
 
 

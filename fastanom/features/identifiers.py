@@ -10,6 +10,13 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 # What the last word of a column's name may say.
 _KEYS = {"id", "uid", "uuid", "key", "no", "nr", "num", "number", "code", "idx", "seq", "zip"}
 _CLOCKS = {"timestamp", "datetime", "date", "epoch", "ts", "at", "time"}
+_CLOCKS |= {"created", "updated", "modified"}
+# Names such as orderid hide their last word. Any name that ends so would also match paid or acid.
+_JOINED_KEY = re.compile(
+    "(account|batch|case|client|cust|customer|event|invoice|item|order|product|record|row|session"
+    f"|store|ticket|trans|transaction|txn|user|vendor)({'|'.join(sorted(_KEYS))})"
+)
+_PERIOD = re.compile(r"(19|20)\d\d([-/ ]?[QWM]|[-/])\d\d?|(Q\d|\d\d?)[-/ ](19|20)\d\d")
 _CALENDAR = {
     **dict.fromkeys(("year", "yr"), (1900, 2200)),
     **dict.fromkeys(("weekday", "dayofweek", "dow"), (0, 7)),
@@ -23,6 +30,7 @@ _CALENDAR = {
 _MEASURES = {"amount", "price", "cost", "total", "value", "sum", "count", "qty", "quantity", "per"}
 
 _FEWEST_ROWS = 10
+_MOST_ROWS_OF_A_KEY = 20  # on average, as the lines of one order share its number
 _EXPECTED_REPEATS = 15  # With so many repeats expected, seeing none is a one-in-a-million chance.
 
 
@@ -46,10 +54,27 @@ def names_a_calendar_part(name: str) -> bool:
     return _words(name)[-1] in _CALENDAR
 
 
+def spell_periods(levels: Sequence[str]) -> bool:
+    """Whether the levels are months, quarters or weeks of given years, such as 2024-05."""
+    return all(_PERIOD.fullmatch(level) for level in levels if level) and any(levels)
+
+
+def is_shared_key(name: str, codes: Floats, rows_per_level: float) -> bool:
+    """Whether text of many levels is a key that a few rows share, and that later rows will not.
+
+    Its name says so, or the rows of each level come together.
+    """
+    codes = codes[~np.isnan(codes)]
+    repeats, adjacent = len(codes) - len(np.unique(codes)), np.sum(codes[1:] == codes[:-1])
+    in_runs = adjacent >= max(0.9 * repeats, _FEWEST_ROWS)
+    return rows_per_level <= _MOST_ROWS_OF_A_KEY and (_words(name)[-1] in _KEYS or bool(in_runs))
+
+
 def _words(name: str) -> list[str]:
     """The words of a name such as order_id, OrderID or 'Order No.', in lower case."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)
-    return [word.lower() for word in words] or [""]
+    *others, last = [word.lower() for word in words] or [""]
+    return [*others, *(joined.groups() if (joined := _JOINED_KEY.fullmatch(last)) else [last])]
 
 
 def _reason(words: list[str], values: Floats, positions: Integers) -> str | None:

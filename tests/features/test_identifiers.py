@@ -28,6 +28,9 @@ def skipped(name, values, **params):
         ("Time", np.sort(RNG.integers(0, 5000, ROWS)).astype(float), "running clock"),
         ("created_at", RNG.uniform(1.6e9, 1.7e9, ROWS), "running clock"),
         ("order_date", RNG.integers(20240101, 20240131, ROWS), "running clock"),
+        ("orderid", np.arange(ROWS) // 3, "identifier"),
+        ("USERID", np.arange(ROWS) % 500, "identifier"),
+        ("created", 1.7e9 + 37 * np.arange(ROWS), "running clock"),
         ("note", np.full(ROWS, np.nan), "no values"),
     ],
 )
@@ -70,3 +73,19 @@ def test_an_array_binds_with_or_without_the_skipped_column():
     detector = fa.Hotelling().fit(dict(zip(["id", "a", "b"], rows.T, strict=True)))
     assert detector.mean_ == pytest.approx(rows[:, 1:].mean(axis=0))
     assert (detector.anomaly_score(rows) == detector.anomaly_score(rows[:, 1:])).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "why"),
+    [
+        ("ref", [f"R{row // 4}" for row in range(ROWS)], "identifier"),
+        ("order_id", [f"R{row % 700}" for row in range(ROWS)], "identifier"),
+        ("period", [f"2024-{row % 12 + 1:02}" for row in range(ROWS)], "calendar part"),
+        ("period", [f"2024Q{row % 4 + 1}" for row in range(ROWS)], "calendar part"),
+        ("plane", [f"N{row % 700}" for row in range(ROWS)], None),
+        ("vendor_id", [f"V{row // 30}" for row in range(ROWS)], None),
+        ("size", [f"{row % 9}-{row % 9 + 1}" for row in range(ROWS)], None),
+    ],
+)
+def test_text_whose_later_levels_will_all_be_new_is_skipped(name, values, why):
+    assert skipped(name, values, prepare=True) == why
