@@ -1,6 +1,7 @@
 """Codes: hashes that stand for text, so that it can be sampled, counted and merged as numbers."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from fastanom.io.arrow import (
     text_array,
     validity_of,
 )
-from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import UNKNOWN, Slots, combine_codes, hash_texts, number_codes
 
 
@@ -40,6 +41,22 @@ def codes_of(array: pa.Array) -> Floats:
 
 
 def _hashes(texts: pa.Array) -> Floats:
+    """Each text's hash. True and TRUE, as CSV files spell a boolean, get that of true."""
+    codes = _exact_hashes(texts)
+    for usual, *others in _truth_codes():
+        for other in others:
+            if (found := codes == other).any():
+                codes[found] = usual
+    return codes
+
+
+@cache
+def _truth_codes() -> Matrix:
+    words = text_array(["true", "True", "TRUE", "false", "False", "FALSE"])
+    return _exact_hashes(words).reshape(2, 3)
+
+
+def _exact_hashes(texts: pa.Array) -> Floats:
     codes = np.empty(len(texts))
     dtype = np.dtype(np.int32 if texts.type == pa.string() else np.int64)
     _, offsets, text = texts.buffers()

@@ -298,3 +298,12 @@ def test_routine_payments_to_a_large_vendor_are_not_on_top(real_data):
     top = np.argsort(-fa.Auto(by="VendorNum").fit_score(rows))[:25]
     ratios = rows.Amount / rows.groupby("VendorNum").Amount.transform("median")
     assert not ratios[top].between(0.5, 2).any()
+
+
+@pytest.mark.parametrize("spell", [str.title, str.upper, str.lower])
+def test_a_boolean_key_matches_its_spellings_in_csv(rng, tmp_path, spell):
+    table = pd.DataFrame({"express": rng.random(400) < 0.5})
+    table["price"] = rng.normal(10 + 90 * table.express)
+    table.assign(express=table.express.astype(str).map(spell)).to_csv(path := tmp_path / "t.csv")
+    detector = fa.Auto(by="express").fit(table)
+    assert_array_equal(detector.anomaly_score(path), detector.anomaly_score(table))
