@@ -68,7 +68,10 @@ class Profile:
         ordered.sort()
         place_cuts(ordered, cuts)
         last = np.count_nonzero(ordered == ordered, axis=1) - 1
-        usual = ordered[np.arange(width), np.rint(last * _USUAL).astype(np.int64)]
+        places = np.rint(last * _USUAL).astype(np.int64)
+        # Even in a tiny table, the usual range leaves out the lowest and the highest value.
+        places[1:] = np.where(last > 1, places[1:].clip(1, last - 1), places[1:])
+        usual = ordered[np.arange(width), places]
         free = np.array([*inputs.places_of(TIME), *range(len(inputs.names), width)], np.int64)
         cuts[[*free, *(level.column for level in levels)]] = np.inf
         rows = np.arange(len(values))

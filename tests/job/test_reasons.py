@@ -195,3 +195,14 @@ def test_a_batch_without_rows_or_flags_has_the_same_columns(trips, tmp_path):
         fa.score(trips[:rows], tmp_path / "out.parquet", detector, explain=3)
         schemas.add(pq.read_schema(tmp_path / "out.parquet"))
     assert len(schemas) == 1
+
+
+@pytest.mark.parametrize("rows", [5, 10])
+def test_a_gross_value_in_a_tiny_table_is_not_called_usual(rng, rows):
+    table = {"a": rng.normal(size=rows), "b": np.append(1e4, rng.normal(size=rows - 1))}
+    assert fa.score(table, explain=1).top[0]["why"].startswith("b is 10,000; it is usually")
+
+
+def test_no_level_without_a_name_is_expected():
+    top = fa.score({"user": [f"u{row}" for row in range(100)]}, explain=1).top
+    assert not any(",  is expected" in row["why"] for row in top)

@@ -192,7 +192,8 @@ def _label_levels(
     labels.expected.set(at, text_array(category.names), likeliest)
     labels.share[at] = np.where(levels < 0, 0, category.counts.take(levels, mode="clip"))
     labels.share[at] /= category.rows
-    labels.differs[at] = levels != likeliest
+    is_named = np.array(category.names) != ""  # Of very many rare levels, no name was kept.
+    labels.differs[at] = (levels != likeliest) & is_named[likeliest]
 
 
 def _label_times(clock: Clock, seconds: Floats, at: Integers, labels: Labels) -> None:
