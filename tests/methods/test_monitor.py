@@ -357,3 +357,11 @@ def test_quality_on_real_series(real_data):
     assert quality_series.tennessee_found(real_data) >= 0.96
     assert quality_series.tennessee_false_alarms(real_data) < 0.025
     assert quality_series.skab(real_data) >= 0.91
+
+
+def test_dates_packed_into_numbers_have_no_gap_at_the_new_year(rng):
+    days = pd.date_range("2023-10-01", periods=200)
+    dated = pd.DataFrame({"stamp": days, "sales": rng.normal(size=200) + 5 * (days.day_of_week > 4)})
+    packed = dated.assign(stamp=days.strftime("%Y%m%d").astype(int))
+    expected, found = (fa.score(table, None, fa.Monitor("stamp")) for table in (dated, packed))
+    assert found.incidents == expected.incidents

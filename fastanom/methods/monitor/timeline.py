@@ -1,6 +1,7 @@
 """Reads a source in order, and gives each row its series and the time since the row before."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastanom.features.encoder import Encoder
 from fastanom.io.aligned import aligned_zeros
 from fastanom.io.arrow import is_numeric, is_text, zone_of
 from fastanom.io.blocks import column_values, slice_columns
-from fastanom.io.source import Chunk, Source
+from fastanom.io.source import Chunk, Request, Source
 from fastanom.io.timestamps import instants_of, is_time, seconds_of
 from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Floats, Matrix
@@ -22,6 +23,7 @@ from fastanom.methods.monitor.readings import grown
 from fastanom.model.scan import Mask
 
 _MOST_CELLS = 2**21  # series times padded columns, each of which takes about 300 bytes
+_PACKED = "YYYYMMDD"  # the order of dates that are stored as numbers, such as 20240131
 _Decoded = tuple[Chunk, Matrix, Floats, Floats, Floats, dict[int, Floats]]
 
 
@@ -39,12 +41,18 @@ class Timeline(NamedTuple):
         source.require([time, *by])
         kind = source.schema.field(time).type
         if is_numeric(kind):
-            return cls(time, True, "", by)
+            chunks = chain.from_iterable(source.pieces(Request([time], (), 1)))
+            packed = any(_are_packed_dates(column_values(c.block, 0)) for c in islice(chunks, 1))
+            return cls(time, not packed, _PACKED if packed else "", by)
         if not (is_time(kind) or is_text(getattr(kind, "value_type", kind))):
             raise FastanomError(
                 f"The time column {time!r} is of type {kind}. Give timestamps, dates or numbers."
             )
         return cls(time, False, source.time_format(time).order or "", by, zone_of(kind))
+
+    @property
+    def reads_numbers(self) -> bool:
+        return self.is_number or self.date_order == _PACKED
 
 
 class Timed(NamedTuple):
@@ -70,13 +78,13 @@ def read_series(
     """
     time, by = timeline.time, timeline.by
     source.require([time, *by])
-    if not timeline.is_number and source.is_stream:
+    if not timeline.reads_numbers and source.is_stream:
         source = source.replayable([*keep, time, *by])  # Finding the dates' order reads a stream.
     rows, width = encoder.inputs.rows(source, jobs), len(encoder.owners)
     read_times = _time_reader(source, timeline)
-    if timeline.is_number:
+    if timeline.reads_numbers:
         rows = rows._replace(names=[*rows.names, time])
-    dates = [] if timeline.is_number else [time]
+    dates = [] if timeline.reads_numbers else [time]
     keep = [*dict.fromkeys([*keep, *dates, *([mask.column] if mask else [])])]
 
     def prepare(chunk: Chunk) -> _Decoded:
@@ -94,7 +102,9 @@ def read_series(
         yield next(found, None) or prepare(rows.empty_chunk([*keep, *by]))
         yield from found
 
-    has_no_zone = not (timeline.is_number or getattr(source.schema.field(time).type, "tz", None))
+    has_no_zone = not (
+        timeline.reads_numbers or getattr(source.schema.field(time).type, "tz", None)
+    )
     latest, counts = np.empty(0), np.empty(0, np.int64)
     for chunk, values, clock, instants, keys, chances in chunks():
         series = table.add(keys)
@@ -118,11 +128,14 @@ def read_series(
 def _time_reader(source: Source, timeline: Timeline) -> Callable[[Chunk], tuple[Floats, Floats]]:
     """Return a function that gives a chunk's times by the wall clock and in UTC."""
     name, kind = timeline.time, source.schema.field(timeline.time).type
-    if kind != pa.null() and is_numeric(kind) != timeline.is_number:
-        fitted = "numbers" if timeline.is_number else "dates"
+    if kind != pa.null() and is_numeric(kind) != timeline.reads_numbers:
+        fitted = "numbers" if timeline.reads_numbers else "dates"
         raise FastanomError(f"The time column {name!r} held {fitted} in the fit. Give it so again.")
-    if timeline.is_number:
-        return lambda chunk: (column_values(chunk.block, chunk.block.address.size - 1),) * 2
+    if timeline.reads_numbers:
+        convert = np.asarray if timeline.is_number else _unpacked
+        return lambda chunk: (
+            (convert(column_values(chunk.block, chunk.block.address.size - 1)),) * 2
+        )
     form = source.time_format(name, timeline.date_order or None)._replace(zone=timeline.zone)
 
     def read(chunk: Chunk) -> tuple[Floats, Floats]:
@@ -133,6 +146,21 @@ def _time_reader(source: Source, timeline: Timeline) -> Callable[[Chunk], tuple[
         return clock, instants_of(times, form)
 
     return read
+
+
+def _are_packed_dates(values: Floats) -> bool:
+    values = values[~np.isnan(values)]
+    return len(values) > 0 and not np.isnan(_unpacked(values)).any()
+
+
+def _unpacked(dates: Floats) -> Floats:
+    """The seconds of dates such as 20240131. Any other number gives NaN."""
+    valid = (dates >= 19_000_101) & (dates <= 22_001_231) & (dates == np.rint(dates))
+    packed = np.where(valid, dates, 0).astype(np.int64)
+    year, month, day = packed // 10_000, packed // 100 % 100, packed % 100
+    valid &= (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+    days = (12 * (year - 1970) + month - 1).astype("M8[M]").astype("M8[D]").astype(float) + day - 1
+    return np.where(valid, days * 86_400, np.nan)
 
 
 def _keys(chunk: Chunk, by: list[str]) -> Floats:
