@@ -4,6 +4,9 @@ import math
 import re
 from collections.abc import Iterable
 
+# How programs spell a missing value.
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N")
+
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -17,6 +17,7 @@ from fastanom.io.arrow import (
 )
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import UNKNOWN, Slots, combine_codes, hash_texts, number_codes
+from fastanom.text import MISSING
 
 
 def codes_of(array: pa.Array) -> Floats:
@@ -38,6 +39,19 @@ def codes_of(array: pa.Array) -> Floats:
     if array.null_count:
         codes[~validity_of(array)] = np.nan
     return codes
+
+
+def level_codes(array: pa.Array) -> Floats:
+    """Like `codes_of`, but NA and NULL are blanks, as one file spells out what another leaves."""
+    codes = codes_of(array)
+    codes[_missing_words().find(codes) >= 0] = np.nan
+    return codes
+
+
+@cache
+def _missing_words() -> "CodeTable":
+    """None is left out, as it is often a real level."""
+    return CodeTable(codes_of(text_array([word for word in MISSING if word not in ("", "None")])))
 
 
 def _hashes(texts: pa.Array) -> Floats:

@@ -1,4 +1,4 @@
-"""Number columns that name or count rows, and so measure nothing: keys, counters and dates."""
+"""Columns that name or count rows, and so measure nothing: keys, counters and dates."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 
 # What the last word of a column's name may say.
 _KEYS = {"id", "uid", "uuid", "key", "no", "nr", "num", "number", "code", "idx", "seq", "zip"}
-_CLOCKS = {"timestamp", "datetime", "date", "epoch", "ts", "at", "time"}
-_CLOCKS |= {"created", "updated", "modified"}
+_CLOCKS = {"timestamp", "datetime", "date", "epoch", "ts", "at", "time", "created", "updated"}
 # Names such as orderid hide their last word. Any name that ends so would also match paid or acid.
 _JOINED_KEY = re.compile(
     "(account|batch|case|client|cust|customer|event|invoice|item|order|product|record|row|session"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.features.codes import codes_of, group_codes
+from fastanom.features.codes import group_codes, level_codes
 from fastanom.features.shingles import shingled
 from fastanom.io.arrow import is_numeric, without_views, zone_of
 from fastanom.io.blocks import with_columns
@@ -190,7 +190,7 @@ class _AsNumbers(View):
             source = source.replayable()  # Finding the dates' order would use a stream up.
         super().__init__(source)
         self._convert: dict[str, Callable[[pa.Array], Floats]] = {
-            inputs.names[place]: codes_of for place in inputs.places_of(CATEGORY)
+            inputs.names[place]: level_codes for place in inputs.places_of(CATEGORY)
         }
         for place in times:
             from fastanom.io.timestamps import seconds_of

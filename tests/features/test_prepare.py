@@ -130,3 +130,12 @@ def test_the_same_instants_score_alike_in_any_zone(payments, detector, tmp_path)
     as_text = utc.astype(str), utc.dt.strftime("%d %b %Y %H:%M:%S UTC"), local.astype(str)
     for when in (utc, *as_text, local.dt.strftime("%Y-%m-%d %H:%M:%S")):
         assert_array_equal(detector.anomaly_score(table.assign(when=when)), expected)
+
+
+@pytest.mark.parametrize("word", ["NA", "NULL", "\\N"])
+def test_a_blank_that_a_file_spells_out_is_no_new_level(payments, tmp_path, word):
+    table = payments[["kind", "fee"]].assign(kind=payments.kind.where(payments.kind != "cash"))
+    table.to_csv(path := tmp_path / "export.csv", index=False, na_rep=word)
+    expected = fa.Auto().fit(table).anomaly_score(table)
+    assert_array_equal(fa.Auto().fit(table).anomaly_score(path), expected)
+    assert_array_equal(fa.Auto().fit(path).anomaly_score(table), expected)

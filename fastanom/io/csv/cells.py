@@ -13,8 +13,8 @@ from fastanom.io.arrow import arrow_array, numbers_of
 from fastanom.io.csv.amounts import Units, bare_amount, bare_amounts
 from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Flags, Floats
+from fastanom.text import MISSING
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N")
 _FOLDED_MISSING = frozenset(word.lower() for word in MISSING)
 _TRUTHS = ("true", "false")
 _GROUP_MARKS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}

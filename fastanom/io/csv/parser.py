@@ -16,6 +16,7 @@ from fastanom.io.csv import cells
 from fastanom.io.csv.layout import Layout
 from fastanom.io.csv.text import Row, Text, TextFile, rows_of, squeezed, unpadded
 from fastanom.kernels.arrays import Flags
+from fastanom.text import MISSING
 
 Columns = dict[int, pa.Array]  # by their place in the file
 
@@ -35,7 +36,7 @@ class TextBlock(NamedTuple):
 
 class Parser:
     def __init__(self, file: TextFile, layout: Layout, missing: Sequence[str]) -> None:
-        self._file, self._layout, self._missing = file, layout, [*cells.MISSING, *missing]
+        self._file, self._layout, self._missing = file, layout, [*MISSING, *missing]
         self._surplus = range(len(layout.names), layout.width)  # These must stay empty.
 
     def blocks(self) -> Iterator[TextBlock]:
