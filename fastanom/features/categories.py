@@ -14,6 +14,8 @@ from fastanom.records import record
 
 MOST_LEVELS = 2**20  # Levels that first appear after so many others count as new.
 MOST_INDICATORS = 64
+RARE = 0.01  # A level or a blank with a higher chance than this is ordinary.
+_FEWEST_FOR_A_SURPRISE = 20  # If every level repeats in so many rows, a new one is rare.
 _COMMON = 0.01  # Beyond MOST_INDICATORS levels, only those with this share get an indicator.
 _MOST_NAMES = 256  # the most level names to remember while counting
 
@@ -127,6 +129,8 @@ class Category:
     def _lookup(self, training: bool) -> tuple[Floats, Floats]:
         """Each level's chance and its rarity, followed by those of a blank and of a new level."""
         chances = np.insert(chances_of(self.counts, self.rows, training), -1, 1.0)
+        if self.rows >= _FEWEST_FOR_A_SURPRISE and not self.new_share:
+            chances[-1] = min(chances[-1], RARE / 2)  # A small table alone would make it ordinary.
         return chances, -np.log(chances)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.features.categories import Category
+from fastanom.features.categories import RARE, Category
 from fastanom.features.gaussian import Gaussian
 from fastanom.features.groups import Baselines
 from fastanom.features.inputs import NUMBER, Inputs
@@ -17,8 +17,6 @@ from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.records import record
-
-RARE = 0.01  # A level or a blank with a higher chance than this is ordinary.
 
 # Each turns the values of one input `column` into `width` features, and says how rare each is.
 Transform = LogScale | Category | Clock
@@ -108,7 +106,8 @@ class Encoder:
             return parts.reshape(len(parts), self.inputs.shingle_size, count).sum(axis=1)
         if len(self.owners) == count:
             return parts
-        return np.add.reduceat(parts, self.owners.searchsorted(np.arange(count)), axis=1)
+        with np.errstate(over="ignore"):
+            return np.add.reduceat(parts, self.owners.searchsorted(np.arange(count)), axis=1)
 
     def feature_names(self) -> list[str]:
         """For messages. A feature that is only a piece of its column has no name."""

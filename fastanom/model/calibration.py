@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastanom.features.encoder import RARE
+from fastanom.features.categories import RARE
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.blanks import make_comparable

@@ -139,3 +139,15 @@ def test_a_blank_that_a_file_spells_out_is_no_new_level(payments, tmp_path, word
     expected = fa.Auto().fit(table).anomaly_score(table)
     assert_array_equal(fa.Auto().fit(table).anomaly_score(path), expected)
     assert_array_equal(fa.Auto().fit(path).anomaly_score(table), expected)
+
+
+@pytest.mark.parametrize("rows", [30, 80])
+def test_a_new_level_is_flagged_after_few_training_rows(rng, rows):
+    detector = fa.Auto().fit({"kind": rng.choice(["card", "cash"], rows), "fee": rng.random(rows)})
+    assert detector.predict({"kind": ["cash", "wire"], "fee": [0.5, 0.5]}).tolist() == [1, -1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_parts_of_a_huge_value_add_up_without_a_warning(payments):
+    detector = fa.RobustHotelling(prepare=True).fit(payments)
+    assert detector.annotate(payments[:1].assign(fee=-1e300)).reason_1[0] == "fee"

@@ -361,7 +361,9 @@ def test_quality_on_real_series(real_data):
 
 def test_dates_packed_into_numbers_have_no_gap_at_the_new_year(rng):
     days = pd.date_range("2023-10-01", periods=200)
-    dated = pd.DataFrame({"stamp": days, "sales": rng.normal(size=200) + 5 * (days.day_of_week > 4)})
+    dated = pd.DataFrame(
+        {"stamp": days, "sales": rng.normal(size=200) + 5 * (days.day_of_week > 4)}
+    )
     packed = dated.assign(stamp=days.strftime("%Y%m%d").astype(int))
     expected, found = (fa.score(table, None, fa.Monitor("stamp")) for table in (dated, packed))
     assert found.incidents == expected.incidents

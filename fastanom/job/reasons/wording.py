@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastanom.features.categories import Category
-from fastanom.features.encoder import RARE
+from fastanom.features.categories import RARE, Category
 from fastanom.features.times import DAY, HOUR, Clock, phase_of
 from fastanom.io.arrow import arrow_array, text_array, validity_of
 from fastanom.io.templates import Cases, Figures, Words, filled
