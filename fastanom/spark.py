@@ -40,6 +40,7 @@ Batches = Iterator[pa.RecordBatch]
 
 MOST_ROWS_HELD = 1_000_000  # for a detector that keeps every training row
 _CLOCK = pa.timestamp("us")
+_ZONE_SETTING = "spark.sql.session.timeZone"
 
 
 def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
@@ -195,10 +196,14 @@ class _Packing(NamedTuple):
 
     packed: list[str]
     apart: list[str]
+    clocks: list[str]  # Of the columns apart, these travel as microseconds on their zone's clock.
 
     def unpack(self, arrays: Sequence[pa.Array]) -> Source:
         matrix = numbers_of(arrays[0].flatten()).reshape(len(arrays[0]), len(self.packed))
-        apart = (a.cast(_CLOCK) if pa.types.is_timestamp(a.type) else a for a in arrays[1:])
+        apart = (
+            array.cast(pa.int64()).view(_CLOCK) if name in self.clocks else array
+            for name, array in zip(self.apart, arrays[1:], strict=True)
+        )
         return _Batch([*self.packed, *self.apart], [*matrix.T, *apart], len(matrix))
 
 
@@ -213,8 +218,9 @@ class _FrameSource(Source):
     """A frame as the driver sees it: its columns, and enough of its text to recognise dates."""
 
     def __init__(self, frame: DataFrame) -> None:
-        fields = frame.schema.fields
-        self.schema = pa.schema([(field.name, _arrow_type(field.dataType)) for field in fields])
+        fields, zone = frame.schema.fields, frame.sparkSession.conf.get(_ZONE_SETTING)
+        self.schema = pa.schema([(f.name, _arrow_type(f.dataType, zone)) for f in fields])
+        self._zoned = {f.name for f in fields if isinstance(f.dataType, types.TimestampType)}
         # Spark misreads a name with a dot and ignores case, so the columns go by their places.
         self.frame = frame.toDF(*(f"c{place}" for place in range(len(fields))))
 
@@ -232,13 +238,14 @@ class _FrameSource(Source):
         columns = [array.cast("array<double>")]
         for name in apart:
             column = self.column(name)
-            if pa.types.is_timestamp(kinds[name]):  # The clock of the session's zone, as shown.
-                column = column.cast("timestamp_ntz")
+            if name in self._zoned:
+                zone = inputs.zones.get(name) or functions.current_timezone()
+                column = functions.unix_micros(functions.from_utc_timestamp(column, zone))
             elif pa.types.is_integer(kinds[name]):  # It is a key, and pandas would round it.
                 column = column.cast("string")
             columns.append(column)
         named = [column.alias(f"c{place}") for place, column in enumerate(columns)]
-        return _Packing(packed, apart), named
+        return _Packing(packed, apart, [name for name in apart if name in self._zoned]), named
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         """Not the rows, but one text column's first values, and then all its distinct dates."""
@@ -252,8 +259,11 @@ class _FrameSource(Source):
             yield [Chunk(0, matrix_block(np.empty((len(text), 0))), {name: text})]
 
 
-def _arrow_type(kind: types.DataType) -> pa.DataType:
+def _arrow_type(kind: types.DataType, zone: str) -> pa.DataType:
     """The type in which a column reaches Python. One that no model reads is only named."""
+    # A model keeps the zone, so it must be one that Arrow knows too. Spark also takes "GMT+8".
+    if isinstance(kind, types.TimestampType) and ("/" in zone or zone == "UTC"):
+        return pa.timestamp("us", zone)
     if isinstance(kind, types.TimestampType | types.TimestampNTZType):
         return _CLOCK
     if isinstance(kind, types.StringType | types.VarcharType | types.CharType):

@@ -225,16 +225,19 @@ def test_the_whole_frame_settles_the_order_of_dates(spread, payments):
 
 
 @both_ways
-def test_timestamps_are_read_on_the_clock_of_the_session(session, spread, payments):
+def test_timestamps_are_read_on_the_clock_of_the_fit(session, spread, payments):
     local = payments.select(["id", "amount"]).append_column(
         "paid", payments["paid"].cast(pa.timestamp("us", "Asia/Tokyo"))
     )
     detector = fa.Hotelling(prepare=True).fit(local)
+    assert results(detector, spread(payments)) == detector.detect(local)
     session.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
     try:
-        assert results(detector, spread(payments)) == detector.detect(local)
+        detector = fa.spark.fit(fa.Hotelling(prepare=True), spread(payments).drop("booked"))
     finally:
         session.conf.set("spark.sql.session.timeZone", "UTC")
+    assert detector.model_.encoder.inputs.zones == {"paid": "Asia/Tokyo"}
+    assert results(detector, spread(payments)) == detector.detect(payments)
 
 
 @both_ways
