@@ -15,8 +15,8 @@ from sklearn import datasets, ensemble
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastanom as fa
+from fastanom.digits.forest.state import forest_state
 from fastanom.kernels.forests import classifier
-from fastanom.kernels.forests.trees import field_bits
 from tests.naive import forests as naive
 
 
@@ -271,17 +271,17 @@ def test_max_features_sets_how_often_the_telling_column_is_tried(rng, rule, trie
     assert share == pytest.approx(tried / 64, rel=0.25)
 
 
-@pytest.mark.parametrize("field", ["column", "left", "rank", "leaf"])
-def test_a_node_that_points_nowhere_is_refused(examples, tmp_path, field):
+@pytest.mark.parametrize(
+    ("field", "place", "value"),
+    [("column", 0, 5), ("child", 0, 0), ("cut", 0, np.nan), ("child", -1, 10**6)],
+)
+def test_a_node_that_points_nowhere_is_refused(
+    examples, tmp_path, monkeypatch, field, place, value
+):
     fitted = fa.RandomForestClassifier(2).fit(*examples)
-    nodes, bits = fitted.forest_.trees.nodes, field_bits(4)
-    place, spoil = {
-        "column": (0, lambda node: node | 5 << 2 * bits),
-        "left": (0, lambda node: node - (1 << bits)),
-        "rank": (0, lambda node: node >> bits << bits),
-        "leaf": (-1, lambda node: node + 10**6),
-    }[field]
-    nodes[place] = spoil(int(nodes[place]))
+    state = forest_state(fitted.forest_)
+    getattr(state.trees, field)[place] = value
+    monkeypatch.setattr("fastanom.digits.forest.classifier.forest_state", lambda _: state)
     fitted.save(tmp_path / "model")
     with pytest.raises(fa.FastanomError, match="damaged"):
         fa.load(tmp_path / "model")

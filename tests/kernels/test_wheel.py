@@ -14,8 +14,8 @@ DRAW = """
 import sys, numpy as np
 from fastanom.kernels import chance
 from fastanom.kernels.compile import KERNELS
-print(chance.draw_lots(1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5)), "numba" in sys.modules)
-print(KERNELS["chance.draw_lots"].file())
+print(chance.draw_priorities(1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5)), "numba" in sys.modules)
+print(KERNELS["chance.draw_priorities"].file())
 """
 
 
@@ -35,7 +35,7 @@ def test_the_wheel_runs_without_compiling_where_it_can(tmp_path):
     finish(start("-m", "hatchling", "build", "-t", "wheel", cwd=source, env=hooks))
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(installed)
-    shipped = set(installed.glob("fastanom/kernels/prebuilt/chance.draw_lots-*"))
+    shipped = set(installed.glob("fastanom/kernels/prebuilt/chance.draw_priorities-*"))
     assert len(shipped) == 2
 
     def run(**settings):

@@ -101,19 +101,19 @@ def test_a_worker_compiles_the_next_kernel_or_else_the_caller_does(tmp_path, wor
     code = f"""
 import logging, shutil, sys, numpy as np
 from fastanom.kernels import compile, pool, tiles
-from fastanom.kernels.chance import draw_lots
+from fastanom.kernels.chance import draw_priorities
 logging.basicConfig(level=logging.INFO)
 sys.executable = {worker}
 workers = pool.CompilerPool(len(compile.KERNELS))
 compile.compiler = workers.compile
 compile.KERNELS["tiles.count_missing"].code()
-print(draw_lots(1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5)))
+print(draw_priorities(1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5)))
 workers.close()
 """
     output, log = run_code(code, env={"FASTANOM_CACHE_DIR": tmp_path})
     assert output == "5\n"
-    assert ("Compiling chance.draw_lots" in log) == (worker != "sys.executable")
-    assert list(tmp_path.glob("chance.draw_lots-*.kernel"))
+    assert ("Compiling chance.draw_priorities" in log) == (worker != "sys.executable")
+    assert list(tmp_path.glob("chance.draw_priorities-*.kernel"))
 
 
 @pytest.mark.slow
@@ -121,15 +121,15 @@ workers.close()
 def test_a_child_that_is_forked_while_a_thread_compiles_can_use_kernels(tmp_path):
     code = """
 import os, signal, sys, threading, time, numpy as np
-from fastanom.kernels.chance import draw_lots
+from fastanom.kernels.chance import draw_priorities
 arguments = (1, 0, 0, 2.0, np.zeros(5, int), np.zeros(5))
 signal.alarm(60)
-threading.Thread(target=draw_lots, args=arguments).start()
+threading.Thread(target=draw_priorities, args=arguments).start()
 while "numba" not in sys.modules:
     time.sleep(0.001)
 if not os.fork():
     signal.alarm(60)
-    os._exit(draw_lots(*arguments))
+    os._exit(draw_priorities(*arguments))
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert run_code(code, env={"FASTANOM_CACHE_DIR": tmp_path})[0] == "5\n"

@@ -1,8 +1,8 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from pyod.models import ecod
 from scipy.stats import rankdata
 
 import fastanom as fa
@@ -29,7 +29,6 @@ def test_parts_are_the_surprisals_of_the_smaller_tail(count, width, seed):
 
 
 def test_training_rows_score_as_in_pyod(rng):
-    ecod = pytest.importorskip("pyod.models.ecod")
     rows = np.column_stack([rng.lognormal(size=(3000, 3)), rng.poisson(2, (3000, 2))])
     assert_allclose(fa.ECOD().fit_score(rows), ecod.ECOD().fit(rows).decision_scores_)
 

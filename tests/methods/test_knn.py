@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from pyod.models import knn
 from sklearn.neighbors import NearestNeighbors
 
 import fastanom as fa
@@ -19,7 +20,6 @@ def test_scores_match_scikit_learn(rng, metric, width, k):
 
 
 def test_scores_match_pyod_on_standardised_columns(rng):
-    knn = pytest.importorskip("pyod.models.knn")
     rows = rng.normal(size=(500, 4)) * [1, 10, 100, 1000]
     expected = knn.KNN(method="mean").fit(rows / rows.std(axis=0)).decision_scores_
     assert_allclose(fa.KNN().fit_score(rows), expected)
