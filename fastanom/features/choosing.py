@@ -74,8 +74,8 @@ def _unwanted(
                 reasons[at] = "free text or unique key"
             elif names_a_calendar_part(name) or spell_periods(transform.names):
                 reasons[at] = "calendar part"
-            elif levels > MOST_INDICATORS and is_shared_key(
-                name, values[:, at], transform.rows / levels
+            elif levels > 1 and is_shared_key(
+                name, values[:, at], levels > MOST_INDICATORS, transform.rows / levels
             ):
                 reasons[at] = "identifier"
     return reasons

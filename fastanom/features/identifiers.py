@@ -10,6 +10,9 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 # What the last word of a column's name may say.
 _KEYS = {"id", "uid", "uuid", "key", "no", "nr", "num", "number", "code", "idx", "seq", "zip"}
 _CLOCKS = {"timestamp", "datetime", "date", "epoch", "ts", "at", "time", "created", "updated"}
+# Things that are numbered as they come, so that later rows bring new numbers.
+_SERIALS = {"batch", "case", "event", "index", "invoice", "lot", "order", "receipt", "record"}
+_SERIALS |= {"ref", "reference", "row", "run", "session", "ticket", "transaction", "txn"}
 # Names such as orderid hide their last word. Any name that ends so would also match paid or acid.
 _JOINED_KEY = re.compile(
     "(account|batch|case|client|cust|customer|event|invoice|item|order|product|record|row|session"
@@ -58,15 +61,22 @@ def spell_periods(levels: Sequence[str]) -> bool:
     return all(_PERIOD.fullmatch(level) for level in levels if level) and any(levels)
 
 
-def is_shared_key(name: str, codes: Floats, rows_per_level: float) -> bool:
-    """Whether text of many levels is a key that a few rows share, and that later rows will not.
+def is_shared_key(name: str, codes: Floats, many_levels: bool, rows_per_level: float) -> bool:
+    """Whether text is a key that some rows share, and that later rows will not.
 
-    Its name says so, or the rows of each level come together.
+    Its name may say so, and the rows of each level may come together. With many small levels,
+    one of these signs is enough.
     """
+    words = _words(name)
+    is_serial = words[-1] in _SERIALS or (words[-1] in _KEYS and not _SERIALS.isdisjoint(words))
+    is_fine = many_levels and rows_per_level <= _MOST_ROWS_OF_A_KEY
+    if not (is_serial or is_fine):
+        return False
     codes = codes[~np.isnan(codes)]
     repeats, adjacent = len(codes) - len(np.unique(codes)), np.sum(codes[1:] == codes[:-1])
-    in_runs = adjacent >= max(0.9 * repeats, _FEWEST_ROWS)
-    return rows_per_level <= _MOST_ROWS_OF_A_KEY and (_words(name)[-1] in _KEYS or bool(in_runs))
+    # One level in nearly all rows comes in long runs too, but then the others lie scattered.
+    in_runs = adjacent >= max(0.9 * repeats, _FEWEST_ROWS) and (is_fine or adjacent == repeats)
+    return bool(in_runs) or (is_fine and words[-1] in _KEYS)
 
 
 def _words(name: str) -> list[str]:
@@ -88,12 +98,15 @@ def _reason(words: list[str], values: Floats, positions: Integers) -> str | None
     last = "".join(words[-3:]) if words[-2:-1] == ["of"] else last
     if last in _CALENDAR and _CALENDAR[last][0] <= low <= high <= _CALENDAR[last][1]:
         return "calendar part"
+    if last in ("period", "month", "week", "yyyymm") and 190_001 <= low <= high <= 220_053:
+        return "calendar part"
     if len(values) < _FEWEST_ROWS:
         return None
     steps = np.diff(values) / np.diff(positions)
     if max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.9:
         return "counter"
-    return "identifier" if _never_repeats(values) else None
+    is_serial = last in _SERIALS and low < high and steps.min() >= 0
+    return "identifier" if is_serial or _never_repeats(values) else None
 
 
 def _looks_like_a_count(word: str, low: float, high: float) -> bool:
