@@ -119,6 +119,7 @@ def empirical(
     rows too few for the default get the most extreme limit that they support. Scores above
     `apart`, or `own_apart` for the training rows, take no part in setting the limit.
     """
+    some_apart = bool((own > own_apart).any())
     held_out, own = _descending(held_out), own[np.isfinite(own) & (own <= own_apart)]
     above = int(np.count_nonzero(held_out > apart))
     count = len(held_out) - above
@@ -128,7 +129,8 @@ def empirical(
     if not can_resolve(rate, count):
         raise _too_few(rate, count)
     rank = above + min(_rank(rate, count), count)
-    own_flagged = min(max(round(rate * len(own)), 0 if above else 1), len(own) - 1)
+    # The training rows need no raised rate. Unless some stand apart, their highest is flagged.
+    own_flagged = min(max(round((alpha or DEFAULT_ALPHA) * len(own)), not some_apart), len(own) - 1)
     own.partition(-1 - own_flagged)
     limit, own_limit = float(held_out[rank - 1]), float(own[-1 - own_flagged])
     return Threshold("empirical", rate, limit, own_limit, _tail(held_out, rank))

@@ -96,3 +96,8 @@ def test_alpha_holds_with_many_rare_indicators(kind, rng):
 
     rates = [np.mean(kind(alpha=0.01).fit(draw(200)).predict(draw(3000)) < 0) for _ in range(20)]
     assert np.mean(rates) < 0.02
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3, 4, 100], [*range(30), 4000]])
+def test_in_a_small_table_no_ordinary_row_joins_the_one_that_stands_apart(values):
+    assert np.flatnonzero(flags("auto", {"v": values})).tolist() == [len(values) - 1]
