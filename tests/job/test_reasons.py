@@ -206,3 +206,28 @@ def test_a_gross_value_in_a_tiny_table_is_not_called_usual(rng, rows):
 def test_no_level_without_a_name_is_expected():
     top = fa.score({"user": [f"u{row}" for row in range(100)]}, explain=1).top
     assert not any(",  is expected" in row["why"] for row in top)
+
+
+def test_the_usual_range_of_whole_numbers_in_a_group_is_whole(rng):
+    frame = pd.DataFrame({"shop": rng.choice(["a", "b"], 2000), "qty": rng.integers(1, 9, 2000)})
+    frame["paid"] = rng.random(2000) < 0.97
+    detector = fa.Auto(by="shop").fit(frame)
+    assert re.search(r"usually has \d to \d\.$", explained(detector, frame, qty=900)["why"])
+    assert explained(detector, frame, qty=4, paid=False)["why"].endswith("usually has 1.")
+
+
+def test_a_common_time_is_not_blamed_for_its_share_of_rows(rng):
+    hours = np.arange(24 * 60)
+    load = 100 + 50 * np.sin(hours * np.pi / 12) + rng.normal(size=len(hours))
+    frame = pd.DataFrame({"at": np.datetime64("2024-01-01T00") + hours, "load": load})
+    result = (
+        fa.KNN(prepare=True, alpha=0.2).fit(frame[:1000]).annotate(frame[1000:].assign(load=100))
+    )
+    assert {why.split(", ")[1] for why in result.why[result.reason_1 == "at"]} == {
+        "which is usual by itself but not in such a row."
+    }
+
+
+def test_a_lone_column_is_never_usual_but_for_its_row(rng):
+    frame = pd.DataFrame({"x": rng.normal(size=1000) + rng.choice([0, 100], 1000)})
+    assert explained(fa.KNN().fit(frame), frame, x=50)["why"] == "x is 50, which is uncommon."

@@ -49,7 +49,12 @@ class Expectations:
         features = first_features(self.encoder)[columns]
         with np.errstate(over="ignore"):
             reach = np.array([[-_USUAL], [_USUAL]]) * self._gaussian.std[features]
-            return self._decoded(columns, self._gaussian.mean[features] + reach)
+            ends = self._decoded(columns, self._gaussian.mean[features] + reach)
+        if self._profile:  # A count or a truth value has no usual range such as 0.51 to 1.34.
+            own = self.values[np.arange(len(columns)), columns]
+            known = np.vstack([own, self._profile.usual[:, columns]])
+            ends = np.where((known == np.rint(known)).all(axis=0), np.rint(ends), ends)
+        return ends
 
     def indicators(self, rows: Integers, column: int) -> Matrix:
         """The expected features of one input in these rows, given the other inputs."""

@@ -41,6 +41,7 @@ class Labels(NamedTuple):
     phase: Words  # a time's hour or weekday
     share: Floats  # of the training rows that had the level, hour or weekday; else NaN
     differs: Flags  # from the expected level
+    is_common: Flags  # The hour and the weekday have over half of an even share.
 
 
 class Wording:
@@ -49,12 +50,14 @@ class Wording:
         self._blank_shares = blank_shares(model)
         lags = reversed(range(model.encoder.inputs.shingle_size))
         self._subjects = text_array([_subject(name, lag) for lag in lags for name in model.names])
+        # Only a method that weighs columns together can find a usual value odd for its row.
+        self._is_joint = model.encoder.inputs.width > 1 and not model.scorer.signed_parts
         self._relation = cache(partial(relation_of, model.encoder))
 
     def labels(self, cells: ReasonCells, expectations: Expectations) -> Labels:
         count = len(cells.columns)
         words = Words(count), Words(count), Words(count)
-        labels = Labels(*words, np.full(count, np.nan), np.zeros(count, np.bool_))
+        labels = Labels(*words, np.full(count, np.nan), *np.zeros((2, count), np.bool_))
         for transform in self._encoder.transforms:
             at = np.flatnonzero((cells.columns == transform.column) & np.isfinite(cells.values))
             if len(at) and isinstance(transform, Category):
@@ -86,24 +89,29 @@ class Wording:
                 "likeliest": labels.expected,
                 "phase": labels.phase,
             }
+        in_context = cells.is_cause & self._is_joint
+        only_here = ", which is usual by itself but not in such a row."
         cases: Cases = [
-            *(_series_cases(cells, slots)),
+            *_series_cases(cells, slots),
             (blank & (share > 0), "{name} is blank, as in {share}% of rows."),
             (blank & (share == 0), "{name} is blank, which it hardly ever is."),
             (blank, "{name} is blank."),
             (np.isinf(values), "{name} is infinite."),
             (is_time & (share == 0), "{name} is {label}; no row was ever seen {phase}."),
+            (labels.is_common & in_context, "{name} is {label}" + only_here),
             (is_time, "{name} is {label}; {share}% of rows are {phase}."),
             (is_level & (share == 0), "{name} {label} was never seen."),
             (is_level & (share < RARE), "{name} {label} is rare: {share}% of rows have it."),
             (labels.differs, "{name} is {label}; in such a row, {likeliest} is expected."),
+            (is_level & in_context, "{name} is {label}" + only_here),
             (is_level, "{name} is {label}, as in {share}% of rows."),
             (np.isnan(expected), "{name} is {value}."),
             *self._relation_cases(cells, expectations, slots, outside | (gap > spread / 4)),
             *self._group_cases(cells, expectations, slots, outside, low == high),
             (outside & (low == high), "{name} is {value}; it is usually {low}."),
             (outside, "{name} is {value}; it is usually {low} to {high}."),
-            (cells.is_cause, "{name} is {value}, which is usual by itself but not in such a row."),
+            (in_context, "{name} is {value}" + only_here),
+            (cells.is_cause, "{name} is {value}, which is uncommon."),
             (True, "{name} is {value}, which is usual."),
         ]
         return filled(len(values), cases, slots)
@@ -213,6 +221,7 @@ def _label_times(clock: Clock, seconds: Floats, at: Integers, labels: Labels) ->
             labels.phase.set(at[rarer], phrases, phases[rarer])
             labels.expected.set(at[rarer], text_array(names), counts.argmax())
             labels.share[at[rarer]] = shares[rarer]
+    labels.is_common[at] = least > 0.5
 
 
 def _step(numbers: Floats, spread: Floats) -> Floats:
