@@ -191,6 +191,15 @@ def test_kept_cells_are_their_text_even_when_also_numbers(saved):
         ("0\n1\n2\n", "--header-row", {"header_row": 0}, [[0], [1], [2]]),
         ("0,\n1,2\n", "--header-row", {"header_row": 0}, [[0, NAN], [1, 2]]),
         ("c,\nd,2\ne,3\n", "--header-row", {"header_row": 0}, [[NAN], [2], [3]]),
+        ("k,,5\nl,1,2\nm,3,4", "--header-row", {"header_row": 0}, [[NAN, 5], [1, 2], [3, 4]]),
+        ("k,u,\nl,v,2\nm,w,3", "--header-row", {"header_row": 0}, [[NAN], [2], [3]]),
+        ("id,a,,\nk,,u,v\nl,1,,\nm,2,,", "--header-row", {"header_row": 1}, [[NAN], [1], [2]]),
+        (
+            'a,b,c\n1.250,2.500,"0,25"',
+            "'1.250' in .*--decimal",
+            {"decimal": ","},
+            [[1250, 2500, 0.25]],
+        ),
         ("land,2023,2024\nx,1,2\n", "--header-row", {"header_row": 1}, [[1, 2]]),
         ("made,by us\na,b\n1,2\n3,4", "--header-row 2", {"header_row": 2}, [[1, 2], [3, 4]]),
         (",Q1,Q2\nid,a,b\nk,1,2\nl,3,4", "--header-row 2", {"header_row": 2}, [[1, 2], [3, 4]]),
@@ -237,6 +246,29 @@ def test_a_faulty_row_is_never_skipped(last, message, saved, small_blocks):
 def test_a_wrong_option_is_refused(options, saved):
     with pytest.raises(fa.FastanomError, match=repr(*options.values())):
         open_csv(saved(CLEAN), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("a,b\n1,2\n3,4\n" + "".join(f"Note {n},x\n" for n in range(9)), {"footer_rows": 9}),
+        ("a;b\n1;2\n3;4\n\nMade by us, in May\n\n", {"footer_rows": 1}),
+        ("Title\nMay\n1,2\n3,4\n", {"header_row": 0, "data_row": 3}),
+        ("sep=;\n1;2\n3;4\n", {"header_row": 0}),
+    ],
+)
+def test_lines_that_are_left_out_decide_nothing(text, options, saved):
+    assert numbers(open_csv(saved(text), **options)).tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_quoted_cell_before_a_blank_between_spaces(saved):
+    source = open_csv(saved('city a b\n"New York"  3\nRome 1 2\n'), separator=" ")
+    assert_array_equal(numbers(source), [[NAN, 3], [1, 2]])
+
+
+@pytest.mark.parametrize(("missing", "last"), [(None, -200), (np.int64(-200), NAN)])
+def test_no_mark_or_a_numpy_one(missing, last, saved):
+    assert_array_equal(numbers(open_csv(saved("a\n1\n-200\n"), missing=missing)), [[1], [last]])
 
 
 def test_what_pandas_writes(tmp_path):

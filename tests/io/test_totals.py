@@ -32,6 +32,7 @@ def ending(request, tmp_path, monkeypatch):
     [
         ",,{net},",
         ",,,{tax}",
+        "NA,NA,{net},NA",
         ",,{near},\r\n",
         "Total,,{net},{tax}\n",
         "Summe:,,{net},12.5\n" + ",,,\n" * 5000,
@@ -70,6 +71,14 @@ def test_a_real_last_row_stays(last, ending):
 def test_a_lone_column_that_ends_in_its_sum(tmp_path):
     (path := tmp_path / "in.csv").write_text("net\n" + "\n".join(map(str, [*NET, SUMS["net"]])))
     with pytest.raises(fa.FastanomError, match=r"Line 202 .*--footer-rows 1 "):
+        numbers(path)
+
+
+def test_totals_above_other_full_rows(tmp_path):
+    rows = "".join(f"shop {row % 7},{net}\n" for row, net in enumerate(NET))
+    footer = f"Total,{SUMS['net']}\nCount,200\nMean,1000\n"
+    (path := tmp_path / "in.csv").write_text("vendor,net\n" + rows + footer)
+    with pytest.raises(fa.FastanomError, match=r"Line 202 .*--footer-rows 3 "):
         numbers(path)
 
 

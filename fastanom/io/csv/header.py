@@ -24,7 +24,7 @@ def find_header(rows: list[Row], width: int) -> int | None:
 
     def is_data(cells: list[str]) -> bool:
         values = (cells[place] for place in numeric if cells[place])
-        return 2 * sum(looks_numeric(cell) or is_missing(cell) for cell in values) > len(numeric)
+        return 2 * sum(map(_is_value, values)) > len(numeric)
 
     full = (place for place, (_, cells) in enumerate(rows) if len(cells) == width)
     first_data = next((place for place in full if is_data(rows[place][1])), len(rows))
@@ -41,8 +41,14 @@ def find_header(rows: list[Row], width: int) -> int | None:
         if (indexed and _names(rows[last][1], numeric)) or _is_set_apart(rows, last):
             return last
     cells = rows[first][1]
+    if numeric and cells[0] and all(_is_value(cells[p]) for p in numeric if p < len(cells)):
+        return None  # It names no column of numbers, and so may be a row with blanks.
     one_name_will_do = width == 1 or (len(cells) > 1 and 0 in numeric and _names(cells, [0]))
     return first if filled[first] > 1 or one_name_will_do else None
+
+
+def _is_value(cell: str) -> bool:
+    return looks_numeric(cell) or is_missing(cell)
 
 
 def _is_set_apart(rows: list[Row], place: int) -> bool:

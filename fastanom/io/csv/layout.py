@@ -40,8 +40,9 @@ class Layout(NamedTuple):
 def find_layout(file: TextFile, options: CsvOptions) -> tuple[Layout, list[Sequence[str]]]:
     """The layout, and each column's first cells."""
     bom, lines = _first_lines(file, options)
-    skipped, hint = max((options.header_row or 0) - 1, 0), ""
-    if options.header_row is None and lines and (match := _HINT_FOR_EXCEL.match(lines[0])):
+    top = options.data_row if options.header_row == 0 else options.header_row
+    skipped, hint = (top or 1) - 1, ""
+    if not top and lines and (match := _HINT_FOR_EXCEL.match(lines[0])):
         skipped, hint = 1, match[1].decode()
     text = b"".join(lines[skipped:]).decode()
     separator, rows, aligned = split_rows(text, options.separator, hint, file.name)
@@ -49,7 +50,7 @@ def find_layout(file: TextFile, options: CsvOptions) -> tuple[Layout, list[Seque
     if not rows:
         raise FastanomError(f"{file.name} is empty{' from that line on' if skipped else ''}.")
     header_line, names, body = _split(file, rows, options)
-    skipped = max(header_line, (options.data_row or 0) - 1)
+    skipped = max(skipped, header_line, (options.data_row or 0) - 1)
     full = [cells for cells in body if len(cells) == len(names)]
     width = len(names)
     while not names[-1] and not any(cells[len(names) - 1] for cells in full):
@@ -69,7 +70,7 @@ def find_layout(file: TextFile, options: CsvOptions) -> tuple[Layout, list[Seque
         skipped,
         bom + sum(map(len, lines[:skipped])),
         options.footer_rows or 0,
-        _is_padded(b"".join(lines[skipped:]).decode(), separator),
+        separator != " " and _is_padded(b"".join(lines[skipped:]).decode(), separator),
         aligned,
         marks_in((cells[place] for cells in full for place in numeric), separator).decimal,
     )
@@ -109,14 +110,16 @@ def _is_padded(text: str, separator: str) -> bool:
 
 
 def _first_lines(file: TextFile, options: CsvOptions) -> tuple[int, list[bytes]]:
-    """The length of the byte order mark, and the lines after it."""
+    """The length of the byte order mark, and the lines after it. None of them is a footer's."""
+    footer = options.footer_rows or 0
     with file.open() as stream:
         text, wanted = b"", 0
         while more := stream.read(max(len(text), 2**15)):
             text += more
             blank = text[: len(text) - len(text.lstrip(_BLANK))]
             empty_rows = min(len(blank.splitlines()) - 1, _MOST_EMPTY_ROWS)
-            wanted = _SAMPLE_LINES + max(options.header_row or 0, options.data_row or 0, empty_rows)
+            above = max(options.header_row or 0, options.data_row or 0, empty_rows)
+            wanted = above + _SAMPLE_LINES + footer
             if len(text.splitlines()) > wanted or len(text) > MAX_ROW_BYTES:
                 break
         lines = text.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
@@ -125,4 +128,7 @@ def _first_lines(file: TextFile, options: CsvOptions) -> tuple[int, list[bytes]]
             raise UnicodeError
     if more and not lines:
         raise FastanomError(f"{file.name} has a line of over {MAX_ROW_BYTES >> 20} MB.")
+    if footer:
+        filled = [place for place, line in enumerate(lines) if line.strip(_BLANK)]
+        lines = lines[: filled[-footer] if len(filled) > footer else None]
     return len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8), lines

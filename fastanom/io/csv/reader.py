@@ -130,7 +130,7 @@ class CsvReader(FileReader):
         sample, mark = self._samples.get(place, ()), self._mark or "."
         own = column_mark(sample, mark)
         if not self._options.decimal and (own is None or self._has_both_marks):
-            shown = cells.marks_in(sample, self._layout.separator)
+            shown = cells.marks_in(sample, ";")  # With both marks, the separator proves nothing.
             if shown.ambiguous and not shown.decimal:
                 raise ambiguous_mark(shown.ambiguous, self.schema[place].name, self.file.name)
         return own or mark

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.io.csv.cells import looks_numeric, telling, value_of
+from fastanom.io.csv.cells import is_missing, looks_numeric, telling, value_of
 from fastanom.kernels.arrays import Floats
 
 _LABEL = re.compile(
@@ -32,10 +32,9 @@ def suspect_rows(rows: Rows, numeric: Sequence[int], mark: str) -> int:
     Most files have none, and are read only once.
     """
     above, count = rows[: -min(_FOOTER_ROWS, len(rows) // 2) or None], 0
-    for row in reversed(rows[len(above) :]):
-        if not (_has_gap(row, above) or any(map(_LABEL.match, row))):
-            break
-        count += 1
+    for back, row in enumerate(reversed(rows[len(above) :]), 1):
+        if any(map(_LABEL.match, row)) or (back == count + 1 and _has_gap(row, above)):
+            count = back
     if count or len(rows) <= _LEAST_TERMS:
         return count
 
@@ -78,8 +77,8 @@ def _judge(row: list[str], above: Rows, equal: bool, beyond_chance: bool) -> boo
 
 def _has_gap(row: list[str], above: Rows) -> bool:
     """Whether it leaves a column empty that the rows above all fill."""
-    empty = (place for place, cell in enumerate(row) if not cell)
-    return any(all(cells[place] for cells in above) for place in empty)
+    empty = (place for place, cell in enumerate(row) if is_missing(cell))
+    return any(not any(is_missing(cells[place]) for cells in above) for place in empty)
 
 
 class _Sums:

@@ -13,6 +13,7 @@ from fastanom.errors import FastanomError
 from fastanom.io.atomic import PathLike
 from fastanom.io.csv.options import CsvOptions, SeenUnits
 from fastanom.io.formats import format_of
+from fastanom.io.rows import one_or_many
 from fastanom.io.source import Source
 from fastanom.io.sources.dataset import FileReader, FileSource
 from fastanom.io.sources.files import File, reading
@@ -130,8 +131,8 @@ def open_excel(
     return _open_files(paths, options, assume_csv=False)
 
 
-def _texts(marks: MissingMarks) -> tuple[str, ...]:
-    return tuple(map(str, [marks] if isinstance(marks, str | int | float) else marks))
+def _texts(marks: MissingMarks | None) -> tuple[str, ...]:
+    return () if marks is None else tuple(map(str, one_or_many(marks)))
 
 
 def _is_from(library: str, data: Data, *classes: str) -> bool:
