@@ -26,7 +26,7 @@ def check_target(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
         raise FastanomError(f"Cannot write {target}: it is not an ordinary file. Name a file.")
     if exists and any(target.samefile(source) for source in inputs):
         raise FastanomError(f"{target} is also an input, and would be lost. Name another output.")
-    if not os.access(folder := target.resolve().parent, os.W_OK):
+    if not os.access(folder := real_path(path).parent, os.W_OK):
         raise FastanomError(f"Cannot write {target}: you may not write in {folder}.")
 
 
@@ -42,7 +42,7 @@ def check_distinct(**files: PathLike | None) -> None:
 
 
 def real_path(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path)).resolve()
+    return Path(os.path.realpath(os.path.expanduser(path)))  # `resolve` fails on a loop of links.
 
 
 @contextmanager

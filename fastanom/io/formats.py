@@ -1,6 +1,7 @@
 """Which format a file's ending names, in any letter case."""
 
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fastanom.io.atomic import PathLike
@@ -10,6 +11,7 @@ _KINDS = {
     **dict.fromkeys((".arrow", ".feather", ".ipc", ".arrows"), "arrow"),
     **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
 }
+WORKBOOKS = (".xlsx", ".xlsm")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
@@ -25,3 +27,9 @@ def format_of(path: PathLike) -> Format:
         ending = os.path.splitext(stem)[1]
     kind = _KINDS.get(ending)
     return Format(None if compression and kind != "csv" else kind, ending, compression)
+
+
+def names_data(path: PathLike, inputs: Iterable[PathLike]) -> bool:
+    """Whether a name ends like a data file. The inputs may have any ending, or none."""
+    form = format_of(path)
+    return bool(form.kind) or form.ending in WORKBOOKS or form in map(format_of, inputs)

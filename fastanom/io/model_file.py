@@ -9,7 +9,7 @@ import json
 import types
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from fastanom.errors import FastanomError
 from fastanom.io.atomic import PathLike, check_target, real_path, replacing
-from fastanom.io.formats import format_of
+from fastanom.io.formats import names_data
 from fastanom.kernels.arrays import array_spec
 
 Record = TypeVar("Record")
@@ -36,11 +36,14 @@ def expect(condition: Any, problem: str) -> None:
         raise DamagedModelError(problem)
 
 
-def check_model_target(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+def check_model_target(path: PathLike, inputs: Sequence[PathLike] = ()) -> None:
     """Like `check_target`, but also refuse a data file, which `fit -o *.parquet` would replace."""
     check_target(path, inputs)
     target = real_path(path)
-    if format_of(path).kind and target.exists() and not zipfile.is_zipfile(target):
+    if names_data(path, inputs) and target.exists() and target.stat().st_size:
+        with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(target) as archive:
+            if _HEADER in archive.namelist():
+                return
         raise FastanomError(f"{path} is a data file, and would be lost. Name another model file.")
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 from fastanom.errors import CheckFailed, FastanomError, check_integer
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
-from fastanom.io.formats import format_of
+from fastanom.io.formats import names_data
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.job.fitting import fit_on, or_default
@@ -188,7 +188,7 @@ def _check_report(source: Source, output: PathLike | None, report: PathLike | No
     if report is not None:
         check_target(report, source.files)
         check_distinct(output=output, report=report)
-        if format_of(report).kind:  # as in `--report day1.csv day2.csv`, taking it for a flag
+        if names_data(report, source.files):  # as in `--report day*.csv`, taking it for a flag
             raise FastanomError(f"{report} names a data file. End the report's name in .html.")
 
 

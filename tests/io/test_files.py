@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastanom as fa
+from fastanom.cli import run
 from fastanom.io.rows import Rows
 from fastanom.io.source import Request
 from fastanom.io.sources import ipc, parquet
@@ -360,3 +361,24 @@ def test_text_with_few_values_can_come_as_codes(kind, jobs, tmp_path, rng):
             name
         ].to_pylist()
     assert kept(rows.source, "a.b").type == shops.type
+
+
+@pytest.mark.parametrize("command", ["fit -o", "score --save-model", "score --report"])
+@pytest.mark.parametrize("ending", [".xlsx", ".dat", ""])
+def test_a_forgotten_name_costs_no_input_of_any_ending(command, ending, tmp_path, rng, capsys):
+    days, rows = [tmp_path / f"day{n}{ending}" for n in (1, 2)], rng.normal(size=(50, 2))
+    for day in days:
+        if ending == ".xlsx":
+            fa.score(rows, day, fa.ZScore())
+        else:
+            pq.write_table(pa.table(list(rows.T), ["a", "b"]), day)
+    before = days[0].read_bytes()
+    assert run([*command.split(), *map(str, days), "--method", "zscore"]) == 2
+    assert "data file" in capsys.readouterr().err
+    assert days[0].read_bytes() == before
+
+
+def test_a_model_without_an_ending_replaces_itself(tmp_path, rng):
+    pq.write_table(pa.table({"a": rng.normal(size=50)}), data := tmp_path / "000000_0")
+    for _ in range(2):
+        assert run(["fit", str(data), "-o", str(tmp_path / "model"), "--method", "zscore"]) == 0

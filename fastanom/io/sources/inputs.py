@@ -12,7 +12,7 @@ import pyarrow as pa
 from fastanom.errors import FastanomError
 from fastanom.io.atomic import PathLike
 from fastanom.io.csv.options import CsvOptions, SeenUnits
-from fastanom.io.formats import format_of
+from fastanom.io.formats import WORKBOOKS, format_of
 from fastanom.io.rows import one_or_many
 from fastanom.io.source import Source
 from fastanom.io.sources.dataset import FileReader, FileSource
@@ -30,7 +30,6 @@ from fastanom.threads import run_all, spans
 Data = Any
 MissingMarks = str | float | Iterable[str | float]
 
-_WORKBOOKS = (".xlsx", ".xlsm")
 _LOCAL_READS = 2  # More threads that open local files would only wait for the GIL.
 _FILES_A_TASK = 16  # Handing over a task costs nearly as much as opening a file.
 
@@ -172,7 +171,7 @@ def _open_files(
 def _open_reader(file: File, csv: CsvOptions, assume_csv: bool, units: SeenUnits) -> FileReader:
     """The readers are imported here, because each import adds to the start-up time."""
     form = format_of(file.info.path)
-    if form.ending in _WORKBOOKS:
+    if form.ending in WORKBOOKS:
         from fastanom.io.sources.excel import open_sheet
 
         return open_sheet(file, csv, units)
