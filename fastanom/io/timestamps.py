@@ -57,6 +57,10 @@ class TimeFormat(NamedTuple):
     order: str | None = None  # DMY, MDY or YMD; None where no date needs it
     zone: str = ""  # If given, times that have a zone or an offset are read on this zone's clock.
 
+    @property
+    def title(self) -> str:
+        return f"Column {self.column!r}" if self.column else "A column"
+
 
 def seconds_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool = True) -> Floats:
     """Seconds since 1970 on the clock of the column's own zone, and NaN for a missing value.
@@ -124,7 +128,7 @@ def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> F
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"), safe=False)
     if pa.types.is_timestamp(array.type):
-        clock = pc.local_timestamp(array) if array.type.tz and not utc else array
+        clock = _wall_clock(array, form) if array.type.tz and not utc else array
         return numbers_of(clock.view(pa.int64())) / _PER_SECOND[array.type.unit]
     text = _text(array)
     with suppress(pa.ArrowInvalid):  # Arrow's cast reads ISO 8601, and is many times faster.
@@ -139,6 +143,16 @@ def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> F
     if strict:
         _require_times(encoded.dictionary, seconds, form)
     return seconds[numbers_of(encoded.indices).astype(np.int64)]
+
+
+def _wall_clock(array: pa.Array, form: TimeFormat) -> pa.Array:
+    try:
+        return pc.local_timestamp(array)
+    except pa.ArrowInvalid as error:
+        raise FastanomError(
+            f"{form.title} has the time zone {array.type.tz!r}, which this machine does not know. "
+            "Install the time zone database, or convert the column to UTC."
+        ) from error
 
 
 def _parse(text: pa.Array, order: str | None, utc: bool) -> Floats:
@@ -187,8 +201,7 @@ def _require_times(text: pa.Array, seconds: Floats, form: TimeFormat) -> None:
             if re.match(_THREE_NUMBERS, cell):
                 taken = f" (taken to be {form.order})" if form.order else ""
                 remedy = f"Mend that cell, or give --date-format{taken}."
-            column = f"Column {form.column!r}" if form.column else "A column"
-            raise FastanomError(f"{column} holds {cell[:80]!r}, which is not a date. {remedy}")
+            raise FastanomError(f"{form.title} holds {cell[:80]!r}, which is not a date. {remedy}")
 
 
 def _text(array: pa.Array) -> pa.Array:

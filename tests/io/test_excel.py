@@ -63,6 +63,11 @@ def test_real_numbers_among_text_with_decimal_commas(book):
     assert_array_equal(found.T, [[1234.5, 1.234, 0.25, 7.5, 1250], [1.234, 2, 3, 4, 5]])
 
 
+def test_a_comma_among_words_is_no_decimal_mark(book):
+    rows = [[note, "2.125"] for note in ("see", "lines", "1,5", "of", "the", "bill")]
+    assert numbers(book(Pay=[["note", "typed"], *rows])).tolist() == [[2.125]] * 6
+
+
 def test_choosing_a_sheet(book):
     path = book(Empty=[], May=[["a"], [5]], _1=[["a"], [6]])
     assert numbers(source := open_source(path)).tolist() == [[5]]

@@ -96,3 +96,9 @@ def test_text_that_spells_times():
     assert spells_times(pa.array([None, "2024-01-31T10:00:00Z"]).dictionary_encode())
     for cell in ["1.2.10", "10.0.0.1", "20-00-00", "2024-01", "May", "12:30", None]:
         assert not spells_times(pa.array([cell]))
+
+
+def test_an_unknown_zone_is_named():
+    table = pa.table({"at": pa.array(range(50), pa.timestamp("s", "Mars/Base")), "x": range(50)})
+    with pytest.raises(fa.FastanomError, match="'at' has the time zone 'Mars/Base'"):
+        fa.score(table)

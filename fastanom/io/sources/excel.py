@@ -100,7 +100,7 @@ def _column(sheet: Sheet, place: int) -> pa.Array:
 def _has_commas(text: pa.Array) -> bool:
     """Whether it holds numbers that were typed as text, with decimal commas."""
     sample = text.filter(pc.match_substring(text, ","))[:_SAMPLE].to_pylist()
-    return cells.marks_in(map(str.strip, sample), ";").decimal == ","
+    return cells.marks_in(map(str.strip, sample), ";").decimal == "," and _has_numbers(text)
 
 
 def _with_commas(text: pa.Array, truths: pa.Array) -> pa.Array:
