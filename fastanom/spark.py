@@ -139,10 +139,11 @@ def drift(detector: Detector, frame: DataFrame) -> pa.Table:
 
 
 def _refuse_ordered(detector: Detector) -> None:
-    if detector.method == "monitor":
+    if detector.model_type.is_series:
         raise FastanomError(
-            "Monitor needs each series in time order, and Spark's partitions have no order. "
-            "Write the frame to Parquet sorted by time, and pass those files to fastanom.score."
+            f"{type(detector).__name__} needs each series in time order, and Spark's partitions "
+            "have no order. Write the frame to Parquet sorted by time, and pass those files to "
+            "fastanom.score."
         )
     if detector.get_params().get("shingle_size", 1) != 1:
         raise FastanomError(

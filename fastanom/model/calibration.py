@@ -39,6 +39,15 @@ class Calibration:
         """Give each row with blanks the score of a complete row at the same rank, in place."""
         make_comparable(blanks, self._chi2 if self.degrees else self.quantiles, scores)
 
+    def raise_to_floors(
+        self, chances: dict[int, Floats], scores: Floats
+    ) -> tuple[Integers, Integers]:
+        """Change the scores in place. Returns the rows that rose, and each one's rarest column."""
+        rows, columns, floors = self.floors_of(chances)
+        low = scores[rows] < floors
+        scores[rows[low]] = floors[low]
+        return rows[low], columns[low]
+
     def floors_of(self, chances: dict[int, Floats]) -> tuple[Integers, Integers, Floats]:
         """Return the rows that have a rare value, each one's rarest column, and their floors."""
         rows = np.flatnonzero(np.logical_or.reduce([own < RARE for own in chances.values()]))

@@ -125,8 +125,8 @@ def _calibrate(
     floors[0] = max(floors[0], np.nextafter(_conventional_limit(plan) or 0, np.inf))
     calibration = replace(calibration, chances=distinct, floors=floors)
     if chances:
-        rows, _, floors = calibration.floors_of(chances)
-        scores[:, rows] = np.maximum(scores[:, rows], floors)
+        for own in scores:
+            calibration.raise_to_floors(chances, own)
     return calibration, scores[0], None if found.own is None else scores[1]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastanom.features.encoder import Encoder
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array1D, Floats, Integers, Matrix
 from fastanom.kernels.blanks import INFINITE, UNSCORED, is_finite
 from fastanom.kernels.tiles import Block
 from fastanom.model.calibration import Calibration
@@ -21,9 +21,22 @@ from fastanom.model.protocols import Scorer
 from fastanom.records import record
 from fastanom.stats.thresholds import Threshold
 
+if TYPE_CHECKING:
+    from fastanom.kernels.monitor.follow import Readings
+
 Result = TypeVar("Result")
 Explain = Callable[[Block, Matrix], None]
 NO_CLUSTER = -1
+
+
+class Events(NamedTuple):
+    """What a model of series in time adds to a chunk's results, with an entry for each row."""
+
+    readings: "Readings"
+    instants: Floats  # the times in UTC
+    is_dated: bool  # The times are seconds, and not in the units of a number column.
+    kinds: Array1D[np.int8]  # spike, shift and so on
+    expected: Callable[[Integers], Matrix]  # for these rows and each input column; NaN for text
 
 
 class Scored(NamedTuple):
@@ -35,7 +48,17 @@ class Scored(NamedTuple):
     clusters: Integers | None
     is_complete: bool  # False if any row may have a blank or an infinite value
     parts: Callable[[Integers], Matrix]  # gives each feature's part in the scores of these rows
-    events: Any = None  # Monitor's `Events`: each row's time, kind and expected values
+    events: Events | None = None
+
+
+class IncidentTally(Protocol):
+    """Joins a job's flags into incidents: `find` on any thread, then `add` in input order."""
+
+    def find(self, scored: Scored) -> Sequence[Any]: ...
+
+    def add(self, found: Sequence[Any]) -> None: ...
+
+    def figures(self) -> dict[str, Any]: ...
 
 
 class KnownScores(NamedTuple):
@@ -66,6 +89,9 @@ class Model:
     profile: Profile | None = None  # Models of format 1, and streams without a fit, have none.
     known: KnownScores | None = None  # only in the model that scores the training input itself
 
+    # If true, rows are scored in order of time, each with `Events`, and flags form incidents.
+    is_series: ClassVar[bool] = False
+
     @property
     def names(self) -> list[str]:
         """The input columns."""
@@ -84,8 +110,11 @@ class Model:
         inputs = replace(self.encoder.inputs, names=names, numeric=names, array_width=0, keys=keys)
         return replace(self, encoder=replace(self.encoder, inputs=inputs))
 
-    def incidents(self, names: Sequence[str]) -> Any:
-        """Return the object that joins a job's flags into incidents. Only `Monitor` has one."""
+    def keys_in(self, source: Source) -> Sequence[str]:
+        """The columns that say which group or series a row belongs to."""
+        return self.encoder.inputs.keys_in(source)
+
+    def incidents(self, names: Sequence[str]) -> IncidentTally | None:
         return None
 
     def rows_of(self, source: Source, jobs: int) -> Rows:
@@ -155,8 +184,7 @@ class Model:
             if clusters is not None and found is not None:
                 clusters[rows] = np.where(blanks >= 0, found, NO_CLUSTER)
         if chances:
-            rows, _, floors = self.calibration.floors_of(chances)
-            out[rows] = np.maximum(out[rows], floors)
+            self.calibration.raise_to_floors(chances, out)
         return clusters, is_complete
 
     def _score_into(self, chunk: Chunk, out: Floats) -> tuple[Integers | None, bool]:

@@ -29,13 +29,9 @@ def boundary(detector: Detector, data: Data, *, ax: Axes | None = None) -> Axes:
         >>> rows = np.random.default_rng(0).normal(size=(200, 2))
         >>> ax = fa.plot.boundary(fa.Hotelling().fit(rows), rows)
     """
-    inputs = detector.model_.encoder.inputs
-    if (
-        inputs.width != 2
-        or inputs.kinds != [NUMBER] * 2
-        or inputs.keys
-        or detector.method == "monitor"
-    ):
+    model = detector.model_
+    inputs = model.encoder.inputs
+    if inputs.width != 2 or inputs.kinds != [NUMBER] * 2 or inputs.keys or model.is_series:
         raise FastanomError(
             "The boundary can be drawn for a detector fitted on two number columns, without "
             "shingles, groups or a time."
@@ -48,7 +44,7 @@ def boundary(detector: Detector, data: Data, *, ax: Axes | None = None) -> Axes:
 
     def score(*coordinates: Floats) -> Floats:
         columns = [arrow_array(values.ravel()) for values in coordinates]
-        scores = detector.anomaly_score(pa.table(columns, detector.model_.names))
+        scores = detector.anomaly_score(pa.table(columns, model.names))
         return scores.clip(max=style.DRAWABLE)
 
     title = excerpt.title(type(detector).__name__)

@@ -17,6 +17,7 @@ from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Flags, Floats
+from fastanom.methods.monitor.model import SeriesModel
 from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
 from fastanom.plot.columns import Excerpt
@@ -52,8 +53,7 @@ class Report:
         self._path, self._model, self._source, self._jobs = path, model, source, jobs
         self._scores, self._flagged = ScoreProfile(), ScoreProfile()
         self._outcome, self._groups = Confusion(0, 0, 0, 0), FlagsByGroup()
-        inputs, self._timeline = model.encoder.inputs, getattr(model.scorer, "timeline", None)
-        self._by = inputs.keys_in(source) if inputs.keys else getattr(self._timeline, "by", [])
+        inputs, self._by = model.encoder.inputs, model.keys_in(source)
         names = inputs.names_in(source)
         self._numbers = [names[place] for place in inputs.places_of(NUMBER)]
 
@@ -111,16 +111,12 @@ class Report:
             rows = Rows(self._source, _most_blamed(self._numbers, top), self._jobs)
             findings["excerpt"] = Excerpt.read(rows, _ROWS_SAMPLED, [entry["row"] for entry in top])
             images |= figures.of_columns(findings["excerpt"])
-        if self._timeline and self._numbers:
+        if isinstance(self._model, SeriesModel) and self._numbers:
             panels = choose_panels(summary, self._numbers, groups.get("first", ()))
             lines = read_lines(self._model, self._source, self._jobs, panels)
+            is_dated = not self._model.scorer.timeline.is_number
             findings["panels"] = [
-                (
-                    panel,
-                    figures.of_panel(
-                        panel, line, summary["incidents"], not self._timeline.is_number
-                    ),
-                )
+                (panel, figures.of_panel(panel, line, summary["incidents"], is_dated))
                 for panel, line in zip(panels, lines, strict=True)
             ]
         if ranking:

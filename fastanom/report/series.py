@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import matplotlib.dates
 import numpy as np
@@ -14,7 +14,7 @@ from fastanom.io.arrow import text_array
 from fastanom.io.blocks import column_values
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Matrix
-from fastanom.model.model import Model, Scored
+from fastanom.model.model import Events, Model, Scored
 from fastanom.plot import style
 from fastanom.report.groups import codes_in
 from fastanom.text import cell
@@ -62,13 +62,13 @@ def read_lines(model: Model, source: Source, jobs: int, panels: Sequence[Panel])
     names, lines = [*model.encoder.inputs.names_in(source)], [np.empty((0, 4)) for _ in panels]
 
     def work(scored: Scored) -> list[Matrix]:
-        clock = scored.events.timed.readings.clock
-        codes, found = codes_in(scored.chunk, scored.events.timeline.by), []
+        events, codes = cast(Events, scored.events), codes_in(scored.chunk, model.keys_in(source))
+        clock, found = events.readings.clock, []
         for keys, name, start, end, _ in panels:
             code = np.fmax(group_codes([text_array([key]) for key in keys]), 0) if keys else 0
             rows = np.flatnonzero((codes == code) & (start <= clock) & (clock <= end))
             values = column_values(scored.chunk.block, names.index(name))[rows]
-            expected = scored.events.expected(rows)[:, names.index(name)]
+            expected = events.expected(rows)[:, names.index(name)]
             flags = scored.scores[rows] > scored.threshold.limit
             found.append(np.column_stack([clock[rows], values, expected, flags]))
         return found

@@ -14,7 +14,7 @@ from fastanom.features.codes import as_text
 from fastanom.features.inputs import CATEGORY
 from fastanom.io.arrow import take
 from fastanom.io.blocks import take_rows
-from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array1D, Flags, Floats, Integers, Matrix
 from fastanom.model.model import Model, Scored
 
 _NO_TEXTS = pa.nulls(0, pa.string())
@@ -24,7 +24,7 @@ class Timing(NamedTuple):
     """What `Monitor` adds for each row."""
 
     expected: Matrix  # for each input, at the row's time
-    kinds: Integers
+    kinds: Array1D[np.int8]
     pauses: Floats  # since the row before
     dated: Flags  # The pause is in seconds, and not in the units of a number column.
 
@@ -50,8 +50,8 @@ class Evidence(NamedTuple):
             for name in names
         }
         if events := scored.events:
-            dated = np.full(len(rows), not events.timeline.is_number)
-            pauses = events.timed.readings.elapsed[rows]
+            dated = np.full(len(rows), events.is_dated)
+            pauses = events.readings.elapsed[rows]
             timing = Timing(events.expected(rows), events.kinds[rows], pauses, dated)
         values, flagged = (
             take_rows(scored.chunk.block, rows),

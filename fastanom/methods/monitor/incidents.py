@@ -1,7 +1,7 @@
 """Incidents: the neighbouring flags of one series, each with its start, its end and its cause."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
@@ -12,11 +12,10 @@ from fastanom.features.codes import as_text
 from fastanom.features.encoder import Encoder
 from fastanom.io.arrow import take
 from fastanom.io.blocks import take_rows
-from fastanom.kernels.arrays import Array1D, Floats, Integers, Matrix
 from fastanom.kernels.monitor.follow import GAP, STUCK, Limits
 from fastanom.kernels.monitor.times import DAY, HOUR
-from fastanom.methods.monitor.timeline import Timed, Timeline
-from fastanom.model.model import Scored
+from fastanom.methods.monitor.timeline import Timeline
+from fastanom.model.model import Events, Scored
 from fastanom.text import number
 
 KINDS = ("spike", "shift", "noise", "stuck", "gap")
@@ -51,15 +50,6 @@ class Stretch(NamedTuple):
     key: list[str | None]
 
 
-class Events(NamedTuple):
-    """What Monitor adds to a scored chunk, with an entry for each row."""
-
-    timed: Timed
-    timeline: Timeline
-    kinds: Array1D[np.int8]  # places in KINDS
-    expected: Callable[[Integers], Matrix]  # for these rows and each input column; NaN for text
-
-
 def why(kind: int, column: str, value: float, expected: float, pause: float, dated: bool) -> str:
     """The cause in a few words. `pause` is the time since the row before, in seconds if `dated`."""
     if np.isnan(expected) and kind != GAP:
@@ -71,10 +61,11 @@ def why(kind: int, column: str, value: float, expected: float, pause: float, dat
 
 
 def _stretches(
-    events: Events, scores: Floats, limit: float, parts: Callable[[Integers], Matrix]
+    scored: Scored, events: Events, encoder: Encoder, by: Sequence[str]
 ) -> Iterator[Stretch]:
-    """The stretches of one chunk, by series. `parts` gives some rows' parts by input column."""
-    chunk, (_, series, clock, elapsed, ordinals), instants, _ = events.timed
+    """The stretches of one chunk, by series."""
+    chunk, scores, limit = scored.chunk, scored.scores, scored.threshold.limit
+    (_, series, clock, elapsed, ordinals), instants = events.readings, events.instants
     rows = np.flatnonzero(scores > limit)
     if not len(rows := rows[series[rows].argsort(kind="stable")]):
         return iter(())
@@ -83,9 +74,9 @@ def _stretches(
     sizes = np.diff(starts, append=len(rows))
     first, last = rows[starts], rows[starts + sizes - 1]
     peak = rows[np.lexsort([-scores[rows], np.arange(len(starts)).repeat(sizes)])[starts]]
-    blamed = np.arange(len(peak)), parts(peak).argmax(axis=1)
+    blamed = np.arange(len(peak)), encoder.parts_by_input(scored.parts(peak)).argmax(axis=1)
     began = clock[first] - np.where(events.kinds[first] == GAP, elapsed[first], 0)
-    keys = [as_text(take(chunk.kept[name], peak)).to_pylist() for name in events.timeline.by]
+    keys = [as_text(take(chunk.kept[name], peak)).to_pylist() for name in by]
     columns = {
         "series": series[peak],
         "kind": events.kinds[peak],
@@ -142,12 +133,8 @@ class Incidents:
         self._earlier: list[_Incident] = []
 
     def find(self, scored: Scored) -> list[Stretch]:
-        """Call this on any thread, and `add` the results in input order."""
-
-        def parts(rows: Integers) -> Matrix:
-            return self._encoder.parts_by_input(scored.parts(rows))
-
-        return [*_stretches(scored.events, scored.scores, scored.threshold.limit, parts)]
+        events, by = scored.events, self._timeline.by
+        return [*_stretches(scored, events, self._encoder, by)] if events else []
 
     def add(self, found: Sequence[Stretch]) -> None:
         for stretch in found:

@@ -15,10 +15,10 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.blanks import is_finite
 from fastanom.kernels.monitor.follow import SPIKE, Verdicts
 from fastanom.methods.monitor.follower import Follower, Forecaster
-from fastanom.methods.monitor.incidents import Events, Incidents
+from fastanom.methods.monitor.incidents import Incidents
 from fastanom.methods.monitor.scaling import CLEAR_GAP
 from fastanom.methods.monitor.timeline import Timed, Timeline, read_series
-from fastanom.model.model import Explain, Model, Result, Scored
+from fastanom.model.model import Events, Explain, Model, Result, Scored
 from fastanom.model.protocols import Scorer
 from fastanom.records import record
 from fastanom.threads import ordered_map
@@ -57,6 +57,11 @@ class SeriesScorer(Scorer):
 class SeriesModel(Model):
     scorer: SeriesScorer
 
+    is_series = True
+
+    def keys_in(self, source: Source) -> Sequence[str]:
+        return self.scorer.timeline.by
+
     def map(
         self, source: Source, jobs: int, work: Callable[[Scored], Result], keep: Sequence[str] = ()
     ) -> Iterator[Result]:
@@ -92,17 +97,15 @@ class SeriesModel(Model):
 
     def _flag_new_levels(self, chances: dict[int, Floats], verdicts: Verdicts) -> None:
         """A text that is rarer than any in training may have no feature that shows it."""
-        rows, columns, floors = self.calibration.floors_of(chances)
-        raised = floors > verdicts.scores[rows]
-        rows, features = rows[raised], self.encoder.owners.searchsorted(columns[raised])
-        verdicts.scores[rows], verdicts.kinds[rows] = floors[raised], SPIKE
+        rows, columns = self.calibration.raise_to_floors(chances, verdicts.scores)
+        verdicts.kinds[rows] = SPIKE
         if verdicts.parts.size:
             verdicts.parts[rows] = 0
-            verdicts.parts[rows, features] = 1
+            verdicts.parts[rows, self.encoder.owners.searchsorted(columns)] = 1
 
     def _scored(self, timed: Timed, verdicts: Verdicts) -> Scored:
-        expected = partial(self._expected, verdicts)
-        events = Events(timed, self.scorer.timeline, verdicts.kinds, expected)
+        expected, is_dated = partial(self._expected, verdicts), not self.scorer.timeline.is_number
+        events = Events(timed.readings, timed.instants, is_dated, verdicts.kinds, expected)
         complete, parts = is_finite(timed.chunk.block), partial(self._shares, timed, verdicts)
         return Scored(timed.chunk, verdicts.scores, self.threshold, None, complete, parts, events)
 

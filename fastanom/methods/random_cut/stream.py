@@ -120,8 +120,7 @@ class Stream:
         scores[usable], found = scorer.trees.advance(rows, explain, self._settings.jobs)
         model.calibration.make_comparable(scores, run.blanks)
         if run.chances:
-            rare, _, floors = model.calibration.floors_of(run.chances)
-            scores[rare] = np.maximum(scores[rare], floors)
+            model.calibration.raise_to_floors(run.chances, scores)
         if explain:
             parts[usable] = found
             blame_nonfinite(run.unfilled, run.blanks, scorer.signed_parts, parts)
