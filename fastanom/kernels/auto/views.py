@@ -75,7 +75,10 @@ def new_features(count: int) -> Features:
 def fill_features(
     block: Block, start: int, places: Integers, views: Views, features: Features
 ) -> Vector:
-    """For the tile at `places`. Returns 0 for each finite row, and NaN for any other."""
+    """Fill in the features of `ROWS` rows, whose columns lie at the addresses in `places`.
+
+    The result has a lane for each row: 0 if all its values are finite, and else NaN.
+    """
     width = views.centre.size
     probe, rarity_row = broadcast(0), 3 * width
     for column in range(width):

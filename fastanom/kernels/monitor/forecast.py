@@ -13,7 +13,8 @@ from fastanom.kernels.simd import Vector
 WILD = 5.0  # standard deviations of a forecast's error
 CROSS_CLIP = 8.0  # A z-score further out than this says no more about other columns.
 _LONGEST_GUESS = 32.0  # rows, after which a blank is taken to lie on the baseline
-# The rows of a series' `lags`. A doubt is for how many rows that lag has been a guess.
+# A series' `lags` hold the z-scores of its last two rows, and a doubt for each. A forecast stands
+# in for a blank or a spike. The doubt grows with each such guess, and is 0 for a real value.
 _LAG_1, _LAG_2, _DOUBT_1, _DOUBT_2, LAG_ROWS = range(5)
 
 

@@ -10,6 +10,7 @@ from fastanom.kernels.words import first_bits, pop_bit, signed, unsigned
 
 HOUR, DAY = 3600, 86_400
 OCTAVES = 24  # A histogram of waits has a bin for each power of two.
+_USUAL_STEP = 362.0  # about 2 ** 8.5: mid-bin, so that a step with some jitter stays in its bin
 _GOLDEN = 0.6180339887498949  # The fractional parts of its multiples are evenly spread.
 
 
@@ -105,7 +106,7 @@ def count_waits(
     for row in range(series.size):
         own, step = unsigned(series[row]), steps[row]
         if step > 0:
-            octave = _octave(min(step * 362.0 + 1, 2.0**OCTAVES - 1))  # 362 is 2 ** 8.5.
+            octave = _octave(min(step * _USUAL_STEP + 1, 2.0**OCTAVES - 1))
             pauses[own, 0, octave] += 1
             pauses[own, 1, octave] += step
         for first in range(0, width, 8):

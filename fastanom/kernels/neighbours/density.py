@@ -130,7 +130,7 @@ def _join(parent: Array1D[np.int32], one: int, two: int) -> int:
 
 @inline
 def _outside(parent: Array1D[np.int32], start: int, lanes: int, root: int) -> int:
-    """Those of the rows from `start` on, with a bit in `lanes`, that are not in the root's set."""
+    """Bit i of `lanes` stands for row `start + i`. Clear those of the rows in the root's set."""
     others, lanes = 0, lanes & ~_children(parent, start, root)
     while lanes:
         lane, lanes = pop_bit(lanes)
