@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import stored_values, validity_of
+from fastanom.io.arrow import is_text, stored_values, validity_of
 from fastanom.io.column import flat
 from fastanom.io.csv import cells
 from fastanom.io.csv.amounts import Units, bare_amounts
@@ -79,14 +79,14 @@ def has_digits(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return has_digits(kind.value_type)
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
-    return _is_text(kind) or any(test(kind) for test in tests)
+    return is_text(kind) or any(test(kind) for test in tests)
 
 
 def extract(array: pa.Array, start: int, notation: Notation) -> Extracted:
     """`start` is the place of the array's first row in the input."""
     array = flat(array)
     kind, valid = array.type, validity_of(array) if array.null_count else None
-    if _is_text(kind):
+    if is_text(kind):
         digits, fractional = _read_text(array, start, notation)
         return Extracted(digits, valid, fractional)
     if pa.types.is_decimal(kind):
@@ -153,10 +153,6 @@ def _spell_text(array: pa.Array, start: int, mark: str) -> tuple[Digits, bool, i
     if array.null_count:
         faulty &= validity_of(array)
     return digits, fractional, int(faulty.argmax()) if faulty.any() else None
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _new_digits(rows: int, room: int, exponent: int | None = None) -> Digits:

@@ -15,6 +15,7 @@ from fastanom.io.arrow import (
     text_array,
     validity_of,
 )
+from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import UNKNOWN, Slots, combine_codes, hash_texts, number_codes
 from fastanom.text import MISSING
@@ -86,6 +87,13 @@ def group_codes(keys: Sequence[pa.Array]) -> Floats:
     for key in keys[1:]:
         combine_codes(codes, codes_of(key))
     return codes
+
+
+def codes_in(chunk: Chunk, by: Sequence[str]) -> Floats:
+    """Each row's group. The rows with a blank key, or with no key at all, are group 0."""
+    if not by:
+        return np.zeros(chunk.block.rows)
+    return np.fmax(group_codes([chunk.kept[name] for name in by]), 0)
 
 
 def as_text(array: pa.Array) -> pa.Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastanom.features.codes import CodeTable, as_text, group_codes
+from fastanom.features.codes import CodeTable, as_text, codes_in
 from fastanom.io.arrow import take
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Flags, Floats
@@ -52,10 +52,3 @@ class FlagsByGroup:
             "with_flags": int(np.count_nonzero(flags)),
             "most": [*zip(keys, rows[most].tolist(), flags[most].tolist(), strict=True)],
         }
-
-
-def codes_in(chunk: Chunk, by: Sequence[str]) -> Floats:
-    """Each row's group. The rows with a blank key, or with no key at all, are group 0."""
-    if not by:
-        return np.zeros(chunk.block.rows)
-    return np.fmax(group_codes([chunk.kept[name] for name in by]), 0)

@@ -9,14 +9,13 @@ import matplotlib.dates
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastanom.features.codes import group_codes
+from fastanom.features.codes import codes_in, group_codes
 from fastanom.io.arrow import text_array
 from fastanom.io.blocks import column_values
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Matrix
 from fastanom.model.model import Events, Model, Scored
 from fastanom.plot import style
-from fastanom.report.groups import codes_in
 from fastanom.text import cell
 
 _WHOLE, _CLOSE_UPS, _MARKED = 3, 6, 100

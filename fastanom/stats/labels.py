@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import decoded, is_numeric, numbers_of, without_views
+from fastanom.io.arrow import decoded, is_numeric, is_text, numbers_of
 from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats
 from fastanom.stats.confusion import LABEL_RULE, not_binary
@@ -15,7 +15,7 @@ def labels_in(chunk: Chunk, label: str) -> Floats:
     column = decoded(chunk.kept[label])
     if is_numeric(column.type) or column.type == pa.null():
         labels, stray = numbers_of(column), None
-    elif without_views(column.type) in (pa.string(), pa.large_string()):
+    elif is_text(column.type):
         import pyarrow.compute as pc
 
         from fastanom.io.csv.cells import parse_numbers

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.features.codes import CodeTable, group_codes
+from fastanom.features.codes import CodeTable, codes_in
 from fastanom.features.encoder import Encoder
 from fastanom.io.aligned import aligned_zeros
 from fastanom.io.arrow import is_numeric, is_text, zone_of
@@ -95,7 +95,7 @@ def read_series(
         tiles.take_rows(features, np.arange(len(values)), values)
         used = np.isfinite(instants)
         values[~(used & mask.of(chunk) if mask else used), :width] = np.nan
-        return chunk, values, clock, instants, _keys(chunk, by), chances
+        return chunk, values, clock, instants, codes_in(chunk, by), chances
 
     def chunks() -> Iterator[_Decoded]:
         found = rows.map(prepare, stage, keep, codes=by)
@@ -161,10 +161,3 @@ def _unpacked(dates: Floats) -> Floats:
     valid &= (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
     days = (12 * (year - 1970) + month - 1).astype("M8[M]").astype("M8[D]").astype(float) + day - 1
     return np.where(valid, days * 86_400, np.nan)
-
-
-def _keys(chunk: Chunk, by: list[str]) -> Floats:
-    """One code for each row's series. The rows with a blank key are a series too."""
-    if not by:
-        return np.zeros(chunk.block.rows)
-    return np.fmax(group_codes([chunk.kept[name] for name in by]), 0)

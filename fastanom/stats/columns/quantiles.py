@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.io.blocks import take_rows
+from fastanom.io.blocks import slice_columns, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Request
 from fastanom.kernels.arrays import Array3D, Floats, Matrix
@@ -95,12 +95,7 @@ def _sort(blocks: list[Block], task: _Task, jobs: int) -> int:
 
     def work(span: tuple[int, int]) -> None:
         own = slice(*span)
-        bands = [
-            block._replace(
-                address=block.address[own], stride=block.stride[own], kind=block.kind[own]
-            )
-            for block in blocks
-        ]
+        bands = [slice_columns(block, *span) for block in blocks]
         for band in bands:
             add_block(band, task.totals[own])
         columns = np.concatenate([take_rows(band) for band in bands]).T.copy()
