@@ -367,3 +367,36 @@ def test_dates_packed_into_numbers_have_no_gap_at_the_new_year(rng):
     packed = dated.assign(stamp=days.strftime("%Y%m%d").astype(int))
     expected, found = (fa.score(table, None, fa.Monitor("stamp")) for table in (dated, packed))
     assert found.incidents == expected.incidents
+
+
+@pytest.mark.parametrize("daily", [0, 5])
+def test_a_rising_meter_is_no_weekly_cycle(daily):
+    frame = series(2400, ["meter"], carry=0, daily=daily)
+    frame["meter"] = (frame.meter + 9).cumsum()
+    frame.loc[2000, "meter"] += 20
+    monitor = fa.Monitor("t").fit(frame[:1700])
+    assert monitor.details()["period"] == (86_400 if daily else None)
+    found = flags(monitor, frame[1700:])
+    assert found[300]
+    assert found.mean() < 0.02
+
+
+@pytest.mark.parametrize("rows", [50, 100, 400])
+def test_random_walks_may_leave_their_training_range(rng, rows):
+    rates = []
+    for _ in range(20):
+        frame = pd.DataFrame(rng.normal(size=(rows + 1000, 4)).cumsum(axis=0), columns=[*"abcd"])
+        frame["t"] = pd.date_range("2024-01-01", periods=len(frame), freq="min")
+        frame.loc[rows + 500, "b"] += 12
+        found = flags(fa.Monitor("t").fit(frame[:rows]), frame[rows:])
+        assert found[500]
+        rates.append(found.mean())
+    assert np.median(rates) < 0.01
+    assert np.mean(rates) < 0.06
+
+
+@pytest.mark.parametrize("columns", [["pump"], ["pump", "a"]])
+def test_the_rows_between_the_steps_of_a_switch_are_ordinary(columns):
+    frame = series(3000, step="min").assign(pump=np.arange(3000) // 37 % 2)[["t", *columns]]
+    found = flags(fa.Monitor("t").fit(frame[:2000]), frame[2000:])
+    assert found[frame.index[2000:] % 37 > 1].mean() < 0.01

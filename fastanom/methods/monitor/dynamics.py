@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastanom.io.blocks import matrix_block
 from fastanom.kernels.arrays import Array3D, Flags, Floats, Integers, Matrix
 from fastanom.kernels.monitor.forecast import CROSS_CLIP, WILD, Dynamics
-from fastanom.methods.monitor.readings import padded, robust_scales
+from fastanom.methods.monitor.readings import means, padded, robust_scales
 from fastanom.methods.monitor.season import FOLDS, without_each
 from fastanom.stats.moments import Moments
 
@@ -17,6 +17,7 @@ _POOLED_ROWS = 30  # pulls a series' lag weights towards those of all series
 _RIDGE_ROWS = 100  # pulls the weights of the other columns towards 0
 _PULL = 3.43  # the Dickey-Fuller statistic at 1%
 _FEWEST_ROWS = 10
+_WANDERING_VARIANCE = 8  # is added, as a multiple of its own, where such a column has no history
 _LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
 
 
@@ -37,8 +38,10 @@ def fit_dynamics(
 
     # A spike would weaken the weights of the lags, so it becomes a blank for a second fit.
     z = np.where(np.abs(z) > CROSS_CLIP, np.nan, z)
-    errors = fit_own()[2][0]
-    most = np.where(sparse, np.inf, WILD * robust_scales(errors, series, count))
+    errors, before, _ = fit_own()[2]
+    # A switch or a setting mostly stays as it was. Its steps are all its noise, and no spikes.
+    stays = means(np.where(np.isnan(z + before), np.nan, z == before), series, count) > 0.75
+    most = np.where(sparse | stays, np.inf, WILD * robust_scales(errors, series, count))
     z[np.abs(errors) > most[series]] = np.nan
     own, noise, (errors, *lags) = fit_own()
 
@@ -49,6 +52,7 @@ def fit_dynamics(
     grams = [_scatter(moments[:fold] + moments[fold + 1 :]) for fold in range(FOLDS + 1)]
     # With few rows for their columns, the correlations are drawn towards 0.
     shares = _LEAST_VARIANCE + (z.shape[1] / np.maximum(sizes[-1], 1)) ** 2
+    wanders = np.mean(np.abs(own[-1].sum(axis=1) - 1) < 1e-9, axis=0) >= 0.5
     # With one series, all folds share the weights and the ratios of the columns' noise. Otherwise
     # the folds would blur a tight relation between the columns.
     if count == 1:
@@ -56,7 +60,7 @@ def fit_dynamics(
         noise[:] = noise[-1] * np.exp(np.log(noise / noise[-1]).mean(axis=2, keepdims=True))
         noise[:FOLDS] /= np.sqrt(1 + 4 / len(z))  # The two weights have seen the held-out rows.
     return [
-        Dynamics(own[fold], noise[fold], *_cross(grams[fold], sizes[fold], shares))
+        Dynamics(own[fold], noise[fold], *_cross(grams[fold], sizes[fold], shares, wanders))
         for fold in range(FOLDS + 1)
     ]
 
@@ -95,14 +99,16 @@ def _own_lags(
     sums = without_each(sums.reshape(count, FOLDS, len(pairs), -1).swapaxes(0, 1))
     pooled = sums.sum(axis=1, keepdims=True)
     pooled /= np.maximum(pooled[:, :, :1], 1)
-    enough = sums[:, :, 0].sum(axis=1, keepdims=True) >= _FEWEST_ROWS
+    all_rows = sums[:, :, 0].sum(axis=1, keepdims=True)
+    enough = all_rows >= _FEWEST_ROWS
     size, aa, ab, bb, ay, by, _ = leaning = np.moveaxis(sums + _POOLED_ROWS * pooled, 2, 0)
     aa, bb = aa * (1 + 1e-9) + 1e-9, bb * (1 + 1e-9) + 1e-9
     free = np.array([bb * ay - ab * by, aa * by - ab * ay]) / (aa * bb - ab**2)
     # A column that has not shown a pull back to its baseline may wander: its weights add up to 1.
     first = (ay - by - ab + bb) / (aa - 2 * ab + bb)
     walk = np.array([first, 1 - first])
-    margin = 1 + _PULL**2 / np.maximum(size, 1)
+    # The prior comes from the same rows, so it cannot make them more.
+    margin = 1 + _PULL**2 / np.maximum(np.minimum(size, all_rows) - 3, 1)
     wanders = _mean_square(walk, leaning) < margin * _mean_square(free, leaning)
     weights = enough * np.where(wanders, walk, free)
     noise = np.where(enough, _mean_square(weights, np.moveaxis(sums + 2 * pooled, 2, 0)) ** 0.5, 1)
@@ -116,18 +122,21 @@ def _mean_square(weights: NDArray[np.float64], sums: NDArray[np.float64]) -> Arr
 
 
 def _cross(
-    gram: Matrix, sizes: Integers, shares: Floats
+    gram: Matrix, sizes: Integers, shares: Floats, wanders: Flags
 ) -> tuple[Array3D[np.float64], Array3D[np.float64]]:
     """The ridge weights and both whitening matrices, from the scatter of [errors, lags, z]."""
     width = len(gram) // 4
     errors, lags, z = slice(width), slice(width, 3 * width), slice(3 * width, None)
     ridge = _RIDGE_ROWS * np.eye(2 * width)
-    weights = np.linalg.solve(gram[lags, lags] + ridge, gram[lags, errors])
+    # Of a column that wanders, only the last change counts. Its level would fit by chance.
+    usable = np.eye(2 * width) - np.tile(np.diag(wanders / 2), (2, 2))
+    products = usable @ gram[lags, lags] @ usable
+    weights = np.linalg.solve(products + ridge, usable @ gram[lags, errors])
     mix = np.vstack([np.eye(width), -weights])
     rest = mix.T @ gram[: 3 * width, : 3 * width] @ mix
     whiten = [
         _whitener(rest, sizes[errors], shares[errors]),
-        _whitener(gram[z, z], sizes[z], shares[z]),
+        _whitener(gram[z, z], sizes[z], shares[z] + _WANDERING_VARIANCE * wanders),
     ]
     return np.array(np.split(weights, 2)), np.array(whiten)
 

@@ -18,7 +18,7 @@ from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.periods import Period, choose_cycle
 from fastanom.methods.monitor.readings import grown, joined, padded, pick, quantiles, take
 from fastanom.methods.monitor.scaling import scale_statistics
-from fastanom.methods.monitor.season import FOLDS, SlotSums, fit_baselines, rough_baseline
+from fastanom.methods.monitor.season import FOLDS, SlotSums, fit_baselines, rough_trend_and_baseline
 from fastanom.methods.monitor.waits import Waits
 from fastanom.threads import run_all
 
@@ -50,12 +50,13 @@ def learn(
             f"{counts.max(initial=0)}. Give more rows, or fewer columns in by."
         )
     step, cycle, notes = choose_cycle(period, head, sample, series, width)
-    rough, sparse = rough_baseline(sample, cycle, series, width)
+    trend, rough, sparse = rough_trend_and_baseline(sample, cycle, series, width)
     quota = _quota(series, width, 512)
     shares = np.maximum(quota / counts, wanted / counts.sum())
     sums, waits, picked = SlotSums(rough), Waits(series, width, step), []
     for rows in read():
-        tasks = partial(sums.add, rows, _folds(rows, counts)), partial(waits.add, rows)
+        flat = trend.removed_from(rows)
+        tasks = partial(sums.add, flat, _folds(rows, counts)), partial(waits.add, rows)
         run_all(operator.call, tasks, jobs)
         picked.append(pick(rows, shares, min(_RUN, quota)))
     runs, judged = joined(picked), counts >= FEWEST_ROWS

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
-from fastanom.kernels.monitor.follow import WINDOW, Limits, Readings
+from fastanom.kernels.monitor.follow import LONG_PAUSE, WINDOW, Limits, Readings
 from fastanom.kernels.monitor.forecast import Dynamics
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.readings import take
@@ -48,7 +48,10 @@ def scale_statistics(
         found[:, 1] *= 1 + WINDOW * FOLDS / (2 * series_rows)
         return found[counted]
 
-    squared = held_out(limits, rows)[:, 0]
+    # The first two rows after a seam have no forecast, and a short series has too many of those.
+    seams = rows.elapsed > LONG_PAUSE * steps[rows.series]
+    fresh = (seams | np.roll(seams, 1))[counted]
+    squared = held_out(limits, rows)[~fresh | fresh.all(), 0]
     without_history = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]
     middle, upper, top = np.quantile(squared, [0.5, 0.9, 0.99])
     for learned in dynamics:
@@ -67,7 +70,9 @@ def scale_statistics(
     anchor = max(min(top, middle + 4 * (upper - middle)), np.quantile(ideal[:, 0], 0.99))
     # A window's 90th percentile is matched with a row's 99th, since lasting changes matter more.
     marks = drawn_up(*(np.quantile(table[:, 1:], [0.5, 0.9], axis=0) for table in (found, ideal)))
-    gains = (anchor - middle) / (marks[1] - marks[0])
+    # The errors of a switch repeat exactly, and its windows may then all be alike.
+    least = np.ptp(np.quantile(ideal[:, 1:], [0.5, 0.9], axis=0), axis=0) / 10
+    gains = (anchor - middle) / np.maximum(marks[1] - marks[0], least)
     offsets = middle - gains * marks[0]
     found_scores, ideal_scores = (
         np.maximum(table[:, 0], (offsets + gains * table[:, 1:]).max(axis=1))

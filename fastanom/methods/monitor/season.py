@@ -14,6 +14,7 @@ from fastanom.methods.monitor.readings import means, padded, quantiles, robust_s
 FOLDS = 5  # Each series is cut into so many blocks of time, which are held out in turn.
 _CLIP = 3.0  # standard deviations
 _LEAST_WEIGHT, _LEAST_SPREAD = 0.4, 0.25
+_STEEP, _TREND_ROUNDS = 1.0, 3  # A trend parts a series' halves by so many standard deviations.
 _TURNS_FOR_SPREAD = 8  # With fewer cycles, a slot's errors are too dependent to show its spread.
 
 
@@ -80,6 +81,46 @@ def rough_baseline(
         patterns[1] *= np.abs(patterns[1]) > 1.5 * scale[:, None]
     level += sum(patterns)
     return cycle.baseline(level, _usable(scale, level)), sparse
+
+
+class Trend(NamedTuple):
+    """A steady rise or fall in each series and column."""
+
+    middles: Matrix  # [series, 1]: the time at which it is 0
+    slopes: Matrix
+
+    def removed_from(self, rows: Readings) -> Readings:
+        if not self.slopes.any():
+            return rows
+        times = np.nan_to_num(rows.clock[:, None] - self.middles[rows.series])
+        return rows._replace(values=rows.values - times * padded(self.slopes)[rows.series])
+
+
+def rough_trend_and_baseline(
+    sample: Readings, cycle: Cycle, series: int, width: int
+) -> tuple[Trend, Baseline, Flags]:
+    """A trend rises within every period too, so it must go before a cycle is learned.
+
+    Its slope joins the medians of a series' two halves. Slope and baseline are refined in turn.
+    """
+    rough, sparse = rough_baseline(sample, cycle, series, width)
+    clock = sample.clock[:, None]
+    trend = Trend(quantiles(clock, sample.series, series), np.zeros((series, width)))
+    halves = 2 * sample.series + (sample.clock > trend.middles[sample.series, 0])
+
+    def rise(table: Matrix) -> Matrix:
+        medians = quantiles(table, halves, 2 * series)
+        return np.nan_to_num(medians[1::2] - medians[::2])
+
+    flat, span = sample, rise(clock)
+    for _ in range(_TREND_ROUNDS if cycle.slots > 1 else 0):
+        left = rise(z_scores(rough, flat))
+        if not (steep := (np.abs(left) > _STEEP) | (trend.slopes != 0)).any():
+            break
+        trend.slopes[:] += steep * left * rough.scale / np.where(span > 0, span, np.inf)
+        flat = trend.removed_from(sample)
+        rough, sparse = rough_baseline(flat, cycle, series, width)
+    return trend, rough, sparse
 
 
 def _usable(scale: Matrix, level: Array3D[np.float64]) -> Matrix:
