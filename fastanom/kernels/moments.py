@@ -5,10 +5,13 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, kernel
-from fastanom.kernels.simd import LANES, Vector
+from fastanom.kernels.simd import Vector
 from fastanom.kernels.tiles import Block, locate, new_tile, upcoming, value_at
 
-_TILE_ROWS = 264  # Not a power of two, so that the columns fall in different cache sets.
+_AHEAD = 8  # A tile may end within a cache line, so the prefetch reaches a line past the next tile.
+# A patch holds the products of 4 columns with `_ACROSS` others. Its sums stay in the registers.
+_LANES, _ACROSS = (8, 4) if simd.REGISTER_BYTES == 64 else (4, 2)
+_PATCH = _LANES * _ACROSS
 
 
 @kernel
@@ -19,13 +22,13 @@ def sum_moments(block: Block, keep: Flags, origin: Floats, mean: Floats, scatter
     """
     width = origin.size
     _choose_origin(block, keep, origin)
-    tile = new_tile(width + 3, _TILE_ROWS)
-    products = np.zeros((width + 3, width + 3))
+    tile = new_tile(width + 3, _tile_rows(width))
+    patches = new_tile(_patch_at(width + 3, 0), _PATCH)
     sums, places = np.empty(width), np.empty(width, np.int64)
     for column in range(width):
         mean[column] = 0.0
     count = 0
-    for start in range(0, block.rows, _TILE_ROWS):
+    for start in range(0, block.rows, tile.shape[1]):
         rows = locate(block, start, tile, places)
         padded = (rows + 7) // 8 * 8
         count += rows
@@ -33,12 +36,18 @@ def sum_moments(block: Block, keep: Flags, origin: Floats, mean: Floats, scatter
             count -= _drop_rows(tile, rows, keep[start : start + rows], sums)
         for column in range(width):
             mean[column] += sums[column]
-        _add_products(tile, padded, products, block, start + _TILE_ROWS)
+        _add_products(tile, padded, patches, block, start + tile.shape[1] + _AHEAD)
     for i in range(width):
         mean[i] /= max(count, 1)
         for j in range(i + 1):
-            scatter[i, j] = scatter[j, i] = products[i, j] - count * mean[i] * mean[j]
+            scatter[i, j] = scatter[j, i] = _product(patches, i, j) - count * mean[i] * mean[j]
     return count
+
+
+@inline
+def _tile_rows(width: int) -> int:
+    """About 24 KB, for the first-level cache. An odd count of lines spreads over its sets."""
+    return 8 * (max(384 // (width + 1), 13) | 1)
 
 
 @helper
@@ -78,7 +87,7 @@ def _centre(places: Integers, rows: int, origin: Floats, tile: Matrix, sums: Flo
 @helper
 def _drop_rows(tile: Matrix, rows: int, keep: Flags, sums: Floats) -> int:
     """Zero and count the rows that are not kept or not finite. Then sum the columns again."""
-    weights = np.zeros(_TILE_ROWS)
+    weights = np.zeros(tile.shape[1])
     for row in range(rows):
         weights[row] = keep[row] if keep.size else 1.0
     for column in range(sums.size):
@@ -100,47 +109,60 @@ def _drop_rows(tile: Matrix, rows: int, keep: Flags, sums: Floats) -> int:
 
 
 @inline
-def _add_products(tile: Matrix, rows: int, products: Matrix, block: Block, ahead: int) -> None:
-    """Add the lower triangle, 4 columns by 3 at a time: 12 sums fit in the registers."""
-    width = block.address.size
-    zero = simd.splat(0.0, LANES)
-    fetched = 0
+def _add_products(tile: Matrix, rows: int, patches: Matrix, block: Block, ahead: int) -> None:
+    """Add the lower triangle of the products, a patch at a time, and prefetch the rows `ahead`."""
+    width, patch = block.address.size, 0
     for i in range(0, width, 4):
-        for j in range(0, min(i + 4, width), 3):
-            with_a = with_b = with_c = with_d = (zero, zero, zero)
-            wanted = upcoming(block, ahead, _TILE_ROWS, min(fetched, width - 1))
-            fetched += 1
-            for row in range(0, rows, LANES):
-                simd.prefetch(wanted + 8 * row)
-                three = (
-                    simd.load(tile, (j, row), LANES),
-                    simd.load(tile, (j + 1, row), LANES),
-                    simd.load(tile, (j + 2, row), LANES),
-                )
-                with_a = _multiply_add(simd.load(tile, (i, row), LANES), three, with_a)
-                with_b = _multiply_add(simd.load(tile, (i + 1, row), LANES), three, with_b)
-                with_c = _multiply_add(simd.load(tile, (i + 2, row), LANES), three, with_c)
-                with_d = _multiply_add(simd.load(tile, (i + 3, row), LANES), three, with_d)
-            _add_totals(with_a, products, i, j)
-            _add_totals(with_b, products, i + 1, j)
-            _add_totals(with_c, products, i + 2, j)
-            _add_totals(with_d, products, i + 3, j)
-
-
-Three = tuple[Vector, Vector, Vector]
+        for j in range(0, i + 4, _ACROSS):
+            a = b = c = d = simd.splat(0.0, _PATCH)
+            # Each patch prefetches two columns, since a narrow block has few patches.
+            first = upcoming(block, ahead, tile.shape[1], min(patch, width - 1))
+            second = upcoming(block, ahead, tile.shape[1], min(patch + len(patches), width - 1))
+            for row in range(0, rows, _LANES):
+                simd.prefetch(first + 8 * row)
+                simd.prefetch(second + 8 * row)
+                across = _columns(tile, j, 1, row)
+                a = simd.fma(_columns(tile, i, 0, row), across, a)
+                b = simd.fma(_columns(tile, i + 1, 0, row), across, b)
+                c = simd.fma(_columns(tile, i + 2, 0, row), across, c)
+                d = simd.fma(_columns(tile, i + 3, 0, row), across, d)
+            sums = _pair_sums(_pair_sums(a, b), _pair_sums(c, d))
+            simd.store(patches, (patch, 0), simd.load(patches, (patch, 0), _PATCH) + sums)
+            patch += 1
 
 
 @inline
-def _multiply_add(one: Vector, three: Three, sums: Three) -> Three:
-    return (
-        simd.fma(one, three[0], sums[0]),
-        simd.fma(one, three[1], sums[1]),
-        simd.fma(one, three[2], sums[2]),
-    )
+def _pair_sums(first: Vector, second: Vector) -> Vector:
+    """The sums of neighbouring lanes of the first vector, and then those of the second."""
+    even, odd = simd.unzip(first, second)
+    return even + odd
 
 
 @inline
-def _add_totals(sums: Three, products: Matrix, i: int, j: int) -> None:
-    products[i, j] += simd.total(sums[0])
-    products[i, j + 1] += simd.total(sums[1])
-    products[i, j + 2] += simd.total(sums[2])
+def _two_columns(tile: Matrix, column: int, step: int, row: int) -> Vector:
+    first = simd.load(tile, (column, row), _LANES)
+    return simd.join(first, simd.load(tile, (column + step, row), _LANES))
+
+
+@inline
+def _four_columns(tile: Matrix, column: int, step: int, row: int) -> Vector:
+    first = _two_columns(tile, column, step, row)
+    return simd.join(first, _two_columns(tile, column + 2 * step, step, row))
+
+
+# A few rows of `_ACROSS` columns as one vector. With a step of 0, it repeats one column.
+_columns = _four_columns if _ACROSS == 4 else _two_columns
+
+
+@inline
+def _patch_at(i: int, j: int) -> int:
+    """The number of the patch that holds the product of two columns, where j <= i."""
+    return i // 4 * (i // 4 + 1) * 2 // _ACROSS + j // _ACROSS
+
+
+@inline
+def _product(patches: Matrix, i: int, j: int) -> float:
+    parts, total = _LANES // 4, 0.0
+    for part in range(parts):
+        total += patches[_patch_at(i, j), (i % 4 * _ACROSS + j % _ACROSS) * parts + part]
+    return total
