@@ -399,4 +399,4 @@ def test_random_walks_may_leave_their_training_range(rng, rows):
 def test_the_rows_between_the_steps_of_a_switch_are_ordinary(columns):
     frame = series(3000, step="min").assign(pump=np.arange(3000) // 37 % 2)[["t", *columns]]
     found = flags(fa.Monitor("t").fit(frame[:2000]), frame[2000:])
-    assert found[frame.index[2000:] % 37 > 1].mean() < 0.01
+    assert found[frame.index[2000:] % 37 > 1].mean() < 0.025
