@@ -21,7 +21,7 @@ from fastanom.threads import run_all
 if TYPE_CHECKING:
     from fastanom.io.sources.dataset import FileSource
 
-_IN_MEMORY_BYTES = 2**26  # A shorter pass never reaches the disk.
+_IN_MEMORY_BYTES = 2**27  # A shorter pass never reaches the disk.
 
 
 class CachedFiles(View):
