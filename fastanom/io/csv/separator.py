@@ -34,6 +34,8 @@ def _unevenness(rows: list[Row]) -> int:
 def _separate(text: str, given: str | None, hint: str = "") -> tuple[str, list[Row]]:
     """The separator, and the rows that it gives. A hint comes first, but may be wrong."""
     found = given or _even_separator(text, hint + SEPARATORS)
+    if not (found or hint) and _has_only_decimal_commas(text):
+        found = ","  # Whole numbers make the commas uneven, but they need the same check.
     separator = found or hint or ","
     rows = list(rows_of(text, separator))
     if rows and found not in (None, given, hint) and not _is_table(rows, text, separator):
@@ -80,5 +82,9 @@ def _is_split_by_spaces(rows: list[Row], file: str) -> bool:
 def _is_table(rows: list[Row], text: str, separator: str) -> bool:
     if (width := width_of(rows)) == 1 or len(rows[0][1]) > 1:
         return width > 1
-    only_decimal_commas = separator == "," and not re.search("[^0-9],|,[^0-9]", text)
+    only_decimal_commas = separator == "," and _has_only_decimal_commas(text)
     return not only_decimal_commas and find_header(rows, width) is not None
+
+
+def _has_only_decimal_commas(text: str) -> bool:
+    return "," in text and not re.search("[^0-9],|,[^0-9]", text)
