@@ -21,6 +21,7 @@ from fastanom.text import cell
 _WHOLE, _CLOSE_UPS, _MARKED = 3, 6, 100
 _STRETCHES = 400  # A longer line keeps only the lowest and the highest point of so many.
 _DAY = 86_400
+_FIRST_DAY, _LAST_DAY = -350_000, 2_500_000  # matplotlib fails on ticks beyond the years 1 to 9999.
 Incident = Mapping[str, Any]
 
 
@@ -94,7 +95,7 @@ def draw_panel(
         marked = (line[:, 3] > 0) & (start <= times) & (times <= end)
         ax.plot(times[marked], values[marked], ".", color=style.ALERT, markersize=5, zorder=4)
     ax.margins(x=0.01)
-    if is_dated:
+    if is_dated and all(_FIRST_DAY < end < _LAST_DAY for end in ax.get_xlim()):
         dates: Any = matplotlib.dates  # It has no annotations.
         locator = dates.AutoDateLocator(minticks=3, maxticks=7 if panel.incident else 13)
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))

@@ -400,3 +400,11 @@ def test_the_rows_between_the_steps_of_a_switch_are_ordinary(columns):
     frame = series(3000, step="min").assign(pump=np.arange(3000) // 37 % 2)[["t", *columns]]
     found = flags(fa.Monitor("t").fit(frame[:2000]), frame[2000:])
     assert found[frame.index[2000:] % 37 > 1].mean() < 0.025
+
+
+@pytest.mark.parametrize("last", [253_402_300_799_999_999, 2**63 - 1])
+def test_a_time_that_stands_for_never_ends_a_gap(last, rng, tmp_path):
+    times = pa.array([*range(0, 299 * 3600 * 10**6, 3600 * 10**6), last], pa.timestamp("us"))
+    table = pa.table({"at": times, "x": rng.normal(size=300)})
+    summary = fa.score(table, detector=fa.Monitor("at"), report=tmp_path / "report.html")
+    assert summary.incidents[-1]["end"] == "9999-12-31 23:59:59"

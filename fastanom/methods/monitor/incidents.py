@@ -21,6 +21,7 @@ from fastanom.text import number
 KINDS = ("spike", "shift", "noise", "stuck", "gap")
 MOST_INCIDENTS = 1000
 _NEAR = 5  # Flags so many rows apart, or fewer, belong to one incident.
+_FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799  # of the years 1 to 9999
 _SENTENCES = (
     "spike in {column}: {value} where {expected} was expected",
     "shift in {column}: {value} where {expected} is usual",
@@ -179,4 +180,5 @@ def _highest(incidents: list[_Incident]) -> list[_Incident]:
 
 def _stamp(clock: float, offset: float) -> str:
     zone = timezone(timedelta(seconds=round(offset))) if offset else None
+    clock = min(max(clock, _FIRST_SECOND), _LAST_SECOND)  # Databases mark "never" by a far date.
     return (datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=clock)).isoformat(" ")
