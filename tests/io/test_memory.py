@@ -158,6 +158,11 @@ def test_a_pandas_index_is_no_feature_but_can_be_kept():
         assert kept(source, "id").to_pylist() == [7, 9, 4]
 
 
+def test_index_levels_may_share_a_name():
+    index = pd.MultiIndex.from_arrays([[1, 2], [3, 4], [5, 6]], names=["k", "k", "id"])
+    assert open_source(pd.DataFrame({"a": [1.0, 2.0]}, index)).names == ["a", "id"]
+
+
 def test_pandas_columns_may_be_numbered():
     assert_array_equal(numbers(pd.DataFrame({5: [1.0], 0: [2.0]}), [0, 5]), [[2, 1]])
 

@@ -115,7 +115,8 @@ def frame_source(frame: Any) -> ColumnSource:
     """Open a pandas frame. Its index is never a feature, but its named levels can be kept."""
     names = frame.columns.tolist()
     columns = [c.values if isinstance(c.dtype, np.dtype) else c.array for _, c in frame.items()]
-    levels = [name for name in frame.index.names if name is not None and name not in names]
+    taken = [*names, *frame.index.names]
+    levels = [name for name in frame.index.names if name is not None and taken.count(name) == 1]
     columns += [frame.index.get_level_values(name).array for name in levels]
     source = ColumnSource(names + levels, columns, len(frame))
     source.incidental = frozenset(map(str, levels))
