@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.features.codes import group_codes, level_codes
+from fastanom.features.placeholders import WithoutPlaceholders
 from fastanom.features.shingles import shingled
 from fastanom.io.arrow import is_numeric, without_views, zone_of
 from fastanom.io.blocks import with_columns
@@ -38,6 +40,8 @@ class Inputs:
     shingle_size: int = 1  # A block holds so many rows side by side, the oldest first.
     keys: list[str] = field(default_factory=list)  # the columns of `by`, which are no features
     zones: dict[str, str] = field(default_factory=dict)  # Later batches keep these clocks.
+    # For each column, the number that is read as a blank, or 0. Empty if no column has one.
+    placeholders: list[float] = field(default_factory=list)
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], array_width: int, shingle_size: int = 1) -> "Inputs":
@@ -58,11 +62,16 @@ class Inputs:
         return [place for place, own in enumerate(self.kinds) if own == kind]
 
     def select(self, places: Sequence[int]) -> "Inputs":
-        names, kinds, orders = (
-            [items[place] for place in places]
-            for items in (self.names, self.kinds, self.date_orders)
+        def chosen(items: list[Any]) -> list[Any]:
+            return items and [items[place] for place in places]
+
+        return replace(
+            self,
+            names=chosen(self.names),
+            kinds=chosen(self.kinds),
+            date_orders=chosen(self.date_orders),
+            placeholders=chosen(self.placeholders),
         )
-        return replace(self, names=names, kinds=kinds, date_orders=orders)
 
     def block_columns(self, places: Sequence[int]) -> Integers:
         """Where a block holds the inputs at these places."""
@@ -93,6 +102,8 @@ class Inputs:
         names = self.names_in(source)
         if self.kinds.count(NUMBER) < len(self.kinds):
             source = _AsNumbers(source, self)
+        if self.placeholders:
+            source = WithoutPlaceholders(source, dict(zip(names, self.placeholders, strict=True)))
         if self.keys:
             source = _WithGroups(source, self.keys_in(source))
         return shingled(Rows(source, names, jobs), self.shingle_size)
@@ -100,6 +111,7 @@ class Inputs:
     def check(self) -> None:
         count = len(self.names)
         expect(0 < count == len(self.kinds) == len(self.date_orders), "its columns are misshapen")
+        expect(len(self.placeholders) in (0, count), "its placeholders are misshapen")
         expect({*self.kinds} <= {NUMBER, CATEGORY, TIME}, "a column is of no known kind")
         expect(0 < self.shingle_size <= 10_000, "its shingle size is out of range")
         expect(not self.keys or self.shingle_size == 1, "its shingles have groups")

@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
 
 
 def fit(plan: Plan, source: Source, left_out: Iterable[str], mask: Mask | None) -> Fitted:
-    scan = Scan(plan, source, left_out).read(source, mask)
+    scan = Scan(plan, source, left_out).read_whole(source, mask)
     # Free the memory that Arrow kept from reading, for the method to use.
     if scan.rows * scan.inputs.width > _LONG_PASS_VALUES:
         pa.default_memory_pool().release_unused()
@@ -62,7 +62,7 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     threshold = choose_threshold(
         plan.settings, gap, held_out, own_for_limit, found.rule, conventional
     )
-    notes = [*found.notes, *threshold_notes(threshold, own_for_limit, plan.settings)]
+    notes = [*scan.notes(), *found.notes, *threshold_notes(threshold, own_for_limit, plan.settings)]
     for note in notes:
         _log.info("%s", note)
     model, known = replace(model, threshold=threshold, notes=notes), None

@@ -11,7 +11,8 @@ import numpy as np
 from fastanom.errors import FastanomError, listing
 from fastanom.features.categories import LevelCounts
 from fastanom.features.group_sample import GroupSample
-from fastanom.features.inputs import CATEGORY, choose_inputs, choose_keys
+from fastanom.features.inputs import CATEGORY, NUMBER, choose_inputs, choose_keys
+from fastanom.features.placeholders import find_placeholders
 from fastanom.io.arrow import take
 from fastanom.io.blocks import column_values, matrix_block, slice_columns, take_rows
 from fastanom.io.source import Chunk, Source
@@ -19,6 +20,7 @@ from fastanom.kernels.arrays import Flags
 from fastanom.model.protocols import Plan
 from fastanom.stats.histograms import EmptyRows
 from fastanom.stats.sample import Reservoir, Sample
+from fastanom.text import number
 
 
 class Mask(NamedTuple):
@@ -51,6 +53,24 @@ class Scan:
         if source.rows is None:
             return self.read_below(source, mask, 1.0)
         return self.fill(partial(self.read_below, source, mask), self.rows + source.rows)
+
+    def read_whole(self, source: Source, mask: Mask | None) -> "Scan":
+        """Read all the rows of a fit. If they turn out to hold placeholders, read them again."""
+        scan, numbers = self.read(source, mask), self.inputs.places_of(NUMBER)
+        if not self.plan.settings.prepare:
+            return scan
+        if not (found := find_placeholders(scan.reservoir.sample().values, numbers)):
+            return scan
+        again, marks = copy.copy(self), [found.get(at, 0.0) for at in range(self.inputs.width)]
+        again.inputs = replace(self.inputs, placeholders=marks)
+        again._start_samples(self.reservoir.capacity, shard=0)
+        return again.read(source, mask)
+
+    def notes(self) -> Iterator[str]:
+        names, marks = self.inputs.names, self.inputs.placeholders
+        for mark in sorted({*marks} - {0}):
+            columns = listing([name for name, own in zip(names, marks, strict=True) if own == mark])
+            yield f"{number(mark, 15)} is read as a blank in {columns}: it is common, and far out."
 
     def read_below(self, source: Source, mask: Mask | None, cutoff: float) -> "Scan":
         """Like `read`, but only the rows whose priority is below `cutoff` are copied."""
@@ -97,6 +117,10 @@ class Scan:
             raise FastanomError(
                 "Only fits of the same columns, in the same order, can be merged. "
                 f"One has {listing(ours.needed)} and the other {listing(theirs.needed)}."
+            )
+        if ours.placeholders != theirs.placeholders:
+            raise FastanomError(
+                "The fits read different numbers as blanks. Set those to NaN first."
             )
         merged = self._copy()
         drawn = merged.reservoir.redraw(other.reservoir, self.rows)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Floats
 
-_MOST_SHARE, _MOST_IN_TINY_TABLE = 0.1, 2
+MOST_SHARE, _MOST_IN_TINY_TABLE = 0.1, 2
 _FEWEST_BELOW = 20  # the fewest scores below a gap that can show the tail's usual spacing
 _TIED_GAPS = 5  # Tied scores leave gaps everywhere, so a clear gap must be this much wider.
 
@@ -30,7 +30,7 @@ def apart_limit(scores: Floats, gap: Gap) -> float:
     """
     if not (count := len(scores)):
         return math.inf
-    most = max(min(max(int(_MOST_SHARE * count), _MOST_IN_TINY_TABLE), (count - 1) // 2), 0)
+    most = max(min(max(int(MOST_SHARE * count), _MOST_IN_TINY_TABLE), (count - 1) // 2), 0)
     wanted = min(2 * most + _FEWEST_BELOW + 1, count)
     top = (
         scores[::-1][:wanted]

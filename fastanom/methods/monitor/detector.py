@@ -88,7 +88,7 @@ class Monitor(Detector):
             named = [name for name in column_names(source, settings.columns) if name not in roles]
             settings = settings._replace(columns=named)
         plan = plan._replace(settings=settings)
-        scan = Scan(plan, source, [*left_out, *roles]).read(source, mask)
+        scan = Scan(plan, source, [*left_out, *roles]).read_whole(source, mask)
         encoder, sample, _, skipped = prepared = prepare(scan, None, None)
         table, width = CodeTable(), len(encoder.owners)
 
@@ -102,7 +102,7 @@ class Monitor(Detector):
         )
         scorer = SeriesScorer(timeline, table.codes.copy(), forecaster)
         threshold = choose_threshold(settings, scorer.gap, held_out, own)
-        notes += threshold_notes(threshold, own, settings)
+        notes += [*scan.notes(), *threshold_notes(threshold, own, settings)]
         chances = encoder.encode(matrix_block(sample.values), training=True).chances.values()
         rarest = np.array([min((seen.min() for seen in chances), default=1.0)])
         floors = np.array([forecaster.limits.event, 0])
