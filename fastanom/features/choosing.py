@@ -13,6 +13,7 @@ from fastanom.features.identifiers import (
     find_identifiers,
     is_shared_key,
     names_a_calendar_part,
+    spell_decimals,
     spell_periods,
 )
 from fastanom.features.inputs import NUMBER, TIME, Inputs
@@ -70,7 +71,9 @@ def _unwanted(
     for at, transform in transforms.items():
         if isinstance(transform, Category):
             name, levels = inputs.names[at], len(transform.codes)
-            if transform.new_share > _MOSTLY_NEW:
+            if levels > MOST_INDICATORS and spell_decimals(transform.names):
+                reasons[at] = "numbers stored as text"
+            elif transform.new_share > _MOSTLY_NEW:
                 reasons[at] = "free text or unique key"
             elif names_a_calendar_part(name) or spell_periods(transform.names):
                 reasons[at] = "calendar part"

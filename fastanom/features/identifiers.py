@@ -19,6 +19,7 @@ _JOINED_KEY = re.compile(
     f"|store|ticket|trans|transaction|txn|user|vendor)({'|'.join(sorted(_KEYS))})"
 )
 _PERIOD = re.compile(r"(19|20)\d\d([-/ ]?[QWM]|[-/])\d\d?|(Q\d|\d\d?)[-/ ](19|20)\d\d")
+_DECIMAL = re.compile(r"[-+]?\d+(,\d{3})*[.,]\d+")
 _CALENDAR = {
     **dict.fromkeys(("year", "yr"), (1900, 2200)),
     **dict.fromkeys(("weekday", "dayofweek", "dow"), (0, 7)),
@@ -59,6 +60,12 @@ def names_a_calendar_part(name: str) -> bool:
 def spell_periods(levels: Sequence[str]) -> bool:
     """Whether the levels are months, quarters or weeks of given years, such as 2024-05."""
     return all(_PERIOD.fullmatch(level) for level in levels if level) and any(levels)
+
+
+def spell_decimals(levels: Sequence[str]) -> bool:
+    """Whether most levels are numbers with a decimal mark. Whole ones could be codes."""
+    fits = [bool(_DECIMAL.fullmatch(level)) for level in levels if level]
+    return 2 * sum(fits) > len(fits)
 
 
 def is_shared_key(name: str, codes: Floats, many_levels: bool, rows_per_level: float) -> bool:

@@ -54,7 +54,7 @@ class Profile:
     inertia: Matrix  # For values, then for blanks: how many more rows of a series are alike.
     usual: Matrix  # for the reasons: each column's 0.1%, 5% and 95% quantiles
     levels: list[Category]
-    # the columns of times and groups, where a later date or another mix of groups is no drift
+    # the columns of times, meters and groups, where a later value or another mix is no drift
     free: Integers
     keys: list[str]  # of `by`. Together they are the last column.
     first: int  # the place where a block's own row begins, after a shingle's earlier rows
@@ -92,7 +92,14 @@ class Profile:
         shares = [part.mean(axis=0) for part in np.array_split(marks, min(_STRETCHES, len(marks)))]
         overall = marks.mean(axis=0)
         ratio = np.var(shares, axis=0) / np.maximum(overall * (1 - overall), NEAR_ZERO)
-        return replace(self, inertia=(ratio * rows / _STRETCHES - rows / len(values)).clip(0))
+        inertia = (ratio * rows / _STRETCHES - rows / len(values)).clip(0)
+        # A meter rose from each stretch to the next, so higher readings are no drift either.
+        stretches = np.array_split(values, min(_STRETCHES, len(values)))
+        steps = np.diff([np.fmax.reduce(part) for part in stretches], axis=0)
+        trends = (len(stretches) == _STRETCHES) & (
+            (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
+        )
+        return replace(self, inertia=inertia, free=np.union1d(self.free, np.flatnonzero(trends)))
 
     def count(self, block: Block, start: int) -> Histograms:
         """Summarise a block of inputs that begins at position `start`."""

@@ -379,6 +379,7 @@ def test_a_rising_meter_is_no_weekly_cycle(daily):
     found = flags(monitor, frame[1700:])
     assert found[300]
     assert found.mean() < 0.02
+    assert monitor.drift(frame[1700:])["drifted"].to_pylist() == [False]
 
 
 @pytest.mark.parametrize("rows", [50, 100, 400])

@@ -102,7 +102,10 @@ class Wording:
             (is_time, "{name} is {label}; {share}% of rows are {phase}."),
             (is_level & (share == 0), "{name} {label} was never seen."),
             (is_level & (share < RARE), "{name} {label} is rare: {share}% of rows have it."),
-            (labels.differs, "{name} is {label}; in such a row, {likeliest} is expected."),
+            (
+                labels.differs & self._is_joint,
+                "{name} is {label}; in such a row, {likeliest} is expected.",
+            ),
             (is_level & in_context, "{name} is {label}" + only_here),
             (is_level, "{name} is {label}, as in {share}% of rows."),
             (np.isnan(expected), "{name} is {value}."),
