@@ -409,3 +409,19 @@ def test_a_time_that_stands_for_never_ends_a_gap(last, rng, tmp_path):
     table = pa.table({"at": times, "x": rng.normal(size=300)})
     summary = fa.score(table, detector=fa.Monitor("at"), report=tmp_path / "report.html")
     assert summary.incidents[-1]["end"] == "9999-12-31 23:59:59"
+
+
+def test_a_meter_goes_on_from_where_it_was_after_many_blanks(rng):
+    frame = series(2200, carry=0).assign(a=rng.gamma(9, 1, 2200).cumsum())
+    frame.loc[1800:1850, "a"] = np.nan
+    assert flags(fa.Monitor("t").fit(frame[:1400]), frame[1400:])[450:500].sum() < 5
+
+
+@pytest.mark.parametrize(("step", "rows_a_year"), [("MS", 12), ("W", 365.2425 / 7)])
+def test_weekly_and_monthly_rows_get_a_yearly_cycle(step, rows_a_year):
+    frame = series(400, ["sales"], carry=0, step=step)
+    frame["sales"] += 20 * np.sign(np.sin((np.arange(400) + 0.5) * 2 * np.pi / rows_a_year))
+    monitor = fa.Monitor("t").fit(frame[:300])
+    assert monitor.details()["period"] == pytest.approx(365.2425 * 86_400)
+    frame.loc[350, "sales"] *= -1
+    assert flags(monitor, frame[300:])[50]

@@ -50,6 +50,9 @@ def follow(forecaster, series, values, clock, elapsed):
         spike = squared > limits.high and not lasting and not fresh
         guessed = blank | (spike & (np.abs(error) > 5))
         doubts = [np.where(guessed, doubts[0] + (1e100 if fresh else 1), 0), doubts[0]]
-        lags = [np.where(guessed, np.where(doubts[0] > 32, 0, forecast), z), lags[0]]
+        lags = [
+            np.where(guessed, np.where(doubts[0] > 32, lags[0] * (not fresh), forecast), z),
+            lags[0],
+        ]
         known, previous = known + 1, squared
     return np.array(found)

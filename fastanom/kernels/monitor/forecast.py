@@ -12,7 +12,7 @@ from fastanom.kernels.simd import Vector
 
 WILD = 5.0  # standard deviations of a forecast's error
 CROSS_CLIP = 8.0  # A z-score further out than this says no more about other columns.
-_LONGEST_GUESS = 32.0  # rows, after which a blank is taken to lie on the baseline
+_LONGEST_GUESS = 32.0  # rows, after which the guess for a blank stays as it is
 # A series' `lags` hold the z-scores of its last two rows, and a doubt for each. A forecast stands
 # in for a blank or a spike. The doubt grows with each such guess, and is 0 for a real value.
 _LAG_1, _LAG_2, _DOUBT_1, _DOUBT_2, LAG_ROWS = range(5)
@@ -139,8 +139,10 @@ def remember(
         trusted = simd.absolute(simd.load(error, at, 8)) <= most
         before = simd.load(lags, (_DOUBT_1, at), 8)
         doubt = before + simd.splat(FARTHEST if fresh else 1.0, 8)
-        guess = simd.select(doubt > simd.splat(_LONGEST_GUESS, 8), zero, simd.load(expected, at, 8))
-        simd.store(lags, (_LAG_2, at), simd.load(lags, (_LAG_1, at), 8))
+        last = simd.load(lags, (_LAG_1, at), 8)
+        held = zero if fresh else last
+        guess = simd.select(doubt > simd.splat(_LONGEST_GUESS, 8), held, simd.load(expected, at, 8))
+        simd.store(lags, (_LAG_2, at), last)
         simd.store(lags, (_LAG_1, at), simd.select(trusted, simd.load(z, at, 8), guess))
         simd.store(lags, (_DOUBT_2, at), before)
         simd.store(lags, (_DOUBT_1, at), simd.select(trusted, zero, doubt))

@@ -73,6 +73,8 @@ def choose_cycle(
 
     if math.isnan(period.length) and (period.is_dated or unix):
         lengths = [second * WEEK, second * DAY]
+        if step > second * WEEK / 2:  # Weekly and monthly rows can show only the year.
+            lengths = [second * _UNITS["year"]]
     elif math.isnan(period.length):
         lengths = [step * _steps_in_a_cycle(head, width)]
     elif lengths := [period.length] * (period.length > 0):
