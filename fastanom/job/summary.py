@@ -223,6 +223,8 @@ def describe(detector: Detector, source: Source, names: Sequence[str], roles: Ro
             return detector.model_.skipped[field.name]
         if field.name in source.incidental:
             return "index or partition key"
+        if field.type == pa.null():
+            return "no values"
         return "not chosen" if is_numeric(field.type) else "not numeric"
 
     return Summary(
