@@ -1,6 +1,7 @@
 """Time fastanom beside its peers, and print the ratios."""
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -10,9 +11,21 @@ from typing import Any
 
 from benchmarks.data import data_note, scratch
 from benchmarks.machine import Speeds, hardware, versions
-from benchmarks.results import HEADER, PAGE, Result, draw_chart, markdown, write_section
+from benchmarks.results import DOCS, HEADER, Result, draw_chart, markdown, write_section
 from benchmarks.table import OURS, THREADS, is_wanted, module_of, topics
 
+HEADLINES = (
+    "Default command, 10M × 28",
+    "Default command, card file",
+    "Hotelling, Parquet to Parquet, 10M × 28",
+    "Auto, score cards 284,807 × 28",
+    "Hotelling, card data, C order",
+    "Isolation Forest, score cards 284,807 × 28",
+    "IsolationForest with prepare, score the flights",
+    "LOF, cards 284,807 × 28",
+    "ModifiedZScore by 100,000 text keys, fit and score 10 million × 4",
+    "Monitor, fit and score 10,000,000 × 8 in 100 series",
+)
 _BLAS_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
@@ -78,6 +91,18 @@ def tables(timings: dict[str, dict[str, Any]], speeds: Speeds) -> str:
     return "\n\n".join(sections)
 
 
+def write_pages(timings: dict[str, dict[str, Any]], speeds: Speeds, setting: str) -> None:
+    kept = scratch() / "timings.json"
+    timings = (json.loads(kept.read_text()) if kept.exists() else {}) | timings
+    kept.write_text(json.dumps(timings))
+    results = {r.job.name: r for results in results_of(timings).values() for r in results}
+    rows = (results[name].headline() for name in HEADLINES if name in results)
+    table = markdown(["Job", "fastanom", "Fastest peer", "Speed-up"], rows)
+    write_section("headlines", f"{table}\n\n{setting}")
+    write_section("speed", f"{versions()}.\n\n{tables(timings, speeds)}", DOCS / "timings.md")
+    draw_chart([*results.values()], DOCS / "timings.png")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("jobs", nargs="*", help="parts of 'topic: job name'; by default, all jobs")
@@ -85,9 +110,11 @@ def main() -> None:
     parser.add_argument(
         "--write",
         action="store_true",
-        help="update docs/benchmarks.md, where jobs not run keep their last timing",
+        help="update the docs, where jobs not run keep their last timing",
     )
     arguments = parser.parse_args()
+    # An installed package has its bytecode, as the peers do. A checkout may lack it.
+    compileall.compile_dir(DOCS.parent / "fastanom", quiet=1)
     timings: dict[str, dict[str, Any]] = {}
     for topic in topics():
         if any(is_wanted(f"{topic}: {job.name}", arguments.jobs) for job in module_of(topic).JOBS):
@@ -100,14 +127,7 @@ def main() -> None:
     )
     print(f"{tables(timings, speeds)}\n\n{setting}")
     if arguments.write:
-        kept = scratch() / "timings.json"
-        timings = (json.loads(kept.read_text()) if kept.exists() else {}) | timings
-        kept.write_text(json.dumps(timings))
-        draw_chart(
-            [r for results in results_of(timings).values() for r in results],
-            PAGE.with_suffix(".png"),
-        )
-        write_section("speed", f"{setting}\n\n{versions()}.\n\n{tables(timings, speeds)}")
+        write_pages(timings, speeds, setting)
 
 
 main()

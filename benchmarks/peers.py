@@ -125,6 +125,35 @@ def random_cut_forest(values: Matrix) -> Model:
     )
 
 
+def ecod(values: Matrix) -> Model:
+    """Binary search in sorted columns, which is several times faster than PyOD."""
+    columns = np.sort(values[:: max(len(values) // 300_000, 1)].T, axis=1)
+
+    def parts(rows: Matrix) -> Matrix:
+        below = np.array([*map(np.searchsorted, columns, rows.T)]) / columns.shape[1]
+        return -np.log(np.minimum(below, 1 - below).T + 1 / columns.shape[1])
+
+    return _with_limit(values, lambda rows: parts(rows).sum(axis=1), parts)
+
+
+def scaled(fit: Callable[[Matrix], Model], values: Matrix) -> Model:
+    """Fit on standardised columns, as fastanom's neighbour methods do by default."""
+    mean, deviation = values.mean(axis=0), values.std(axis=0) + 1e-12
+    model = fit((values - mean) / deviation)
+    return model._replace(
+        score=lambda rows: model.score((rows - mean) / deviation),
+        explain=lambda rows: model.explain((rows - mean) / deviation),
+    )
+
+
+def nearest_neighbours(values: Matrix) -> Model:
+    from sklearn.neighbors import NearestNeighbors
+
+    search = NearestNeighbors(n_neighbors=5, n_jobs=THREADS).fit(values)
+    distances = search.kneighbors()[0].mean(axis=1)
+    return Model(search.kneighbors, search.kneighbors, np.quantile(distances, 0.99), distances)
+
+
 def local_outlier_factor(values: Matrix) -> Model:
     from sklearn.neighbors import LocalOutlierFactor
 
@@ -147,6 +176,7 @@ def dbscan(values: Matrix) -> Model:
 
 # method: the peer's name, and its fit
 PEERS = {
+    "auto": ("coniferest", isolation_forest),
     "hotelling": ("NumPy", hotelling),
     "robust-hotelling": ("NumPy", robust_hotelling),
     "zscore": ("NumPy", z_score),
@@ -154,7 +184,10 @@ PEERS = {
     "tukey": ("NumPy", tukey),
     "isolation-forest": ("coniferest", isolation_forest),
     "random-cut-forest": ("krcf", random_cut_forest),
-    "lof": ("scikit-learn", local_outlier_factor),
-    "dbscan": ("scikit-learn", dbscan),
+    "ecod": ("NumPy", ecod),
+    "knn": ("scikit-learn", partial(scaled, nearest_neighbours)),
+    "lof": ("scikit-learn", partial(scaled, local_outlier_factor)),
+    "dbscan": ("scikit-learn", partial(scaled, dbscan)),
 }
-SLOW = ("random-cut-forest", "lof", "dbscan")  # Their peers would take minutes on a million rows.
+# Their peers would take minutes on a million rows.
+SLOW = ("random-cut-forest", "knn", "lof", "dbscan")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from benchmarks.machine import Speeds
 from benchmarks.table import FASTEST, NAIVE, OURS, SKLEARN, Job, Work
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 HEADER = ["Job", "fastanom", "Naive loop", "scikit-learn", "Fastest peer", "Of limit", "Target"]
 
 
@@ -38,22 +38,27 @@ class Result(NamedTuple):
             "; ".join(self._verdict(*target) for target in self.job.targets.items()),
         ]
 
+    def headline(self) -> list[str]:
+        peer = self.fastest_peer or OURS
+        ours, theirs = _cost(self.timings[OURS]), _cost(self.timings[peer])
+        return [self.job.name, ours, f"{peer}: {theirs}", times(self.speedup(peer))]
+
     def _verdict(self, rival: str, target: float) -> str:
         if (reached := self.speedup(rival)) is None:
             return "not run"
         named = "" if rival in (FASTEST, self.fastest_peer) else f" {rival}"
         figure = f" ({times(reached)})" if named else ""
-        return f"{target:g}×{named}: {'met' if reached >= target else '**missed**'}{figure}"
+        return f"{target:.3g}×{named}: {'met' if reached >= target else '**missed**'}{figure}"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def write_section(name: str, text: str) -> None:
+def write_section(name: str, text: str, page: Path = DOCS / "benchmarks.md") -> None:
     """Replace what stands between the page's two markers of this name."""
     section = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(section.sub(lambda _: f"{text}\n", PAGE.read_text(), count=1))
+    page.write_text(section.sub(lambda _: f"{text}\n", page.read_text(), count=1))
 
 
 def draw_chart(results: Sequence[Result], path: Path) -> None:

@@ -17,7 +17,7 @@ Call = Callable[[], object]
 
 
 def lof(values: Matrix, metric: str = "euclidean") -> Call:
-    detector = fa.LocalOutlierFactor(K, metric=metric, n_jobs=THREADS)
+    detector = fa.LocalOutlierFactor(K, metric=metric, standardize=False, n_jobs=THREADS)
     detector.fit_score(values[:100])  # Load or compile the code.
     return partial(detector.fit_score, values)
 
@@ -50,7 +50,7 @@ def pykdtree_search(values: Matrix) -> Call:
 
 
 def lof_of_new_rows(values: Matrix) -> Call:
-    detector = fa.LocalOutlierFactor(K, n_jobs=THREADS).fit(values[::2])
+    detector = fa.LocalOutlierFactor(K, standardize=False, n_jobs=THREADS).fit(values[::2])
     return partial(detector.anomaly_score, values[1::2].copy())
 
 
