@@ -78,6 +78,12 @@ def text_array(texts: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
 
 
+def cast_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast text that may well not fit. Arrow words an error for every cell, so try a few first."""
+    text[:100].cast(kind)
+    return text.cast(kind)
+
+
 def single(column: pa.ChunkedArray) -> pa.Array:
     """The column as one array. `combine_chunks` would make a copy even of a single chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

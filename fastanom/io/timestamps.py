@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.errors import AmbiguousDatesError, FastanomError
-from fastanom.io.arrow import arrow_array, decoded, numbers_of
+from fastanom.io.arrow import arrow_array, cast_text, decoded, numbers_of
 from fastanom.kernels.arrays import Flags, Floats
 
 _DAY, _YEAR = "(?:0?[1-9]|[12][0-9]|3[01])", "(?:[0-9]{4}|[0-9]{2})"
@@ -132,9 +132,9 @@ def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> F
         return numbers_of(clock.view(pa.int64())) / _PER_SECOND[array.type.unit]
     text = _text(array)
     with suppress(pa.ArrowInvalid):  # Arrow's cast reads ISO 8601, and is many times faster.
-        return _seconds(text.cast(pa.timestamp("us")), form, strict, utc=utc)
+        return _seconds(cast_text(text, pa.timestamp("us")), form, strict, utc=utc)
     with suppress(pa.ArrowInvalid):
-        times = text.cast(pa.timestamp("us", "UTC"))
+        times = cast_text(text, pa.timestamp("us", "UTC"))
         if not utc:
             times = pc.replace_substring_regex(text, _ZONE, "").cast(pa.timestamp("us"))
         return _seconds(times, form, strict, utc=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastanom.io.arrow import arrow_array, numbers_of
+from fastanom.io.arrow import arrow_array, cast_text, numbers_of
 from fastanom.io.csv.amounts import Units, bare_amount, bare_amounts
 from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Flags, Floats
@@ -136,7 +136,7 @@ def parse_numbers(
     plain = text if mark == "." else pc.replace_substring(text, mark, ".")
     if mark == "." or not pc.match_substring(text, ".").true_count:
         with suppress(pa.ArrowInvalid):
-            values = without(numbers_of(plain.cast(pa.float64())), missing)
+            values = without(numbers_of(cast_text(plain, pa.float64())), missing)
             if units:
                 units.add_bare(values)
             return values, None

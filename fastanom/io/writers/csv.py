@@ -81,8 +81,14 @@ def _spelled(value: Any) -> str | None:
 
 
 def _inert(text: pa.Array) -> pa.Array:
-    formula = pc.match_substring_regex(text, _FORMULA)
-    if not formula.true_count:
+    # Arrow tries a pattern on nulls too, and the columns of reasons hold little else.
+    if not _is_formula(text.drop_null()).true_count:
         return text
-    formula = pc.and_not(formula, pc.match_substring_regex(text, _SIGNED_NUMBER))
-    return pc.if_else(formula, pc.binary_replace_slice(text, 0, 0, "'"), text)
+    return pc.if_else(_is_formula(text), pc.binary_replace_slice(text, 0, 0, "'"), text)
+
+
+def _is_formula(text: pa.Array) -> pa.Array:
+    found = pc.match_substring_regex(text, _FORMULA)
+    if not found.true_count:
+        return found
+    return pc.and_not(found, pc.match_substring_regex(text, _SIGNED_NUMBER))
