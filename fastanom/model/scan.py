@@ -70,7 +70,8 @@ class Scan:
         names, marks = self.inputs.names, self.inputs.placeholders
         for mark in sorted({*marks} - {0}):
             columns = listing([name for name, own in zip(names, marks, strict=True) if own == mark])
-            yield f"{number(mark, 15)} is read as a blank in {columns}: it is common, and far out."
+            spelled = number(mark, 15 if mark.is_integer() else 7)  # It may have been a float32.
+            yield f"{spelled} is read as a blank in {columns}: it is common, and far out."
 
     def read_below(self, source: Source, mask: Mask | None, cutoff: float) -> "Scan":
         """Like `read`, but only the rows whose priority is below `cutoff` are copied."""

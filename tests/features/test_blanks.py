@@ -106,9 +106,9 @@ def test_having_an_optional_value_is_no_reason_for_a_flag(rng, share):
 
 
 @pytest.mark.parametrize("detector", [fa.Auto(), fa.Auto(by="site"), fa.Monitor("step")], ids=repr)
-@pytest.mark.parametrize(("mark", "share"), [(-9999, 0.07), (-200, 0.2), (9999, 0.6)])
+@pytest.mark.parametrize(("mark", "share"), [(-9999, 0.07), (-999.9, 0.2), (9999, 0.6)])
 def test_common_placeholders_are_blanks_and_hide_nothing(rng, tmp_path, detector, mark, share):
-    table = {name: rng.normal(20, 5, 3000) for name in "abc"}
+    table = {name: rng.normal(20, 5, 3000).astype(np.float32) for name in "abc"}
     for name in "ab":
         table[name][rng.random(3000) < share] = mark
     table["c"][5], table["a"][900] = 90, 500
