@@ -21,7 +21,7 @@ class TooFewRowsError(FastanomError):
 
 
 class AmbiguousDatesError(FastanomError):
-    """No date of a column shows whether the day or the month comes first."""
+    """A column's dates fit more than one order of day, month and year."""
 
 
 class CheckFailed(FastanomError):

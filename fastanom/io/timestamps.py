@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ _TIME = (
 )
 _ZONE = "(Z|[-+][0-9]{2}(:?[0-9]{2})?)$"
 _HAS_OFFSET = "(?i):[0-9]{2}.*(Z|UTC|GMT|[-+][0-9:]+)$"
-_THREE_NUMBERS = r"^\s*(?P<first>[0-9]{1,2})[-/.](?P<second>[0-9]{1,2})[-/.][0-9]"
+_THREE_NUMBERS = r"^\s*(?P<date>[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]+)"
 # Each date is brought to the form 31-jan-2024 first. Short years come first, as %Y takes 24 too.
 _BY_NAME = ("%d-%b-%y", "%d-%b-%Y", "%b-%d-%y", "%b-%d-%Y")
 _BY_ORDER = {
@@ -99,28 +100,54 @@ def spells_times(text: pa.Array | Iterable[str]) -> bool:
 
 
 def settle_format(column: str, chunks: Iterable[pa.Array], default: str | None) -> TimeFormat:
-    """Read a column until a date such as 31/01/2024 shows whether the day comes first."""
-    example, needed = None, False
+    """Read a column until its dates fit one order only. 31/01/2024 does, but not 31/01/24."""
+    orders, example, needed = ["DMY", "MDY", "YMD"], None, False
     for chunk in map(decoded, chunks):
         if is_time(chunk.type):
             break
         text = _text(chunk).drop_null().unique()
-        numbers = pc.extract_regex(text, _THREE_NUMBERS)
-        first, second = (_numbers(part) for part in numbers.flatten())
-        if (telling := (first > 12) != (second > 12)).any():
-            return TimeFormat(column, "DMY" if first[telling.argmax()] > 12 else "MDY")
-        if (doubtful := np.abs(first - second) > 0).any():
-            example = example or text[int(doubtful.argmax())].as_py()
-        needed = needed or numbers.null_count < len(text)
-        if not needed and spells_times(text):
-            break
-    if example and not default:
+        dates = pc.extract_regex(text, _THREE_NUMBERS).flatten()[0].drop_null().unique()
+        if not len(dates):
+            if not needed and spells_times(text):
+                break
+            continue
+        needed, days = True, _days_by_order(dates)
+        while True:
+            readings = np.array([days[order] for order in orders])
+            fits = ~np.isnan(readings)
+            if not (telling := fits.any(axis=0) & ~fits.all(axis=0)).any():
+                break
+            orders = list(compress(orders, fits[:, telling.argmax()]))
+        if len(orders) == 1:
+            return TimeFormat(column, orders[0])
+        if (doubtful := np.ptp(readings, axis=0) > 0).any():
+            example = example or dates[int(doubtful.argmax())].as_py()
+    if default in orders or not needed:
+        return TimeFormat(column, default)
+    if example:
         raise AmbiguousDatesError(
-            f"Cannot tell whether {example!r} in column {column!r} starts with the day or the "
-            "month. Give --date-format DMY or --date-format MDY (in Python, date_format in "
-            "open_csv), or convert the column to timestamps."
+            f"Cannot tell the order of day, month and year in {example!r} in column {column!r}. "
+            f"Give --date-format {' or '.join(orders)} (in Python, date_format in open_csv), or "
+            "convert the column to timestamps."
         )
-    return TimeFormat(column, default or ("DMY" if needed else None))  # 01/01/2024 fits either.
+    return TimeFormat(column, orders[0])  # 01/01/2024 reads alike in all that are left.
+
+
+def _days_by_order(dates: pa.Array) -> dict[str, Floats]:
+    """Each date as YYYYMMDD, or NaN. 30 February fits, so that a slip cannot settle the order."""
+    parts = pc.extract_regex(dates, "(?P<a>[0-9]+).(?P<b>[0-9]+).(?P<c>[0-9]+)").flatten()
+    first, second, third = map(_numbers, parts)
+
+    def packed(year: Floats, month: Floats, day: Floats) -> Floats:
+        fits = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+        return np.where(fits, 10_000 * year + 100 * month + day, np.nan)
+
+    year = np.where(_matches(dates, "^[0-9]{2}"), first, np.nan)
+    return {
+        "DMY": packed(third, second, first),
+        "MDY": packed(third, first, second),
+        "YMD": packed(year, second, third),
+    }
 
 
 def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> Floats:

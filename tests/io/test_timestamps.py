@@ -73,6 +73,30 @@ def test_dates_that_do_not_show_their_order(tmp_path):
     assert_array_equal(read(fa.open_csv(path, date_format="mdy")), [0, 86400])
 
 
+@pytest.mark.parametrize(
+    ("cells", "orders"),
+    [
+        (["24/01/31", "24/02/01"], "DMY or YMD"),
+        (["31.01.24 10:00", "30.02.24"], "DMY or YMD"),
+        (["01/01/24", "02/02/24"], "DMY or MDY or YMD"),
+    ],
+)
+def test_dates_that_may_start_with_the_year(cells, orders, tmp_path):
+    source = open_source(saved(tmp_path, cells))
+    with pytest.raises(AmbiguousDatesError, match=f"--date-format {orders} "):
+        read(source)
+    assert source.time_format("when", "YMD").order == "YMD"
+
+
+@pytest.mark.parametrize(
+    ("other", "order"),
+    [("99/01/31", "YMD"), ("31/01/99", "DMY"), ("5/01/24", "DMY"), ("31/01/2024", "DMY")],
+)
+def test_one_date_shows_where_the_year_is(other, order, tmp_path):
+    source = open_source(saved(tmp_path, ["24/01/31", "00/00/00", other]))
+    assert source.time_format("when").order == order
+
+
 def test_a_late_date_settles_the_order():
     source = open_source(pa.table({"when": ["01/02/1970"] * 200_000 + ["01/13/1970"]}))
     assert_array_equal(read(source)[[0, -1]], [86400, 12 * 86400])
