@@ -13,7 +13,8 @@ from fastanom.kernels.words import pop_bit, signed, unsigned
 # These stand in the place of a row's count of blanks.
 UNSCORED, INFINITE = -1, -2
 _FARTHEST = 1e100  # in standard deviations, so that no product overflows
-_TILE_ROWS = 32
+_TILE_ROWS = _LANES = 32
+_FEWEST_FOR_VECTORS = 16  # blanks in a row
 
 
 class Conditional(NamedTuple):
@@ -52,7 +53,7 @@ def fill(model: Conditional, most: int, noise: Matrix, rows: Matrix, blanks: Int
     inverse_std = np.empty(width)
     for column in range(width):
         inverse_std[column] = 1 / model.std[column] if model.std[column] > 0 else 0.0
-    factor = np.empty((width, width) if model.precision.size else (0, 0))
+    factor = new_tile(width + 1 if model.precision.size else 0, (padded + _LANES) | 8)
     for row in range(len(rows)):
         values = rows[row]
         count, infinite = _standardise(values, model.mean, inverse_std, known, places)
@@ -105,35 +106,55 @@ def _standardise(
 def _solve_forward(
     precision: Matrix, known: Floats, places: Integers, factor: Matrix, solved: Floats
 ) -> None:
-    """Factor the precision among the blank columns as L L', and solve L y = -precision @ known.
+    """Gaussian elimination on the precision among the blank columns, and on -precision @ known.
 
-    The diagonal of `factor` holds its inverse, which spares the divisions.
+    `factor` gets the rows of the result, with the inverse of each pivot on its diagonal.
+    Its last row is room for the multipliers.
     """
+    multipliers = factor[len(factor) - 1]
     for i in range(places.size):
         column, pull = unsigned(places[i]), simd.splat(0.0, 8)
         for k in range(0, known.size, 8):
             pull = simd.fma(simd.load(precision, (column, k), 8), simd.load(known, k, 8), pull)
-        rest, diagonal = -simd.total(pull), precision[column, column]
-        for j in range(i):
-            entry = precision[column, unsigned(places[j])]
-            for k in range(j):
-                entry -= factor[i, k] * factor[j, k]
-            factor[i, j] = entry = entry * factor[j, j]
-            rest -= entry * solved[j]
-            diagonal -= entry * entry
-        factor[i, i] = 1 / np.sqrt(max(diagonal, 0.5))  # It is at least 1, but for rounding.
-        solved[i] = rest * factor[i, i]
+        rest = -simd.total(pull)
+        for k in range(i):
+            multipliers[k] = -factor[k, i] * factor[k, k]
+            rest += multipliers[k] * solved[k]
+        _eliminate(precision[column], places, multipliers, i, factor)
+        factor[i, i] = 1 / max(factor[i, i], 0.5)  # It is at least 1, but for rounding.
+        solved[i] = rest
+
+
+@inline
+def _eliminate(row: Floats, places: Integers, multipliers: Floats, i: int, factor: Matrix) -> None:
+    """Row `i` of `factor` becomes `row[places]` plus multiples of the rows above it."""
+    if places.size < _FEWEST_FOR_VECTORS:
+        for j in range(unsigned(i), unsigned(places.size)):
+            entry = row[unsigned(places[j])]
+            for k in range(i):
+                entry += multipliers[k] * factor[k, j]
+            factor[i, j] = entry
+        return
+    for first in range(i - i % 8, places.size, _LANES):  # Whole cache lines load faster.
+        simd.store(factor, (i, first), simd.splat(0.0, _LANES))
+        for j in range(unsigned(first), unsigned(min(first + _LANES, places.size))):
+            factor[i, j] = row[unsigned(places[j])]
+        entries = simd.load(factor, (i, first), _LANES)
+        for k in range(i):
+            above = simd.load(factor, (k, first), _LANES)
+            entries = simd.fma(simd.splat(multipliers[k], _LANES), above, entries)
+        simd.store(factor, (i, first), entries)
 
 
 @inline
 def _solve_backward(factor: Matrix, solved: Floats, drawn: Floats) -> None:
-    """Solve L' z = y + noise, in place of the noise. Then z has the blanks' distribution."""
+    """Substitute back, in place of the noise. The result has the blanks' distribution."""
     for step in range(drawn.size):
         i = unsigned(drawn.size - 1 - step)
-        rest = drawn[i] + solved[i]
+        rest = solved[i]
         for j in range(drawn.size - step, drawn.size):
-            rest -= factor[unsigned(j), i] * drawn[unsigned(j)]
-        drawn[i] = rest * factor[i, i]
+            rest -= factor[i, unsigned(j)] * drawn[unsigned(j)]
+        drawn[i] = rest * factor[i, i] + drawn[i] * np.sqrt(factor[i, i])
 
 
 @kernel
