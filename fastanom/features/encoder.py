@@ -20,6 +20,7 @@ from fastanom.records import record
 
 # Each turns the values of one input `column` into `width` features, and says how rare each is.
 Transform = LogScale | Category | Clock
+_TASK_VALUES = 2**22
 
 
 class Encoded(NamedTuple):
@@ -54,6 +55,13 @@ class Encoder:
         for transform in self.transforms:
             widths[transform.column] = transform.width
         return np.arange(self.inputs.width).repeat(widths) % len(self.inputs.names)
+
+    @property
+    def task_rows(self) -> int | None:
+        """The most rows to encode at once, where text turns each column into many features."""
+        if not self.transforms or len(self.owners) <= 4 * self.inputs.width:
+            return None
+        return max(_TASK_VALUES // len(self.owners), 2**10)
 
     def encode(self, block: Block, training: bool = False) -> Encoded:
         """Return the features and the chances of a block of inputs.

@@ -45,7 +45,7 @@ def fit(plan: Plan, source: Source, left_out: Iterable[str], mask: Mask | None) 
 def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) -> Fitted:
     """Finish a fit. Without a `source` to read again, the scan's sample stands for its rows."""
     plan, prepared = scan.plan, prepare(scan, source, mask)
-    encoder, sample, training, skipped = prepared
+    encoder, sample, training, skipped, _ = prepared
     found = plan.method.fit(training)
     if found.gaussian:
         encoder = replace(encoder, gaussian=found.gaussian)
@@ -76,13 +76,10 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
 
 
 def profile_of(scan: Scan, prepared: Prepared) -> Profile:
-    encoder, sample, training, _ = prepared
+    encoder, sample, training, _, filled = prepared
     levels = [transform for transform in encoder.transforms if isinstance(transform, Category)]
     if scan.groups:
         levels.append(Category.of(len(encoder.inputs.names), scan.groups.level_counts()))
-    # Empty rows were never sampled, and those left empty by skipping columns have been dropped.
-    filled = max(1 - scan.summaries["empty"].rows / scan.rows, 0)
-    filled *= len(sample.values) / len(scan.reservoir.sample().values)
     return Profile.of(
         encoder.inputs, sample.values[training.subsample(PROFILED_ROWS)], levels, filled
     )
@@ -101,7 +98,7 @@ def _calibrate(
     plan: Plan, prepared: Prepared, found: Fit
 ) -> tuple[Calibration, Floats, Floats | None]:
     """The calibration, and the method's held-out and own scores under it."""
-    encoder, sample, training, _ = prepared
+    encoder, sample, training, *_ = prepared
     varying = np.count_nonzero((found.gaussian or training.gaussian).std)
     calibration = replace(Calibration.none(), degrees=found.degrees, width=int(varying))
     if not (training.has_blanks or plan.settings.prepare or encoder.transforms):
@@ -137,5 +134,5 @@ def _usual(scores: Floats, gap: Gap) -> Flags:
 
 def _sample_scores(model: Model, prepared: Prepared) -> Floats:
     values, jobs = prepared.sample.values, prepared.training.settings.jobs
-    rows = Rows.of(values, jobs)._replace(task_rows=model.scorer.task_rows(len(values), jobs))
+    rows = Rows.of(values, jobs)._replace(task_rows=model.task_rows(len(values), jobs))
     return rows.fill(model.score_block, "Setting the limit")

@@ -120,8 +120,13 @@ class Model:
     def rows_of(self, source: Source, jobs: int) -> Rows:
         """The source's rows, in blocks of the input columns."""
         rows = self.encoder.inputs.rows(source, jobs)
-        size = self.scorer.task_rows(source.rows, jobs)
+        size = self.task_rows(source.rows, jobs)
         return rows._replace(task_rows=size) if size else rows
+
+    def task_rows(self, rows: int | None, jobs: int) -> int | None:
+        """The most rows to score in one call: few for a slow scorer, or for many features."""
+        sizes = [self.scorer.task_rows(rows, jobs), self.encoder.task_rows]
+        return min(filter(None, sizes), default=None)
 
     def map(
         self, source: Source, jobs: int, work: Callable[[Scored], Result], keep: Sequence[str] = ()

@@ -26,6 +26,7 @@ class Prepared(NamedTuple):
     sample: Sample  # of the encoder's input columns, in the rows of `training.values`
     training: Training
     skipped: dict[str, str]  # why, for each column that was read and is not used
+    filled: float  # the share of the rows read that have a value
 
 
 def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
@@ -37,6 +38,12 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         scan.inputs, read, levels, named, plan.settings.prepare
     )
     sample = read.select(columns, scan.inputs.width) if skipped or scan.groups else read
+    # Empty rows were never sampled, and those left empty by skipping columns have been dropped.
+    filled = max(1 - scan.summaries["empty"].rows / scan.rows, 0)
+    filled *= len(sample.values) / len(read.values)
+    if len(encoder.owners) > scan.inputs.width:  # The sample's size was chosen for fewer values.
+        size = plan.method.sample_size(len(encoder.owners), scan.rows, plan.settings)
+        sample = sample.thinned(size)
     unfilled = values = sample.values
     if not encoder.is_plain:
         check_width(plan, len(encoder.owners))
@@ -85,7 +92,7 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         summary,
         plan.settings,
     )
-    return Prepared(encoder, sample, training, scan.skipped | skipped)
+    return Prepared(encoder, sample, training, scan.skipped | skipped, filled)
 
 
 def _checked_sample(scan: Scan) -> Sample:

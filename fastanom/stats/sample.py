@@ -34,6 +34,15 @@ class Sample(NamedTuple):
         values, positions, priorities, has_blanks = self
         return Sample(values[:count], positions[:count], priorities[:count], has_blanks)
 
+    def thinned(self, count: int) -> "Sample":
+        """A uniform sample of `count` of these rows, and a row for each column that it misses."""
+        if count >= len(self.priorities):
+            return self
+        kept, blank = among_lowest(self.priorities, count), np.isnan(self.values)
+        kept[blank[:, blank[kept].all(axis=0)].argmin(axis=0)] = True
+        has_blanks = self.has_blanks and bool(blank[kept].any())
+        return Sample(self.values[kept], self.positions[kept], self.priorities[kept], has_blanks)
+
     def select(self, columns: Integers, width: int) -> "Sample":
         """A copy with these columns, less the rows that have no value in them.
 

@@ -12,6 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastanom as fa
 from fastanom.features.codes import CodeTable, codes_of
+from fastanom.io.sources.inputs import open_source
+from fastanom.model.scan import Scan
+from fastanom.model.training import prepare
 
 
 @pytest.fixture
@@ -151,3 +154,19 @@ def test_a_new_level_is_flagged_after_few_training_rows(rng, rows):
 def test_the_parts_of_a_huge_value_add_up_without_a_warning(payments):
     detector = fa.RobustHotelling(prepare=True).fit(payments)
     assert detector.annotate(payments[:1].assign(fee=-1e300)).reason_1[0] == "fee"
+
+
+@pytest.mark.slow
+def test_many_text_columns_get_a_sample_that_suits_their_features(rng):
+    def table(rows):
+        levels = pa.array([f"level {number}" for number in range(40)])
+        texts = {f"t{place}": levels.take(rng.integers(40, size=rows)) for place in range(30)}
+        once = np.where(np.arange(rows) == 7, 5.0, np.nan)
+        return pa.table(texts | {"amount": rng.normal(size=rows), "once": once})
+
+    training, detector = table(40_000), fa.Auto(alpha=0.01)
+    scan = Scan(detector.plan(), source := open_source(training)).read(source)
+    values = prepare(scan, source, None).training.values
+    assert values.size < 1.01 * 2**24 and np.isfinite(values).all()
+    assert not detector.fit(training).drift(table(5000))["drifted"].to_pylist().count(True)
+    assert np.mean(detector.predict(table(20_000)) == -1) == pytest.approx(0.01, abs=0.005)

@@ -89,7 +89,7 @@ class Monitor(Detector):
             settings = settings._replace(columns=named)
         plan = plan._replace(settings=settings)
         scan = Scan(plan, source, [*left_out, *roles]).read_whole(source, mask)
-        encoder, sample, _, skipped = prepared = prepare(scan, None, None)
+        encoder, sample, _, skipped, _ = prepared = prepare(scan, None, None)
         table, width = CodeTable(), len(encoder.owners)
 
         def read() -> Iterator[Readings]:
