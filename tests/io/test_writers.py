@@ -292,3 +292,38 @@ def test_running_out_of_memory_is_one_message(cli, tmp_path, monkeypatch):
     arguments = ["profile", str(tmp_path / "in.parquet"), "-o", str(tmp_path / "out.csv")]
     assert cli(*arguments, status=2).stderr.count("Out of memory") == 1
     assert os.listdir(tmp_path) == ["in.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("day1.csv", b"a,b,caf\xe9\n1,2,3\n"),
+        ("day1.csv", b"1,2\n3,4\n"),
+        ("day1.csv.gz", b"a,b\n1,2\n"),
+        ("day1.parquet", b"PAR1, cut short"),
+        ("day1.xlsx", b"locked"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_never_replaced(name, content, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    (tmp_path / "day2.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(fa.FastanomError, match=f"{name} .* may be an input"):
+        check_output(tmp_path / name, open_source(tmp_path / "day2.csv"), sheet=True)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv.gz", "parquet", "arrow", "arrows", "xlsx"])
+def test_an_empty_file_and_any_earlier_output_are_replaced(ending, tmp_path, rng):
+    table = pa.table({str(year): rng.normal(size=50) for year in range(2015, 2025)})
+    (path := tmp_path / f"out.{ending}").touch()
+    sizes = [0]
+    for only_anomalies in (True, False, True):  # The first output has no rows.
+        detector = fa.ZScore(threshold=100)
+        fa.score(table, path, detector, table.column_names[1:], only_anomalies=only_anomalies)
+        sizes.append(path.stat().st_size)
+    assert sizes[0] < sizes[1] < sizes[2] > sizes[3]
+
+
+def test_an_output_whose_path_is_not_utf8(tmp_path):
+    with pytest.raises(fa.FastanomError, match="not UTF-8"):
+        fa.score(np.arange(9.0), tmp_path / os.fsdecode(b"caf\xe9.csv"))
+    assert not list(tmp_path.iterdir())

@@ -35,12 +35,12 @@ def folder(rng, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table = pa.table(dict(zip("ab", rng.normal(size=(2, 700_000)), strict=True)))
     pq.write_table(table, "in.parquet", row_group_size=20_000, use_dictionary=False)
-    for name in ("out.parquet", "out.csv", "m.model"):
-        (tmp_path / name).write_text("earlier")
+    pq.write_table(pa.table({"row": [0], "score": [1.0]}), "out.parquet")
+    (tmp_path / "out.csv").write_text("row,score\n0,1.0\n")
+    (tmp_path / "m.model").write_text("earlier")
+    earlier = {path: path.read_bytes() for path in tmp_path.glob("[om]*")}
     yield tmp_path
-    assert {(tmp_path / n).read_text() for n in ("out.parquet", "out.csv", "m.model")} == {
-        "earlier"
-    }
+    assert {path: path.read_bytes() for path in earlier} == earlier
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,8 @@ def test_a_sentence_in_a_csv_file_is_no_formula(tmp_path):
 
 
 def test_what_a_sheet_cannot_hold_is_refused_and_the_old_file_stays(tmp_path):
-    (output := tmp_path / "out.xlsx").write_bytes(b"old")
+    fa.score({"x": [1, 2, 4]}, output := tmp_path / "out.xlsx", fa.ZScore())
+    old = output.read_bytes()
     long, detector = pa.table({"x": np.arange(2**20) % 9}), fa.ZScore()
     with pytest.raises(fa.FastanomError, match=r"1,048,575 rows.*--top"):
         fa.score(long, output, detector)
@@ -137,7 +138,7 @@ def test_what_a_sheet_cannot_hold_is_refused_and_the_old_file_stays(tmp_path):
         fa.score(long.to_reader(), output, detector.fit(long[:99]))
     with pytest.raises(fa.FastanomError, match=r"'note'.*32,767 characters"):
         fa.score({"x": [1], "note": ["x" * 40_000]}, output, detector, keep_all=True)
-    assert ([*tmp_path.iterdir()], output.read_bytes()) == ([output], b"old")
+    assert ([*tmp_path.iterdir()], output.read_bytes()) == ([output], old)
     fa.score(long, output, detector, only_anomalies=True)
     assert sheet_of(output)[1] == []
 

@@ -156,10 +156,10 @@ def test_a_stream_that_can_be_read_once_is_fitted_and_scored(table):
 )
 def test_a_mistake_is_named_and_leaves_the_old_output(path, tmp_path, options, cause):
     output = tmp_path / "out.parquet"
-    output.write_text("earlier")
+    pq.write_table(earlier := pa.table({"row": [0], "score": [1.0]}), output)
     with pytest.raises(fa.FastanomError, match=cause):
         fa.score(path, output, **options)
-    assert output.read_text() == "earlier"
+    assert pq.read_table(output) == earlier
     assert sorted(tmp_path.iterdir()) == [path, output]
 
 

@@ -1,5 +1,6 @@
 """Result files, written batch by batch in the format that their ending names."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -40,20 +41,30 @@ def check_output(
     """Refuse, before any work, an output that cannot be written or that would replace data.
 
     In `-o day*.parquet`, the shell makes the first input the output. So a file with the inputs'
-    columns is replaced only if its `results` columns show it to be an earlier output.
-    `sheet` says that the caller can also write a workbook.
+    columns, or with unknown ones, is replaced only if its `results` columns show it to be an
+    earlier output. `sheet` says that the caller can also write a workbook.
     """
     check_target(path, source.files)
     if not (sheet and is_workbook(path)):
         _output_format(path, ", .xlsx" * sheet)
-    if not real_path(path).exists():
+    target = real_path(path)
+    if re.search("[\ud800-\udfff]", str(target)):  # how Python holds bytes that are not UTF-8
+        raise FastanomError(f"Cannot write {str(target)!r}: its path is not UTF-8. Name another.")
+    if not (target.exists() and target.stat().st_size):
         return
-    columns, found = {*source.names} - source.incidental, _columns_of(path)
+    # An output's names are on its first line, even if they are numbers.
+    columns, found = (
+        {*source.names} - source.incidental,
+        _columns_of(path, CsvOptions(header_row=1)),
+    )
     added = found - {*source.names}
     if added.intersection(results) or (found >= {*results} and not found >= columns):
         return
-    if source.csv_options not in (None, CsvOptions()):
-        found = _columns_of(path, source.csv_options) or found
+    if not (found := _columns_of(path, source.csv_options) or _columns_of(path)):
+        raise FastanomError(
+            f"{path} cannot be read as an earlier output, so it may be an input, and would be "
+            "lost. Name another output, or delete that file first."
+        )
     if 2 * len(found & columns) > min(len(found), len(columns)):
         raise FastanomError(
             f"{path} has the input's columns and no results, so it looks like an input, and would "
@@ -64,7 +75,7 @@ def check_output(
 def _columns_of(path: PathLike, options: CsvOptions | None = None) -> set[str]:
     try:
         return {*open_source(path, options).names}
-    except FastanomError:  # A file that cannot be read is not one of the inputs' kind.
+    except FastanomError:
         return set()
 
 
