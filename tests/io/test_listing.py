@@ -62,6 +62,22 @@ def test_a_table_with_old_versions_is_not_read_as_a_folder(kind, log, data, tmp_
     assert numbers(paths[1:])[:, 0].tolist() == [1, 2]
 
 
+def test_a_table_of_one_file_or_behind_a_link(tmp_path):
+    table, links = tmp_path / "table", tmp_path / "links"
+    part = write(table / "day=1/0.parquet", a=[1])
+    (table / "_delta_log").mkdir()
+    links.mkdir()
+    (links / "0.parquet").symlink_to(part)
+    (tmp_path / "latest").symlink_to("table/day=1")
+    for given in (table, table / "*/*.parquet", tmp_path / "latest", links):
+        with pytest.raises(fa.FastanomError, match=r"table is a Delta Lake table.*live rows"):
+            numbers(given)
+    write(tmp_path / "other/0.parquet", a=[1])
+    write(table / "notes/0.csv", a=[1])
+    for given in (part, part.as_uri(), table / "../other", table / "notes"):
+        assert numbers(given).tolist() == [[1]]
+
+
 def test_a_folder_called_metadata_is_no_iceberg_table(tmp_path):
     write(tmp_path / "metadata/0.parquet", a=[2])
     write(tmp_path / "data/0.parquet", a=[1])

@@ -42,9 +42,11 @@ def find_files(locations: Sequence[PathLike]) -> list[File]:
     if not locations:
         raise FastanomError("The list of files is empty. Name at least one.")
     files = [file for location in locations for file in _files_at(location)]
-    if len(files) > 1:
-        _refuse_table_formats(files, listed=len(files) == len(locations))
-        files = _distinct(files)
+    listed = [file.name for file in files] == list(map(_name_of, locations))
+    if len(files) > 1 or not listed:
+        distinct = _distinct(files)
+        _refuse_table_formats({file.info.path: file for file in files} | distinct, listed)
+        files = list(distinct.values())
         files = [file for file in files if not _is_empty(file)] or files
     # A shell turns a glob into a list, whose partitions lie below the folder that all share.
     shared = len(posixpath.commonpath([file.info.path.lstrip("/") for file in files]))
@@ -58,8 +60,7 @@ def _files_at(location: PathLike) -> list[File]:
     """The data files at one path, folder, glob or URI, in the order of their names."""
     if not (text := os.fspath(location)):  # An empty path would stand for the working folder.
         raise FastanomError("The input's path is empty. Name a file, or . for this folder.")
-    uri = _URI.fullmatch(text)
-    name = uri["scheme"] + uri["place"] if uri else text
+    uri, name = _URI.fullmatch(text), _name_of(text)
     with reading(name):
         system, path = _connect(text, name) if uri else (_LOCAL, os.path.expanduser(text))
         info = system.get_file_info(path if uri else _absolute(path))
@@ -83,6 +84,11 @@ def _files_at(location: PathLike) -> list[File]:
         File(os.path.join(shown, rest), system, below[rest], _partition(rest))
         for rest in sorted(below, key=_natural_order)
     ]
+
+
+def _name_of(location: PathLike) -> str:
+    uri = _URI.fullmatch(text := os.fspath(location))
+    return uri["scheme"] + uri["place"] if uri else text
 
 
 def _absolute(path: str) -> str:
@@ -150,8 +156,8 @@ def _hidden(name: str) -> bool:
     return name[:1] == "." or (name[:1] == "_" and "=" not in name)
 
 
-def _distinct(files: list[File]) -> list[File]:
-    """Take each file once, under its own name if the input has that as well as a link to it."""
+def _distinct(files: list[File]) -> dict[str, File]:
+    """Each file by its real path, under its own name if the input has that as well as a link."""
     resolve = cache(os.path.realpath)
     chosen: dict[str, File] = {}
     for file in files:
@@ -162,7 +168,7 @@ def _distinct(files: list[File]) -> list[File]:
         if key not in chosen or key == path != chosen[key].info.path:
             chosen.pop(key, None)
             chosen[key] = file
-    return list(chosen.values())
+    return chosen
 
 
 def _is_empty(file: File) -> bool:
@@ -174,25 +180,30 @@ def _is_empty(file: File) -> bool:
         return not pa.input_stream(handle, compression).read(1)
 
 
-def _refuse_table_formats(files: list[File], listed: bool) -> None:
+def _refuse_table_formats(files: dict[str, File], listed: bool) -> None:
     """Delta Lake, Hudi and Iceberg keep the files of old versions beside the live ones.
 
     A list of files passes as a choice of the live ones, unless it names all in their folders.
+    `files` has each under its given and its real path, as either may lie in a table.
     """
-    folders = {posixpath.dirname(file.info.path): file.system for file in files}
+    given = {
+        path if file.is_local else file.info.path: file
+        for path, file in files.items()
+        if path.endswith(".parquet")
+    }
+    folders = {posixpath.dirname(path): file.system for path, file in given.items()}
     above = {
         str(root): system
         for folder, system in folders.items()
-        for root in (PurePosixPath(folder), *PurePosixPath(folder).parents)
+        for root in PurePosixPath(posixpath.normpath(folder), "file").parents
         if root.name and "=" not in root.name
     }
-    jobs = 1 if files[0].is_local else REMOTE_READS
+    jobs = 1 if all(isinstance(s, fs.LocalFileSystem) for s in above.values()) else REMOTE_READS
     logs = run_all(lambda root: _table_log(above[root], root), above, jobs)
-    given = {file.info.path for file in files}
     for root, log in zip(above, logs, strict=True):
         inside = (name for name in folders if f"{name}/".startswith(f"{root}/"))
         stored = (entry.path for name in inside for entry in _walk(folders[name], name))
-        if log and (not listed or given >= {p for p in stored if format_of(p).kind == "parquet"}):
+        if log and (not listed or all(p in given for p in stored if p.endswith(".parquet"))):
             kind, call = _TABLE_LOGS[log]
             raise FastanomError(
                 f"{root} is {kind} table, whose files may also hold deleted and replaced rows. "
