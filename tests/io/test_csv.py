@@ -420,3 +420,43 @@ def test_digits_of_amounts(saved):
     path = saved("a;b\n" + "".join(f"{amount:.2f} EUR;1\n" for amount in amounts))
     found, expected = fa.digits.benford(path, column="a"), fa.digits.benford(amounts)
     assert_array_equal(found.mad, expected.mad)
+
+
+@pytest.mark.parametrize(
+    ("cells", "separators"),
+    [
+        (["192.168.100.123"], ",;"),
+        ([f"192.168.100.{n}" for n in range(90, 200)], ",;"),
+        (["1.200.300", "1.200.301", "1.210.100", "1.20.3", "2.0.1"], ",;"),
+        (["1.200.300", "1.200.301"], ","),
+        (["555.123.456", "555.124.789", "", "555.125.111"], ","),
+        (["5551234567", "555 123 456", "+15551234", "(555) 123-4567", "+49 170 1234567"], ",;"),
+    ],
+)
+def test_addresses_versions_and_phone_numbers_are_text(cells, separators, saved):
+    for separator in separators:
+        path = saved(f"code{separator}a\n" + "".join(f"{c}{separator}1.5\n" for c in cells))
+        assert numbers(path).tolist() == [[1.5]] * len(cells)
+
+
+def test_millions_grouped_by_points_are_numbers(saved):
+    assert numbers(saved("a;b\n1.200.300;1\n2.000.000.000;2\n"))[:, 0].tolist() == [1200300, 2e9]
+    assert numbers(saved('a,b\n1.200.300,"0,5"\n')).tolist() == [[1200300, 0.5]]
+    assert numbers(open_csv(saved("a,b\n1.200.300,1\n"), decimal=",")).tolist() == [[1200300, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("c0 c1\n3533 \n 4884.91", [[3533, NAN], [NAN, 4884.91]]),
+        ("May\nid a b\nk 1 2\nl  4\nm 5 \n", [[1, 2], [NAN, 4], [5, NAN]]),
+        ("a b c\n" + "1.5 2 3\n 2 \n" * 99, [[1.5, 2, 3], [NAN, 2, NAN]] * 99),
+        (" a b\n0  106\n1 7 \n", [[NAN, 106], [7, NAN]]),
+        (" a bb\n10  5\n 3 20\n", [[10, 5], [3, 20]]),
+        ("a b\n 26\n302 231\n", [[NAN, 26], [302, 231]]),
+        ("net pay\n  900\n  800\n1 200\n", [[900], [800], [1200]]),
+        ("net pay\n 900\n 800\n", [[900], [800]]),
+    ],
+)
+def test_blanks_between_spaces_need_no_option(text, expected, saved):
+    assert_array_equal(numbers(saved(text)), expected)

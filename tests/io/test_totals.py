@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,7 +52,13 @@ def test_totals_are_left_out_with_a_note(last, ending):
 
 @pytest.mark.parametrize(
     ("last", "rows"),
-    [("Total,,5,6", 1), ("Yhteensä,,{net},{tax}", 1), ("\nTotal,,{net},\nAverage,,1000,\n", 2)],
+    [
+        ("All vendors,All days,{net},{tax}", 1),
+        ("All,2024-02-01,{net},3", 1),
+        ("Total,,5,6", 1),
+        ("Yhteensä,,{net},{tax}", 1),
+        ("\nTotal,,{net},\nAverage,,1000,\n", 2),
+    ],
 )
 def test_what_may_be_totals_is_named(last, rows, ending):
     with pytest.raises(fa.FastanomError, match=rf"Line {201 + rows} .*--footer-rows {rows} "):
@@ -103,3 +110,23 @@ def test_the_summary_has_the_note(ending):
     summary = fa.score(ending(",,{net},"), detector=fa.Hotelling())
     assert summary.rows == 200
     assert "holds totals" in json.dumps(summary.notes)
+
+
+@pytest.mark.parametrize("last", ["", "Total,,{net},{tax}"])
+@pytest.mark.parametrize("first", ["Total,,{net},{tax}", ",,{net},", "All shops,All days,{net},3"])
+def test_totals_in_the_first_row_are_named(first, last, ending):
+    header, rows = (path := ending(last)).read_text().split("\n", 1)
+    path.write_text(f"{header}\n\n{first.format(**SUMS)}\n{rows}")
+    open_with = partial(fa.open_csv, path, footer_rows=1 if last else None)
+    with pytest.raises(fa.FastanomError, match=r"Line 3 .*--data-row 4 .*--data-row 3 "):
+        numbers(open_with())
+    assert_array_equal(numbers(open_with(data_row=4)), np.c_[NET, TAX])
+    assert len(numbers(open_with(data_row=3))) == 201
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("values", [[50, 30, 15, 5], [600, 300, 200, 100], [1e6, *NET]])
+def test_a_sorted_table_has_no_totals(values, step, tmp_path):
+    rows = [f"shop {n},city {n},{value}\n" for n, value in enumerate(values[::step])]
+    (path := tmp_path / "in.csv").write_text("shop,city,net\n" + "".join(rows))
+    assert len(numbers(path)) == len(values)

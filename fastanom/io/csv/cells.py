@@ -31,6 +31,9 @@ def _number_pattern(mark: str) -> str:
 _NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in ".,"}
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++\.?[0-9]*+(?:e[-+]?[0-9]++)?\0)++")  # a quick way
 _ALPHANUMERIC = re.compile(r"\w")
+_OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_ADDRESS = re.compile(rf"{_OCTET}(\.{_OCTET}){{3}}")
+_DIGIT_GROUPS = re.compile(r"[+(]?[0-9]+(\)?[-./ ]\(?[0-9]+)+")  # a version or a phone number
 _ENOUGH_VOTES = 100
 
 
@@ -49,10 +52,11 @@ def reads_with(cell: str, mark: str) -> bool:
 
 def value_of(cell: str, mark: str) -> float:
     """One cell's number, or NaN. Columns go through `parse_numbers`."""
-    with suppress(ValueError):
+    try:
         return float(cell if mark == "." else cell.replace(".", "").replace(",", "."))
-    with suppress(ValueError):
+    except ValueError:
         digits = re.sub(_GROUP_MARKS[mark], "", bare_amount(cell))
+    with suppress(ValueError):
         return float(digits.replace(mark, ".").replace("−", "-"))
     return np.nan
 
@@ -71,9 +75,11 @@ def type_of(column: Sequence[str]) -> pa.DataType:
     if 2 * sum(cell.lower() in _TRUTHS for cell in present) > len(present):
         return pa.bool_()
     distinct = set(present)
-    words = {cell for cell in distinct if not looks_numeric(cell)}
+    words = {cell for cell in distinct if not looks_numeric(cell) or _ADDRESS.fullmatch(cell)}
+    # Some of a column's codes pass for numbers, as 1.200.300 does beside 1.20.3.
+    codes = (cell for cell in words if _DIGIT_GROUPS.fullmatch(cell) and not spells_times([cell]))
     mostly = 2 * sum(cell in words for cell in present) <= len(present)
-    if mostly or 2 * len(words) <= len(distinct):
+    if (mostly or 2 * len(words) <= len(distinct)) and len([*codes]) <= 1 + len(distinct) // 20:
         return pa.float64()
     return pa.timestamp("us") if spells_times(present) else pa.string()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,15 @@ from fastanom.io.csv.amounts import Units
 from fastanom.io.csv.layout import find_layout
 from fastanom.io.csv.options import CsvOptions, SeenUnits, checked
 from fastanom.io.csv.parser import Columns, Parser, TextBlock
-from fastanom.io.csv.settling import ambiguous_mark, column_mark, further_samples, settle_mark
+from fastanom.io.csv.settling import (
+    ambiguous_mark,
+    column_mark,
+    further_samples,
+    is_dotted,
+    settle_mark,
+)
 from fastanom.io.csv.text import TextFile, last_rows
-from fastanom.io.csv.totals import find_totals, suspect_rows
+from fastanom.io.csv.totals import find_totals, is_suspect, suspect_rows
 from fastanom.io.source import Request
 from fastanom.io.sources.batches import Batches, coalesced
 from fastanom.io.sources.dataset import FileReader
@@ -50,8 +57,17 @@ class CsvReader(FileReader):
         types = [
             cells.type_of(further[p]) if p in further else t for p, t in enumerate(layout.types)
         ]
+        if layout.separator == "," != self._mark:
+            for place, kind in enumerate(types):
+                if kind == pa.float64() and is_dotted(further.get(place, samples[place])):
+                    types[place] = pa.string()
         self._numeric = [place for place, kind in enumerate(types) if kind == pa.float64()]
         self.schema = pa.schema(zip(layout.names, types, strict=True))
+        self._summed = [place for place in self._numeric if place or not layout.has_index]
+        top = [list(row) for row in islice(zip(*samples, strict=True), _TAIL_ROWS)][::-1]
+        # Read upwards, totals in the first row are a footer.
+        suspect = not options.data_row and is_suspect(top, self._summed, self._mark or ".")
+        self._suspect_top = top if suspect else []
         # Thousands of files may be open, so keep only the cells that can decide a decimal mark.
         self._samples = {place: further.get(place, samples[place]) for place in self._numeric}
         written = "".join(map("".join, self._samples.values()))
@@ -177,26 +193,39 @@ class CsvReader(FileReader):
     def _without_totals(self, last: TextBlock) -> TextBlock:
         """Cut off a line of totals. All columns decide it once, so every pass has the same rows."""
         if self._totals_rows is None:
-            self._totals_rows = self._count_totals(last) if self._numeric else 0
+            count = self._count_totals(last) if self._numeric else 0
+            if self._numeric and self._suspect_top:
+                self._refuse_totals_on_top(count)
+            self._totals_rows = count
         return self._cut(last, self._totals_rows)
+
+    def _values(self, block: TextBlock) -> Floats:
+        columns = self._parse(block, dict.fromkeys(self._numeric, pa.float64()))
+        found = [self._lenient(place, columns[place]) for place in self._numeric]
+        return cells.without(np.array(found).T, self._missing_values)
+
+    def _values_above(self, footer: int) -> Iterator[Floats]:
+        return (self._values(self._cut(b, footer) if b.is_last else b) for b in self._blocks())
+
+    def _refuse_totals_on_top(self, footer: int) -> None:
+        blocks = filter(len, self._values_above(footer))
+        start = next(blocks)
+        if find_totals(self._suspect_top, start[:1], chain([start[1:]], blocks), on_top=True):
+            line, _ = next(chain.from_iterable(map(self._parser.numbered_rows, self._blocks())))
+            raise FastanomError(
+                f"Line {line:,} of {self.file.name} looks like a line of totals. Give --data-row "
+                f"{line + 1} to leave it out, or --data-row {line} if it is a row like the others."
+            )
 
     def _count_totals(self, last: TextBlock) -> int:
         tail = last_rows(last.text, self._layout.separator, _TAIL_ROWS)
         rows = [row for _, row in tail]
         if not rows or any(len(row) != self._layout.width for row in rows):
             return 0
-        summed = [place for place in self._numeric if place or not self._layout.has_index]
-        if not (count := suspect_rows(rows, summed, self._mark or ".")):
+        if not (count := suspect_rows(rows, self._summed, self._mark or ".")):
             return 0
-
-        def numbers(block: TextBlock) -> Floats:
-            columns = self._parse(block, dict.fromkeys(self._numeric, pa.float64()))
-            found = [self._lenient(place, columns[place]) for place in self._numeric]
-            return cells.without(np.array(found).T, self._missing_values)
-
-        body = (numbers(self._cut(b, count) if b.is_last else b) for b in self._blocks())
-        footer = numbers(last._replace(text=last.text[tail[-count][0] :]))
-        if not (totals := find_totals(rows, footer[:count], body)):
+        footer = self._values(last._replace(text=last.text[tail[-count][0] :]))
+        if not (totals := find_totals(rows, footer[:count], self._values_above(count))):
             return 0
         line = self._parser.lines_before(last) + len(
             last.text[: tail[-totals.rows][0]].splitlines()

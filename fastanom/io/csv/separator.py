@@ -1,7 +1,7 @@
 """What separates a CSV file's cells, as its first lines show."""
 
 import re
-from itertools import product
+from itertools import dropwhile, product
 
 import pyarrow as pa
 
@@ -18,9 +18,14 @@ _TITLE_LINES, _AGREEING_LINES = 30, 10
 def split_rows(text: str, given: str | None, hint: str, file: str) -> tuple[str, list[Row], bool]:
     """The separator, the rows that it gives, and whether runs of spaces line up the columns."""
     separator, rows = _separate(text, given, hint)
-    if separator != " " and (given or hint or not _is_split_by_spaces(rows, file)):
+    if separator != " " and (given or hint or len(rows) < 2 or width_of(rows) > 1):
         return separator, rows, False
     single = list(rows_of(text, " "))
+    has_blanks = _has_blanks(single)
+    if separator != " " and not (has_blanks or _is_split_by_spaces(rows, file)):
+        return separator, rows, False
+    if has_blanks and len({len(" ".join(cells)) for _, cells in single[-_AGREEING_LINES:]}) > 1:
+        return " ", single, False  # Padding would have made the lines equally long.
     aligned = list(rows_of(squeezed(text.encode() + b"\n").decode(), " "))
     # pandas writes nothing between two spaces for a missing value.
     is_aligned = _unevenness(aligned) <= _unevenness(single)
@@ -55,10 +60,19 @@ def _even_separator(text: str, choices: str) -> str | None:
     return None
 
 
+def _has_blanks(rows: list[Row]) -> bool:
+    """Whether single spaces give an even table with numbers, in which some cells are empty."""
+    width = len(rows[-1][1])
+    header, *body = dropwhile(lambda cells: len(cells) != width, (cells for _, cells in rows))
+    if 2 * len(body) + 2 <= len(rows) or not all(header[1:]) or {*map(len, body)} != {width}:
+        return False
+    types = [type_of(column) for column in zip(*body, strict=True)]
+    is_table = pa.float64() in types and width - types.count(pa.null()) > 1
+    return is_table and not all(map(all, body))
+
+
 def _is_split_by_spaces(rows: list[Row], file: str) -> bool:
     """Whether what seems one column has several words on each line, and numbers among them."""
-    if len(rows) < 2 or width_of(rows) > 1:
-        return False
     lines = [cells[0] for _, cells in rows]
     counts = [len(line.split(" ")) - line.split(" ").count("") for line in lines]
     start = next(place for place in range(len(lines)) if len(set(counts[place:])) == 1)

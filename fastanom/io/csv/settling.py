@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,11 +17,19 @@ Blocks = Iterable[Mapping[int, pa.Array]]  # each with its columns as text, by p
 _FEW_WORDS = 5
 _TELLING_CELLS = 200
 _THREE_DECIMALS = re.compile(r"[-+−]?[0-9]{1,3}\.[0-9]{3}")
+_TWO_POINTS = re.compile(r"\.[0-9]+\.[0-9]+[^\n]*")
 
 
 def in_doubt(sample: Sequence[str], kind: pa.DataType) -> bool:
     """Whether a column's type is still unsure, as when its first cells all say "pending"."""
     return kind in (pa.null(), pa.string()) and len(set(telling(sample))) < _FEW_WORDS
+
+
+def is_dotted(sample: Sequence[str]) -> bool:
+    """Whether the first cells are like 1.200.300, which is a number only beside decimal commas."""
+    first = list(islice(filter(None, sample), _FEW_WORDS))
+    dotted = len(_TWO_POINTS.findall("\n".join(first)))
+    return dotted > 0 and dotted == len(telling(first))
 
 
 def further_samples(blocks: Blocks, places: Iterable[int]) -> dict[int, list[str]]:

@@ -1,4 +1,4 @@
-"""Whether a file ends in a line of totals. Scored as a row, it would hide the real anomalies."""
+"""Whether a file has a line of totals. Scored as a row, it would hide the real anomalies."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.io.csv.cells import is_missing, looks_numeric, telling, value_of
+from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Floats
 
 _LABEL = re.compile(
@@ -16,6 +17,7 @@ _LABEL = re.compile(
 )
 _FOOTER_ROWS = 5  # Averages or a signature may follow the totals.
 _LEAST_TERMS = 3  # Two values add up to a third by chance too often.
+_MANY_TERMS = 8  # With fewer, so do round values.
 _ROUNDING = 1e-4  # A spreadsheet adds the exact values, but saves the rounded ones.
 
 Rows = Sequence[list[str]]
@@ -35,42 +37,63 @@ def suspect_rows(rows: Rows, numeric: Sequence[int], mark: str) -> int:
     for back, row in enumerate(reversed(rows[len(above) :]), 1):
         if any(map(_LABEL.match, row)) or (back == count + 1 and _has_gap(row, above)):
             count = back
-    if count or len(rows) <= _LEAST_TERMS:
-        return count
-
-    def is_large(place: int) -> bool:
-        *values, last = (value_of(row[place], mark) for row in rows)
-        values = list(filter(math.isfinite, values))
-        return abs(last) >= (1 - _ROUNDING) * max(map(abs, [sum(values), *values]))
-
-    filled = [place for place in numeric if rows[-1][place]]
-    return int(bool(filled) and all(map(is_large, filled)))
+    return count or int(is_suspect(rows, numeric, mark))
 
 
-def find_totals(rows: Rows, footer: Floats, body: Iterable[Floats]) -> Totals | None:
+def is_suspect(rows: Rows, numeric: Sequence[int], mark: str) -> bool:
+    """Whether the last row is labelled as totals, or is large enough to hold the others' sums."""
+    if len(rows) <= _LEAST_TERMS:
+        return False
+    *others, last = rows
+
+    def is_large(place: int, times: int) -> bool:
+        most, total = abs(value_of(last[place], mark)) / (1 - _ROUNDING), 0.0
+        for value in filter(math.isfinite, (value_of(row[place], mark) for row in others)):
+            if times * abs(value) >= most:
+                return False
+            total += value
+        return most > abs(total)
+
+    filled = [place for place in numeric if last[place]]
+    return bool(filled) and (
+        any(map(_LABEL.match, last))
+        or all(is_large(place, 1) for place in filled)
+        # The other columns may hold a year or an average.
+        or (len(others) >= _MANY_TERMS and any(is_large(place, 3) for place in filled))
+    )
+
+
+def find_totals(
+    rows: Rows, footer: Floats, body: Iterable[Floats], on_top: bool = False
+) -> Totals | None:
     """Find a line of totals. `footer` has the suspect rows' numbers, and `body` all above them."""
     sums, above = _Sums(footer.shape[1]), rows[: -len(footer)]
     with np.errstate(all="ignore"):
         for values in body:
             sums.add(values)
         for back, values in zip(range(len(footer), 0, -1), footer, strict=True):
-            certain = _judge(rows[-back], above, *sums.compare(values))
+            certain = _judge(rows[-back], above, on_top, *sums.compare(values))
             if certain is not None:
                 return Totals(back, certain and back == 1)
             sums.add(values[None])
     return None
 
 
-def _judge(row: list[str], above: Rows, equal: bool, beyond_chance: bool) -> bool | None:
+def _judge(
+    row: list[str], above: Rows, on_top: bool, equal: bool, rare: bool, very_rare: bool
+) -> bool | None:
     """True for totals, None for a row of data, and False for a row that may be either."""
     words = [cell for cell in telling(row) if not looks_numeric(cell)]
-    gap = _has_gap(row, above)
-    if beyond_chance:
+    gap, usual = _has_gap(row, above), {cell for cells in above for cell in cells}
+    if rare:
         if any(map(_LABEL.match, words)) or (gap and not words):
             return True
-        return False if gap or len(words) < 2 else None
+        # A sorted table starts with its largest row, and several words suggest a row of data.
+        if gap or (len(words) < 2 and not on_top):
+            return False
+        new = (word not in usual and not spells_times([word]) for word in words)
+        return False if very_rare and (len(words) < 2 or any(new)) else None
     # Total may also be a vendor, or one of a column's categories.
-    usual = {cell for cells in above for cell in cells}
     labelled = any(_LABEL.fullmatch(word) and word not in usual for word in words)
     return equal if labelled and (gap or len(words) == 1) else None
 
@@ -91,10 +114,13 @@ class _Sums:
         self._largest = np.maximum(self._largest, np.abs(values).max(axis=0, initial=0))
         self._terms += np.count_nonzero(values, axis=0)
 
-    def compare(self, row: Floats) -> tuple[bool, bool]:
-        """Whether the row holds a column's sum, and whether that is too much for chance."""
+    def compare(self, row: Floats) -> tuple[bool, bool, bool]:
+        """Whether it holds a column's sum, and whether chance does so rarely, or very rarely."""
         error = np.abs(row - self._sum) / np.abs(self._sum)
         equal = (error <= _ROUNDING) & (self._terms > 1)
         # A small count can equal its column's sum by chance, so that alone proves nothing.
         rare = (np.abs(row) > self._largest) | ((error < 1e-9) & (self._largest >= 100))
-        return bool(equal.any()), bool((equal & rare & (self._terms >= _LEAST_TERMS)).any())
+        rare &= equal & (self._terms >= _LEAST_TERMS)
+        is_round = np.array([float(f"{value:.2g}") == value for value in row])
+        very_rare = rare & ((self._terms >= _MANY_TERMS) | ~is_round)
+        return bool(equal.any()), bool(rare.any()), bool(very_rare.any())
