@@ -40,14 +40,17 @@ class Rows(NamedTuple):
         keep: Sequence[str] = (),
         by_row: bool = False,
         codes: Sequence[str] = (),
+        holds_rows: bool = False,
     ) -> Iterator[Result]:
         """Yield `work(chunk)` in input order, while other threads read and work ahead.
 
         The columns in `keep` and `codes` arrive in `chunk.kept`. One that is only in `codes` comes
         as a dictionary array wherever that is quicker, and otherwise as it is.
+        Set `holds_rows` if a result is as large as its chunk.
         """
         codes = [name for name in codes if name not in keep]
-        pieces = self.source.pieces(Request(self.names, [*keep, *codes], self.jobs, by_row, codes))
+        request = Request(self.names, [*keep, *codes], self.jobs, by_row, codes, holds_rows)
+        pieces = self.source.pieces(request)
         if size := self.task_rows:
             pieces = ([part] for piece in pieces for chunk in piece for part in chunk.split(size))
         stopped = False

@@ -41,6 +41,7 @@ class Request(NamedTuple):
     jobs: int
     by_row: bool = False  # each row is worked on alone, so where chunks begin changes nothing
     codes: Sequence[str] = ()  # the kept columns that may come as dictionary arrays
+    holds_rows: bool = False  # the results hold their chunks, so a piece must be short
 
     @property
     def columns(self) -> list[str]:

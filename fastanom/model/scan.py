@@ -92,7 +92,8 @@ class Scan:
 
         rows = self.inputs.rows(source, self.plan.settings.jobs)
         keep = [mask.column] if mask else []
-        for count, summaries, drawn, grouped in rows.map(work, "Fitting", keep):
+        results = rows.map(work, "Fitting", keep, holds_rows=bool(self.groups))
+        for count, summaries, drawn, grouped in results:
             if extended.groups:
                 extended.groups.add(extended.rows, *grouped)
             extended._absorb(count, summaries, drawn)

@@ -52,6 +52,7 @@ class ParquetReader(FileReader):
         """Each thread takes whole row groups. Few or large ones are shared out by column."""
         request = request._replace(codes=self._stored_as_codes(request))
         size, most = self._limits(request)
+        most = min(most, size) if request.holds_rows else most
         plan, columns = self._plan(request, min(size, request.chunk_rows)), request.columns
         few = alone and len(plan) < request.jobs
         wide = len(columns) >= _TASK_COLUMNS * request.jobs > _TASK_COLUMNS

@@ -98,7 +98,7 @@ def read_series(
         return chunk, values, clock, instants, codes_in(chunk, by), chances
 
     def chunks() -> Iterator[_Decoded]:
-        found = rows.map(prepare, stage, keep, codes=by)
+        found = rows.map(prepare, stage, keep, codes=by, holds_rows=True)
         yield next(found, None) or prepare(rows.empty_chunk([*keep, *by]))
         yield from found
 
