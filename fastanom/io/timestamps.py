@@ -118,6 +118,7 @@ def settle_format(column: str, chunks: Iterable[pa.Array], default: str | None) 
             if not (telling := fits.any(axis=0) & ~fits.all(axis=0)).any():
                 break
             orders = list(compress(orders, fits[:, telling.argmax()]))
+        orders = [o for o in orders if not _are_days(days[o] // 10_000)] or orders
         if len(orders) == 1:
             return TimeFormat(column, orders[0])
         if (doubtful := np.ptp(readings, axis=0) > 0).any():
@@ -131,6 +132,11 @@ def settle_format(column: str, chunks: Iterable[pa.Array], default: str | None) 
             "convert the column to timestamps."
         )
     return TimeFormat(column, orders[0])  # 01/01/2024 reads alike in all that are left.
+
+
+def _are_days(years: Floats) -> bool:
+    """Whether these years are days of the month instead: many, and ending at 30 or 31."""
+    return len(found := np.unique(years[years > 0])) >= 20 and found[-1] in (30, 31)
 
 
 def _days_by_order(dates: pa.Array) -> dict[str, Floats]:

@@ -10,7 +10,14 @@ from numpy.testing import assert_array_equal
 import fastanom as fa
 from fastanom.errors import AmbiguousDatesError
 from fastanom.io.sources.inputs import open_source
-from fastanom.io.timestamps import TimeFormat, instants_of, is_time, seconds_of, spells_times
+from fastanom.io.timestamps import (
+    TimeFormat,
+    instants_of,
+    is_time,
+    seconds_of,
+    settle_format,
+    spells_times,
+)
 from tests.reading import kept
 
 MOMENTS = [datetime(2024, 2, 1, 0, 5, 9), datetime(2024, 1, 31, 12, 30), datetime(1999, 5, 4, 23)]
@@ -126,3 +133,15 @@ def test_an_unknown_zone_is_named():
     table = pa.table({"at": pa.array(range(50), pa.timestamp("s", "Mars/Base")), "x": range(50)})
     with pytest.raises(fa.FastanomError, match="'at' has the time zone 'Mars/Base'"):
         fa.score(table)
+
+
+@pytest.mark.parametrize(("pattern", "order"), [("%d.%m.%y", "DMY"), ("%y/%m/%d", "YMD")])
+def test_a_month_of_short_dates_shows_which_end_is_the_day(pattern, order):
+    days = [date(2024, 1, day) for day in range(2, 32) if day % 7 not in (6, 0)]
+    assert settle_format("when", [pa.array([f"{day:{pattern}}" for day in days])], None)[1] == order
+
+
+def test_the_first_of_each_month_over_many_years_stays_ambiguous():
+    dates = [f"01/{month:02}/{year:02}" for year in range(1, 26) for month in range(1, 13)]
+    with pytest.raises(fa.FastanomError, match="date-format"):
+        settle_format("when", [pa.array(dates)], None)
