@@ -120,6 +120,23 @@ def test_a_sheet_is_sorted_and_holds_each_type(tmp_path):
     assert b"hyperlink" not in stored
 
 
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_durations_and_times_of_day_are_real_ones_in_a_sheet(unit, tmp_path):
+    spans = [dt.timedelta(seconds=2113), dt.timedelta(days=3), None, dt.timedelta(seconds=-2113)]
+    clocks = [dt.time(0, 35, 13), dt.time(23, 59), None, dt.time(12)]
+    table = {
+        "x": [1.0, 2, 3, 50],
+        "span": pa.array(spans, pa.duration(unit)),
+        "clock": pa.array(clocks, pa.time32(unit) if unit in ("s", "ms") else pa.time64(unit)),
+        "lap": pa.array([1500, 0, -59_999, 61_001], pa.duration("ms")),
+    }
+    fa.score(pa.table(table), tmp_path / "out.xlsx", fa.ZScore(), keep=["span", "clock", "lap"])
+    rows = sorted([*openpyxl.load_workbook(tmp_path / "out.xlsx").active.values][1:])
+    assert [row[1] for row in rows] == [*spans[:3], "-0:35:13"]
+    assert [row[2] for row in rows] == clocks
+    assert (rows[0][3], rows[2][3]) == (dt.timedelta(seconds=1.5), "-0:00:59.999")
+
+
 def test_a_sentence_in_a_csv_file_is_no_formula(tmp_path):
     table = {"=cmd": [1.0, 2, 3] * 30 + [99]}
     fa.score(table, tmp_path / "out.csv", fa.ZScore(), explain=1, top=1)

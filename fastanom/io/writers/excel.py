@@ -1,5 +1,6 @@
 """A workbook of one sheet, with real numbers and dates, in which text stays text."""
 
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.errors import AmbiguousDatesError, FastanomError, needs_extra
-from fastanom.io.arrow import decoded, is_numeric, is_text, numbers_of
+from fastanom.io.arrow import decoded, is_numeric, is_text, numbers_of, text_array
 from fastanom.io.csv.cells import matches, nulled, parse_numbers
 from fastanom.io.source import Source
 from fastanom.io.timestamps import TimeFormat, is_time, seconds_of
@@ -26,6 +27,8 @@ _DAY_OF_1970, _FIRST_DAY, _LAST_DAY = 25_569, 61, 2_958_465  # Excel's dates are
 # A number would lose the zeros of 007, and the digits after the fifteenth.
 _ID = r"^\s*(0[0-9]+|-?[0-9]{16,})\s*$"
 _TRUTH, _DATE, _TIME = "truth", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"
+_SPAN, _CLOCK = "[h]:mm:ss", "hh:mm:ss"
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ROWS_AT_ONCE, _ROWS_MEASURED = 1024, 200
 
 
@@ -41,6 +44,8 @@ class SheetColumn(NamedTuple):
     def of(cls, array: pa.Array, source: Source | None = None, name: str = "") -> "SheetColumn":
         """Convert a column. One kept from a CSV file is text, so its `source` gives its type."""
         array = array if isinstance(array, pa.UuidArray) else decoded(array)
+        if pa.types.is_duration(array.type) or pa.types.is_time(array.type):
+            return cls._of_spans(array)
         texts, numbers = as_spelled(array), np.full(len(array), np.nan)
         reader = source if is_text(array.type) else None
         kind = reader.schema.field(name).type if reader else array.type
@@ -54,6 +59,23 @@ class SheetColumn(NamedTuple):
             numbers = parse_numbers(texts, reader.decimal_mark if reader else ".")[0]
             texts = texts if reader else nulled(texts, np.isnan(numbers))
         return cls(texts, numbers, _TRUTH if kind == pa.bool_() else "General")
+
+    @classmethod
+    def _of_spans(cls, array: pa.Array) -> "SheetColumn":
+        """Durations or times of day. Excel shows a negative one as ####, so that is text."""
+        ticks = numbers_of(array.view(f"int{array.type.bit_width}"))
+        seconds = ticks / _PER_SECOND[array.type.unit]
+        decimals = 3 * bool((seconds % 1 > 0).any())
+        style = (_CLOCK if pa.types.is_time(array.type) else _SPAN) + ".000" * bool(decimals)
+        days = np.where((seconds >= 0) & (seconds < _LAST_DAY * 86_400), seconds / 86_400, np.nan)
+        texts = [None if math.isnan(each) else _span(each, decimals) for each in seconds.tolist()]
+        return cls(text_array(texts), days, style)
+
+
+def _span(seconds: float, decimals: int) -> str:
+    minutes, rest = divmod(round(abs(seconds), decimals), 60)
+    sign, width = "-" * (seconds < 0), 2 + decimals + bool(decimals)
+    return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:0{width}.{decimals}f}"
 
 
 def write_sheet(path: Path, columns: dict[str, SheetColumn]) -> None:
