@@ -15,6 +15,8 @@ from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.thresholds import Threshold
 
 _GROSS = 20  # standard deviations
+_ROWS_FOR_SPREADS = 512
+_INNER_SHARE, _INNER_REACH = 0.85, 1.44  # So many Gaussian values lie within so many deviations.
 
 
 class Scorer(ABC):
@@ -118,7 +120,7 @@ class Training(NamedTuple):
         Use it to estimate scales. `spreads` has a spread for each column that is not robust: only
         the columns where it is far above the robust one are searched.
         """
-        mean, std, values = self.gaussian.mean, self.gaussian.std, self.values
+        (mean, std), values = self._centres_and_spreads(), self.values
         for column in np.flatnonzero((spreads / 3 > std) & (std > 0)):
             with np.errstate(over="ignore"):
                 z = np.abs((values[:, column] - mean[column]) / std[column]).clip(max=1e300)
@@ -126,6 +128,18 @@ class Training(NamedTuple):
                 values = values.copy() if values is self.values else values
                 values[gross, column] = mean[column]
         return values
+
+    def _centres_and_spreads(self) -> tuple[Floats, Floats]:
+        """The Gaussian's, unless a column has more gross errors than that can ignore."""
+        mean, std = self.gaussian.mean, self.gaussian.std
+        rows = np.sort(self.unfilled[self.subsample(_ROWS_FOR_SPREADS)].T)  # Blanks come last.
+        last, each = np.count_nonzero(rows == rows, axis=1) - 1, np.arange(len(rows))
+        median = rows[each, last // 2]
+        with np.errstate(over="ignore"):
+            gaps = np.sort(np.abs(rows - median[:, None]))
+        spread = gaps[each, np.ceil(_INNER_SHARE * last).astype(np.int64)] / _INNER_REACH
+        spoilt = (std / 3 > spread) & (spread > 0)
+        return np.where(spoilt, median, mean), np.where(spoilt, spread, std)
 
     def with_sparse_columns_drawn(self) -> Matrix:
         """Return the sample with random draws for the blanks of columns that are mostly blank.

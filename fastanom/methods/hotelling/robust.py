@@ -26,7 +26,8 @@ class RobustHotelling(TSquared):
 
     Parameters:
         trim: The share of the rows to leave out of the fit, up to 0.5. From 0.25 up, this is the
-            reweighted FastMCD of Rousseeuw and Van Driessen (1999).
+            reweighted FastMCD of Rousseeuw and Van Driessen (1999). Unless it is 0, it
+            rises to cover the rows with gross errors.
         threshold: Besides the shared rules, "chi2" or "moment".
 
     `fastanom.Detector` describes the other parameters.
@@ -53,7 +54,12 @@ class RobustHotelling(TSquared):
 def fit_robust(training: Training, trim: float) -> Fit:
     sample, settings = shared.completed_sample(training), training.settings
     overall = shared.moments_of_all(training, sample, len(training.names) + 1)
-    screen = Screen.of(sample, overall, trim, settings.jobs)
+    cleaned = training.without_gross_errors(np.sqrt(overall.covariance.diagonal()))
+    gross = np.zeros(len(sample), np.bool_)
+    if trim and cleaned is not training.values:  # A few left in the fit would mask them all.
+        gross = np.any(cleaned != training.values, axis=1)
+        trim = max(trim, min(float(gross.mean()), 0.5))
+    screen = Screen.of(sample, overall, gross, trim, settings.jobs)
     if not len(free := screen.free):
         ellipsoid, zeros = Ellipsoid.full(screen.centre, screen.shape), np.zeros(len(sample))
         return shared.t_squared_fit(training, ellipsoid, zeros, zeros)

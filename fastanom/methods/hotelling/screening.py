@@ -29,8 +29,8 @@ class Screen(NamedTuple):
     lone: Flags  # the rows without which a column would be constant
 
     @classmethod
-    def of(cls, sample: Matrix, overall: Moments, trim: float, jobs: int) -> "Screen":
-        centre, shape = _start(sample, overall, trim, jobs)
+    def of(cls, sample: Matrix, overall: Moments, gross: Flags, trim: float, jobs: int) -> "Screen":
+        centre, shape = _start(sample, overall, gross, trim, jobs)
         cholesky, lone = Cholesky.of(shape), np.zeros(len(sample), np.bool_)
         floor, variances = np.zeros(len(centre)), overall.covariance.diagonal()
         for column, mode in _modes(sample).items():
@@ -52,7 +52,9 @@ class Screen(NamedTuple):
         return self.centre + shift, follow @ covariance @ follow.T
 
 
-def _start(sample: Matrix, overall: Moments, trim: float, jobs: int) -> tuple[Floats, Matrix]:
+def _start(
+    sample: Matrix, overall: Moments, gross: Flags, trim: float, jobs: int
+) -> tuple[Floats, Matrix]:
     """A mean and a covariance with the same constants and relations as all the rows have.
 
     The overall covariance would do, but one placeholder row such as 999999999 makes its columns
@@ -61,6 +63,7 @@ def _start(sample: Matrix, overall: Moments, trim: float, jobs: int) -> tuple[Fl
     covariance = overall.covariance
     spread = Ellipsoid.diagonal(overall.mean, covariance.diagonal())
     distances = Rows.of(sample, jobs).fill(spread.score, "Trimming")
+    distances[gross] = np.inf
     count = max(round((1 - trim) * len(sample)), 2)
     central = moments_of(sample, among_lowest(distances, count), jobs)
     variances = central.covariance.diagonal()
