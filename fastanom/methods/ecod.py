@@ -83,7 +83,7 @@ class ECOD(Detector):
     scorer_type = TailScorer
 
     def _method(self) -> Method:
-        return Method(_fit)
+        return Method(_fit, keeps_scales=True)
 
 
 def _fit(training: Training) -> Fit:

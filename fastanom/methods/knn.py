@@ -99,7 +99,7 @@ class KNN(NeighbourDetector):
     def _method(self) -> Method:
         k = check_integer("n_neighbors", self.n_neighbors, 1, holding.MAX_NEIGHBOURS)
         how = self._holding(0)
-        return Method(partial(_fit, how, k), how.sample_size, most_columns=holding.MAX_COLUMNS)
+        return how.method(partial(_fit, how, k))
 
 
 def _fit(how: Holding, wanted: int, training: Training) -> Fit:

@@ -16,6 +16,7 @@ from fastanom.kernels.arrays import Flags, Floats
 from fastanom.model.calibration import Calibration, quantiles_by_blanks, rare_floors
 from fastanom.model.drift import PROFILED_ROWS, Profile
 from fastanom.model.limit import choose_threshold, threshold_notes
+from fastanom.model.lone import with_lone_rows
 from fastanom.model.model import KnownScores, Model
 from fastanom.model.protocols import Fit, Plan
 from fastanom.model.scan import Mask, Scan
@@ -58,9 +59,12 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     # majority, the held-out scores also set the limit for the training input.
     mostly_new = found.explain_own and scan.rows > 2 * len(held_out) >= 2 * scan.reservoir.capacity
     own_for_limit = held_out if own is None or mostly_new else own
+    lone = found.lone
+    if plan.method.keeps_scales:
+        held_out, lone = with_lone_rows(plan.method, training, held_out)
     gap, conventional = found.scorer.gap, _conventional_limit(plan)
     threshold = choose_threshold(
-        plan.settings, gap, held_out, own_for_limit, found.rule, conventional
+        plan.settings, gap, held_out, own_for_limit, found.rule, conventional, lone
     )
     notes = [*scan.notes(), *found.notes, *threshold_notes(threshold, own_for_limit, plan.settings)]
     for note in notes:

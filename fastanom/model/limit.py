@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastanom.kernels.arrays import Floats
+from fastanom.kernels.arrays import Floats, Integers
 from fastanom.model.protocols import Settings
 from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
@@ -20,11 +20,13 @@ def choose_threshold(
     own: Floats,
     rule: Rule | None = None,
     conventional: float | None = None,
+    lone: Integers | None = None,
 ) -> Threshold:
     """A method's own `rule`, or its `conventional` limit, replaces the empirical rule."""
     same = own is held_out
+    apart = None if lone is None else _apart_with_lone(held_out, lone, gap)
     held_out, own = np.sort(held_out[np.isfinite(held_out)]), own[np.isfinite(own)]
-    apart = apart_limit(held_out, gap)
+    apart = apart_limit(held_out, gap) if apart is None else apart
     own_apart = apart if same else apart_limit(own, gap)
     if settings.fixed_limit is not None:
         threshold = thresholds.fixed(settings.fixed_limit, held_out)
@@ -39,6 +41,14 @@ def choose_threshold(
     else:
         threshold = thresholds.empirical(held_out, own, None, apart, own_apart)
     return threshold._replace(apart=apart, own_apart=own_apart)
+
+
+def _apart_with_lone(held_out: Floats, lone: Integers, gap: Gap) -> float:
+    """Rows that break a constant column stand apart, however many they are."""
+    theirs, others = held_out[lone], np.delete(held_out, lone)
+    others = others[np.isfinite(others)]
+    least = theirs.min(where=theirs > others.max(initial=0), initial=np.inf)
+    return min(apart_limit(others, gap), float(np.nextafter(least, 0))) if len(others) else np.inf
 
 
 def threshold_notes(threshold: Threshold, own: Floats, settings: Settings) -> Iterator[str]:

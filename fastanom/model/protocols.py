@@ -172,6 +172,7 @@ class Fit(NamedTuple):
     degrees: int = 0  # the degrees of freedom, if its scores are χ² for Gaussian rows
     # A method that sets its own threshold, from the held-out and the own scores, gives:
     rule: Callable[[Floats, Floats], Threshold] | None = None
+    lone: Integers | None = None  # the rows that are held out as breaking a constant or a relation
 
 
 def sample_for_limit(width: int, rows: int | None, settings: Settings) -> int:
@@ -190,6 +191,7 @@ class Method(NamedTuple):
     rules: tuple[str, ...] = ()  # the names of its own threshold rules
     conventional_limit: float | None = None  # applies without `alpha` or `threshold`
     shingle_size: int = 1
+    keeps_scales: bool = False  # Its held-out scores use the scales that all rows gave the columns.
 
 
 class Plan(NamedTuple):

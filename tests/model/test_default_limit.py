@@ -121,13 +121,24 @@ def test_alpha_holds_where_ties_end_right_at_a_quantile(rule, share, rng):
     assert np.mean(rule(alpha=0.01).fit(draw(4000)).predict(draw(20_000)) < 0) < 0.015
 
 
-@pytest.mark.parametrize("kind", [fa.Hotelling, fa.RobustHotelling])
-def test_alpha_holds_with_many_rare_indicators(kind, rng):
+@pytest.mark.parametrize("method", [m for m in BY_RATE if m != "monitor"])
+def test_alpha_holds_with_many_rare_indicators(method, rng):
     def draw(rows):
         return np.hstack([rng.normal(size=(rows, 2)), rng.random((rows, 30)) < 0.003])
 
+    kind = detector_class(method)
     rates = [np.mean(kind(alpha=0.01).fit(draw(200)).predict(draw(3000)) < 0) for _ in range(20)]
     assert np.mean(rates) < 0.02
+    fits = [kind().fit(draw(200)).with_alpha(0.01) for _ in range(20)]
+    assert np.mean([fit.predict(draw(3000)) < 0 for fit in fits]) < 0.02
+
+
+@pytest.mark.parametrize("method", [m for m in BY_RATE if m != "monitor"])
+@pytest.mark.parametrize(("count", "lone", "alpha"), [(2000, 5, 0.01), (200, 40, None)])
+def test_lone_values_do_not_hide_a_change_in_a_constant_column(method, count, lone, alpha, rng):
+    rows = np.hstack([rng.normal(size=(count, 2)), np.eye(count, lone), np.zeros((count, 1))])
+    detector = detector_class(method)(alpha=alpha).fit(rows)
+    assert (detector.predict(np.eye(lone + 3)[[0, -1]] * [[1e5], [1]]) < 0).all()
 
 
 @pytest.mark.parametrize("values", [[1, 2, 3, 4, 100], [*range(30), 4000]])

@@ -139,6 +139,7 @@ def t_squared_fit(training: Training, ellipsoid: Ellipsoid, held_out: Floats, ow
         gaussian=ellipsoid.gaussian,
         degrees=ellipsoid.rank,
         rule=partial(_chi2_rule, ellipsoid.rank, training.settings) if rule else None,
+        lone=np.flatnonzero(broken) if broken.any() else None,
     )
 
 

@@ -58,9 +58,8 @@ class IsolationForest(Detector):
             size = float(size)
         else:
             size = check_integer("max_samples", size, 2, MAX_SAMPLES)
-        return Method(
-            partial(fit_forest, trees=trees, size=size), partial(_sample_size, trees, size)
-        )
+        fit = partial(fit_forest, trees=trees, size=size)
+        return Method(fit, partial(_sample_size, trees, size), keeps_scales=True)
 
 
 def fit_forest(training: Training, trees: int, size: int | float) -> Fit:

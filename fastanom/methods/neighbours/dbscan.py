@@ -176,7 +176,7 @@ class DBSCAN(NeighbourDetector):
         eps = None if self.eps is None else check_number("eps", self.eps, 0, math.inf)
         how = self._holding(0, has_distance=eps is not None)
         fit, limit = partial(_fit, how, eps, least), None if eps is None else 1.0
-        return Method(fit, how.sample_size, None, holding.MAX_COLUMNS, conventional_limit=limit)
+        return how.method(fit)._replace(conventional_limit=limit)
 
 
 def _fit(how: Holding, eps: float | None, least: int, training: Training) -> Fit:
@@ -211,7 +211,9 @@ def _explain(scorer: ClusterScorer, block: Block, scores: Floats) -> Matrix:
 def _limit_of_1(settings: Settings, held_out: Floats, own: Floats) -> Threshold:
     """eps was chosen so that the limit is 1, but for rounding and ties."""
     apart = math.inf if settings.asks_for_rate else apart_limit(held_out, ClusterScorer.gap)
-    limit = thresholds.empirical(held_out, own, settings.alpha, apart).limit
+    found = thresholds.empirical(held_out, own, settings.alpha, apart)
+    if (limit := found.limit) > 2 and settings.asks_for_rate:  # Over alpha of the rows are lone.
+        return found._replace(own_limit=1.0)
     scores = np.where(held_out >= limit, np.maximum(held_out, 1), np.minimum(held_out, 1))
     scores[held_out == limit] = 1
     found = thresholds.empirical(scores, own, settings.alpha, max(apart, 1))

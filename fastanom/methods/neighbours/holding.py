@@ -1,5 +1,6 @@
 """What the methods that hold their training rows share."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from fastanom.limits import memory_limit
 from fastanom.methods.neighbours import indexing, search
 from fastanom.methods.neighbours.space import Space, plain_space, robust_space
 from fastanom.model.detector import Detector
-from fastanom.model.protocols import Settings, Training
+from fastanom.model.protocols import Fit, Method, Settings, Training
 from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.sample import EVERY_ROW
 from fastanom.text import number
@@ -79,6 +80,9 @@ class Holding(NamedTuple):
     standardize: bool
     most_rows: int
     neighbours: int  # that a fit stores for each row
+
+    def method(self, fit: Callable[[Training], Fit]) -> Method:
+        return Method(fit, self.sample_size, None, MAX_COLUMNS, keeps_scales=self.standardize)
 
     def sample_size(self, width: int, rows: int | None, settings: Settings) -> int:
         # At the peak, a row stands as it was read, in a tree or two, and as a query.

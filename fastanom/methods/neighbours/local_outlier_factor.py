@@ -122,7 +122,7 @@ class LocalOutlierFactor(NeighbourDetector):
     def _method(self) -> Method:
         k = check_integer("n_neighbors", self.n_neighbors, 1, holding.MAX_NEIGHBOURS)
         how = self._holding(k + 2)
-        return Method(partial(_fit, how, k), how.sample_size, most_columns=holding.MAX_COLUMNS)
+        return how.method(partial(_fit, how, k))
 
 
 def _fit(how: Holding, wanted: int, training: Training) -> Fit:

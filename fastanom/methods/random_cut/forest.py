@@ -111,7 +111,9 @@ class RandomCutForest(Detector):
         shape = self._shape()
         summarise = _LastShingle.of if shape.shingle_size > 1 else None
         fit = partial(_fit, shape)
-        return Method(fit, shape.sample_size, summarise, shingle_size=shape.shingle_size)
+        return Method(
+            fit, shape.sample_size, summarise, shingle_size=shape.shingle_size, keeps_scales=True
+        )
 
     def _shape(self) -> _Shape:
         trees = check_integer("n_estimators", self.n_estimators, 1, 10_000)
