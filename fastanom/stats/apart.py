@@ -10,7 +10,6 @@ from fastanom.kernels.arrays import Floats
 MOST_SHARE, _MOST_IN_TINY_TABLE = 0.1, 2
 _FEWEST_BELOW = 20  # the fewest scores below a gap that can show the tail's usual spacing
 _TIED_GAPS = 5  # Tied scores leave gaps everywhere, so a clear gap must be this much wider.
-_CROWD_RATIO = 2  # Over a tenth of the rows may be a part of the usual ones, so they need this gap.
 
 
 class Gap(NamedTuple):
@@ -21,7 +20,6 @@ class Gap(NamedTuple):
 
     ratio: float = math.sqrt(1.5)
     offset: float = 0.0
-    most_share: float = MOST_SHARE  # of the rows, that can lie above it
 
 
 def apart_limit(scores: Floats, gap: Gap) -> float:
@@ -32,8 +30,7 @@ def apart_limit(scores: Floats, gap: Gap) -> float:
     """
     if not (count := len(scores)):
         return math.inf
-    few = max(int(MOST_SHARE * count), _MOST_IN_TINY_TABLE)
-    most = min(max(int(gap.most_share * count), few), (count - 1) // 2)
+    most = max(min(max(int(MOST_SHARE * count), _MOST_IN_TINY_TABLE), (count - 1) // 2), 0)
     wanted = min(2 * most + _FEWEST_BELOW + 1, count)
     top = (
         scores[::-1][:wanted]
@@ -47,8 +44,7 @@ def apart_limit(scores: Floats, gap: Gap) -> float:
         below = logs[above:][: min(max(above, _FEWEST_BELOW), (count - above) // 2) + 1]
         excess = float(np.mean(below[:-1] - below[-1])) if len(below) > 1 else 0.0
         tied = 4 * np.count_nonzero(np.diff(below)) < len(below) - 1
-        crowd = math.log(_CROWD_RATIO) if above > few else 0.0
-        return max(least * (_TIED_GAPS if tied else 1), excess * (1 + 4 / max(above, 1)), crowd)
+        return max(least * (_TIED_GAPS if tied else 1), excess * (1 + 4 / max(above, 1)))
 
     gaps = logs[:most] - logs[1 : most + 1]
     for last in np.flatnonzero(gaps >= least)[::-1].tolist():

@@ -47,26 +47,6 @@ def test_placeholders_in_nearly_a_tenth_of_the_rows_stand_apart(method, width, r
     assert (detector.predict(5000 * np.eye(width)[[0, -1]]) < 0).all()
 
 
-@pytest.mark.parametrize("share", [0.12, 0.2, 0.25])
-@pytest.mark.parametrize("spread", [0.1, 1])
-def test_a_large_far_cluster_does_not_set_the_limit_of_auto(share, spread, rng):
-    rows, count = rng.normal(size=(4000, 5)), int(4000 * share)
-    rows[:count] = spread * rows[:count] + 8
-    detector = fa.Auto()
-    found = detector.fit_predict(rows) < 0
-    assert found[:count].all()
-    assert found[count:].mean() < 0.015
-    assert detector.predict([[0, 0, 0, 0, -10]]) < 0
-
-
-def test_over_a_tenth_of_the_rows_need_a_wider_gap():
-    def apart(far, score):
-        scores = np.append(np.linspace(1, 2, 100 - far), np.full(far, score))
-        return np.count_nonzero(scores > apart_limit(scores, Gap(most_share=0.25)))
-
-    assert [apart(10, 3.5), apart(11, 3.5), apart(25, 4.5), apart(26, 100)] == [10, 0, 25, 0]
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_a_far_value_among_ratings(method, rng):
     ratings = rng.integers(1, 6, 2000).astype(float)

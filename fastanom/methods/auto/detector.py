@@ -14,7 +14,7 @@ from fastanom.io.rows import one_or_many
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
-from fastanom.methods.auto.ensemble import COARSE, MOST_COLUMNS_TOGETHER, Ensemble, Weights
+from fastanom.methods.auto.ensemble import MOST_COLUMNS_TOGETHER, Ensemble, Weights
 from fastanom.methods.auto.nearest import NearestRows
 from fastanom.methods.notes import constant_columns
 from fastanom.model import fitting
@@ -39,9 +39,7 @@ class AutoScorer(Scorer):
     ensemble: Ensemble
     nearest: NearestRows | None = None
 
-    # A typical row scores 1, and lies about 3 deviations from the centre. A far cluster that the
-    # members leave out scores so high that a limit set by it would hide every other anomaly.
-    gap = Gap(offset=2.0, most_share=COARSE.trim)
+    gap = Gap(offset=2.0)  # A typical row scores 1, and lies about 3 deviations from the centre.
 
     def score(self, block: Block, out: Floats) -> None:
         self.ensemble.score(block, out)

@@ -28,7 +28,7 @@ MOST_COLUMNS_TOGETHER = 128  # A wider table has ellipsoids for each run of so m
 
 _KNOTS = 13
 _FINE = Trimming(0.05, ridge=1e-6)  # finds the rows that break a relation, however exact it is
-COARSE = Trimming(0.25, ridge=0.1)  # cannot be pulled along by a far cluster
+_COARSE = Trimming(0.25, ridge=0.1)  # cannot be pulled along by a far cluster
 _NO_WINNERS = np.empty(0, np.int64)
 
 
@@ -50,11 +50,11 @@ class Ensemble:
     def fit(cls, rows: Matrix, sample: Matrix, weights: Weights) -> Self:
         """Learn from `rows`, which are some or all of `sample`, in a random order."""
         views, features = learn_views(rows, sample, _KNOTS)
-        coarse = _fit_ellipsoids(features, rows.shape[1], COARSE, weights.coarse)
+        coarse = _fit_ellipsoids(features, rows.shape[1], _COARSE, weights.coarse)
         far = np.logical_or.reduce([far_cluster(features, *fit) for fit in coarse])
-        if 0 < far.mean() <= COARSE.trim:
+        if 0 < far.mean() <= _COARSE.trim:
             views, features = learn_views(rows[~far], sample, _KNOTS)
-            coarse = _fit_ellipsoids(features, rows.shape[1], COARSE, weights.coarse)
+            coarse = _fit_ellipsoids(features, rows.shape[1], _COARSE, weights.coarse)
         fine = _fit_ellipsoids(features, rows.shape[1], _FINE, weights.fine)
         density = fit_density(features[:, rows.shape[1] :], weights.density)
         return cls(views, [ellipsoid for ellipsoid, _ in fine + coarse], density)
