@@ -183,8 +183,11 @@ def _blurring(residuals: Matrix, classes: Integers, pooled: Matrix) -> Floats:
 
     parts = [_some(residuals[classes == at]) for at in range(len(_SIZE_CLASSES))]
     parts[0] = parts[0] if len(parts[0]) >= _FEWEST_ROWS else pooled
-    distances = [distance(own) if len(own) >= _FEWEST_ROWS else 0 for own in parts]
-    return np.array([*distances, 0]) / distance(usual)
+    distances = np.zeros(len(parts) + 1)
+    for at in reversed(range(len(parts))):
+        # A class with too few rows to tell is blurred at least as much as the next larger one.
+        distances[at] = distance(parts[at]) if len(parts[at]) >= _FEWEST_ROWS else distances[at + 1]
+    return distances / distance(usual)
 
 
 def _some(rows: NDArray[Any]) -> NDArray[Any]:

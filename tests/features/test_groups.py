@@ -307,3 +307,16 @@ def test_a_boolean_key_matches_its_spellings_in_csv(rng, tmp_path, spell):
     table.assign(express=table.express.astype(str).map(spell)).to_csv(path := tmp_path / "t.csv")
     detector = fa.Auto(by="express").fit(table)
     assert_array_equal(detector.anomaly_score(path), detector.anomaly_score(table))
+
+
+def test_groups_of_one_row_are_calibrated_where_no_group_has_two(rng):
+    sizes = np.repeat([1, 3, 10, 1000], [1000, 600, 300, 20])
+    centres = rng.normal(0, 4, (len(sizes), 2))
+
+    def draw(keys):
+        values = centres[keys] + rng.multivariate_normal([0, 0], [[1, 0.98], [0.98, 1]], len(keys))
+        return pa.table({"key": keys, "a": values[:, 0], "b": values[:, 1]})
+
+    detector = fa.RobustHotelling(by="key", alpha=0.01)
+    detector.fit(draw(np.arange(len(sizes)).repeat(sizes)))
+    assert np.mean(detector.predict(draw(rng.integers(1000, size=20_000))) < 0) < 0.025
