@@ -122,7 +122,7 @@ class Auto(Detector):
     def _method(self) -> Method:
         clean = check_flag("clean", self.clean)
         weights = _WEIGHTS_IN_GROUPS if self.by is not None and one_or_many(self.by) else _WEIGHTS
-        return Method(partial(_fit, weights, clean), most_columns=_MOST_COLUMNS)
+        return Method(partial(_fit, weights, clean), most_columns=_MOST_COLUMNS, keeps_scales=True)
 
 
 def _blend(ensemble: Floats, nearest: Floats) -> Floats:
