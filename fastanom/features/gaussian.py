@@ -69,13 +69,13 @@ class Gaussian:
         infinite value. Blanks in constant columns do not count, as they hide nothing.
         """
         counts = np.empty(len(rows), np.int64)
-        blanks.fill(self.conditional, most_blanks, _NONE, rows, counts)
+        blanks.fill(self.conditional, most_blanks, np.empty(0), rows, counts)
         return counts
 
-    def completed(self, rows: Matrix, rng: np.random.Generator) -> Matrix:
+    def completed(self, rows: Matrix, rng: "np.random.Generator") -> Matrix:
         """A copy with each blank drawn at random. Expected values would understate the variance."""
         drawn, counts = rows.copy(), np.empty(len(rows), np.int64)
-        rng.standard_normal(out=(noise := np.empty(rows.shape)))
+        noise = rng.standard_normal(np.count_nonzero(np.isnan(rows)))
         blanks.fill(self.conditional, rows.shape[1], noise, drawn, counts)
         return drawn
 
@@ -123,8 +123,10 @@ def _by_column(rows: Matrix) -> Gaussian:
 def _by_stochastic_em(rows: Matrix, seed: int) -> Gaussian:
     """Draw the blanks and refit, in turn (Celeux and Diebolt, 1985)."""
     present, width = ~np.isnan(rows), rows.shape[1]
+    steps = _EM_STEPS
     if (complete := present.all(axis=1)).sum() >= max(10 * width, 50):
         found = _of_complete(rows[complete])
+        steps = 2 if complete.mean() > 0.9 else steps  # It starts near the answer.
     else:  # Start from the correlation of each pair, over the rows that have both.
         alone = _by_column(rows)
         z = np.where(present, rows - alone.mean, 0) / np.where(alone.std > 0, alone.std, 1)
@@ -135,6 +137,6 @@ def _by_stochastic_em(rows: Matrix, seed: int) -> Gaussian:
         mended = (axes * np.maximum(sizes, max(-sizes[0], 1e-3))) @ axes.T
         found = Gaussian.of_covariance(alone.mean, mended * np.outer(alone.std, alone.std))
     rng = np.random.default_rng(seed)
-    for _ in range(_EM_STEPS):
+    for _ in range(steps):
         found = _of_complete(found.completed(rows, rng))
     return found

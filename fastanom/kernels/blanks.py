@@ -40,10 +40,10 @@ def is_finite(block: Block) -> bool:
 
 
 @kernel
-def fill(model: Conditional, most: int, noise: Matrix, rows: Matrix, blanks: Integers) -> None:
+def fill(model: Conditional, most: int, noise: Floats, rows: Matrix, blanks: Integers) -> None:
     """Replace each blank by its expected value given the rest of its row, and count the blanks.
 
-    With standard normal `noise` for each cell, draw the blank from its distribution instead.
+    With standard normal `noise` for each blank, draw the blank from its distribution instead.
     A row with more than `most` blanks, or with an infinite value, becomes the mean.
     """
     width = model.mean.size
@@ -54,6 +54,7 @@ def fill(model: Conditional, most: int, noise: Matrix, rows: Matrix, blanks: Int
     for column in range(width):
         inverse_std[column] = 1 / model.std[column] if model.std[column] > 0 else 0.0
     factor = new_tile(width + 1 if model.precision.size else 0, (padded + _LANES) | 8)
+    used = 0  # of the noise
     for row in range(len(rows)):
         values = rows[row]
         count, infinite = _standardise(values, model.mean, inverse_std, known, places)
@@ -68,7 +69,8 @@ def fill(model: Conditional, most: int, noise: Matrix, rows: Matrix, blanks: Int
             values[column], places[varying] = model.mean[column], column
             varying += model.std[column] > 0
         for blank in range(varying):
-            drawn[blank] = noise[row, unsigned(places[blank])] if noise.size else 0.0
+            drawn[blank] = noise[unsigned(used + blank)] if noise.size else 0.0
+        used += varying
         if model.precision.size:
             _solve_forward(model.precision, known, places[:varying], factor, solved)
             _solve_backward(factor, solved, drawn[:varying])

@@ -115,6 +115,7 @@ class Model:
         return self.encoder.inputs.keys_in(source)
 
     def incidents(self, names: Sequence[str]) -> IncidentTally | None:
+        """The object that joins a job's flags into incidents. Only `Monitor` has one."""
         return None
 
     def rows_of(self, source: Source, jobs: int) -> Rows:
@@ -241,10 +242,12 @@ class Model:
         if is_finite(features):
             (explain or self.scorer.explain)(features, out)
         else:
-            unfilled, (values, blanks) = take_rows(features), self.encoder.filled(features)
-            filled = partial(self.scorer.explain_filled, blank=np.isnan(unfilled))
-            (explain or filled)(matrix_block(values), out)
-            blame_nonfinite(unfilled, blanks, self.scorer.signed_parts, out)
+            values = take_rows(features)
+            blank, rows = np.isnan(values), _nonfinite_rows(values)
+            unfilled, (values[rows], blanks) = values[rows], self.encoder.filled(features, rows)
+            (explain or partial(self.scorer.explain_filled, blank=blank))(matrix_block(values), out)
+            blame_nonfinite(unfilled, blanks, self.scorer.signed_parts, parts := out[rows])
+            out[rows] = parts
             chances = self.encoder.with_rare_blanks(block, chances)
         if chances:
             self.blame_rare_values(chances, partial(self._scores_of, block), out)
@@ -268,9 +271,15 @@ class Model:
         return max(self.encoder.inputs.shingle_size - 1 - chunk.start, 0)
 
 
+def _nonfinite_rows(values: Matrix) -> Integers:
+    marked = np.zeros(len(values), np.bool_)  # `any` along short rows is several times slower.
+    marked[np.flatnonzero(~np.isfinite(values)) // values.shape[1]] = True
+    return np.flatnonzero(marked)
+
+
 def blame_nonfinite(unfilled: Matrix, blanks: Integers, signed: bool, parts: Matrix) -> None:
     """Correct the parts of filled rows: a blank has none, and an infinite value takes all."""
     parts[np.isnan(unfilled)] = 0
-    infinities = np.where(np.isinf(unfilled), unfilled if signed else np.inf, 0)
-    np.copyto(parts, infinities, where=(blanks == INFINITE)[:, None])
+    infinite = unfilled[blanks == INFINITE]
+    parts[blanks == INFINITE] = np.where(np.isinf(infinite), infinite if signed else np.inf, 0)
     parts[blanks == UNSCORED] = np.nan

@@ -125,7 +125,7 @@ class NeighbourDetector(Detector):
 
 def far_cluster_notes(training: Training, held: Held, scores: Floats) -> list[str]:
     """Many like rows are a cluster, however far out they lie. Say so if they score as normal."""
-    rows = training.subsample(_ROWS_FOR_FAR_CLUSTERS)
+    rows = training.subsample(min(_ROWS_FOR_FAR_CLUSTERS, 2**18 // len(training.names) + 500))
     values = training.values[rows]
     placed = held.space.place(values)
     gaps = np.abs(placed - np.median(placed, axis=0))
