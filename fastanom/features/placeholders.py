@@ -13,7 +13,8 @@ from fastanom.io.source import Chunk, Piece, Request, Source, View
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.stats.apart import MOST_SHARE
 
-_ROWS, _RANK = 512, 3  # A placeholder is the third and the fourth most extreme of so many values.
+# Among so many rows, a placeholder must repeat at one end, with at most two values beyond it.
+_ROWS, _RANK = 512, 3
 _FEWEST_OTHERS = 5  # distinct values. With fewer, it may be one of some fixed prices.
 _FAR = 2  # times the range of the other values
 _NINES = [10.0**digits - 1 for digits in range(2, 16)]

@@ -47,7 +47,7 @@ _BY_ORDER = {
     "MDY": ("%m-%d-%y", "%m-%d-%Y"),
     "YMD": ("%y-%m-%d",),
 }
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SAMPLE = 100
 
 
@@ -162,7 +162,7 @@ def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> F
         array = array.cast(pa.timestamp("s"), safe=False)
     if pa.types.is_timestamp(array.type):
         clock = _wall_clock(array, form) if array.type.tz and not utc else array
-        return numbers_of(clock.view(pa.int64())) / _PER_SECOND[array.type.unit]
+        return numbers_of(clock.view(pa.int64())) / PER_SECOND[array.type.unit]
     text = _text(array)
     with suppress(pa.ArrowInvalid):  # Arrow's cast reads ISO 8601, and is many times faster.
         return _seconds(cast_text(text, pa.timestamp("us")), form, strict, utc=utc)

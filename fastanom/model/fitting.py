@@ -57,7 +57,8 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
         own = None if _has_fixed_limit(plan) else _sample_scores(model, prepared)
     # A method that holds only a sample scores the other training rows as new ones. If those are the
     # majority, the held-out scores also set the limit for the training input.
-    mostly_new = found.explain_own and scan.rows > 2 * len(held_out) >= 2 * scan.reservoir.capacity
+    is_full = len(scan.reservoir.sample().positions) == scan.reservoir.capacity
+    mostly_new = found.explain_own and is_full and scan.rows > 2 * len(held_out)
     own_for_limit = held_out if own is None or mostly_new else own
     lone = found.lone
     if plan.method.keeps_scales:

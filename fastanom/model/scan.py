@@ -11,6 +11,7 @@ import numpy as np
 from fastanom.errors import FastanomError, listing
 from fastanom.features.categories import LevelCounts
 from fastanom.features.group_sample import GroupSample
+from fastanom.features.identifiers import find_identifiers
 from fastanom.features.inputs import CATEGORY, NUMBER, choose_inputs, choose_keys
 from fastanom.features.placeholders import find_placeholders
 from fastanom.io.arrow import take
@@ -48,6 +49,11 @@ class Scan:
         self.rows = 0  # all that were read, used or not
         self.summaries: dict[Any, Any] = {}  # "method", "empty", and the place of each text column
 
+    @property
+    def has_named_columns(self) -> bool:
+        """Whether the user chose the columns, by naming them or by passing a bare array."""
+        return self.plan.settings.columns is not None or self.inputs.array_width > 0
+
     def read(self, source: Source, mask: Mask | None = None) -> "Scan":
         """Return a new scan with these rows added. This one does not change, even on an error."""
         if source.rows is None:
@@ -59,7 +65,13 @@ class Scan:
         scan, numbers = self.read(source, mask), self.inputs.places_of(NUMBER)
         if not self.plan.settings.prepare:
             return scan
-        if not (found := find_placeholders(scan.reservoir.sample().values, numbers)):
+        values, positions, *_ = scan.reservoir.sample()
+        found = find_placeholders(values, numbers)
+        if found and not self.has_named_columns:  # Identifiers will be skipped, and do not count.
+            names = self.inputs.names
+            skipped = find_identifiers(names, values[:, : len(names)], positions)
+            found = find_placeholders(values, [at for at in numbers if at not in skipped])
+        if not found:
             return scan
         again, marks = copy.copy(self), [found.get(at, 0.0) for at in range(self.inputs.width)]
         again.inputs = replace(self.inputs, placeholders=marks)

@@ -33,9 +33,8 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
     """Fit the encoder and encode the sample. Without a `source`, the sample replaces the input."""
     plan, read = scan.plan, _checked_sample(scan)
     levels = {place: scan.summaries[place] for place in scan.inputs.places_of(CATEGORY)}
-    named = plan.settings.columns is not None or scan.inputs.array_width > 0
     encoder, columns, skipped = choose_features(
-        scan.inputs, read, levels, named, plan.settings.prepare
+        scan.inputs, read, levels, scan.has_named_columns, plan.settings.prepare
     )
     sample = read.select(columns, scan.inputs.width) if skipped or scan.groups else read
     # Empty rows were never sampled, and those left empty by skipping columns have been dropped.

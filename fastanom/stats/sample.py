@@ -39,9 +39,10 @@ class Sample(NamedTuple):
         if count >= len(self.priorities):
             return self
         kept, blank = among_lowest(self.priorities, count), np.isnan(self.values)
+        priorities = self.priorities.clip(max=self.priorities[kept].max())
         kept[blank[:, blank[kept].all(axis=0)].argmin(axis=0)] = True
         has_blanks = self.has_blanks and bool(blank[kept].any())
-        return Sample(self.values[kept], self.positions[kept], self.priorities[kept], has_blanks)
+        return Sample(self.values[kept], self.positions[kept], priorities[kept], has_blanks)
 
     def select(self, columns: Integers, width: int) -> "Sample":
         """A copy with these columns, less the rows that have no value in them.

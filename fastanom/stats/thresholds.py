@@ -129,7 +129,8 @@ def empirical(
     if not can_resolve(rate, count):
         raise _too_few(rate, count)
     rank = above + min(_rank(rate, count), count)
-    # The training rows need no raised rate. Unless some stand apart, their highest is flagged.
+    # Few rows raise the rate for new rows only. The highest training row is always flagged,
+    # unless others stand apart.
     own_flagged = min(max(round((alpha or DEFAULT_ALPHA) * len(own)), not some_apart), len(own) - 1)
     own.partition(-1 - own_flagged)
     limit, own_limit = float(held_out[rank - 1]), float(own[-1 - own_flagged])

@@ -129,3 +129,10 @@ def test_a_common_value_that_may_be_real_is_no_placeholder(rng):
         "rare": np.where(rng.random(2000) < 0.05, -9999, rng.normal(size=2000)),
     }
     assert not fa.score(table).missing
+
+
+def test_an_identifier_does_not_make_rare_placeholders_common(rng):
+    guests = np.where(rng.random(4000) < 0.2, 999_999_999, np.arange(4000))
+    amounts = np.where(np.arange(4000) % 50 == 0, -9999, rng.normal(size=4000))
+    flags = fa.Auto().fit_predict({"customer_id": guests, "level": amounts}) < 0
+    assert flags[::50].all()

@@ -57,7 +57,7 @@ class CsvReader(FileReader):
         types = [
             cells.type_of(further[p]) if p in further else t for p, t in enumerate(layout.types)
         ]
-        if layout.separator == "," != self._mark:
+        if layout.separator == "," and self._mark != ",":
             for place, kind in enumerate(types):
                 if kind == pa.float64() and is_dotted(further.get(place, samples[place])):
                     types[place] = pa.string()
@@ -209,7 +209,8 @@ class CsvReader(FileReader):
 
     def _refuse_totals_on_top(self, footer: int) -> None:
         blocks = filter(len, self._values_above(footer))
-        start = next(blocks)
+        if (start := next(blocks, None)) is None:
+            return
         if find_totals(self._suspect_top, start[:1], chain([start[1:]], blocks), on_top=True):
             line, _ = next(chain.from_iterable(map(self._parser.numbered_rows, self._blocks())))
             raise FastanomError(

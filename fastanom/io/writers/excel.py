@@ -15,7 +15,7 @@ from fastanom.errors import AmbiguousDatesError, FastanomError, needs_extra
 from fastanom.io.arrow import decoded, is_numeric, is_text, numbers_of, text_array
 from fastanom.io.csv.cells import matches, nulled, parse_numbers
 from fastanom.io.source import Source
-from fastanom.io.timestamps import TimeFormat, is_time, seconds_of
+from fastanom.io.timestamps import PER_SECOND, TimeFormat, is_time, seconds_of
 from fastanom.io.writers.csv import as_spelled
 from fastanom.kernels.arrays import Flags, Floats
 
@@ -28,7 +28,6 @@ _DAY_OF_1970, _FIRST_DAY, _LAST_DAY = 25_569, 61, 2_958_465  # Excel's dates are
 _ID = r"^\s*(0[0-9]+|-?[0-9]{16,})\s*$"
 _TRUTH, _DATE, _TIME = "truth", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"
 _SPAN, _CLOCK = "[h]:mm:ss", "hh:mm:ss"
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ROWS_AT_ONCE, _ROWS_MEASURED = 1024, 200
 
 
@@ -64,7 +63,7 @@ class SheetColumn(NamedTuple):
     def _of_spans(cls, array: pa.Array) -> "SheetColumn":
         """Durations or times of day. Excel shows a negative one as ####, so that is text."""
         ticks = numbers_of(array.view(f"int{array.type.bit_width}"))
-        seconds = ticks / _PER_SECOND[array.type.unit]
+        seconds = ticks / PER_SECOND[array.type.unit]
         decimals = 3 * bool((seconds % 1 > 0).any())
         style = (_CLOCK if pa.types.is_time(array.type) else _SPAN) + ".000" * bool(decimals)
         days = np.where((seconds >= 0) & (seconds < _LAST_DAY * 86_400), seconds / 86_400, np.nan)

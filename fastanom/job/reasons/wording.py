@@ -41,7 +41,7 @@ class Labels(NamedTuple):
     phase: Words  # a time's hour or weekday
     share: Floats  # of the training rows that had the level, hour or weekday; else NaN
     differs: Flags  # from the expected level
-    is_common: Flags  # The hour and the weekday have over half of an even share.
+    is_common: Flags  # Its hour and weekday are each at least half as common as the average one.
 
 
 class Wording:

@@ -17,7 +17,7 @@ _POOLED_ROWS = 30  # pulls a series' lag weights towards those of all series
 _RIDGE_ROWS = 100  # pulls the weights of the other columns towards 0
 _PULL = 3.43  # the Dickey-Fuller statistic at 1%
 _FEWEST_ROWS = 10
-_WANDERING_VARIANCE = 8  # is added, as a multiple of its own, where such a column has no history
+_WANDERING_VARIANCE = 8  # times its own is added for a random walk that has no history yet
 _LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
 
 
@@ -107,7 +107,7 @@ def _own_lags(
     # A column that has not shown a pull back to its baseline may wander: its weights add up to 1.
     first = (ay - by - ab + bb) / (aa - 2 * ab + bb)
     walk = np.array([first, 1 - first])
-    # The prior comes from the same rows, so it cannot make them more.
+    # The pooled prior reuses these rows, so it adds no evidence.
     margin = 1 + _PULL**2 / np.maximum(np.minimum(size, all_rows) - 3, 1)
     wanders = _mean_square(walk, leaning) < margin * _mean_square(free, leaning)
     weights = enough * np.where(wanders, walk, free)

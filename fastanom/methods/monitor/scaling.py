@@ -48,7 +48,7 @@ def scale_statistics(
         found[:, 1] *= 1 + WINDOW * FOLDS / (2 * series_rows)
         return found[counted]
 
-    # The first two rows after a seam have no forecast, and a short series has too many of those.
+    # The first two rows after a long pause have no forecast, and a short series has many such.
     seams = rows.elapsed > LONG_PAUSE * steps[rows.series]
     fresh = (seams | np.roll(seams, 1))[counted]
     squared = held_out(limits, rows)[~fresh | fresh.all(), 0]
