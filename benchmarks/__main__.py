@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.data import data_note, scratch
 from benchmarks.machine import Speeds, hardware, versions
 from benchmarks.results import DOCS, HEADER, Result, draw_chart, markdown, write_section
@@ -41,10 +43,13 @@ def fair_environment() -> dict[str, str]:
     return environment | dict.fromkeys(_THREAD_SETTINGS, str(THREADS))
 
 
-def measure_speeds() -> Speeds:
+def best_speeds() -> Speeds:
+    """The best that this machine has shown. A busy moment would make every limit look nearer."""
     code = "from benchmarks.machine import Speeds; print(*Speeds.measure())"
     printed = subprocess.check_output([sys.executable, "-c", code], env=fair_environment())
-    return Speeds(*map(float, printed.split()))
+    with (log := scratch() / "speeds.txt").open("ab") as file:
+        file.write(printed)
+    return Speeds(*np.loadtxt(log, ndmin=2).max(axis=0).tolist())
 
 
 def time_topic(topic: str, jobs: list[str], rivals: list[str]) -> dict[str, dict[str, Any]]:
@@ -119,7 +124,7 @@ def main() -> None:
     for topic in topics():
         if any(is_wanted(f"{topic}: {job.name}", arguments.jobs) for job in module_of(topic).JOBS):
             timings |= time_topic(topic, arguments.jobs, arguments.rivals)
-    speeds = measure_speeds()
+    speeds = best_speeds()
     setting = (
         f"{hardware()}, {THREADS} threads, which read {speeds.bytes_per_second / 1e9:.0f} GB/s "
         f"and do {speeds.multiply_adds_per_second / 1e9:.0f} billion float64 multiply-adds a "

@@ -69,13 +69,15 @@ def naive(values: Matrix, size: int) -> Call:
     from tests.naive.forests import isolation_scores
 
     return partial(
-        isolation_scores, fa.IsolationForest(TREES, size).fit(values).model_.scorer.model, values
+        isolation_scores,
+        fa.IsolationForest(TREES, size).fit(values).model_.scorer.for_kernels,
+        values,
     )
 
 
 def scoring_work(values: Matrix, size: int) -> Work:
     """Read each value, and for each cut make one comparison of bytes for each row."""
-    cuts = fa.IsolationForest(TREES, size).fit(values).model_.scorer.model.trees.cuts.size
+    cuts = fa.IsolationForest(TREES, size).fit(values).model_.scorer.trees.cuts.size
     return Work(values.nbytes + 8 * len(values), len(values) * cuts / 8)
 
 
