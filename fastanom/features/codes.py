@@ -77,7 +77,6 @@ def _exact_hashes(texts: pa.Array) -> Floats:
     _, offsets, text = texts.buffers()
     ends = np.frombuffer(offsets, dtype, len(texts) + 1, texts.offset * dtype.itemsize)
     hash_texts(ends.astype(np.int64, copy=False), np.frombuffer(text or b"", np.uint8), codes)
-    codes[ends[1:] == ends[:-1]] = np.nan
     return codes
 
 

@@ -11,7 +11,7 @@ from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.words import signed, unsigned
 
 UNKNOWN, BLANK = -1, -2  # in the place of a code's number
-_ZERO, _POINT = b"0."
+_ZERO, _POINT, _SPACE = b"0. "
 _CACHED_SLOTS, _AHEAD = 2**14, 16  # A larger table is asked for so many rows ahead.
 
 
@@ -26,11 +26,12 @@ class Slots(NamedTuple):
 def hash_texts(offsets: Input1D[np.int64], text: Input1D[np.uint8], out: Floats) -> None:
     """A 52-bit hash of each text, which a float holds exactly. Model files rely on it.
 
-    A fraction of only zeros does not count, since some programs write 7 as "7.0".
+    Spaces at either end do not count, and an empty text gets NaN. Nor does a fraction of only
+    zeros count, since some programs write 7 as "7.0".
     """
     address = np.int64(text.ctypes.data)
     for row in range(out.size):
-        start, stop = offsets[row], offsets[row + 1]
+        start, stop = _without_padding(text, offsets[row], offsets[row + 1])
         if stop - start > 2:
             stop = _before_empty_fraction(text, start, stop)
         state = np.uint64(stop - start)
@@ -43,7 +44,16 @@ def hash_texts(offsets: Input1D[np.int64], text: Input1D[np.uint8], out: Floats)
                 for byte in range(size):
                     word |= np.uint64(text[at + byte]) << np.uint64(8 * byte)
             state = random_bits(word, signed(state))
-        out[row] = signed(state >> np.uint64(12))
+        out[row] = signed(state >> np.uint64(12)) if start < stop else np.nan
+
+
+@inline
+def _without_padding(text: Input1D[np.uint8], start: int, stop: int) -> tuple[int, int]:
+    while start < stop and text[unsigned(stop - 1)] == _SPACE:
+        stop -= 1
+    while start < stop and text[unsigned(start)] == _SPACE:
+        start += 1
+    return start, stop
 
 
 @inline

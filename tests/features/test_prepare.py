@@ -36,8 +36,9 @@ def payments(rng):
 def test_codes_are_equal_just_where_the_texts_are(texts):
     plain = pa.array(texts, pa.string())
     codes = codes_of(plain)
-    assert_array_equal(np.isnan(codes), [not text for text in texts])
-    assert len({*codes[~np.isnan(codes)]}) == len({text for text in texts if text})
+    bare = [(text or "").strip(" ") for text in texts]
+    assert_array_equal(np.isnan(codes), [not text for text in bare])
+    assert len({*codes[~np.isnan(codes)]}) == len({text for text in bare if text})
     for other in (plain.dictionary_encode(), plain.cast(pa.string_view())):
         assert_array_equal(codes_of(other), codes)
     assert_array_equal([codes_of(plain[at : at + 1])[0] for at in range(len(texts))], codes)
@@ -100,6 +101,12 @@ def test_skewed_amounts_that_add_up_stay_as_they_are(rng):
     detector = fa.RobustHotelling(prepare=True).fit(table)
     assert [transform.column for transform in detector.model_.encoder.transforms] == [3]
     assert detector.predict({"net": [150], "tax": [140], "total": [300], "other": [150]}) == -1
+
+
+def test_padded_text_scores_as_bare_text_does(payments):
+    detector = fa.Auto().fit(payments)
+    padded = payments.assign(kind=payments.kind.str.center(10))
+    assert_array_equal(detector.anomaly_score(padded), detector.anomaly_score(payments))
 
 
 def test_a_named_text_column_is_encoded_for_any_method(payments):
