@@ -59,7 +59,7 @@ class Encoder:
     @property
     def task_rows(self) -> int | None:
         """The most rows to encode at once, where text turns each column into many features."""
-        if not self.transforms or len(self.owners) <= 4 * self.inputs.width:
+        if len(self.owners) <= 4 * self.inputs.width:
             return None
         return max(_TASK_VALUES // len(self.owners), 2**10)
 

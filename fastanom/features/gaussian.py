@@ -11,6 +11,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tiles import LARGEST
 from fastanom.records import record
 from fastanom.stats.moments import Moments
+from fastanom.stats.order import sorted_columns
 
 _MOST_CORRELATED = 512  # Beyond so many columns, each is taken alone.
 # How much of the sample to use. Without blanks the Gaussian is rarely needed, so it gets less.
@@ -72,6 +73,7 @@ class Gaussian:
         blanks.fill(self.conditional, most_blanks, np.empty(0), rows, counts)
         return counts
 
+    # The annotation is quoted, so that only a fit with blanks imports numpy.random.
     def completed(self, rows: Matrix, rng: "np.random.Generator") -> Matrix:
         """A copy with each blank drawn at random. Expected values would understate the variance."""
         drawn, counts = rows.copy(), np.empty(len(rows), np.int64)
@@ -97,9 +99,7 @@ class Gaussian:
 
 def _centre_and_unit(rows: Matrix, values: Matrix) -> tuple[Floats, Floats]:
     """Each column's median, and half the range of its middle 90%, or of all where that is 0."""
-    ordered = np.array(rows.T, order="C")
-    ordered.sort()  # Blanks come last.
-    last = np.count_nonzero(ordered == ordered, axis=1) - 1
+    ordered, last = sorted_columns(rows)
     places = np.rint(last * np.array([[0], [0.05], [0.5], [0.95], [1]])).astype(np.int64)
     least, low, centre, high, most = ordered[np.arange(len(ordered)), places]
     for column in np.flatnonzero(last < 0):  # It is so sparse that these rows missed it.

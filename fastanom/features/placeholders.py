@@ -12,6 +12,7 @@ from fastanom.io.blocks import column_values, select_columns, with_columns
 from fastanom.io.source import Chunk, Piece, Request, Source, View
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.stats.apart import MOST_SHARE
+from fastanom.stats.order import sorted_columns
 
 # Among so many rows, a placeholder must repeat at one end, with at most two values beyond it.
 _ROWS, _RANK = 512, 3
@@ -24,12 +25,12 @@ def find_placeholders(values: Matrix, columns: Sequence[int]) -> dict[int, float
     """The placeholder of each column that has one, if over a tenth of the rows hold any."""
     if len(values) <= _RANK + _FEWEST_OTHERS:
         return {}
-    ordered = np.sort(values[:: -(-len(values) // _ROWS)][:, columns].T)  # Blanks come last.
-    last, each = np.count_nonzero(ordered == ordered, axis=1) - 1, np.arange(len(columns))
-    found = {}
-    for end, inward in ((last - _RANK).clip(0), 1), (0 * last + _RANK, -1):
+    ordered, last = sorted_columns(values[:: -(-len(values) // _ROWS)][:, columns])
+    each, found = np.arange(len(columns)), {}
+    high, low = (last - _RANK).clip(0), np.full_like(last, _RANK)
+    for end, outward in (high, 1), (low, -1):
         heaps = ordered[each, end]
-        likely = (heaps == ordered[each, end + inward]) & ((heaps < 0) | np.isin(heaps, _NINES))
+        likely = (heaps == ordered[each, end + outward]) & ((heaps < 0) | np.isin(heaps, _NINES))
         for at in np.flatnonzero(likely).tolist():
             if _is_far(heap := float(heaps[at]), ordered[at, : last[at] + 1]):
                 found[columns[at]] = heap

@@ -8,6 +8,7 @@ import numpy as np
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.records import record
+from fastanom.stats.order import sorted_columns
 
 _ROWS = 2048
 _FEWEST_VALUES = 20  # the fewest distinct values that a rescaled column may have
@@ -41,9 +42,8 @@ class LogScale:
 def choose_log_scales(values: Matrix, columns: Sequence[int]) -> list[LogScale]:
     """Return a scale for each column that a Gaussian fits clearly better after a logarithm."""
     rows = values[:: -(-len(values) // _ROWS)][:, columns]
-    ordered = np.array(rows.T, order="C")
-    ordered.sort()  # Blanks come last.
-    units = {place: _unit(own[~np.isnan(own)]) for place, own in enumerate(ordered)}
+    ordered, last = sorted_columns(rows)
+    units = {place: _unit(own[: last[place] + 1]) for place, own in enumerate(ordered)}
     skewed = [place for place, unit in units.items() if unit]
     related = _in_a_sum(rows) if skewed else set()
     return [LogScale(columns[place], units[place]) for place in skewed if place not in related]

@@ -53,6 +53,7 @@ def fill(model: Conditional, most: int, noise: Floats, rows: Matrix, blanks: Int
     inverse_std = np.empty(width)
     for column in range(width):
         inverse_std[column] = 1 / model.std[column] if model.std[column] > 0 else 0.0
+    # A row has room for a whole vector past its end. An odd count of lines suits the cache.
     factor = new_tile(width + 1 if model.precision.size else 0, (padded + _LANES) | 8)
     used = 0  # of the noise
     for row in range(len(rows)):

@@ -26,8 +26,8 @@ class Slots(NamedTuple):
 def hash_texts(offsets: Input1D[np.int64], text: Input1D[np.uint8], out: Floats) -> None:
     """A 52-bit hash of each text, which a float holds exactly. Model files rely on it.
 
-    Spaces at either end do not count, and an empty text gets NaN. Nor does a fraction of only
-    zeros count, since some programs write 7 as "7.0".
+    Spaces at either end do not count. Nor does a fraction of only zeros, since some programs
+    write 7 as "7.0". An empty text gets NaN.
     """
     address = np.int64(text.ctypes.data)
     for row in range(out.size):

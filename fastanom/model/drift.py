@@ -25,6 +25,7 @@ from fastanom.kernels.histograms import NEAR_ZERO, place_cuts
 from fastanom.kernels.tiles import Block
 from fastanom.records import record
 from fastanom.stats.histograms import Histograms, thinned
+from fastanom.stats.order import sorted_columns
 from fastanom.text import cell, number, percent
 
 NO_PROFILE = (
@@ -64,10 +65,8 @@ class Profile:
         """Profile a sample. `filled` is the share of the input's rows that were not empty."""
         first, width = inputs.width - len(inputs.names), len(inputs.names) + bool(inputs.keys)
         values, cuts = values[:, first:], np.full((width, _CUTS), np.inf)
-        ordered = values.T.copy()
-        ordered.sort()
+        ordered, last = sorted_columns(values)
         place_cuts(ordered, cuts)
-        last = np.count_nonzero(ordered == ordered, axis=1) - 1
         places = np.rint(last * _USUAL).astype(np.int64)
         # Even in a tiny table, the usual range leaves out the lowest and the highest value.
         places[1:] = np.where(last > 1, places[1:].clip(1, last - 1), places[1:])

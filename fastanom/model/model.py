@@ -244,9 +244,12 @@ class Model:
         else:
             values = take_rows(features)
             blank, rows = np.isnan(values), _nonfinite_rows(values)
-            unfilled, (values[rows], blanks) = values[rows], self.encoder.filled(features, rows)
-            (explain or partial(self.scorer.explain_filled, blank=blank))(matrix_block(values), out)
-            blame_nonfinite(unfilled, blanks, self.scorer.signed_parts, parts := out[rows])
+            unfilled = values[rows]
+            values[rows], blanks = self.encoder.filled(features, rows)
+            explain = explain or partial(self.scorer.explain_filled, blank=blank)
+            explain(matrix_block(values), out)
+            parts = out[rows]
+            blame_nonfinite(unfilled, blanks, self.scorer.signed_parts, parts)
             out[rows] = parts
             chances = self.encoder.with_rare_blanks(block, chances)
         if chances:

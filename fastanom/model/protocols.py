@@ -12,6 +12,7 @@ from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
+from fastanom.stats.order import sorted_columns
 from fastanom.stats.thresholds import Threshold
 
 _GROSS = 20  # standard deviations
@@ -132,11 +133,11 @@ class Training(NamedTuple):
     def _centres_and_spreads(self) -> tuple[Floats, Floats]:
         """The Gaussian's, unless a column has more gross errors than that can ignore."""
         mean, std = self.gaussian.mean, self.gaussian.std
-        rows = np.sort(self.unfilled[self.subsample(_ROWS_FOR_SPREADS)].T)  # Blanks come last.
-        last, each = np.count_nonzero(rows == rows, axis=1) - 1, np.arange(len(rows))
-        median = rows[each, last // 2]
+        ordered, last = sorted_columns(self.unfilled[self.subsample(_ROWS_FOR_SPREADS)])
+        each = np.arange(len(ordered))
+        median = ordered[each, last // 2]
         with np.errstate(over="ignore"):
-            gaps = np.sort(np.abs(rows - median[:, None]))
+            gaps = np.sort(np.abs(ordered - median[:, None]))
         spread = gaps[each, np.ceil(_INNER_SHARE * last).astype(np.int64)] / _INNER_REACH
         spoilt = (std / 3 > spread) & (spread > 0)
         return np.where(spoilt, median, mean), np.where(spoilt, spread, std)

@@ -125,7 +125,8 @@ class NeighbourDetector(Detector):
 
 def far_cluster_notes(training: Training, held: Held, scores: Floats) -> list[str]:
     """Many like rows are a cluster, however far out they lie. Say so if they score as normal."""
-    rows = training.subsample(min(_ROWS_FOR_FAR_CLUSTERS, 2**18 // len(training.names) + 500))
+    affordable = 2**18 // len(training.names) + 500  # A wide table gets fewer rows, to save time.
+    rows = training.subsample(min(_ROWS_FOR_FAR_CLUSTERS, affordable))
     values = training.values[rows]
     placed = held.space.place(values)
     gaps = np.abs(placed - np.median(placed, axis=0))
