@@ -8,7 +8,6 @@ import pickle
 from collections.abc import Callable
 from typing import Any, get_args, get_type_hints
 
-import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
@@ -17,18 +16,11 @@ from numba.core.registry import cpu_target
 from numba.extending import typeof_impl
 from numba.np.arrayobj import populate_array
 
-from fastanom.kernels import loader, runtime
+from fastanom.kernels import jit, loader, runtime
 from fastanom.kernels.arrays import array_spec
 from fastanom.kernels.compile import Deferred
 
-# No fastmath: it drops NaN checks, and lets a sum depend on a row's place in its batch.
-_OPTIONS = {
-    "error_model": "numpy",
-    "fastmath": False,
-    "no_cfunc_wrapper": True,
-    "no_cpython_wrapper": True,
-}
-_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
+_NO_WRAPPERS = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
 _BYTE, _INT, _WORD, _DOUBLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _POINTER = cgutils.voidptr_t
@@ -38,14 +30,11 @@ _KIND, _BYTE_ORDER, _ITEM_SIZE = 8, 10, 24
 _CONTIGUOUS, _WRITABLE = 0x1, 0x400
 
 
+@jit.enabled()
 def compile_kernel(name: str, function: Callable[..., Any], lean: bool) -> bytes:
     """Object code for `loader.load`."""
-    hints = _hints(function)
-    signature = tuple(map(_numba_type, hints.values()))
-    dispatcher = numba.njit(**_OPTIONS, _nrt=not lean)(function)
-    dispatcher.compile(signature)
-    compiled = dispatcher.overloads[signature]
-    entry = binding.parse_assembly(str(_EntryPoint(name, compiled, list(hints)).module))
+    compiled = jit.compiled(function, **_NO_WRAPPERS, _nrt=not lean)
+    entry = binding.parse_assembly(str(_EntryPoint(name, compiled, [*jit.hints(function)]).module))
     entry.link_in(binding.parse_assembly(runtime.SOURCE))
     provided = {defined.name for defined in entry.functions}
     for called in compiled.library._final_module.functions:  # LLVM would abort at loading.
@@ -60,13 +49,8 @@ def helper(function: Callable[..., Any], inline: bool) -> Any:
     # A helper is compiled once, with its first caller's options. Arrays that it returns must be
     # counted even if that caller is lean, or a later caller would free them twice.
     counted = _holds_arrays(get_type_hints(function, include_extras=True)["return"])
-    options = {"forceinline": True} if inline else {}
-    return numba.njit(**_OPTIONS, **options, **({"_nrt": True} if counted else {}))(function)
-
-
-def features() -> list[str]:
-    """The instruction sets that Numba compiles for, such as "+avx2"."""
-    return cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    options = {"_nrt": True} if counted else {}
+    return jit.dispatcher(function, forceinline=inline, **_NO_WRAPPERS, **options)
 
 
 @typeof_impl.register(Deferred)
@@ -79,23 +63,8 @@ def _deferred_type(deferred: Deferred, _: Any) -> Any:
 
 def _holds_arrays(annotation: Any) -> bool:
     if hasattr(annotation, "_fields"):
-        return any(map(_holds_arrays, _hints(annotation).values()))
+        return any(map(_holds_arrays, jit.hints(annotation).values()))
     return bool(array_spec(annotation)) or any(map(_holds_arrays, get_args(annotation)))
-
-
-def _hints(annotated: Any) -> dict[str, Any]:
-    hints = get_type_hints(annotated, include_extras=True)
-    return {name: hint for name, hint in hints.items() if name != "return"}
-
-
-def _numba_type(annotation: Any) -> Any:
-    if spec := array_spec(annotation):
-        dtype, form = spec
-        return types.Array(numba.from_dtype(dtype), form.ndim, "C", readonly=not form.writable)
-    if hasattr(annotation, "_fields"):
-        fields = [_numba_type(hint) for hint in _hints(annotation).values()]
-        return types.BaseTuple.from_types(fields, annotation)
-    return _SCALARS.get(annotation) or numba.from_dtype(np.dtype(annotation))
 
 
 class _EntryPoint:

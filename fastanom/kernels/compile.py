@@ -17,6 +17,9 @@ from fastanom.kernels import cache, loader
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Plain Numba runs the kernels, without our loader and its cache. The results are the same.
+STOCK_NUMBA = os.environ.get("FASTANOM_STOCK_NUMBA") == "1"
+
 _log = logging.getLogger(__name__)
 _lock = threading.Lock()
 # A fork waits for a compilation to end, or the child would inherit locks that nobody releases.
@@ -53,6 +56,11 @@ class Kernel:
             return self.compile()
         return cache.read(self.entry) or compiler(self)
 
+    def load(self) -> Callable[..., Any]:
+        if STOCK_NUMBA:  # Numba's dispatcher would refuse a writable array in a read-only field.
+            return _jit().compiled(self.function, nogil=True).entry_point
+        return loader.load(self.code())
+
 
 # The package's kernels whose modules have been imported, by name.
 KERNELS: dict[str, Kernel] = {}
@@ -86,12 +94,12 @@ def lean_kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that only kernels and other helpers call."""
-    return cast(Function, Deferred(lambda: _codegen().helper(function, inline=False)))
+    return _helper(function, inline=False)
 
 
 def inline(function: Function) -> Function:
     """A helper that is always inlined, for inner loops."""
-    return cast(Function, Deferred(lambda: _codegen().helper(function, inline=True)))
+    return _helper(function, inline=True)
 
 
 def nested(kernel: Function) -> Function:
@@ -99,9 +107,15 @@ def nested(kernel: Function) -> Function:
     return helper(inspect.unwrap(kernel))
 
 
+def _helper(function: Function, inline: bool) -> Function:
+    if STOCK_NUMBA:
+        return _jit().dispatcher(function, forceinline=inline)
+    return cast(Function, Deferred(lambda: _codegen().helper(function, inline)))
+
+
 def _kernel(function: Function, lean: bool) -> Function:
     source = Kernel(function, lean)
-    if source.entry:
+    if source.entry and not STOCK_NUMBA:
         KERNELS[source.name] = source
     loaded: Callable[..., Any] | None = None
 
@@ -110,10 +124,16 @@ def _kernel(function: Function, lean: bool) -> Function:
         nonlocal loaded
         if loaded is None:
             with _lock:
-                loaded = loaded or loader.load(source.code())
+                loaded = loaded or source.load()
         return loaded(*arguments)
 
     return cast(Function, call)
+
+
+def _jit() -> ModuleType:
+    from fastanom.kernels import jit
+
+    return jit
 
 
 def _codegen() -> ModuleType:

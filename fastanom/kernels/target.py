@@ -23,14 +23,14 @@ VARIABLES = (
 _CHOSEN = {name: os.environ[name] for name in VARIABLES if name in os.environ}
 
 
-def _host_features() -> str:
+def host_features() -> str:
     try:
         return binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system.
         return ""
 
 
-_HOST = {"NUMBA_CPU_NAME": binding.get_host_cpu_name(), "NUMBA_CPU_FEATURES": _host_features()}
+_HOST = {"NUMBA_CPU_NAME": binding.get_host_cpu_name(), "NUMBA_CPU_FEATURES": host_features()}
 _SETTINGS = _HOST | _CHOSEN
 
 

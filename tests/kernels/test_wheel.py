@@ -9,7 +9,7 @@ import pytest
 from fastanom.kernels import target
 from tests.processes import ROOT, finish, run_code, start
 
-KEPT = "__init__ arrays cache chance codegen compile loader pool runtime simd target tiles"
+KEPT = "__init__ arrays cache chance codegen compile jit loader pool runtime simd target tiles"
 DRAW = """
 import sys, numpy as np
 from fastanom.kernels import chance

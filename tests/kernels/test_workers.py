@@ -207,3 +207,13 @@ def test_help_imports_no_heavy_library():
     _, imports = finish(start("-X", "importtime", "-m", "fastanom", "score", "--help"))
     assert "argparse" in imports
     assert not [name for name in ("llvmlite", "numba", "numpy", "pyarrow") if name in imports]
+
+
+def test_stock_numba_runs_kernels_without_its_private_names():
+    code = f"{COUNT_MISSING}import sys; print('fastanom.kernels.codegen' in sys.modules)"
+    settings = {"FASTANOM_STOCK_NUMBA": 1, "NUMBA_DISABLE_JIT": 1}
+    assert run_code(code, env=settings)[0] == "[2 1]\nFalse\n"
+
+
+def test_kernels_compile_where_numba_is_switched_off(tmp_path):
+    assert compiles(env={"NUMBA_DISABLE_JIT": 1, "FASTANOM_CACHE_DIR": tmp_path})

@@ -8,7 +8,7 @@ import functools
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastanom.kernels.compile import Deferred, inline
+from fastanom.kernels.compile import STOCK_NUMBA, Deferred, inline
 from fastanom.kernels.target import REGISTER_BYTES
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def __getattr__(name: str) -> Any:
         homes = (import_module(f"{__name__}.{home}") for home in ("lanes", "memory", "words"))
         return next(getattr(home, name) for home in homes if hasattr(home, name))
 
-    return Deferred(find)
+    return find() if STOCK_NUMBA else Deferred(find)
 
 
 _select = __getattr__("select")

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastanom.kernels.codegen import features
+from fastanom.kernels.jit import features
 from fastanom.kernels.simd.vector import I32, VectorType, call, pick, plain, primitive
 
 # x86 has instructions for `dot_pairs`, which LLVM finds in the portable form only at times.
