@@ -96,7 +96,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def find() -> Any:
-        homes = (import_module(f"{__name__}.{home}") for home in ("lanes", "memory", "words"))
+        # All are imported at once, since Numba overlooks what is defined while it compiles.
+        homes = [import_module(f"{__name__}.{home}") for home in ("lanes", "memory", "words")]
         return next(getattr(home, name) for home in homes if hasattr(home, name))
 
     return find() if STOCK_NUMBA else Deferred(find)
