@@ -64,4 +64,8 @@ def load(path: "PathLike") -> Any:
             from fastanom.migrations import from_format_1
 
             file = from_format_1(file)
+        if file.kind == "random-cut-forest":
+            from fastanom.migrations import shingles_from_format_2
+
+            file = shingles_from_format_2(file)
         return kind.from_file(file)

@@ -28,6 +28,7 @@ from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.local_outlier_factor import FactorState
 from fastanom.methods.neighbours.space import Space
 from fastanom.methods.random_cut.scorer import ScaledCutState
+from fastanom.methods.random_cut.shingles import ShingleState, shingle_inputs
 from fastanom.methods.random_cut.trees import CutState
 from fastanom.methods.univariate import ColumnScorer
 from fastanom.model.calibration import Calibration
@@ -165,15 +166,33 @@ def from_format_1(file: ModelFile) -> ModelFile:
     else:
         names, array_width, rows, threshold, notes = file.record("fitted", Fitted1)
         scorer = _SCORERS[file.kind](file)
+        inputs = Inputs.of_numbers(names, array_width)
+        inputs.check()
         # The parameters may have been changed after the fit, so the trees tell the shingle's size.
         size = len(scorer.trees.before) + 1 if isinstance(scorer, ScaledCutState) else 1
-        inputs = Inputs.of_numbers(names, array_width, size)
-        inputs.check()
-        encoder = Encoder.plain(inputs)
+        encoder = replace(Encoder.plain(shingle_inputs(inputs, size)), inputs=inputs)
         if isinstance(scorer, Ellipsoid | ColumnScorer):  # These tell the reasons what to expect.
             encoder = replace(encoder, gaussian=_gaussian_of(scorer, inputs.width))
         saved = SavedModel(encoder, Calibration.none(), threshold, rows, {}, notes)
         records = {"model": saved, "scorer": scorer}
+    return _rewritten(file, records)
+
+
+def shingles_from_format_2(file: ModelFile) -> ModelFile:
+    """Up to format 2, the encoder and the calibration of shingles were the model's own."""
+    if not file.has_record("scorer", ScaledCutState):
+        return file
+    saved, cuts = file.record("model", SavedModel), file.record("scorer", ScaledCutState)
+    if (size := len(cuts.trees.before) + 1) == 1:
+        return file
+    inputs = saved.encoder.inputs
+    wide = replace(saved.encoder, inputs=shingle_inputs(inputs, size))
+    scorer = ShingleState(wide, saved.calibration, cuts)
+    saved = saved._replace(encoder=Encoder.plain(inputs), calibration=Calibration.none())
+    return _rewritten(file, {"model": saved, "scorer": scorer})
+
+
+def _rewritten(file: ModelFile, records: dict[str, Any]) -> ModelFile:
     write_archive(memory := io.BytesIO(), file.kind, file.params, records)
     return ModelFile(zipfile.ZipFile(memory))
 

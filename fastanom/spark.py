@@ -139,16 +139,11 @@ def drift(detector: Detector, frame: DataFrame) -> pa.Table:
 
 
 def _refuse_ordered(detector: Detector) -> None:
-    if detector.model_type.is_series:
+    if detector.needs_order:
         raise FastanomError(
-            f"{type(detector).__name__} needs each series in time order, and Spark's partitions "
+            f"This {type(detector).__name__} needs its rows in time order, and Spark's partitions "
             "have no order. Write the frame to Parquet sorted by time, and pass those files to "
             "fastanom.score."
-        )
-    if detector.get_params().get("shingle_size", 1) != 1:
-        raise FastanomError(
-            "Shingles need the rows in order, and Spark's partitions have none. "
-            "Add the lagged columns with a window function, and use shingle_size=1."
         )
 
 

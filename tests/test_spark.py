@@ -284,7 +284,7 @@ def test_a_stream_is_scored(session, spread, payments):
 def test_mistakes_are_named_on_the_driver(frame, table, monkeypatch):
     with pytest.raises(fa.FastanomError, match="no column 'd'"):
         fa.spark.score(fa.Hotelling(columns=COLUMNS).fit(table), frame.drop("d"))
-    with pytest.raises(fa.FastanomError, match="Shingles"):
+    with pytest.raises(fa.FastanomError, match="time order"):
         fa.spark.fit(fa.RandomCutForest(shingle_size=4), frame)
     with pytest.raises(fa.FastanomError, match="Monitor needs each series in time order"):
         fa.spark.fit(fa.Monitor(time="id"), frame)

@@ -35,8 +35,7 @@ def choose_features(
     inputs: Inputs, sample: Sample, levels: Mapping[int, LevelCounts], named: bool, prepare: bool
 ) -> Choice:
     """`named` says that the user chose the columns, so that none may be skipped."""
-    # Of a shingle, take only the last columns, which hold the row itself.
-    values = sample.values[:, inputs.width - len(inputs.names) : inputs.width]
+    values = sample.values[:, : inputs.width]
     blanks = np.isnan(values).sum(axis=0) if sample.has_blanks else np.zeros(len(inputs.names))
     reasons = dict.fromkeys(np.flatnonzero(blanks == len(values)).tolist(), "no values")
     transforms: dict[int, Transform] = {
@@ -59,7 +58,7 @@ def choose_features(
     chances = (blanks[places] + 1) / (len(values) + 1) if prepare else np.empty(0)
     encoder = replace(Encoder.plain(inputs.select(places)), transforms=kept, blank_chances=chances)
     skipped = {inputs.names[at]: reasons[at] for at in sorted(reasons)}
-    return Choice(encoder, inputs.block_columns(places), skipped)
+    return Choice(encoder, np.array(places, np.int64), skipped)
 
 
 def _unwanted(

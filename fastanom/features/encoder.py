@@ -54,7 +54,7 @@ class Encoder:
         widths = np.ones(self.inputs.width, np.int64)
         for transform in self.transforms:
             widths[transform.column] = transform.width
-        return np.arange(self.inputs.width).repeat(widths) % len(self.inputs.names)
+        return np.arange(self.inputs.width).repeat(widths)
 
     @property
     def task_rows(self) -> int | None:
@@ -110,8 +110,6 @@ class Encoder:
     def parts_by_input(self, parts: Matrix) -> Matrix:
         """Add up the parts of each input column's features."""
         count = len(self.inputs.names)
-        if self.inputs.shingle_size > 1:
-            return parts.reshape(len(parts), self.inputs.shingle_size, count).sum(axis=1)
         if len(self.owners) == count:
             return parts
         with np.errstate(over="ignore"):
@@ -126,7 +124,6 @@ class Encoder:
         self.inputs.check()
         count, columns = len(self.inputs.names), [t.column for t in self.transforms]
         expect(columns == sorted({*columns} & {*range(count)}), "a transform has no column")
-        expect(self.is_plain or self.inputs.shingle_size == 1, "its shingles are not of numbers")
         for transform in self.transforms:
             transform.check()
         expect(len(self.blank_chances) in (0, count), "its shares of blanks are misshapen")

@@ -6,19 +6,17 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.features.codes import group_codes, level_codes
 from fastanom.features.placeholders import WithoutPlaceholders
-from fastanom.features.shingles import shingled
 from fastanom.io.arrow import is_numeric, without_views, zone_of
 from fastanom.io.blocks import with_columns
 from fastanom.io.model_file import expect
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns, column_names, one_or_many
 from fastanom.io.source import Chunk, Piece, Request, Source, View
-from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.arrays import Floats
 from fastanom.records import record
 
 NUMBER, CATEGORY, TIME = "number", "category", "time"
@@ -37,21 +35,20 @@ class Inputs:
     date_orders: list[str]  # DMY or the like, for times that were text; else empty
     array_width: int  # of the NumPy array that was fitted; 0 for named data
     numeric: list[str]  # the number columns before any was skipped, to bind an array by place
-    shingle_size: int = 1  # A block holds so many rows side by side, the oldest first.
     keys: list[str] = field(default_factory=list)  # the columns of `by`, which are no features
     zones: dict[str, str] = field(default_factory=dict)  # Later batches keep these clocks.
     # For each column, the number that is read as a blank, or 0. Empty if no column has one.
     placeholders: list[float] = field(default_factory=list)
 
     @classmethod
-    def of_numbers(cls, names: Sequence[str], array_width: int, shingle_size: int = 1) -> "Inputs":
+    def of_numbers(cls, names: Sequence[str], array_width: int) -> "Inputs":
         count = len(names)
-        return cls([*names], [NUMBER] * count, [""] * count, array_width, [*names], shingle_size)
+        return cls([*names], [NUMBER] * count, [""] * count, array_width, [*names])
 
     @property
     def width(self) -> int:
         """The number of columns in a block, without the groups' codes."""
-        return len(self.names) * self.shingle_size
+        return len(self.names)
 
     @property
     def needed(self) -> list[str]:
@@ -72,11 +69,6 @@ class Inputs:
             date_orders=chosen(self.date_orders),
             placeholders=chosen(self.placeholders),
         )
-
-    def block_columns(self, places: Sequence[int]) -> Integers:
-        """Where a block holds the inputs at these places."""
-        rows = np.arange(self.shingle_size)[:, None]
-        return (rows * len(self.names) + np.array(places, np.int64)).ravel()
 
     def names_in(self, source: Source) -> Sequence[str]:
         """What this source calls the columns. Columns without names bind by place."""
@@ -106,33 +98,29 @@ class Inputs:
             source = WithoutPlaceholders(source, dict(zip(names, self.placeholders, strict=True)))
         if self.keys:
             source = _WithGroups(source, self.keys_in(source))
-        return shingled(Rows(source, names, jobs), self.shingle_size)
+        return Rows(source, names, jobs)
 
     def check(self) -> None:
         count = len(self.names)
         expect(0 < count == len(self.kinds) == len(self.date_orders), "its columns are misshapen")
         expect(len(self.placeholders) in (0, count), "its placeholders are misshapen")
         expect({*self.kinds} <= {NUMBER, CATEGORY, TIME}, "a column is of no known kind")
-        expect(0 < self.shingle_size <= 10_000, "its shingle size is out of range")
-        expect(not self.keys or self.shingle_size == 1, "its shingles have groups")
         if self.array_width:
             places = [int(name.removeprefix("x")) for name in self.needed]
             expect(0 <= min(places) <= max(places) < self.array_width, "its columns are wrong")
 
 
 def choose_inputs(
-    source: Source, columns: Columns, left_out: Iterable[str], prepare: bool, shingle_size: int
+    source: Source, columns: Columns, left_out: Iterable[str], prepare: bool
 ) -> tuple[Inputs, dict[str, str]]:
     """The columns to read for a fit, and why any that looked usable was passed over.
 
     They are the given `columns`, or else the numbers, and with `prepare` also text and times.
     """
     left_out = {*left_out}
-    if prepare and shingle_size > 1:
-        raise FastanomError("Shingles take number columns as they are, so leave out prepare.")
-    if not source.named or shingle_size > 1 or (columns is None and not prepare):
+    if not source.named or (columns is None and not prepare):
         names = choose_columns(source, columns, left_out)
-        return Inputs.of_numbers(names, source.array_width, shingle_size), {}
+        return Inputs.of_numbers(names, source.array_width), {}
     numeric, passed_over = {*source.numeric_names()}, left_out | source.incidental
     if columns is None:
         names = [name for name in source.names if name not in passed_over]
@@ -161,13 +149,11 @@ def choose_inputs(
     return Inputs([*found], kinds, orders, 0, numbers, zones=zones), skipped
 
 
-def choose_keys(source: Source, by: Columns, columns: Columns, shingle_size: int) -> list[str]:
+def choose_keys(source: Source, by: Columns, columns: Columns) -> list[str]:
     """The names of the columns that `by` gives."""
     if by is None or not one_or_many(by):
         return []
     source.require(keys := column_names(source, by))
-    if shingle_size > 1:
-        raise FastanomError("Shingles would mix the groups. Use Monitor for a series in each one.")
     if columns is not None and (both := [n for n in column_names(source, columns) if n in keys]):
         raise FastanomError(f"{both[0]!r} is a key of the groups, so leave it out of the columns.")
     return keys

@@ -87,6 +87,10 @@ class ModelFile:
     def record(self, name: str, annotation: type[Record]) -> Record:
         return self._decode(self._records[name], annotation, name)
 
+    def has_record(self, name: str, kind: type) -> bool:
+        """Whether the record of this name was saved from that class."""
+        return bool(self._records[name]["record"] == kind.__name__)
+
     def _decode(self, stored: Any, annotation: Any, name: str) -> Any:
         if spec := array_spec(annotation):
             dtype, form = spec

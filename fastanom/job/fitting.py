@@ -55,7 +55,7 @@ def fit_on(source: Source, detector: Detector, roles: Roles, normal_only: bool) 
     """Fit the detector, and return the model for scoring the training rows themselves."""
     if detector.columns is not None:
         roles.require_allowed(column_names(source, detector.columns))
-    if roles.label in choose_keys(source, detector.by, None, shingle_size=1):
+    if roles.label in choose_keys(source, detector.by, None):
         raise FastanomError(f"{roles.label!r} is the label, so the rows cannot be grouped by it.")
     if not normal_only:
         return detector.learn(source, roles.left_out)

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
+from typing import Any, NamedTuple
 
 from fastanom.errors import CheckFailed, FastanomError, check_integer
 from fastanom.io.arrow import numbers_of
@@ -12,9 +12,10 @@ from fastanom.io.atomic import PathLike, check_distinct, check_target
 from fastanom.io.formats import names_data
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
-from fastanom.job.fitting import fit_on, or_default
+from fastanom.job.fitting import or_default
 from fastanom.job.gate import Gate
 from fastanom.job.labels import Labelled
+from fastanom.job.mode import Mode
 from fastanom.job.output import Output
 from fastanom.job.results import MOST_REASONS, Draft, OutputColumns
 from fastanom.job.roles import Roles
@@ -22,19 +23,11 @@ from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_
 from fastanom.kernels.arrays import Floats
 from fastanom.model.detector import Detector
 from fastanom.model.drift import NO_PROFILE
-from fastanom.model.fitting import Fitted
 from fastanom.model.model import Scored
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
 _REASONS_IN_REPORT = 3
-
-
-@runtime_checkable
-class _Streams(Protocol):
-    """A detector that can learn each row after it has scored it."""
-
-    def open_stream(self, source: Source, left_out: Iterable[str]) -> Any: ...
 
 
 class _Result(NamedTuple):
@@ -90,32 +83,26 @@ def score(
         (1, 60)
     """
     started, detector = time.perf_counter(), or_default(detector)
-    fits, jobs = not detector.__sklearn_is_fitted__(), thread_count(detector.n_jobs)
-    _check_mode(detector, stream, normal_only)
+    mode, jobs = Mode.checked(detector, stream, normal_only), thread_count(detector.n_jobs)
+    is_new = not detector.__sklearn_is_fitted__()
     gate = Gate.checked(fail_on, detector)
     explain = check_integer("explain", explain, 0, MOST_REASONS)
     top = None if top is None else check_integer("top", top, 1, 2**31 - 1)
     source = open_source(data)
     roles = Roles.checked(source, label, exclude, keep)
     keep = roles.with_all(source) if keep_all and output is not None else roles.keep
-    if (fits and not stream) or report is not None:
+    if mode.fits or report is not None:
         source = source.replayable(keep)
     file = None if output is None else Output(output, source, top, only_anomalies)
     _check_report(source, output, report)
     label, open_report = roles.label, None if report is None else _report_type()
     labelled = source if label is None else Labelled(source, label)
-    if fits and not stream:
-        model = fit_on(source, detector, roles, normal_only)
-    elif stream:
-        learning = cast(_Streams, detector).open_stream(source, roles.left_out)
-        model = learning.model
-    else:
-        model = detector.model_
-    roles.require_allowed(names := model.encoder.inputs.names_in(source))
+    reasons = explain or (_REASONS_IN_REPORT if open_report else mode.default_reasons)
+    model = mode.model(source, roles, reasons > 0)
+    roles.require_allowed(model.encoder.inputs.names_in(source))
 
     page = open_report and open_report(report, model, source, jobs)
-    reasons = explain or (_REASONS_IN_REPORT if page else 0 if stream else 1)
-    profiled = (model if stream else detector.model_).bound_to(source)
+    profiled = (detector.model_ if mode.fits else model).bound_to(source)
     layout = OutputColumns(profiled, keep, explain, only_anomalies)
     tally = Tally(model, layout.explainer, roles, reasons)
 
@@ -126,28 +113,24 @@ def score(
         shown = page and page.look(scored, labels)
         return _Result(tally.count(scored, labels), draft, pair, shown)
 
-    results: Iterator[_Result]
-    if stream:
-        results = map(work, learning.read(labelled, keep, reasons > 0))
-    else:
-        results = model.map(labelled, jobs, work, keep)
+    results = model.map(labelled, jobs, work, keep)
     with ExitStack() as stack:
         if file:
             file.open(stack, layout, jobs)
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
         _gather(results, tally, file, ranking, page)
-        tally.require_scores(stream)
+        tally.require_scores()
         if file:
             file.finish()
-        if stream:
-            detector.adopt(Fitted(model := learning.model, model))
-            names = model.encoder.inputs.names_in(source)  # It may have found identifiers.
+        model = model.finish()
+        names = model.encoder.inputs.names_in(source)
         summary = describe(detector, source, names, roles)
         summary.update(tally.figures(), threshold=model.threshold.limit)
         summary.update(output=output and str(output), stream=stream)
         if math.isinf(model.threshold.apart) and not summary.apart:
             summary["apart"] = None  # A model of format 1 cannot tell.
-        summary.notes.extend([*tally.notes(), *([] if fits or model.profile else [NO_PROFILE])])
+        has_profile = is_new or model.profile
+        summary.notes.extend([*tally.notes(), *([] if has_profile else [NO_PROFILE])])
         summary["failed"] = list(gate.failures(summary))
         rated = ranking is not None and rate_against_labels(summary, ranking)
         summary["seconds"] = time.perf_counter() - started
@@ -173,15 +156,6 @@ def _gather(
             ranking.add(*result.labelled)
         if page:
             page.add(result.shown)
-
-
-def _check_mode(detector: Detector, stream: bool, normal_only: bool) -> None:
-    if normal_only and (stream or detector.__sklearn_is_fitted__()):
-        raise FastanomError("Only a new batch fit can be limited to the normal rows.")
-    if stream and not isinstance(detector, _Streams):
-        raise FastanomError(
-            "Only the random cut forest can learn as it scores. Choose that method."
-        )
 
 
 def _check_report(source: Source, output: PathLike | None, report: PathLike | None) -> None:

@@ -102,7 +102,7 @@ class Tally:
             int(np.count_nonzero(apart & ~flags)),
             0 if labels is None else int(np.count_nonzero(labels[flags] == 1)),
             int(np.count_nonzero(np.isnan(scores))),
-            missing[-len(self._names) :],  # A shingle ends with the row itself.
+            missing,
             0 if column_flags is None else column_flags,
             self._top_rows(scored),
             self._incidents and self._incidents.find(scored),
@@ -117,22 +117,13 @@ class Tally:
         if added := counts.histograms:
             self._histograms = self._histograms.merge(added) if self._histograms else added
 
-    def require_scores(self, stream: bool) -> None:
+    def require_scores(self) -> None:
         """Raise an error if no row got a score, as that would look like a clean batch."""
         total = self._total
-        if stream and not total.rows:
-            raise FastanomError("The input has no rows to stream.")
-        if (
-            total.rows
-            and total.unscored == total.rows
-            and not (stream and total.rows < self._model.encoder.inputs.shingle_size)
-        ):
+        if total.unscored == total.rows > self._model.warm_up:
             empty = [name for name, n in zip(self._names, total.missing, strict=True) if n]
-            cause = (
-                f"values are missing in {listing(empty)}"
-                if empty
-                else "they lack a time or a shingle"
-            )
+            cause = "they lack a time, or earlier rows"
+            cause = f"values are missing in {listing(empty)}" if empty else cause
             raise FastanomError(f"None of the {total.rows:,} rows could be scored, as {cause}.")
 
     def figures(self) -> dict[str, Any]:

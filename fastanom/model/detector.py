@@ -22,7 +22,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.model import fitting, storage
 from fastanom.model.fitting import Fitted
 from fastanom.model.model import Model
-from fastanom.model.protocols import Method, Plan, Scorer, Settings
+from fastanom.model.protocols import BaseScorer, Method, Plan, Settings
 from fastanom.model.scan import Mask
 from fastanom.text import html_table, number
 from fastanom.threads import thread_count
@@ -63,7 +63,7 @@ class Detector(Estimator, ABC):
     random_state: int | None = 0
 
     method: ClassVar[str]  # its name on the command line and in model files
-    scorer_type: ClassVar[type[Scorer]]
+    scorer_type: ClassVar[type[BaseScorer]]
     model_type: ClassVar[type[Model]] = Model
 
     model_ = Learned[Model]()
@@ -230,7 +230,12 @@ class Detector(Estimator, ABC):
         """What the fit found that the user should know, such as constant columns."""
         return self.model_.notes
 
-    # The file job, Spark and `fastanom.load` drive a detector through the next four.
+    # The file job, Spark and `fastanom.load` drive a detector through the next five.
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether a row's score depends on the rows before it."""
+        return False
 
     def plan(self) -> Plan:
         """The parameters, checked, in the form that a fit takes."""
@@ -286,10 +291,9 @@ class Detector(Estimator, ABC):
 
     def _signs(self, scores: Floats, limit: float) -> Integers:
         if (unscored := np.flatnonzero(np.isnan(scores))).size:
-            shingles = self.model_.encoder.inputs.shingle_size > 1
             raise FastanomError(
                 f"Row {unscored[0]:,} has too many missing values (NaN)"
-                f"{' or too few rows before it for a shingle' * shingles}, so it cannot be judged "
+                f"{' or too few rows before it' * self.needs_order}, so it cannot be judged "
                 f"({unscored.size:,} such rows in all). Use detect, which leaves them null."
             )
         return np.where(scores > limit, -1, 1)

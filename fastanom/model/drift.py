@@ -58,13 +58,12 @@ class Profile:
     # the columns of times, meters and groups, where a later value or another mix is no drift
     free: Integers
     keys: list[str]  # of `by`. Together they are the last column.
-    first: int  # the place where a block's own row begins, after a shingle's earlier rows
 
     @classmethod
     def of(cls, inputs: Inputs, values: Matrix, levels: list[Category], filled: float) -> Self:
         """Profile a sample. `filled` is the share of the input's rows that were not empty."""
-        first, width = inputs.width - len(inputs.names), len(inputs.names) + bool(inputs.keys)
-        values, cuts = values[:, first:], np.full((width, _CUTS), np.inf)
+        width = len(inputs.names) + bool(inputs.keys)
+        cuts = np.full((width, _CUTS), np.inf)
         ordered, last = sorted_columns(values)
         place_cuts(ordered, cuts)
         places = np.rint(last * _USUAL).astype(np.int64)
@@ -78,7 +77,7 @@ class Profile:
         blanks = found.blank_shares
         blanks[: len(inputs.names)] += (1 - filled) * (1 - blanks[: len(inputs.names)])
         counted = found.counts[:, :-1].copy(), blanks, len(values)
-        return cls(cuts, *counted, np.zeros((2, width)), usual, levels, free, inputs.keys, first)
+        return cls(cuts, *counted, np.zeros((2, width)), usual, levels, free, inputs.keys)
 
     def of_series(self, values: Matrix, rows: int) -> Self:
         """The profile of a series of so many `rows`, of which `values` are a sample in order.
@@ -102,7 +101,7 @@ class Profile:
 
     def count(self, block: Block, start: int) -> Histograms:
         """Summarise a block of inputs that begins at position `start`."""
-        block = slice_columns(block, self.first, self.first + len(self.cuts))
+        block = slice_columns(block, 0, len(self.cuts))
         return _histograms(block, *thinned(start, block.rows), self.cuts, self.levels)
 
     def read(self, rows: Rows, offset: int = 0) -> Histograms:
@@ -111,7 +110,7 @@ class Profile:
         return reduce(Histograms.merge, parts, self.of_no_rows())
 
     def of_no_rows(self) -> Histograms:
-        return self.count(matrix_block(np.empty((0, self.first + len(self.cuts)))), 0)
+        return self.count(matrix_block(np.empty((0, len(self.cuts)))), 0)
 
     def compare(self, batch: Histograms, names: Sequence[str]) -> pa.Table:
         """The table that `Detector.drift` returns."""
@@ -139,7 +138,7 @@ class Profile:
         width = len(inputs.names) + bool(inputs.keys)
         shapes = [a.shape for a in (self.cuts, self.counts, self.blank_shares, self.inertia)]
         shaped = shapes == [(width, _CUTS), (width, _CUTS + 1), (width,), (2, width)]
-        expect(shaped and self.first == inputs.width - len(inputs.names), "its profile is amiss")
+        expect(shaped, "its profile is amiss")
         expect(self.usual.shape == (3, width), "its usual ranges are misshapen")
         columns = [*self.free, *(level.column for level in self.levels)]
         expect(all(0 <= column < width for column in columns), "its profile has unknown columns")

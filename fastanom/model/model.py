@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError
 from fastanom.features.encoder import Encoder
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
-from fastanom.kernels.arrays import Array1D, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Flags, Floats, Integers, Matrix
 from fastanom.kernels.blanks import INFINITE, UNSCORED, is_finite
 from fastanom.kernels.tiles import Block
 from fastanom.model.calibration import Calibration
@@ -21,22 +22,19 @@ from fastanom.model.protocols import Scorer
 from fastanom.records import record
 from fastanom.stats.thresholds import Threshold
 
-if TYPE_CHECKING:
-    from fastanom.kernels.monitor.follow import Readings
-
 Result = TypeVar("Result")
 Explain = Callable[[Block, Matrix], None]
 NO_CLUSTER = -1
 
 
-class Events(NamedTuple):
-    """What a model of series in time adds to a chunk's results, with an entry for each row."""
+class Context(NamedTuple):
+    """What a scorer that goes by earlier rows says of some rows. Tables are rows × inputs."""
 
-    readings: "Readings"
-    instants: Floats  # the times in UTC
-    is_dated: bool  # The times are seconds, and not in the units of a number column.
-    kinds: Array1D[np.int8]  # spike, shift and so on
-    expected: Callable[[Integers], Matrix]  # for these rows and each input column; NaN for text
+    values: Matrix  # to show in the reasons
+    expected: Matrix  # NaN if it is not known
+    sentences: Array2D[np.int64]  # a place in the scorer's `sentences`, or -1 for the usual wording
+    details: NDArray[np.object_]  # the text for that sentence's slot {detail}
+    blames: Flags  # for each row; false if no column is at fault, as for a gap in time
 
 
 class Scored(NamedTuple):
@@ -48,7 +46,7 @@ class Scored(NamedTuple):
     clusters: Integers | None
     is_complete: bool  # False if any row may have a blank or an infinite value
     parts: Callable[[Integers], Matrix]  # gives each feature's part in the scores of these rows
-    events: Events | None = None
+    context: Callable[[Integers], Context] | None = None  # gives that of these rows
 
 
 class IncidentTally(Protocol):
@@ -89,9 +87,6 @@ class Model:
     profile: Profile | None = None  # Models of format 1, and streams without a fit, have none.
     known: KnownScores | None = None  # only in the model that scores the training input itself
 
-    # If true, rows are scored in order of time, each with `Events`, and flags form incidents.
-    is_series: ClassVar[bool] = False
-
     @property
     def names(self) -> list[str]:
         """The input columns."""
@@ -117,6 +112,15 @@ class Model:
     def incidents(self, names: Sequence[str]) -> IncidentTally | None:
         """The object that joins a job's flags into incidents. Only `Monitor` has one."""
         return None
+
+    @property
+    def warm_up(self) -> int:
+        """A job of at most so many rows may rightly give none of them a score."""
+        return 0
+
+    def finish(self) -> "Model":
+        """The model as a job has left it. One that learns as it scores now keeps what it has."""
+        return self
 
     def rows_of(self, source: Source, jobs: int) -> Rows:
         """The source's rows, in blocks of the input columns."""
@@ -158,7 +162,6 @@ class Model:
             self._explain(chunk.block, explain, parts)
             if not one_each:
                 out[:] = self.encoder.parts_by_input(parts)
-            out[: self._without_shingle(chunk)] = np.nan
 
         return self.rows_of(source, jobs).collect(fill, "Explaining", len(self.names))
 
@@ -195,12 +198,8 @@ class Model:
 
     def _score_into(self, chunk: Chunk, out: Floats) -> tuple[Integers | None, bool]:
         if self.known is None:
-            found = self.score_block(chunk.block, out)
-        else:
-            found = self._recall(self.known, chunk, out)
-        if lacking := self._without_shingle(chunk):
-            out[:lacking] = np.nan
-        return found
+            return self.score_block(chunk.block, out)
+        return self._recall(self.known, chunk, out)
 
     def _recall(
         self, known: KnownScores, chunk: Chunk, out: Floats
@@ -268,10 +267,6 @@ class Model:
         rows, features = rows[sets], self.encoder.owners.searchsorted(columns[sets])
         others = np.abs(self.encoder.parts_by_input(out[rows]))
         out[rows, features] = np.abs(out[rows, features]) + others.max(axis=1) + floors[sets]
-
-    def _without_shingle(self, chunk: Chunk) -> int:
-        """How many of the chunk's first rows have too few rows before them to be scored."""
-        return max(self.encoder.inputs.shingle_size - 1 - chunk.start, 0)
 
 
 def _nonfinite_rows(values: Matrix) -> Integers:

@@ -20,29 +20,15 @@ _ROWS_FOR_SPREADS = 512
 _INNER_SHARE, _INNER_REACH = 0.85, 1.44  # So many Gaussian values lie within so many deviations.
 
 
-class Scorer(ABC):
-    """What a method has learned, as a `record` of plain arrays. It sees only features."""
+class BaseScorer(ABC):
+    """What a method has learned, as a `record` of plain arrays."""
 
     state_type: ClassVar[Any] = None  # what `state` returns, if that is not the scorer itself
     gap: ClassVar[Gap] = Gap()  # what counts as a clear gap between its scores
     # If true, a part's sign is a direction and only its size counts.
     signed_parts: ClassVar[bool] = False
-
-    @abstractmethod
-    def score(self, block: Block, out: Floats) -> Integers | None:
-        """Fill in the scores, of which higher is stranger. Return the rows' clusters, if any.
-
-        A row with a value that is not finite must get a score that is not finite. The model then
-        fills its blanks, and asks again.
-        """
-
-    @abstractmethod
-    def explain(self, block: Block, out: Matrix) -> None:
-        """Fill in each feature's part in each row's score. The rows are finite."""
-
-    def explain_filled(self, block: Block, out: Matrix, blank: Array2D[np.bool_]) -> None:
-        """`explain`, for a scorer that gains from knowing which values were blank."""
-        self.explain(block, out)
+    # For a scorer that gives its rows a `Context`: the templates of its reasons.
+    sentences: ClassVar[Sequence[str]] = ()
 
     def state(self) -> Any:
         """The record that a model file holds: statistics, and never a kernel's layout."""
@@ -64,6 +50,26 @@ class Scorer(ABC):
     def count_flags(self, block: Block, limit: float) -> Integers | None:
         """For a scorer that judges each feature alone: how many rows each feature flags."""
         return None
+
+
+class Scorer(BaseScorer):
+    """A scorer that judges each row alone, and sees only its features."""
+
+    @abstractmethod
+    def score(self, block: Block, out: Floats) -> Integers | None:
+        """Fill in the scores, of which higher is stranger. Return the rows' clusters, if any.
+
+        A row with a value that is not finite must get a score that is not finite. The model then
+        fills its blanks, and asks again.
+        """
+
+    @abstractmethod
+    def explain(self, block: Block, out: Matrix) -> None:
+        """Fill in each feature's part in each row's score. The rows are finite."""
+
+    def explain_filled(self, block: Block, out: Matrix, blank: Array2D[np.bool_]) -> None:
+        """`explain`, for a scorer that gains from knowing which values were blank."""
+        self.explain(block, out)
 
 
 class Mergeable(Protocol):
@@ -191,7 +197,6 @@ class Method(NamedTuple):
     most_columns: int = 100_000
     rules: tuple[str, ...] = ()  # the names of its own threshold rules
     conventional_limit: float | None = None  # applies without `alpha` or `threshold`
-    shingle_size: int = 1
     keeps_scales: bool = False  # Its held-out scores use the scales that all rows gave the columns.
 
 

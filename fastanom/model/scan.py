@@ -38,9 +38,9 @@ class Scan:
         """Choose the columns of `source`. No rows are scanned until `read` is called."""
         method, settings = plan.method, plan.settings
         self.plan = plan
-        keys = choose_keys(source, settings.by, settings.columns, method.shingle_size)
+        keys = choose_keys(source, settings.by, settings.columns)
         inputs, self.skipped = choose_inputs(
-            source, settings.columns, [*left_out, *keys], settings.prepare, method.shingle_size
+            source, settings.columns, [*left_out, *keys], settings.prepare
         )
         self.inputs = replace(inputs, keys=keys)
         check_width(plan, len(self.inputs.names))
@@ -93,7 +93,7 @@ class Scan:
         reservoir.reserve(source.rows or 0)
 
         def work(chunk: Chunk) -> tuple[int, dict[Any, Any], Sample, Any]:
-            used = used_rows(chunk, mask, self.inputs.shingle_size)
+            used = mask.of(chunk) if mask else None
             summaries = dict(self._summarise(only(chunk, used)))
             summaries["empty"] = EmptyRows.of(
                 slice_columns(chunk.block, 0, self.inputs.width), self.rows + chunk.start
@@ -189,15 +189,6 @@ def check_width(plan: Plan, columns: int) -> None:
             f"{plan.name} takes up to {plan.method.most_columns:,} columns, "
             f"and the input has {columns:,}. Choose fewer."
         )
-
-
-def used_rows(chunk: Chunk, mask: Mask | None, shingle_size: int) -> Flags | None:
-    """Mark the rows that enter the fit, or return None for all. Incomplete shingles stay out."""
-    used = mask.of(chunk) if mask else None
-    if chunk.start < shingle_size - 1:
-        whole = np.arange(chunk.start, chunk.start + chunk.block.rows) >= shingle_size - 1
-        return whole if used is None else whole & used
-    return used
 
 
 def only(chunk: Chunk, used: Flags | None) -> Chunk:

@@ -8,7 +8,7 @@ from fastanom.io.model_file import ModelFile, expect, write_model
 from fastanom.model.calibration import Calibration
 from fastanom.model.drift import Profile
 from fastanom.model.model import Model
-from fastanom.model.protocols import Plan, Scorer
+from fastanom.model.protocols import BaseScorer, Plan
 from fastanom.stats.thresholds import Threshold
 
 
@@ -29,7 +29,9 @@ def save(path: PathLike, kind: str, params: dict[str, Any], model: Model) -> Non
     write_model(path, kind, params, model=saved, scorer=model.scorer.state())
 
 
-def load(file: ModelFile, scorer_type: type[Scorer], plan: Plan, model_type: type[Model]) -> Model:
+def load(
+    file: ModelFile, scorer_type: type[BaseScorer], plan: Plan, model_type: type[Model]
+) -> Model:
     saved = file.record("model", SavedModel)
     saved.encoder.check()
     width = len(saved.encoder.owners)
@@ -39,4 +41,5 @@ def load(file: ModelFile, scorer_type: type[Scorer], plan: Plan, model_type: typ
     if saved.profile:
         saved.profile.check(saved.encoder.inputs)
     state = file.record("scorer", scorer_type.state_type or scorer_type)
-    return model_type(scorer=scorer_type.from_state(state, width), **saved._asdict())
+    scorer: Any = scorer_type.from_state(state, width)
+    return model_type(scorer=scorer, **saved._asdict())

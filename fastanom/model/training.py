@@ -17,7 +17,7 @@ from fastanom.io.blocks import matrix_block, select_columns, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.model.protocols import Training
-from fastanom.model.scan import Mask, Scan, check_width, only, used_rows
+from fastanom.model.scan import Mask, Scan, check_width, only
 from fastanom.stats.sample import Sample
 
 
@@ -95,14 +95,9 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
 
 
 def _checked_sample(scan: Scan) -> Sample:
-    sample, size = scan.reservoir.sample(), scan.inputs.shingle_size
+    sample = scan.reservoir.sample()
     if not scan.rows:
         raise TooFewRowsError("The input has no rows to fit on.")
-    if scan.rows < size:
-        raise TooFewRowsError(
-            f"The input has {scan.rows:,} rows, too few for one shingle of {size:,}. "
-            "Choose a smaller shingle_size."
-        )
     if not len(sample.positions):
         raise TooFewRowsError(
             f"Each of the {scan.rows:,} rows has an infinite value or only missing ones, so there "
@@ -128,11 +123,11 @@ class _Features(Source):
         places = np.array([int(name[1:]) for name in request.numbers])
         rows = encoder.inputs.rows(self._source, request.jobs)
         # Where the features are just columns, only those that are asked for need to be read.
-        direct = encoder.is_plain and encoder.inputs.shingle_size == 1
+        direct = encoder.is_plain
         names = [rows.names[place] for place in places] if direct else rows.names
 
         def encode(chunk: Chunk) -> Chunk:
-            block = only(chunk, used_rows(chunk, mask, encoder.inputs.shingle_size)).block
+            block = only(chunk, mask.of(chunk) if mask else None).block
             if not direct:
                 block = select_columns(encoder.encode(block, training=True).features, places)
             return Chunk(chunk.start, block, {})

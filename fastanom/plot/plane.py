@@ -31,7 +31,7 @@ def boundary(detector: Detector, data: Data, *, ax: Axes | None = None) -> Axes:
     """
     model = detector.model_
     inputs = model.encoder.inputs
-    if inputs.width != 2 or inputs.kinds != [NUMBER] * 2 or inputs.keys or model.is_series:
+    if inputs.width != 2 or inputs.kinds != [NUMBER] * 2 or inputs.keys or detector.needs_order:
         raise FastanomError(
             "The boundary can be drawn for a detector fitted on two number columns, without "
             "shingles, groups or a time."

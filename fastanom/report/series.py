@@ -14,7 +14,8 @@ from fastanom.io.arrow import text_array
 from fastanom.io.blocks import column_values
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Matrix
-from fastanom.model.model import Events, Model, Scored
+from fastanom.methods.monitor.events import Events
+from fastanom.model.model import Model, Scored
 from fastanom.plot import style
 from fastanom.text import cell
 
@@ -62,8 +63,8 @@ def read_lines(model: Model, source: Source, jobs: int, panels: Sequence[Panel])
     names, lines = [*model.encoder.inputs.names_in(source)], [np.empty((0, 4)) for _ in panels]
 
     def work(scored: Scored) -> list[Matrix]:
-        events, codes = cast(Events, scored.events), codes_in(scored.chunk, model.keys_in(source))
-        clock, found = events.readings.clock, []
+        events, codes = cast(Events, scored.context), codes_in(scored.chunk, model.keys_in(source))
+        clock, found = events.timed.readings.clock, []
         for keys, name, start, end, _ in panels:
             code = np.fmax(group_codes([text_array([key]) for key in keys]), 0) if keys else 0
             rows = np.flatnonzero((codes == code) & (start <= clock) & (clock <= end))

@@ -3,6 +3,7 @@
 import json
 import pickle
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -328,3 +329,10 @@ def test_a_series_shorter_than_its_shingle(series):
     assert np.isnan(detector.stream(series[:9])).all()
     with pytest.raises(fa.NotFittedError, match="no row to learn"):
         detector.anomaly_score(series)
+
+
+def test_shingles_saved_by_release_0_3_keep_their_scores():
+    folder = Path(__file__).parents[1] / "models/shingles"
+    detector, rows = fa.load(folder / "format-2.model"), pq.read_table(folder / "rows.parquet")
+    assert_allclose(detector.anomaly_score(rows), rows["score"], rtol=1e-8)
+    assert_allclose(detector.stream(rows), rows["streamed"], rtol=1e-8)

@@ -14,24 +14,10 @@ from fastanom.features.codes import as_text
 from fastanom.features.inputs import CATEGORY
 from fastanom.io.arrow import take
 from fastanom.io.blocks import take_rows
-from fastanom.kernels.arrays import Array1D, Flags, Floats, Integers, Matrix
-from fastanom.model.model import Model, Scored
+from fastanom.kernels.arrays import Flags, Integers, Matrix
+from fastanom.model.model import Context, Model, Scored
 
 _NO_TEXTS = pa.nulls(0, pa.string())
-
-
-class Timing(NamedTuple):
-    """What `Monitor` adds for each row."""
-
-    expected: Matrix  # for each input, at the row's time
-    kinds: Array1D[np.int8]
-    pauses: Floats  # since the row before
-    dated: Flags  # The pause is in seconds, and not in the units of a number column.
-
-    def is_a(self, kind: str) -> Flags:
-        from fastanom.methods.monitor.incidents import KINDS  # Other jobs start without it.
-
-        return self.kinds == KINDS.index(kind)
 
 
 class Evidence(NamedTuple):
@@ -39,39 +25,34 @@ class Evidence(NamedTuple):
     parts: Matrix  # of each feature in the score
     flagged: Flags
     texts: dict[str, pa.Array]  # the text inputs, and the keys of the groups
-    timing: Timing | None
+    context: Context | None
 
     @classmethod
     def of(cls, model: Model, scored: Scored, rows: Integers) -> "Evidence":
-        inputs, kept, timing = model.encoder.inputs, scored.chunk.kept, None
+        inputs, kept = model.encoder.inputs, scored.chunk.kept
         names = [*(inputs.names[place] for place in inputs.places_of(CATEGORY)), *inputs.keys]
         texts = {
             name: as_text(take(kept[name], rows)).cast(pa.string()) if len(rows) else _NO_TEXTS
             for name in names
         }
-        if events := scored.events:
-            dated = np.full(len(rows), events.is_dated)
-            pauses = events.readings.elapsed[rows]
-            timing = Timing(events.expected(rows), events.kinds[rows], pauses, dated)
-        values, flagged = (
-            take_rows(scored.chunk.block, rows),
-            scored.scores[rows] > scored.threshold.limit,
-        )
-        return cls(values, scored.parts(rows), flagged, texts, timing)
+        context = scored.context(rows) if scored.context else None
+        values = context.values if context else take_rows(scored.chunk.block, rows)
+        flagged = scored.scores[rows] > scored.threshold.limit
+        return cls(values, scored.parts(rows), flagged, texts, context)
 
     @classmethod
     def joined(cls, pieces: Sequence["Evidence"]) -> "Evidence":
-        values, parts, flagged, texts, timings = zip(*pieces, strict=True)
+        values, parts, flagged, texts, contexts = zip(*pieces, strict=True)
         return cls(
             np.concatenate(values),
             np.concatenate(parts),
             np.concatenate(flagged),
             {name: pa.concat_arrays([own[name] for own in texts]) for name in texts[0]},
-            timings[0] and Timing(*map(np.concatenate, zip(*timings, strict=True))),
+            contexts[0] and Context(*map(np.concatenate, zip(*contexts, strict=True))),
         )
 
     def row(self, place: int) -> "Evidence":
         one = slice(place, place + 1)
         texts = {name: array[one] for name, array in self.texts.items()}
-        timing = self.timing and Timing._make(array[one] for array in self.timing)
-        return Evidence(self.values[one], self.parts[one], self.flagged[one], texts, timing)
+        context = self.context and Context._make(array[one] for array in self.context)
+        return Evidence(self.values[one], self.parts[one], self.flagged[one], texts, context)

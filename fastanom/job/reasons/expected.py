@@ -45,7 +45,7 @@ class Expectations:
     def usual(self, columns: Integers) -> Matrix:
         """The low and the high end of the usual range of one number in each row."""
         if self._profile and not self.encoder.baselines:
-            return self._profile.usual[1:, columns % len(self.encoder.inputs.names)]
+            return self._profile.usual[1:, columns]
         features = first_features(self.encoder)[columns]
         with np.errstate(over="ignore"):
             reach = np.array([[-_USUAL], [_USUAL]]) * self._gaussian.std[features]
@@ -90,7 +90,7 @@ class Expectations:
                 for own in features:
                     own[rows] = self.encoder.decode(block, column, own[rows])
         if self._profile:  # A Gaussian does not know that an amount is never negative.
-            is_amount = self._profile.usual[0, columns % len(self.encoder.inputs.names)] >= 0
+            is_amount = self._profile.usual[0, columns] >= 0
             features[is_amount & (features < 0)] = 0
         return features
 

@@ -39,19 +39,18 @@ class Explainer:
 
     def reasons(self, evidence: Evidence, count: int, sentences: int = 1) -> Iterator[Reason]:
         """Up to `count` reasons, the strongest first. The first `sentences` of them get `why`."""
-        values, timing, each = evidence.values, evidence.timing, np.arange(len(evidence.values))
+        values, context, each = evidence.values, evidence.context, np.arange(len(evidence.values))
         expectations = Expectations(self.model, values)
-        # A gap in a series is no column's fault.
-        blames = ~timing.is_a("gap") if timing else np.ones(len(each), np.bool_)
+        blames = context.blames if context else np.ones(len(each), np.bool_)
         for place, (columns, parts) in enumerate(self._ranked(evidence.parts, values, count)):
-            inputs, value = columns % len(self._names), values[each, columns]
-            expected = timing.expected[each, columns] if timing else expectations.numbers(columns)
-            is_number, is_cause = self._is_number[inputs], evidence.flagged & (place == 0)
+            value = values[each, columns]
+            expected = context.expected[each, columns] if context else expectations.numbers(columns)
+            is_number, is_cause = self._is_number[columns], evidence.flagged & (place == 0)
             value[~blames], expected[~(blames & is_number)] = np.nan, np.nan
             cells = ReasonCells(evidence, columns, value, expected, is_number, is_cause)
             labels = self._wording.labels(cells, expectations)
             yield Reason(
-                filled(len(each), [(blames, "{name}")], {"name": Words.of(self._names, inputs)}),
+                filled(len(each), [(blames, "{name}")], {"name": Words.of(self._names, columns)}),
                 self._typed(value, is_number, labels.value),
                 self._typed(expected, is_number, labels.expected),
                 arrow_array(parts, blames),
@@ -72,23 +71,20 @@ class Explainer:
     def _ranked(
         self, parts: Matrix, values: Matrix, count: int
     ) -> Iterator[tuple[Integers, Floats]]:
-        """For each place in turn: the block column to show, and its input's part in the score."""
+        """For each place in turn: the input to show, and its part in the score."""
         encoder, width, each = self.model.encoder, len(self._names), np.arange(len(parts))
         signed, by_input = self.model.scorer.signed_parts, encoder.parts_by_input(parts)
-        own = values[:, encoder.inputs.width - width : encoder.inputs.width]
+        own = values[:, :width]
         blame = np.abs(by_input) if signed else by_input.copy()
         overflowed = ~(np.abs(blame) < LARGEST).all(axis=1)  # Only a huge value does that.
-        if overflowed.any() and encoder.inputs.shingle_size == 1:
+        if overflowed.any():
             blame[overflowed] = np.abs(own[overflowed])
         blame = np.fmax(blame, -1e300)
         blame[np.isnan(own) & (blame == 0)] = -1e301  # A common blank comes last.
         for _ in range(min(count, width)):
-            columns = inputs = blame.argmax(axis=1)
+            inputs = blame.argmax(axis=1)
             blame[each, inputs] = -np.inf
-            if (size := encoder.inputs.shingle_size) > 1:
-                lags = parts.reshape(len(parts), size, width)[each, :, inputs]
-                columns = inputs + width * (np.abs(lags) if signed else lags).argmax(axis=1)
-            yield columns, by_input[each, inputs]
+            yield inputs, by_input[each, inputs]
 
     def _typed(self, numbers: Floats, is_number: Flags, labels: Words) -> pa.Array:
         """Floats if the model reads only numbers. Otherwise text, as a column has one type."""

@@ -17,8 +17,6 @@ from fastanom.model.model import Model
 
 _HOURS = [f"{hour:02}:00 to {hour:02}:59" for hour in range(24)]
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-_SECONDS = np.array([1, 60, HOUR, DAY])
-_UNITS = text_array(["", " seconds", " minutes", " hours", " days"])
 Slots = dict[str, Figures | Words]
 
 
@@ -48,8 +46,7 @@ class Wording:
     def __init__(self, model: Model) -> None:
         self._encoder, self._names = model.encoder, model.names
         self._blank_shares = blank_shares(model)
-        lags = reversed(range(model.encoder.inputs.shingle_size))
-        self._subjects = text_array([_subject(name, lag) for lag in lags for name in model.names])
+        self._subjects, self._sentences = text_array(model.names), model.scorer.sentences
         # Only a method that weighs columns together can find a usual value odd for its row.
         self._is_joint = model.encoder.inputs.width > 1 and not model.scorer.signed_parts
         self._relation = cache(partial(relation_of, model.encoder))
@@ -74,7 +71,7 @@ class Wording:
         values, expected, share = cells.values, cells.expected, labels.share
         low, high = expectations.usual(cells.columns)
         blank, outside = np.isnan(values), (values < low) | (values > high)
-        share = np.where(blank, self._blank_shares[cells.columns % len(self._names)], share)
+        share = np.where(blank, self._blank_shares[cells.columns], share)
         is_time, is_level = labels.phase.places > 0, ~cells.is_number
         with np.errstate(over="ignore", invalid="ignore"):
             gap, spread = np.abs(values - expected), high - low
@@ -92,7 +89,7 @@ class Wording:
         in_context = cells.is_cause & self._is_joint
         only_here = ", which is usual by itself but not in such a row."
         cases: Cases = [
-            *_series_cases(cells, slots),
+            *self._context_cases(cells, slots),
             (blank & (share > 0), "{name} is blank, as in {share}% of rows."),
             (blank & (share == 0), "{name} is blank, which it hardly ever is."),
             (blank, "{name} is blank."),
@@ -119,20 +116,25 @@ class Wording:
         ]
         return filled(len(values), cases, slots)
 
+    def _context_cases(self, cells: ReasonCells, slots: Slots) -> Cases:
+        """For a scorer that goes by earlier rows, and so has sentences of its own."""
+        if not (context := cells.evidence.context):
+            return []
+        each = np.arange(len(cells.columns))
+        slots["detail"] = Words.of(text_array(context.details[each, cells.columns].tolist()), each)
+        chosen = context.sentences[each, cells.columns]
+        return [(chosen == place, sentence) for place, sentence in enumerate(self._sentences)]
+
     def _relation_cases(
         self, cells: ReasonCells, expectations: Expectations, slots: Slots, is_odd: Flags
     ) -> Cases:
-        """For cells of which the rest of the row, or the time, says more than the usual range."""
-        if cells.evidence.timing:
-            return [(True, "{name} is {value}; at this time, about {expected} is expected.")]
+        """For cells of which the rest of the row says more than the usual range."""
         columns, places = np.unique(cells.columns, return_inverse=True)
         relations = [self._relation(column) for column in columns.tolist()]
         is_related = np.array([found.is_strong for found in relations], np.bool_)[places]
         phrases = ["given the rest of the row"] * len(columns)
         for place, (is_strong, partners) in enumerate(relations):
-            if self._encoder.inputs.shingle_size > 1:
-                phrases[place] = "given the rows around it"
-            elif is_strong and partners:
+            if is_strong and partners:
                 *others, last = (self._names[partner] for partner in partners)
                 phrases[place] = f"with this {', '.join(others)}{' and ' * bool(others)}{last}"
                 rows = np.flatnonzero(places == place)
@@ -172,27 +174,6 @@ class Wording:
         others = "{name} is {value}; {group} is unknown, and others usually have {low} to {high}."
         same = "{name} is {value}; {group} usually has {low}."
         return [(outside & is_new, others), (outside & fixed, same), (outside, alike)]
-
-
-def _series_cases(cells: ReasonCells, slots: Slots) -> Cases:
-    """The kinds of event that `Monitor` tells apart. A spike needs no words of its own."""
-    if not (timing := cells.evidence.timing):
-        return []
-    is_a, pauses, dated = timing.is_a, timing.pauses, timing.dated
-    units = dated * _SECONDS.searchsorted(pauses / 2, "right").clip(1)
-    slots["pause"] = Figures(pauses := pauses / np.append(1, _SECONDS)[units], pauses / 100)
-    slots["unit"] = Words.of(_UNITS, units)
-    is_cause = cells.is_cause & np.isfinite(cells.values + cells.expected)
-    return [
-        (is_a("gap"), "A gap of {pause}{unit} comes before this row."),
-        (is_cause & is_a("stuck"), "{name} is stuck at {value}."),
-        (is_cause & is_a("noise"), "{name} is noisier than usual."),
-        (is_cause & is_a("shift"), "{name} has shifted to {value}; about {expected} is usual."),
-    ]
-
-
-def _subject(name: str, lag: int) -> str:
-    return f"{name}, {lag:,} row{'s' * (lag > 1)} earlier," if lag else name
 
 
 def _label_levels(

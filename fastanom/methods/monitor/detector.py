@@ -67,6 +67,10 @@ class Monitor(Detector):
     scorer_type = SeriesScorer
     model_type = SeriesModel
 
+    @property
+    def needs_order(self) -> bool:
+        return True
+
     def _method(self) -> Method:
         if self.time is None:
             raise FastanomError("Monitor needs the column of times. Name it in time (--time).")
@@ -77,7 +81,7 @@ class Monitor(Detector):
         self, source: Source, left_out: Iterable[str] = (), mask: Mask | None = None
     ) -> Model:
         plan = self.plan()
-        by = choose_keys(source, self.by, self.columns, shingle_size=1)
+        by = choose_keys(source, self.by, self.columns)
         timeline = Timeline.of(source, column_names(source, self.time)[0], by)
         roles = {timeline.time: "time"} | dict.fromkeys(by, "series key")
         # Each series gets a baseline in time, so the encoder must not centre it.

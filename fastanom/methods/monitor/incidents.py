@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from fastanom.features.encoder import Encoder
 from fastanom.io.arrow import take
 from fastanom.io.blocks import take_rows
 from fastanom.kernels.monitor.follow import GAP, STUCK, Limits
-from fastanom.kernels.monitor.times import DAY, HOUR
+from fastanom.methods.monitor.events import KINDS, Events, duration
 from fastanom.methods.monitor.timeline import Timeline
-from fastanom.model.model import Events, Scored
+from fastanom.model.model import Scored
 from fastanom.text import number
 
-KINDS = ("spike", "shift", "noise", "stuck", "gap")
 MOST_INCIDENTS = 1000
 _NEAR = 5  # Flags so many rows apart, or fewer, belong to one incident.
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799  # of the years 1 to 9999
@@ -55,10 +54,8 @@ def why(kind: int, column: str, value: float, expected: float, pause: float, dat
     """The cause in a few words. `pause` is the time since the row before, in seconds if `dated`."""
     if np.isnan(expected) and kind != GAP:
         return f"unusual {column}"
-    units = ((DAY, " days"), (HOUR, " hours"), (60, " minutes"), (1, " seconds")) * dated
-    size, unit = next((unit for unit in units if pause >= 2 * unit[0]), (1, " seconds" * dated))
     figures = {"value": number(value), "expected": number(expected)}
-    return _SENTENCES[kind].format(column=column, pause=f"{pause / size:.3g}{unit}", **figures)
+    return _SENTENCES[kind].format(column=column, pause=duration(pause, dated), **figures)
 
 
 def _stretches(
@@ -66,21 +63,23 @@ def _stretches(
 ) -> Iterator[Stretch]:
     """The stretches of one chunk, by series."""
     chunk, scores, limit = scored.chunk, scored.scores, scored.threshold.limit
-    (_, series, clock, elapsed, ordinals), instants = events.readings, events.instants
+    (_, series, clock, elapsed, ordinals), instants = events.timed.readings, events.timed.instants
     rows = np.flatnonzero(scores > limit)
     if not len(rows := rows[series[rows].argsort(kind="stable")]):
         return iter(())
-    changes = np.diff([series[rows], events.kinds[rows], ordinals[rows] - np.arange(len(rows))])
+    changes = np.diff(
+        [series[rows], events.verdicts.kinds[rows], ordinals[rows] - np.arange(len(rows))]
+    )
     starts = np.append(0, np.flatnonzero(changes.any(axis=0)) + 1)
     sizes = np.diff(starts, append=len(rows))
     first, last = rows[starts], rows[starts + sizes - 1]
     peak = rows[np.lexsort([-scores[rows], np.arange(len(starts)).repeat(sizes)])[starts]]
     blamed = np.arange(len(peak)), encoder.parts_by_input(scored.parts(peak)).argmax(axis=1)
-    began = clock[first] - np.where(events.kinds[first] == GAP, elapsed[first], 0)
+    began = clock[first] - np.where(events.verdicts.kinds[first] == GAP, elapsed[first], 0)
     keys = [as_text(take(chunk.kept[name], peak)).to_pylist() for name in by]
     columns = {
         "series": series[peak],
-        "kind": events.kinds[peak],
+        "kind": events.verdicts.kinds[peak],
         "first": ordinals[first],
         "rows": sizes,
         "first_row": chunk.start + first,
@@ -134,8 +133,8 @@ class Incidents:
         self._earlier: list[_Incident] = []
 
     def find(self, scored: Scored) -> list[Stretch]:
-        events, by = scored.events, self._timeline.by
-        return [*_stretches(scored, events, self._encoder, by)] if events else []
+        events, by = cast(Events, scored.context), self._timeline.by
+        return [*_stretches(scored, events, self._encoder, by)]
 
     def add(self, found: Sequence[Stretch]) -> None:
         for stretch in found:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,14 +16,19 @@ from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.methods.neighbours.space import robust_space
+from fastanom.methods.random_cut import shingles
 from fastanom.methods.random_cut.opening import empty_model
 from fastanom.methods.random_cut.scorer import CutScorer
-from fastanom.methods.random_cut.stream import Stream
+from fastanom.methods.random_cut.stream import Stream, StreamingModel
 from fastanom.methods.random_cut.trees import MAX_CAPACITY, CutTrees, forest_bytes, pack
+from fastanom.model import fitting, storage
 from fastanom.model.detector import Detector
 from fastanom.model.fitting import Fitted
 from fastanom.model.model import Model
+from fastanom.model.ordered import OrderedModel
 from fastanom.model.protocols import Fit, Method, Settings, Training, sample_for_limit
+from fastanom.model.scan import Mask, Scan
+from fastanom.model.training import prepare
 
 MAX_BYTES = 2**33
 
@@ -107,13 +112,35 @@ class RandomCutForest(Detector):
         self.adopt(Fitted(stream.model, stream.model))
         return np.concatenate([np.empty(0), *scores])
 
+    @property
+    def needs_order(self) -> bool:
+        if self.__sklearn_is_fitted__():
+            return isinstance(self.model_, OrderedModel)
+        return self.shingle_size != 1
+
     def _method(self) -> Method:
         shape = self._shape()
         summarise = _LastShingle.of if shape.shingle_size > 1 else None
-        fit = partial(_fit, shape)
-        return Method(
-            fit, shape.sample_size, summarise, shingle_size=shape.shingle_size, keeps_scales=True
-        )
+        return Method(partial(_fit, shape), shape.sample_size, summarise, keeps_scales=True)
+
+    def learn(
+        self, source: Source, left_out: Iterable[str] = (), mask: Mask | None = None
+    ) -> Model:
+        """With shingles, one pass chooses the series' columns, and a second fits their shingles."""
+        plan, size = self.plan(), self._shape().shingle_size
+        if size == 1:
+            return super().learn(source, left_out, mask)
+        shingles.check_settings(settings := plan.settings)
+        scan = Scan(plan, source, left_out).read_whole(source, mask)
+        prepared = prepare(scan, None, None)
+        inputs = prepared.encoder.inputs
+        table = shingles.WholeShingles(source, inputs, size, scan.rows, settings.jobs)
+        wide = fitting.fit(plan._replace(settings=settings._replace(columns=None)), table, (), mask)
+        model = shingles.of_series(wide.model, inputs)
+        model = replace(model, rows=scan.rows, skipped=prepared.skipped)
+        profiled = replace(model, profile=fitting.profile_of(scan, prepared))
+        own_model = model.with_threshold(wide.own_model.threshold)
+        return self.adopt(Fitted(profiled, own_model))._own_model
 
     def _shape(self) -> _Shape:
         trees = check_integer("n_estimators", self.n_estimators, 1, 10_000)
@@ -132,28 +159,44 @@ class RandomCutForest(Detector):
         """
         plan = self.plan()
         if not self.__sklearn_is_fitted__():
-            empty_trees = partial(self._shape().empty_trees, seed=plan.settings.seed)
-            return Stream(empty_model(plan, source, left_out, empty_trees), plan.settings)
-        scorer: Any = self.model_.scorer
+            shape = self._shape()
+            if shape.shingle_size > 1:
+                shingles.check_settings(plan.settings)
+            empty_trees = partial(shape.empty_trees, seed=plan.settings.seed)
+            model = empty_model(plan.settings, source, left_out, shape.shingle_size, empty_trees)
+            return Stream(model, plan.settings)
+        scorer: Any = shingles.of_shingles(self.model_).scorer
         is_short = source.rows is not None and source.rows <= scorer.trees.few_rows
         if at_once and is_short and not scorer.is_opening:
             return Stream(self.model_, plan.settings._replace(jobs=1))
         return Stream(_with_own_trees(self.model_), plan.settings)
 
+    def streaming_model(self, source: Source, left_out: Iterable[str], explain: bool) -> Model:
+        stream = self.open_stream(source, left_out)
+        fields = {name: getattr(stream.model, name) for name in Model.__dataclass_fields__}
+        return StreamingModel(
+            **fields, stream=stream, explains=explain, adopt=lambda m: self.adopt(Fitted(m, m))
+        )
+
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
-        detector = super().from_file(file)
-        scorer, inputs = cast(CutScorer, detector.model_.scorer), detector.model_.encoder.inputs
-        expect(scorer.trees.shingle_size == inputs.shingle_size, "its shingles do not match")
-        return detector
+        if not file.has_record("scorer", shingles.ShingleState):
+            detector = super().from_file(file)
+            scorer: Any = detector.model_.scorer
+            expect(scorer.trees.shingle_size == 1, "its shingles are amiss")
+            return detector
+        detector = cls(**file.params)
+        model = storage.load(file, shingles.ShingleScorer, detector.plan(), OrderedModel)
+        return detector.adopt(Fitted(model, model))
 
     def _twin(self, model: Model, **params: Any) -> Self:
         return super()._twin(_with_own_trees(model), **params)  # Either may stream on.
 
 
 def _with_own_trees(model: Model) -> Model:
-    scorer: Any = model.scorer
-    return replace(model, scorer=replace(scorer, trees=scorer.trees.copy()))
+    wide: Any = shingles.of_shingles(model)
+    wide = replace(wide, scorer=replace(wide.scorer, trees=wide.scorer.trees.copy()))
+    return replace(shingles.of_series(wide, model.encoder.inputs), profile=model.profile)
 
 
 def _fit(shape: _Shape, training: Training) -> Fit:

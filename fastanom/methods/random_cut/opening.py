@@ -14,46 +14,55 @@ from fastanom.features.encoder import Encoder
 from fastanom.features.gaussian import Gaussian
 from fastanom.features.identifiers import find_identifiers
 from fastanom.features.inputs import Inputs, choose_inputs
-from fastanom.features.shingles import no_rows_before
 from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.tiles import LARGEST
 from fastanom.methods.random_cut.revisions import threshold_of
 from fastanom.methods.random_cut.scorer import CutScorer
+from fastanom.methods.random_cut.shingles import (
+    no_rows_before,
+    of_series,
+    shingle_columns,
+    shingle_inputs,
+)
 from fastanom.methods.random_cut.trees import CutTrees, pack
 from fastanom.model.calibration import Calibration
 from fastanom.model.model import Model
-from fastanom.model.protocols import Plan, Settings
+from fastanom.model.protocols import Settings
 
 _ROWS_FOR_IDENTIFIERS = 64  # A skipped column never comes back, so a few rows must not decide.
 
 
 def empty_model(
-    plan: Plan, source: Source, left_out: Iterable[str], empty_trees: Callable[[Matrix], CutTrees]
+    settings: Settings,
+    source: Source,
+    left_out: Iterable[str],
+    size: int,
+    empty_trees: Callable[[Matrix], CutTrees],
 ) -> Model:
-    settings, size = plan.settings, plan.method.shingle_size
-    inputs, _ = choose_inputs(source, settings.columns, left_out, settings.prepare, size)
+    inputs, _ = choose_inputs(source, settings.columns, left_out, settings.prepare)
     if settings.prepare or settings.by is not None or inputs.numeric != inputs.names:
         raise FastanomError("Text, times and groups need a fit. Fit on some rows, then stream.")
     trees = empty_trees(no_rows_before(size, len(inputs.names)))
-    encoder = replace(Encoder.plain(inputs), most_blanks=inputs.width - 1)
-    scorer, threshold = CutScorer.of(trees, np.ones(inputs.width)), threshold_of(trees, settings)
-    return Model(encoder, scorer, Calibration.none(), threshold, 0, {}, [])
+    encoder = replace(Encoder.plain(shingle_inputs(inputs, size)), most_blanks=trees.width - 1)
+    scorer, threshold = CutScorer.of(trees, np.ones(trees.width)), threshold_of(trees, settings)
+    return of_series(Model(encoder, scorer, Calibration.none(), threshold, 0, {}, []), inputs)
 
 
-def regrown(model: Model, settings: Settings) -> Model:
-    """The model that the opening rows would have left, had their columns been known before."""
-    scorer, inputs = cast(CutScorer, model.scorer), model.encoder.inputs
+def regrown(model: Model, inputs: Inputs, settings: Settings) -> tuple[Model, Inputs]:
+    """The model of the shingles, as if its columns had been known before, and the inputs left."""
+    scorer = cast(CutScorer, model.scorer)
     old, skipped = scorer.trees, _identifiers(scorer, inputs, settings)
     places = [place for place, name in enumerate(inputs.names) if name not in skipped]
-    rows = scorer.opening.take(inputs.block_columns(places), axis=1)
+    size = old.shingle_size
+    rows = scorer.opening.take(shingle_columns(places, inputs.width, size), axis=1)
     rows, inputs = rows[~np.isnan(rows).all(axis=1)], inputs.select(places)
-    blank = np.isnan(rows)
+    blank, wide = np.isnan(rows), shingle_inputs(inputs, size)
     values = np.where(blank.all(axis=0), 0, rows)  # The estimate needs a value in each column.
     gaussian = Gaussian.estimate(values, bool(blank.any()), settings.seed)
-    encoder = replace(model.encoder, inputs=inputs, gaussian=gaussian, most_blanks=inputs.width - 1)
-    scale = np.tile(_scales(gaussian, len(places)), inputs.shingle_size)
+    encoder = replace(model.encoder, inputs=wide, gaussian=gaussian, most_blanks=wide.width - 1)
+    scale = np.tile(_scales(gaussian, len(places)), size)
     before = old.before.take(places, axis=1)
     trees = CutTrees.empty(old.forest.seeds, old.capacity, before, old.decay)
     filled = matrix_block(encoder.filled(matrix_block(rows))[0])
@@ -61,7 +70,7 @@ def regrown(model: Model, settings: Settings) -> Model:
     scorer = CutScorer.of(trees, scale)
     if trees.seen < trees.capacity:
         scorer = replace(scorer, opening=rows)
-    return replace(model, encoder=encoder, scorer=scorer, skipped=model.skipped | skipped)
+    return replace(model, encoder=encoder, scorer=scorer, skipped=model.skipped | skipped), inputs
 
 
 def _identifiers(scorer: CutScorer, inputs: Inputs, settings: Settings) -> dict[str, str]:

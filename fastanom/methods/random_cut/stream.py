@@ -4,7 +4,7 @@ The rows go by in runs. Between two runs the model may change in more than its t
 rows so far decide where a run ends. So no result depends on the chunks.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastanom import progress
+from fastanom.errors import FastanomError
 from fastanom.features.gaussian import Gaussian
-from fastanom.features.shingles import shingle
 from fastanom.io.blocks import matrix_block, select_columns, slice_block, take_rows
 from fastanom.io.source import Chunk, Request, Source
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
@@ -23,9 +23,17 @@ from fastanom.kernels.tiles import LARGEST
 from fastanom.methods.random_cut import revisions
 from fastanom.methods.random_cut.opening import regrown
 from fastanom.methods.random_cut.scorer import CutScorer
+from fastanom.methods.random_cut.shingles import (
+    by_column,
+    of_series,
+    of_shingles,
+    shingle,
+    shingle_columns,
+)
 from fastanom.methods.random_cut.trees import pack
-from fastanom.model.model import Model, Scored, blame_nonfinite
+from fastanom.model.model import Model, Result, Scored, blame_nonfinite
 from fastanom.model.protocols import Settings
+from fastanom.records import record
 from fastanom.stats.thresholds import DEFAULT_ALPHA
 
 _ROWS_PER_ESTIMATE = 512  # After so many, a blank is no longer filled from the old estimate.
@@ -45,7 +53,9 @@ class Stream:
     """Its results speak of the columns that it began with, even if it skips some on the way."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
-        self._model, self._settings, self._inputs = model, settings, model.encoder.inputs
+        self._model, self._settings = of_shingles(model), settings
+        self._inputs = self._inputs_left = model.encoder.inputs
+        self._profile = model.profile
         self._before = self._scorer.trees.before
         self._used: list[int] = []  # the places of the columns that are left, once some are skipped
 
@@ -57,13 +67,14 @@ class Stream:
             f"{self._settings.alpha or DEFAULT_ALPHA:g}, so it has flagged infinite values only."
         )
         has_limit = revisions.is_as_asked(self._model.threshold, self._settings)
-        return replace(self._model, notes=[] if has_limit else [note])
+        model = of_series(self._model, self._inputs_left)
+        return replace(model, notes=[] if has_limit else [note], profile=self._profile)
 
     def read(
         self, source: Source, keep: Sequence[str], explain: bool, every_limit: bool = True
     ) -> Iterator[Scored]:
         """Score and learn the rows, in runs of one limit, which lags unless `every_limit`."""
-        rows = replace(self._inputs, shingle_size=1).rows(source, self._settings.jobs)
+        rows = self._inputs.rows(source, self._settings.jobs)
         trees, first = self._scorer.trees, self._model.rows
         size = min(trees.task_rows, max(2**17 // trees.width, 16)) if explain else trees.task_rows
         for whole in chain.from_iterable(rows.source.pieces(Request(rows.names, keep, rows.jobs))):
@@ -81,10 +92,11 @@ class Stream:
         """Score and learn the chunk's first rows, up to the next change of the model."""
         model, scorer, used = self._model, self._scorer, self._used
         block = shingle(self._before, chunk.block)[0]
-        columns = self._inputs.block_columns(used)
+        size = scorer.trees.shingle_size
+        columns = shingle_columns(used, self._inputs.width, size)
         features, chances = model.encoder.encode(select_columns(block, columns) if used else block)
         unfilled, (values, blanks) = take_rows(features), model.encoder.filled(features)
-        blanks[: max(self._inputs.shingle_size - 1 - model.rows, 0)] = UNSCORED
+        blanks[: max(size - 1 - model.rows, 0)] = UNSCORED
         if not (
             stop := self._run_length(blanks >= 0, np.any(np.isnan(unfilled), axis=1), every_limit)
         ):
@@ -95,7 +107,7 @@ class Stream:
         run = _Run(unfilled[:stop], values[:stop], blanks[:stop], chances)
         scores, parts = self._learn(run, explain)
         if used:  # A skipped column has no part.
-            narrow, parts = parts, np.zeros((len(parts), self._inputs.width))
+            narrow, parts = parts, np.zeros((len(parts), size * self._inputs.width))
             parts[:, columns], parts[np.isnan(narrow[:, 0])] = narrow, np.nan
         self._before = shingle(self._before, slice_block(chunk.block, 0, stop))[1]
         self._change_trees(before=self._before.take(used, axis=1) if used else self._before)
@@ -104,13 +116,10 @@ class Stream:
             self._revise(run.unfilled[usable], scores[usable])
         has_limit = revisions.is_as_asked(model.threshold, self._settings)
         threshold = model.threshold if has_limit else revisions.pending(scorer.trees)
-        chunk, explained = (
-            chunk._replace(block=block).slice(0, stop),
-            partial(np.take, parts, axis=0),
-        )
-        return Scored(
-            chunk, scores, threshold, None, bool(np.isfinite(run.unfilled).all()), explained
-        )
+        wide, complete = chunk._replace(block=block), bool(np.isfinite(run.unfilled).all())
+        explained = partial(np.take, parts, axis=0)
+        scored = Scored(wide.slice(0, stop), scores, threshold, None, complete, explained)
+        return by_column(scored, chunk.slice(0, stop), model.encoder) if size > 1 else scored
 
     def _learn(self, run: _Run, explain: bool) -> tuple[Floats, Matrix]:
         """The scores and parts, corrected as `Model` corrects them. The trees change in place."""
@@ -151,8 +160,8 @@ class Stream:
             scorer = replace(scorer, opening=np.concatenate([scorer.opening, rows]))
             self._model = replace(self._model, scorer=scorer)
             if seen == capacity or seen.bit_count() == 1:
-                self._model = regrown(self._model, settings)
-                names, left = self._inputs.names, {*self._model.names}
+                self._model, self._inputs_left = regrown(self._model, self._inputs_left, settings)
+                names, left = self._inputs.names, {*self._inputs_left.names}
                 if len(left) < len(names):
                     self._used = [place for place, name in enumerate(names) if name in left]
         is_due = seen == revisions.revision_after(seen - 1, capacity, settings)
@@ -179,3 +188,27 @@ class Stream:
     def _change_trees(self, **fields: Any) -> None:
         scorer = replace(self._scorer, trees=self._scorer.trees._replace(**fields))
         self._model = replace(self._model, scorer=scorer)
+
+
+@record
+class StreamingModel(Model):
+    """What a job scores with when it streams. It learns as it goes, so it is good for one pass."""
+
+    stream: Any = None
+    explains: bool = False
+    adopt: Any = None  # hands the stream's last model to its detector
+
+    @property
+    def warm_up(self) -> int:
+        return max(cast(CutScorer, self.scorer).trees.shingle_size - 1 - self.rows, 0)
+
+    def map(
+        self, source: Source, jobs: int, work: Callable[[Scored], Result], keep: Sequence[str] = ()
+    ) -> Iterator[Result]:
+        yield from map(work, self.stream.read(source, keep, self.explains))
+        if self.stream.model.rows == self.rows:
+            raise FastanomError("The input has no rows to stream.")
+
+    def finish(self) -> Model:
+        self.adopt(model := self.stream.model)
+        return model

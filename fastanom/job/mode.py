@@ -1,0 +1,49 @@
+"""Where a job's model comes from: an earlier fit, a fit on the job's input, or a stream."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol, cast, runtime_checkable
+
+from fastanom.errors import FastanomError
+from fastanom.io.source import Source
+from fastanom.job.fitting import fit_on
+from fastanom.job.roles import Roles
+from fastanom.model.detector import Detector
+from fastanom.model.model import Model
+
+
+@runtime_checkable
+class _Streams(Protocol):
+    """A detector that can learn each row after it has scored it."""
+
+    def streaming_model(self, source: Source, left_out: Iterable[str], explain: bool) -> Model: ...
+
+
+class Mode(NamedTuple):
+    detector: Detector
+    fits: bool  # on the job's input, which is then read more than once
+    streams: bool
+    normal_only: bool
+
+    @classmethod
+    def checked(cls, detector: Detector, stream: bool, normal_only: bool) -> "Mode":
+        fits = not (stream or detector.__sklearn_is_fitted__())
+        if normal_only and not fits:
+            raise FastanomError("Only a new batch fit can be limited to the normal rows.")
+        if stream and not isinstance(detector, _Streams):
+            raise FastanomError(
+                "Only the random cut forest can learn as it scores. Choose that method."
+            )
+        return cls(detector, fits, stream, normal_only)
+
+    @property
+    def default_reasons(self) -> int:
+        """For the summary's top rows. A stream would have to work them out for every row."""
+        return 0 if self.streams else 1
+
+    def model(self, source: Source, roles: Roles, explain: bool) -> Model:
+        """The model that scores the job's rows."""
+        if self.streams:
+            return cast(_Streams, self.detector).streaming_model(source, roles.left_out, explain)
+        if self.fits:
+            return fit_on(source, self.detector, roles, self.normal_only)
+        return self.detector.model_

@@ -1,0 +1,66 @@
+"""What Monitor has found in one chunk, for the reasons, the incidents and the report."""
+
+import numpy as np
+
+from fastanom.features.encoder import Encoder
+from fastanom.features.skew import LogScale
+from fastanom.io.blocks import take_rows
+from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.kernels.monitor.follow import GAP, SPIKE, Verdicts
+from fastanom.kernels.monitor.times import DAY, HOUR
+from fastanom.methods.monitor.timeline import Timed
+from fastanom.model.model import Context
+from fastanom.records import record
+
+KINDS = ("spike", "shift", "noise", "stuck", "gap")
+SENTENCES = (
+    "{name} is {value}; at this time, about {expected} is expected.",
+    "{name} has shifted to {value}; about {expected} is usual.",
+    "{name} is noisier than usual.",
+    "{name} is stuck at {value}.",
+    "A gap of {detail} comes before this row.",
+)
+
+
+@record
+class Events:
+    encoder: Encoder
+    timed: Timed
+    verdicts: Verdicts
+    is_dated: bool  # The times are seconds, and not in the units of a number column.
+
+    def __call__(self, rows: Integers) -> Context:
+        values, expected = take_rows(self.timed.chunk.block, rows), self.expected(rows)
+        kinds, each = self.verdicts.kinds[rows], np.arange(len(rows))
+        sentences, details = np.full(values.shape, SPIKE), np.full(values.shape, "", object)
+        sentences[each, self.encoder.parts_by_input(self.parts(rows)).argmax(axis=1)] = kinds
+        sentences[~(np.isfinite(values) & np.isfinite(expected))] = -1
+        for row in np.flatnonzero(kinds == GAP):
+            pause = self.timed.readings.elapsed[rows[row]]
+            sentences[row], details[row] = GAP, duration(pause, self.is_dated)
+        return Context(values, expected, sentences, details, kinds != GAP)
+
+    def parts(self, rows: Integers) -> Matrix:
+        """Parts that add up to the score. A blank has none, and an infinite value takes all."""
+        width, scores = len(self.encoder.owners), self.verdicts.scores[rows, None]
+        values = self.timed.readings.values[rows, :width]
+        parts = np.where(np.isnan(values), 0, self.verdicts.parts[rows, :width])
+        shares = parts / np.maximum(parts.sum(axis=1, keepdims=True), 1e-300)
+        infinite = np.isinf(scores)
+        return np.where(np.isinf(values), np.inf, shares * np.where(infinite, 0, scores))
+
+    def expected(self, rows: Integers) -> Matrix:
+        """For these rows and each input column. It is NaN for text."""
+        firsts = self.encoder.owners.searchsorted(np.arange(len(self.encoder.inputs.names)))
+        expected = self.verdicts.expected[rows][:, firsts]
+        for transform in self.encoder.transforms:
+            own = expected[:, transform.column]
+            own[:] = transform.decode(own) if isinstance(transform, LogScale) else np.nan
+        return expected
+
+
+def duration(length: float, is_dated: bool) -> str:
+    """A length of time, which is in seconds if `is_dated`, in the largest unit that fits twice."""
+    units = ((DAY, " days"), (HOUR, " hours"), (60, " minutes")) * is_dated
+    size, unit = next((unit for unit in units if length >= 2 * unit[0]), (1, " seconds" * is_dated))
+    return f"{length / size:.3g}{unit}"
