@@ -8,7 +8,6 @@ import fastanom
 from fastanom.catalog import DEFAULT_METHOD, METHODS, detector_class
 from fastanom.cli.command import AsJson, Jobs, command, names_option, split_names
 from fastanom.cli.options import Option
-from fastanom.cli.summary import show_summary
 from fastanom.cli.terminal import show_json, show_notice
 from fastanom.errors import CheckFailed, FastanomError
 
@@ -85,8 +84,8 @@ def score(
     alpha: Alpha = None,
     threshold: Rule = None,
     explain: Annotated[
-        int, Option(metavar="K", help="Say why each row is flagged, with up to K columns.")
-    ] = 0,
+        int | None, Option(metavar="K", help="Say why each row is flagged, with up to K columns.")
+    ] = None,
     only_anomalies: Annotated[
         bool, Option("--only-anomalies", help="Write the flagged rows only.")
     ] = False,
@@ -117,6 +116,7 @@ def score(
 
     Fits on the input first, unless there is a --model. Without -o, only prints the summary.
     """
+    from fastanom.cli.summary import show_summary
     from fastanom.io.atomic import check_distinct
     from fastanom.io.model_file import check_model_target
 
@@ -176,6 +176,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a detector and save it, for score --model."""
+    from fastanom.cli.summary import show_summary
     from fastanom.io.model_file import check_model_target
     from fastanom.job.roles import Roles
     from fastanom.job.summary import describe

@@ -1,10 +1,9 @@
 """A job's output file: all rows in input order, or the highest first."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +28,7 @@ class Output:
         """Refuses what cannot be written, before any work."""
         self._path, self._source, self._top = path, source, top
         check_output(path, source, sheet=True)
-        self._is_sheet = is_workbook(path)
+        self.is_sheet = is_workbook(path)
         self._drafts: list[Draft] = []
         self._waiting = 0
         self._held: list[pa.RecordBatch] = []
@@ -39,9 +38,8 @@ class Output:
     def open(self, stack: ExitStack, layout: OutputColumns, jobs: int) -> None:
         """The file appears when the stack closes without an error."""
         self._layout = layout
-        self._write: Callable[[pa.RecordBatch], None]
-        if self._is_sheet:
-            self._write = partial(self._write_sheet, stack.enter_context(replacing(self._path)))
+        if self.is_sheet:
+            self._workbook = stack.enter_context(replacing(self._path))
         else:
             self._write = stack.enter_context(open_writer(self._path, jobs))
 
@@ -59,9 +57,13 @@ class Output:
         if not 0 < self._waiting < _MOST_WAITING_BYTES:
             self._flush()
 
-    def finish(self) -> None:
+    def finish(self, summary: Mapping[str, Any]) -> None:
         self._flush()
-        if self._held:
+        if self.is_sheet:
+            from fastanom.job.sheet import write_review_list  # It needs the `excel` extra.
+
+            write_review_list(self._workbook, self._sorted(), self._layout, self._source, summary)
+        elif self._held:
             self._write(self._sorted())
 
     def _flush(self) -> None:
@@ -70,7 +72,7 @@ class Output:
             self._take(batch)
 
     def _take(self, batch: pa.RecordBatch) -> None:
-        if self._top is None and not self._is_sheet:
+        if self._top is None and not self.is_sheet:
             self._write(batch)
         elif len(batch) or not self._held:
             self._rows += len(batch)
@@ -86,7 +88,7 @@ class Output:
         return take(batch, np.argsort(-numbers_of(batch["score"]), kind="stable")[: self._top])
 
     def _require_room(self, rows: int) -> None:
-        if self._is_sheet:
+        if self.is_sheet:
             from fastanom.io.writers.excel import MOST_ROWS
 
             if min(rows, self._top or rows) > MOST_ROWS:
@@ -94,11 +96,6 @@ class Output:
                     f"A sheet holds {MOST_ROWS:,} rows, and {self._path} would have more. Ask for "
                     "the highest ones, as with --top 1000 or top=1000, or write .parquet or .csv."
                 )
-
-    def _write_sheet(self, draft: Path, batch: pa.RecordBatch) -> None:
-        from fastanom.job.sheet import write_review_list
-
-        write_review_list(draft, batch, self._layout, self._source)
 
 
 def _joinable(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -18,7 +18,7 @@ from fastanom.model.model import Model, Scored
 from fastanom.records import record
 
 MOST_REASONS = 100_000
-_REASON_COLUMNS = ("reason", "value", "expected", "contribution")
+REASON_COLUMNS = ("reason", "value", "expected", "contribution")
 
 
 class Draft(NamedTuple):
@@ -82,10 +82,14 @@ class OutputColumns:
             columns = [*batch.columns, *added.slice(start, len(batch)).columns]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
+    @property
+    def reason_count(self) -> int:
+        return min(self.reasons, len(self.model.names))
+
     @cached_property
     def _reason_names(self) -> list[str]:
-        places = range(1, min(self.reasons, len(self.model.names)) + 1)
-        names = [f"{name}_{place}" for place in places for name in _REASON_COLUMNS]
+        places = range(1, self.reason_count + 1)
+        names = [f"{name}_{place}" for place in places for name in REASON_COLUMNS]
         return ["why", *names] if names else []
 
     @cached_property

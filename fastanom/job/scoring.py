@@ -45,7 +45,7 @@ def score(
     detector: Detector | None = None,
     keep: Sequence[str] = (),
     label: str | None = None,
-    explain: int = 0,
+    explain: int | None = None,
     *,
     exclude: Sequence[str] = (),
     normal_only: bool = False,
@@ -65,12 +65,13 @@ def score(
         detector: By default `Auto`. One that is not fitted is fitted on `data` first.
         keep: Columns to copy to the output, which are not scored.
         label: A 0/1 column of known anomalies. It is kept, and the scores are rated against it.
-        explain: How many columns to name as the reasons for each flagged row.
+        explain: How many columns to name as the reasons for each flagged row. By default one
+            with `top` or a review list, and else none.
         exclude: Columns that are neither scored nor kept.
         normal_only: Leave the rows that are labelled 1 out of the fit.
         keep_all: Copy every column that is not excluded, and score as without this.
         only_anomalies: Write the flagged rows only.
-        top: Write only so many rows, the highest first. `explain` then covers them all.
+        top: Write only so many rows, the highest first, each with its reasons.
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
         fail_on: Checks among "drift", "empty", "flagged>5%" and "flagged>100". If one fails, all
@@ -86,7 +87,6 @@ def score(
     mode, jobs = Mode.checked(detector, stream, normal_only), thread_count(detector.n_jobs)
     is_new = not detector.__sklearn_is_fitted__()
     gate = Gate.checked(fail_on, detector)
-    explain = check_integer("explain", explain, 0, MOST_REASONS)
     top = None if top is None else check_integer("top", top, 1, 2**31 - 1)
     source = open_source(data)
     roles = Roles.checked(source, label, exclude, keep)
@@ -94,6 +94,9 @@ def score(
     if mode.fits or report is not None:
         source = source.replayable(keep)
     file = None if output is None else Output(output, source, top, only_anomalies)
+    is_sheet = file is not None and file.is_sheet
+    explain = int(bool(top or is_sheet)) if explain is None else explain
+    explain = check_integer("explain", explain, 0, MOST_REASONS)
     _check_report(source, output, report)
     label, open_report = roles.label, None if report is None else _report_type()
     labelled = source if label is None else Labelled(source, label)
@@ -103,6 +106,9 @@ def score(
 
     page = open_report and open_report(report, model, source, jobs)
     profiled = (detector.model_ if mode.fits else model).bound_to(source)
+    if is_sheet:  # A reviewer needs to see the row, and `examples` needs to read it back.
+        shown = {*keep, *profiled.names, *model.keys_in(source)}
+        keep = [name for name in source.names if name in shown]
     layout = OutputColumns(profiled, keep, explain, only_anomalies)
     tally = Tally(model, layout.explainer, roles, reasons)
 
@@ -120,8 +126,6 @@ def score(
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
         _gather(results, tally, file, ranking, page)
         tally.require_scores()
-        if file:
-            file.finish()
         model = model.finish()
         names = model.encoder.inputs.names_in(source)
         summary = describe(detector, source, names, roles)
@@ -133,6 +137,8 @@ def score(
         summary.notes.extend([*tally.notes(), *([] if has_profile else [NO_PROFILE])])
         summary["failed"] = list(gate.failures(summary))
         rated = ranking is not None and rate_against_labels(summary, ranking)
+        if file:
+            file.finish(summary)
         summary["seconds"] = time.perf_counter() - started
         if page:
             page.write(summary, detector, ranking if rated else None)

@@ -83,11 +83,36 @@ def test_a_review_list_from_a_csv_file(rng, tmp_path, cli):
     kept = [first[name] for name in ("row", "id", "paid", "amount", "card", "desk")]
     assert kept == [7, "007", dt.datetime(2024, 2, 13), 1234567.5, "100000000000000007", 1]
     assert (first["is_anomaly"], first["value_1"]) == (True, 1234567.5)
-    assert (first["expected_1"], first["value_2"]) == (pytest.approx(55, abs=5), "2024-02-13")
+    assert first["expected_1"] == pytest.approx(55, abs=5)
+    assert (first["reason_2"], first["value_2"]) == (None, None)  # The date adds next to nothing.
+    assert (rows[0]["amount"].number_format, rows[0]["desk"].number_format) == (
+        "#,##0.00",
+        "General",
+    )
     assert [name for name, cell in rows[0].items() if cell.font.bold] == ["amount", "value_1"]
     assert not any(cell.font.bold for cell in rows[-1].values())
-    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", sheet.dimensions)
+    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("B2", sheet.dimensions)
     assert len(rows) == 20
+
+
+def test_a_workbook_asks_for_a_verdict_and_holds_what_the_model_read(frame, tmp_path):
+    table = frame.assign(verdict=frame.b > 0, memo="unread")
+    detector = fa.ZScore(columns=["a", "verdict"], by="note")
+    fa.score(table, tmp_path / "out.xlsx", detector, top=5)
+    sheet, rows = sheet_of(tmp_path / "out.xlsx")
+    assert [*rows[0]][:7] == ["verdict", "why", "row", "a", "note", "input_verdict", "score"]
+    assert (rows[0]["verdict"].value, rows[0]["why"].value[:8]) == (None, "a is 999")
+    (drop_down,) = sheet.data_validations.dataValidation
+    assert (drop_down.formula1, str(drop_down.sqref)) == ('"anomaly,fine"', "A2:A6")
+    assert ("Method", "zscore, by note") in [row[:2] for row in sheet.parent["Findings"].values]
+
+
+def test_top_has_reasons_unless_they_are_declined(frame, tmp_path, cli):
+    frame.to_parquet(path := tmp_path / "in.parquet")
+    cli("score", path, "--top", 50, "-o", output := tmp_path / "top.parquet")
+    assert pq.read_table(output)["why"].null_count == 0
+    cli("score", path, "--top", 50, "--explain", 0, "-o", output)
+    assert pq.read_table(output).column_names == ["row", "score", "is_anomaly"]
 
 
 def test_a_sheet_is_sorted_and_holds_each_type(tmp_path):
@@ -131,7 +156,8 @@ def test_durations_and_times_of_day_are_real_ones_in_a_sheet(unit, tmp_path):
         "lap": pa.array([1500, 0, -59_999, 61_001], pa.duration("ms")),
     }
     fa.score(pa.table(table), tmp_path / "out.xlsx", fa.ZScore(), keep=["span", "clock", "lap"])
-    rows = sorted([*openpyxl.load_workbook(tmp_path / "out.xlsx").active.values][1:])
+    names = "row", "span", "clock", "lap"
+    rows = sorted([row[name].value for name in names] for row in sheet_of(tmp_path / "out.xlsx")[1])
     assert [row[1] for row in rows] == [*spans[:3], "-0:35:13"]
     assert [row[2] for row in rows] == clocks
     assert (rows[0][3], rows[2][3]) == (dt.timedelta(seconds=1.5), "-0:00:59.999")

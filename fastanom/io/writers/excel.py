@@ -1,8 +1,8 @@
-"""A workbook of one sheet, with real numbers and dates, in which text stays text."""
+"""A workbook with real numbers and dates, in which text stays text."""
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ _DAY_OF_1970, _FIRST_DAY, _LAST_DAY = 25_569, 61, 2_958_465  # Excel's dates are
 _ID = r"^\s*(0[0-9]+|-?[0-9]{16,})\s*$"
 _TRUTH, _DATE, _TIME = "truth", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"
 _SPAN, _CLOCK = "[h]:mm:ss", "hh:mm:ss"
+_HEADING = {"bold": True, "bottom": 1}
+_TWO_UNITS = "[\U00010000-\U0010ffff]"  # Excel counts in UTF-16, where an emoji takes two.
 _ROWS_AT_ONCE, _ROWS_MEASURED = 1024, 200
 
 
@@ -38,6 +40,7 @@ class SheetColumn(NamedTuple):
     numbers: Floats
     style: str = "General"
     marked: Flags | None = None
+    choices: Sequence[str] = ()  # of a drop-down
 
     @classmethod
     def of(cls, array: pa.Array, source: Source | None = None, name: str = "") -> "SheetColumn":
@@ -57,7 +60,7 @@ class SheetColumn(NamedTuple):
         if is_numeric(kind) and not matches(texts, _ID).any():
             numbers = parse_numbers(texts, reader.decimal_mark if reader else ".")[0]
             texts = texts if reader else nulled(texts, np.isnan(numbers))
-        return cls(texts, numbers, _TRUTH if kind == pa.bool_() else "General")
+        return cls(texts, numbers, _TRUTH if kind == pa.bool_() else _number_style(numbers))
 
     @classmethod
     def _of_spans(cls, array: pa.Array) -> "SheetColumn":
@@ -71,43 +74,77 @@ class SheetColumn(NamedTuple):
         return cls(text_array(texts), days, style)
 
 
+def _number_style(numbers: Floats) -> str:
+    """Amounts show their cents. Whole numbers may be years or ids, so they stay as they are."""
+    numbers = numbers[np.abs(numbers) < 1e13]
+    has_cents = (numbers % 1 > 0).any() and (numbers.round(2) == numbers).all()
+    return "#,##0.00" if has_cents else "General"
+
+
 def _span(seconds: float, decimals: int) -> str:
     minutes, rest = divmod(round(abs(seconds), decimals), 60)
     sign, width = "-" * (seconds < 0), 2 + decimals + bool(decimals)
     return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:0{width}.{decimals}f}"
 
 
-def write_sheet(path: Path, columns: dict[str, SheetColumn]) -> None:
-    """Write the workbook, with a frozen header row that has filters."""
+class Line(NamedTuple):
+    """A row of the sheet of findings."""
+
+    cells: Sequence[str | float | None]
+    is_heading: bool = False
+
+
+def write_workbook(path: Path, columns: dict[str, SheetColumn], findings: Iterable[Line]) -> None:
     _require_room(columns)
     with tempfile.TemporaryDirectory() as spare:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": spare})
         book.use_zip64()
-        sheet, styles = book.add_worksheet("Scores"), []
-        heading = book.add_format({"bold": True, "bottom": 1})
-        for place, (name, column) in enumerate(columns.items()):
-            plain = {} if column.style == _TRUTH else {"num_format": column.style}
-            marked = plain | {"bg_color": "#FFD7D2", "bold": True}
-            styles.append((book.add_format(plain), book.add_format(marked)))
-            sheet.set_column(place, place, max(len(name) + 4, _width(column)))
-            _write_text(sheet, 0, place, name, heading)
-        writes = [
-            sheet.write_boolean if column.style == _TRUTH else sheet.write_number
-            for column in columns.values()
-        ]
-        row = 0
-        for row, cells in enumerate(_rows([*columns.values()]), 1):
-            for place, (text, number, is_number, is_marked) in enumerate(cells):
-                if is_number:
-                    writes[place](row, place, number, styles[place][is_marked])
-                elif text or is_marked:
-                    _write_text(sheet, row, place, text, styles[place][is_marked])
-        sheet.freeze_panes(1, 0)
-        sheet.autofilter(0, 0, row, len(columns) - 1)
+        _write_list(book, columns)
+        _write_findings(book, findings)
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
+
+
+def _write_list(book: Any, columns: dict[str, SheetColumn]) -> None:
+    """A table under a frozen header row that has filters."""
+    sheet, heading, styles = book.add_worksheet("Scores"), book.add_format(_HEADING), []
+    last = len(next(iter(columns.values())).numbers)
+    for place, (name, column) in enumerate(columns.items()):
+        plain = {} if column.style == _TRUTH else {"num_format": column.style}
+        marked = plain | {"bg_color": "#FFD7D2", "bold": True}
+        styles.append((book.add_format(plain), book.add_format(marked)))
+        sheet.set_column(place, place, max(len(name) + 4, _width(column)))
+        _write_text(sheet, 0, place, name, heading)
+        if column.choices and last:
+            drop_down = {"validate": "list", "source": [*column.choices]}
+            sheet.data_validation(1, place, last, place, drop_down)
+    writes = [
+        sheet.write_boolean if column.style == _TRUTH else sheet.write_number
+        for column in columns.values()
+    ]
+    for row, cells in enumerate(_rows([*columns.values()]), 1):
+        for place, (text, number, is_number, is_marked) in enumerate(cells):
+            if is_number:
+                writes[place](row, place, number, styles[place][is_marked])
+            elif text or is_marked:
+                _write_text(sheet, row, place, text, styles[place][is_marked])
+    sheet.freeze_panes(1, 1)
+    sheet.autofilter(0, 0, last, len(columns) - 1)
+
+
+def _write_findings(book: Any, lines: Iterable[Line]) -> None:
+    sheet, heading = book.add_worksheet("Findings"), book.add_format(_HEADING)
+    plain = book.add_format({"text_wrap": True, "valign": "top"})
+    sheet.set_column("A:E", 16)
+    sheet.set_column("B:B", 110)
+    for row, (cells, is_heading) in enumerate(lines):
+        for place, value in enumerate(cells):
+            if isinstance(value, int | float) and math.isfinite(value):
+                sheet.write_number(row, place, round(value, 3), plain)
+            elif value is not None:
+                _write_text(sheet, row, place, str(value), heading if is_heading else plain)
 
 
 def _rows(columns: Sequence[SheetColumn]) -> Iterator[tuple[Any, ...]]:
@@ -136,7 +173,7 @@ def _width(column: SheetColumn) -> int:
         return len(column.style) + 2
     lengths = np.nan_to_num(numbers_of(pc.utf8_length(column.texts[:_ROWS_MEASURED])))
     most = np.where(np.isfinite(column.numbers[:_ROWS_MEASURED]), 13, 80)
-    return int(np.minimum(lengths, most).max(initial=0)) + 2
+    return int(np.minimum(lengths, most).max(initial=0)) + 5  # Commas and cents take room too.
 
 
 def _require_room(columns: dict[str, SheetColumn]) -> None:
@@ -146,7 +183,8 @@ def _require_room(columns: dict[str, SheetColumn]) -> None:
             "Keep fewer, or write .parquet or .csv."
         )
     for name, column in columns.items():
-        if (numbers_of(pc.utf8_length(column.texts)) > _MOST_LETTERS).any():
+        extra = numbers_of(pc.count_substring_regex(column.texts, _TWO_UNITS))
+        if (numbers_of(pc.utf8_length(column.texts)) + extra > _MOST_LETTERS).any():
             raise FastanomError(
                 f"Column {name!r} has a text of over {_MOST_LETTERS:,} characters, which is more "
                 "than a cell holds. Leave it out, or write .parquet or .csv."
