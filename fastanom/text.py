@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 # How programs spell a missing value.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N")
+# Digits that must stay text: a number would lose the zeros of 007, and those after the fifteenth.
+IDENTIFIER = r"^\s*(0[0-9]+|-?[0-9]{16,})\s*$"
 
 
 def printable(text: str) -> str:

@@ -92,6 +92,12 @@ def score(
     top: Annotated[
         int | None, Option(metavar="N", help="Write only the N highest rows, the highest first.")
     ] = None,
+    per_finding: Annotated[
+        int | None, Option(metavar="K", help="With --top: at most K rows of each finding.")
+    ] = None,
+    unique: Annotated[
+        list[str] | None, names_option("Also flag each row that repeats an earlier one in these.")
+    ] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write a report to pass on.")
     ] = None,
@@ -142,6 +148,8 @@ def score(
             keep_all=keep_all,
             only_anomalies=only_anomalies,
             top=top,
+            per_finding=per_finding,
+            unique=split_names(unique, source.names),
             report=report,
             stream=stream,
             fail_on=fail_on or (),

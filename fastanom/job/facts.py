@@ -1,10 +1,13 @@
 """A summary in words, as the terminal, the workbook and the notebook show it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from fastanom.text import counted, number, percent
+from fastanom.text import cell, compact, counted, number, percent
+
+Finding = Mapping[str, Any]
+_LEADING = 10
 
 
 def headline(summary: Mapping[str, Any]) -> str:
@@ -13,6 +16,26 @@ def headline(summary: Mapping[str, Any]) -> str:
     if (apart := summary["apart"]) is None or not (apart or share):
         return f"{flagged}{share}."
     return f"{flagged}{share}. {number(apart) if apart else 'None'} stand{'s' * (apart < 2)} apart."
+
+
+def leading(findings: Sequence[Finding]) -> list[Finding]:
+    """The findings to show first. Drift in many columns must not crowd out the rows."""
+    drift = [finding for finding in findings if finding["kind"] == "drift"]
+    return [*drift[:_LEADING], *findings[len(drift) :][:_LEADING]]
+
+
+def left_over(findings: Sequence[Finding]) -> str:
+    count = len(findings) - len(leading(findings))
+    return f"And {counted(count, 'more finding')}." if count else ""
+
+
+def finding_cells(finding: Finding) -> list[str]:
+    """Its rows, its example, its score and its sentence, with the example's first kept values."""
+    kept = [f"{cell(name, 40)} {cell(value, 40)}" for name, value in finding["kept"].items()]
+    why = f"{finding['why']} [{some(kept, 4)}]" if kept else finding["why"]
+    score = finding["score"]
+    shown = "" if score is None else number(score) if score < 1e7 else compact(score)
+    return [number(finding["rows"]), cell(finding["example"]), shown, why]
 
 
 def facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

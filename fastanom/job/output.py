@@ -13,7 +13,9 @@ from fastanom.io.arrow import numbers_of, take
 from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.source import Source
 from fastanom.io.writers.output import check_output, is_workbook, open_writer
+from fastanom.job.findings.flagged import Flagged, ranks_within
 from fastanom.job.results import Draft, OutputColumns, highest
+from fastanom.kernels.arrays import Floats, Integers
 from fastanom.model.model import Scored
 
 _MOST_WAITING_BYTES = 2**23  # Drafts are collected up to this size, and worded together.
@@ -23,10 +25,16 @@ class Output:
     """Call `open`, then `draft` on any thread, `add` in input order, and at last `finish`."""
 
     def __init__(
-        self, path: PathLike, source: Source, top: int | None, only_anomalies: bool
+        self,
+        path: PathLike,
+        source: Source,
+        top: int | None,
+        per_finding: int | None,
+        only_anomalies: bool,
     ) -> None:
         """Refuses what cannot be written, before any work."""
         self._path, self._source, self._top = path, source, top
+        self._per_finding, self._causes = per_finding, [np.empty(0)]  # those of the held rows
         check_output(path, source, sheet=True)
         self.is_sheet = is_workbook(path)
         self._drafts: list[Draft] = []
@@ -43,15 +51,24 @@ class Output:
         else:
             self._write = stack.enter_context(open_writer(self._path, jobs))
 
-    def draft(self, scored: Scored) -> Draft | None:
+    def draft(self, scored: Scored, flagged: Flagged | None) -> Draft | None:
         if self._top is None:
-            return self._layout.draft(scored)
-        limit = scored.threshold.limit if self._layout.only_anomalies else -math.inf
+            return self._layout.draft(scored, None, flagged and flagged.evidence)
+        if self._per_finding and flagged:
+            best = self._best(flagged.scores, flagged.causes, self._least)
+            draft = self._layout.draft(
+                scored, flagged.rows[best] - scored.chunk.start, flagged.evidence.take(best)
+            )
+            return draft._replace(causes=flagged.causes[best])
+        only_flagged = self._layout.only_anomalies or self._per_finding
+        limit = scored.threshold.limit if only_flagged else -math.inf
         rows = highest(scored.scores, self._top, max(self._least, limit))
         return self._layout.draft(scored, rows) if len(rows) or not self._held else None
 
     def add(self, draft: Draft) -> None:
         self._drafts.append(draft)
+        if draft.causes is not None:
+            self._causes.append(draft.causes)
         if draft.evidence and not self._top:
             self._waiting += draft.batch.nbytes + 8 * draft.evidence.parts.nbytes
         if not 0 < self._waiting < _MOST_WAITING_BYTES:
@@ -62,9 +79,9 @@ class Output:
         if self.is_sheet:
             from fastanom.job.sheet import write_review_list  # It needs the `excel` extra.
 
-            write_review_list(self._workbook, self._sorted(), self._layout, self._source, summary)
+            write_review_list(self._workbook, self._sort(), self._layout, self._source, summary)
         elif self._held:
-            self._write(self._sorted())
+            self._write(self._sort())
 
     def _flush(self) -> None:
         drafts, self._drafts, self._waiting = self._drafts, [], 0
@@ -79,13 +96,27 @@ class Output:
             self._held.append(_joinable(batch))
             self._require_room(self._rows)
             if self._top and self._rows >= self._top * (1 + (self._least > -math.inf)):
-                self._held, self._rows = [best := self._sorted()], self._top
-                self._least = best["score"][-1].as_py()
+                self._sort()
+                if self._rows == self._top:
+                    self._least = self._held[0]["score"][-1].as_py()
 
-    def _sorted(self) -> pa.RecordBatch:
-        """Rows without a score come last, and the earlier row wins a tie."""
+    def _sort(self) -> pa.RecordBatch:
+        """Reduce the held rows to those to write. Rows without a score come last."""
         batch = pa.concat_batches(self._held)
-        return take(batch, np.argsort(-numbers_of(batch["score"]), kind="stable")[: self._top])
+        scores = numbers_of(batch["score"])
+        if self._per_finding:
+            causes = np.concatenate(self._causes)
+            order = self._best(scores, causes, -math.inf)
+            self._causes = [causes[order]]
+        else:
+            order = np.argsort(-scores, kind="stable")[: self._top]
+        self._held, self._rows = [take(batch, order)], len(order)
+        return self._held[0]
+
+    def _best(self, scores: Floats, causes: Floats, above: float) -> Integers:
+        """The places of the top rows above a bound, with only the highest few of each cause."""
+        is_allowed = ranks_within(causes, -scores) < self._per_finding
+        return highest(np.where(is_allowed, scores, np.nan), self._top or len(scores), above)
 
     def _require_room(self, rows: int) -> None:
         if self.is_sheet:

@@ -1,17 +1,20 @@
 """The output rows that a scored chunk becomes."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fastanom.io.arrow import arrow_array, take
+from fastanom.io.arrow import arrow_array, decoded, stored_values, take
 from fastanom.io.templates import spread
 from fastanom.io.writers.names import kept_names
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.explainer import Explainer
+from fastanom.job.repeats import Repeats
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.model.detector import verdicts
 from fastanom.model.model import Model, Scored
@@ -27,6 +30,7 @@ class Draft(NamedTuple):
     batch: pa.RecordBatch
     explained: Integers  # the places in `batch` of the rows that will get reasons
     evidence: Evidence | None
+    causes: Floats | None = None  # of the rows, where the list has few of each finding
 
 
 @record
@@ -38,14 +42,18 @@ class OutputColumns:
     reasons: int
     only_anomalies: bool = False
     numbered: bool = True
+    repeats: Repeats | None = None
 
     def batch(self, scored: Scored) -> pa.RecordBatch:
         return next(self.finished([self.draft(scored)]))
 
-    def draft(self, scored: Scored, rows: Integers | None = None) -> Draft:
+    def draft(
+        self, scored: Scored, rows: Integers | None = None, evidence: Evidence | None = None
+    ) -> Draft:
         """Draft the chunk's output, with evidence for the reasons of its flagged rows.
 
-        With `rows`, only those are drafted, and all of them get reasons.
+        With `rows`, only those are drafted, and all of them get reasons. Pass the `evidence` of
+        the rows to explain if it is at hand.
         """
         start, scores, limit = scored.chunk.start, scored.scores, scored.threshold.limit
         explained = np.flatnonzero(scores > limit) if rows is None else rows
@@ -56,10 +64,15 @@ class OutputColumns:
         results = verdicts(scores[chosen], limit)
         if scored.clusters is not None:
             results["cluster"] = arrow_array(scored.clusters[chosen], ~np.isnan(scores[chosen]))
+        if self.repeats:
+            earlier = self.repeats.earlier_rows(numbers)
+            results["repeats"] = arrow_array(earlier, earlier >= 0)
         for name, free in kept_names(self.keep, [*columns, *results, *self._reason_names]).items():
             kept = scored.chunk.kept[name]
             columns[free] = kept if is_whole else take(kept, explained)
-        evidence = Evidence.of(self.model, scored, explained) if self.reasons else None
+        evidence = (
+            (evidence or Evidence.of(self.model, scored, explained)) if self.reasons else None
+        )
         places = explained if is_whole else np.arange(len(explained))
         return Draft(pa.record_batch(columns | results), places, evidence)
 
@@ -71,6 +84,11 @@ class OutputColumns:
         evidence = Evidence.joined([draft.evidence for draft in drafts if draft.evidence])
         reasons = [*self.explainer.reasons(evidence, self.reasons)]
         arrays = [reasons[0].why, *(array for reason in reasons for array in reason[:4])]
+        if self.repeats:
+            numbers = [
+                stored_values(draft.batch["row"], np.int64)[draft.explained] for draft in drafts
+            ]
+            arrays[0] = self.repeats.sentences(np.concatenate(numbers), arrays[0])
         *starts, size = np.cumsum([0, *(len(draft.batch) for draft in drafts)]).tolist()
         pairs = [*zip(drafts, starts, strict=True)]
         rows = np.concatenate([draft.explained + start for draft, start in pairs])
@@ -78,8 +96,8 @@ class OutputColumns:
             spread(dict(zip(self._reason_names, arrays, strict=True)), rows, size)
         )
         schema = pa.schema([*drafts[0].batch.schema, *added.schema])
-        for (batch, _, _), start in pairs:
-            columns = [*batch.columns, *added.slice(start, len(batch)).columns]
+        for draft, start in pairs:
+            columns = [*draft.batch.columns, *added.slice(start, len(draft.batch)).columns]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
     @property
@@ -103,3 +121,15 @@ def highest(scores: Floats, count: int, above: float) -> Integers:
     if len(rows) > count:
         rows = rows[scores[rows] >= np.partition(scores[rows], -count)[-count]]
     return rows[np.argsort(-scores[rows], kind="stable")[:count]]
+
+
+def json_value(array: pa.Array, row: int) -> Any:
+    """A JSON value. What has no text form is shown as its type."""
+    value = decoded(array[row : row + 1])[0]
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    if not value.is_valid or any(test(value.type) for test in tests):
+        return value.as_py()
+    with suppress(pa.ArrowException):
+        text = value.cast(pa.string()).as_py()
+        return re.sub(r"\.0+(?!\d)", "", text) if pa.types.is_temporal(value.type) else text
+    return f"<{value.type}>"

@@ -13,15 +13,26 @@ class Roles(NamedTuple):
     label: str | None
     exclude: list[str]
     keep: list[str]  # with the label
+    unique: list[str]  # These may be scored too.
 
     @classmethod
     def checked(
-        cls, source: Source, label: str | None, exclude: Columns, keep: Columns = None
+        cls,
+        source: Source,
+        label: str | None,
+        exclude: Columns,
+        keep: Columns = None,
+        unique: Columns = None,
     ) -> "Roles":
         labels = [] if label is None else [_name("label", label)]
         kept = list(dict.fromkeys(_names("keep", keep) + labels))
-        roles = cls(labels[0] if labels else None, _names("exclude", exclude), kept)
-        source.require([*roles.keep, *roles.exclude])
+        roles = cls(
+            labels[0] if labels else None,
+            _names("exclude", exclude),
+            kept,
+            [*dict.fromkeys(_names("unique", unique))],
+        )
+        source.require([*roles.keep, *roles.exclude, *roles.unique])
         return roles
 
     @property

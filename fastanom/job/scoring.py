@@ -12,11 +12,13 @@ from fastanom.io.atomic import PathLike, check_distinct, check_target
 from fastanom.io.formats import names_data
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
+from fastanom.job.findings.tally import Findings, Found
 from fastanom.job.fitting import or_default
 from fastanom.job.gate import Gate
 from fastanom.job.labels import Labelled
 from fastanom.job.mode import Mode
 from fastanom.job.output import Output
+from fastanom.job.repeats import Repeats
 from fastanom.job.results import MOST_REASONS, Draft, OutputColumns
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
@@ -34,6 +36,7 @@ class _Result(NamedTuple):
     """What a chunk leaves while it waits for its turn. Parts that nothing will read are None."""
 
     counts: Counts
+    found: Found
     draft: Draft | None
     labelled: tuple[Floats, Floats] | None  # the labels and the scores
     shown: Any  # in the report
@@ -52,6 +55,8 @@ def score(
     keep_all: bool = False,
     only_anomalies: bool = False,
     top: int | None = None,
+    per_finding: int | None = None,
+    unique: Sequence[str] = (),
     report: PathLike | None = None,
     stream: bool = False,
     fail_on: Sequence[str] = (),
@@ -66,12 +71,14 @@ def score(
         keep: Columns to copy to the output, which are not scored.
         label: A 0/1 column of known anomalies. It is kept, and the scores are rated against it.
         explain: How many columns to name as the reasons for each flagged row. By default one
-            with `top` or a review list, and else none.
+            with `top`, `unique` or a review list, and else none.
         exclude: Columns that are neither scored nor kept.
         normal_only: Leave the rows that are labelled 1 out of the fit.
         keep_all: Copy every column that is not excluded, and score as without this.
         only_anomalies: Write the flagged rows only.
         top: Write only so many rows, the highest first, each with its reasons.
+        per_finding: With `top`: write only flagged rows, and at most so many of each finding.
+        unique: Also flag each row that repeats an earlier one in all of these columns.
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
         fail_on: Checks among "drift", "empty", "flagged>5%" and "flagged>100". If one fails, all
@@ -80,51 +87,61 @@ def score(
     Example:
         >>> rows = {"amount": [40, 50, 60] * 20 + [9000]}
         >>> summary = fa.score(rows, "scores.parquet", fa.ZScore(), explain=1)
-        >>> summary.flagged, summary.top[0]["row"]
-        (1, 60)
+        >>> summary.flagged, summary.findings[0]["why"]
+        (1, 'amount is 9,000; it is usually 40 to 60.')
     """
     started, detector = time.perf_counter(), or_default(detector)
     mode, jobs = Mode.checked(detector, stream, normal_only), thread_count(detector.n_jobs)
     is_new = not detector.__sklearn_is_fitted__()
     gate = Gate.checked(fail_on, detector)
-    top = None if top is None else check_integer("top", top, 1, 2**31 - 1)
+    top, per_finding = _checked_top(top, per_finding)
     source = open_source(data)
-    roles = Roles.checked(source, label, exclude, keep)
+    roles = Roles.checked(source, label, exclude, keep, unique)
     keep = roles.with_all(source) if keep_all and output is not None else roles.keep
-    if mode.fits or report is not None:
-        source = source.replayable(keep)
-    file = None if output is None else Output(output, source, top, only_anomalies)
+    if mode.fits or report is not None or roles.unique:
+        source = source.replayable([*keep, *roles.unique])
+    file = None if output is None else Output(output, source, top, per_finding, only_anomalies)
     is_sheet = file is not None and file.is_sheet
-    explain = int(bool(top or is_sheet)) if explain is None else explain
+    explain = int(bool(top or is_sheet or roles.unique)) if explain is None else explain
     explain = check_integer("explain", explain, 0, MOST_REASONS)
     _check_report(source, output, report)
     label, open_report = roles.label, None if report is None else _report_type()
     labelled = source if label is None else Labelled(source, label)
     reasons = explain or (_REASONS_IN_REPORT if open_report else mode.default_reasons)
-    model = mode.model(source, roles, reasons > 0)
+    needs_causes = bool(per_finding or roles.unique)
+    model = mode.model(source, roles, reasons > 0 or needs_causes)
     roles.require_allowed(model.encoder.inputs.names_in(source))
 
     page = open_report and open_report(report, model, source, jobs)
     profiled = (detector.model_ if mode.fits else model).bound_to(source)
     if is_sheet:  # A reviewer needs to see the row, and `examples` needs to read it back.
-        shown = {*keep, *profiled.names, *model.keys_in(source)}
+        shown = {
+            *keep,
+            *profiled.names,
+            *model.keys_in(source),
+            *({*roles.unique} - {*roles.exclude}),
+        }
         keep = [name for name in source.names if name in shown]
-    layout = OutputColumns(profiled, keep, explain, only_anomalies)
-    tally = Tally(model, layout.explainer, roles, reasons)
+    repeats = Repeats.find(source, roles.unique, jobs) if roles.unique else None
+    layout = OutputColumns(profiled, keep, explain, only_anomalies, repeats=repeats)
+    tally = Tally(model, layout, roles, reasons)
+    findings = Findings(model, layout, roles.keep, source.rows)
+    finds_causes = needs_causes or (reasons > 0 and not findings.incidents)
 
     def work(scored: Scored) -> _Result:
+        scored, found = findings.look(scored, finds_causes)
         labels = None if label is None else numbers_of(scored.chunk.kept[label])
-        draft = file.draft(scored) if file else None
+        draft = file.draft(scored, found.flagged) if file else None
         pair = None if labels is None else (labels, scored.scores)
         shown = page and page.look(scored, labels)
-        return _Result(tally.count(scored, labels), draft, pair, shown)
+        return _Result(tally.count(scored, labels), found, draft, pair, shown)
 
     results = model.map(labelled, jobs, work, keep)
     with ExitStack() as stack:
         if file:
             file.open(stack, layout, jobs)
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
-        _gather(results, tally, file, ranking, page)
+        _gather(results, tally, findings, file, ranking, page)
         tally.require_scores()
         model = model.finish()
         names = model.encoder.inputs.names_in(source)
@@ -135,6 +152,7 @@ def score(
             summary["apart"] = None  # A model of format 1 cannot tell.
         has_profile = is_new or model.profile
         summary.notes.extend([*tally.notes(), *([] if has_profile else [NO_PROFILE])])
+        summary = Summary(findings.figures(summary) | summary)
         summary["failed"] = list(gate.failures(summary))
         rated = ranking is not None and rate_against_labels(summary, ranking)
         if file:
@@ -150,18 +168,31 @@ def score(
 def _gather(
     results: Iterator[_Result],
     tally: Tally,
+    findings: Findings,
     file: Output | None,
     ranking: Ranking | None,
     page: Any,
 ) -> None:
     for result in results:
         tally.add(result.counts)
+        findings.add(result.found)
         if file and result.draft:
             file.add(result.draft)
         if ranking and result.labelled:
             ranking.add(*result.labelled)
         if page:
             page.add(result.shown)
+
+
+def _checked_top(top: int | None, per_finding: int | None) -> tuple[int | None, int | None]:
+    if top is None and per_finding is not None:
+        raise FastanomError(
+            "per_finding limits the top rows, so also say how many, as with --top 100 or top=100."
+        )
+    return (
+        None if top is None else check_integer("top", top, 1, 2**31 - 1),
+        None if per_finding is None else check_integer("per_finding", per_finding, 1, 2**31 - 1),
+    )
 
 
 def _check_report(source: Source, output: PathLike | None, report: PathLike | None) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import fastanom
 from fastanom.features.inputs import NUMBER
-from fastanom.io.arrow import numbers_of
+from fastanom.io.arrow import numbers_of, validity_of
 from fastanom.io.csv.cells import nulled
 from fastanom.io.source import Source
 from fastanom.io.writers.excel import Line, SheetColumn, write_workbook
@@ -57,6 +57,8 @@ def _lay_out_reason(
     first, own = (np.abs(numbers_of(batch[f"contribution_{k}"])) for k in (1, place))
     is_weak = (place > 1) & ~(own > _WORTH_SHOWING * first)
     marked = (numbers_of(batch["is_anomaly"]) == 1) & ~is_weak & (own >= _WORTH_MARKING * first)
+    if layout.repeats:  # No one cell is to blame for a repeat.
+        marked &= ~validity_of(batch["repeats"])
     blamed = np.array([name or "" for name in batch[f"reason_{place}"].to_pylist()], object)
     numbers = [layout.model.names[at] for at in layout.model.encoder.inputs.places_of(NUMBER)]
     for part in REASON_COLUMNS:
@@ -72,7 +74,7 @@ def _lay_out_reason(
 
 def _findings_sheet(summary: Mapping[str, Any], files: Sequence[str]) -> Iterator[Line]:
     yield Line(["column", "finding", "rows", "example row", "score"], is_heading=True)
-    for finding in summary.get("findings", ()):
+    for finding in summary["findings"]:
         yield Line([finding[key] for key in ("column", "why", "rows", "example", "score")])
     yield Line([])
     yield Line(["This run", headline(summary)], is_heading=True)

@@ -2,20 +2,18 @@
 
 import math
 import operator
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError, listing
-from fastanom.io.arrow import decoded, is_numeric
+from fastanom.io.arrow import is_numeric, text_array
 from fastanom.io.source import Source
+from fastanom.job.facts import finding_cells, leading, left_over
 from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.reasons.explainer import Explainer
-from fastanom.job.results import highest
+from fastanom.job.results import OutputColumns, highest, json_value
 from fastanom.job.roles import Roles
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import count_missing
@@ -23,7 +21,7 @@ from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
 from fastanom.stats.histograms import Histograms
 from fastanom.stats.ranking import Ranking
-from fastanom.text import html_table, number
+from fastanom.text import html_table
 
 TOP_ROWS = 25
 
@@ -41,13 +39,10 @@ class Summary(dict[str, Any]):
         return f"<Summary: {self._headline()}>"
 
     def _repr_html_(self) -> str:
-        top = [
-            [f"Row {row['row']:,}", number(row["score"]), row["why"] or ""]
-            for row in self.get("top", [])[:10]
-            if row["is_anomaly"]
-        ]
-        notes = [*self.get("drift_reasons", {}).values(), *self["notes"]]
-        return html_table(self._headline(), [*top, *(["Note", "", note] for note in notes)])
+        findings = self.get("findings", [])
+        rows = [["Rows", "Example", "Score", "Finding"], *map(finding_cells, leading(findings))]
+        notes = [["", "", "", note] for note in [left_over(findings), *self["notes"]] if note]
+        return html_table(self._headline(), [*(rows if findings else []), *notes])
 
     def _headline(self) -> str:
         if "flagged" not in self:
@@ -59,7 +54,7 @@ class Summary(dict[str, Any]):
 
 
 class Counts(NamedTuple):
-    """What one chunk adds to the summary. All fields but the last three are summed over chunks."""
+    """What one chunk adds to the summary. All fields but the last two are summed over chunks."""
 
     rows: int = 0
     flagged: int = 0
@@ -70,18 +65,16 @@ class Counts(NamedTuple):
     missing: Any = 0  # for each column
     column_flags: Any = 0  # flags in each column, for a method that judges each alone
     top: Sequence[dict[str, Any]] = ()
-    stretches: Any = None  # of flagged rows, for series in time
     histograms: Histograms | None = None
 
 
 class Tally:
     """`count` each chunk on any thread, then `add` the counts in input order."""
 
-    def __init__(self, model: Model, explainer: Explainer, roles: Roles, reasons: int) -> None:
+    def __init__(self, model: Model, layout: OutputColumns, roles: Roles, reasons: int) -> None:
         self._model, self._roles, self._reasons = model, roles, reasons
-        self._total, self._explainer, self._names = Counts(), explainer, explainer.model.names
+        self._total, self._layout, self._names = Counts(), layout, layout.model.names
         self._histograms: Histograms | None = None
-        self._incidents = model.incidents(self._names)
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
         scores, block, model = scored.scores, scored.chunk.block, self._model
@@ -105,15 +98,12 @@ class Tally:
             missing,
             0 if column_flags is None else column_flags,
             self._top_rows(scored),
-            self._incidents and self._incidents.find(scored),
             model.profile.count(block, scored.chunk.start) if model.profile else None,
         )
 
     def add(self, counts: Counts) -> None:
         top = sorted([*self._total.top, *counts.top], key=lambda row: -row["score"])[:TOP_ROWS]
-        self._total = Counts(*map(operator.add, self._total[:-3], counts[:-3]))._replace(top=top)
-        if self._incidents:
-            self._incidents.add(counts.stretches)
+        self._total = Counts(*map(operator.add, self._total[:-2], counts[:-2]))._replace(top=top)
         if added := counts.histograms:
             self._histograms = self._histograms.merge(added) if self._histograms else added
 
@@ -145,7 +135,7 @@ class Tally:
         if np.ndim(total.column_flags):
             rates = total.column_flags / np.maximum(total.rows - total.missing, 1)
             figures["column_rates"] = dict(zip(names, rates.tolist(), strict=True))
-        return figures | (self._incidents.figures() if self._incidents else {})
+        return figures
 
     def notes(self) -> list[str]:
         if not (unflagged := self._total.apart_unflagged):
@@ -168,14 +158,16 @@ class Tally:
         so_far, scores = self._total.top, scored.scores
         least = so_far[-1]["score"] if len(so_far) == TOP_ROWS else -math.inf
         rows = highest(scores, TOP_ROWS, least)
-        model, explains = self._explainer.model, self._reasons and len(rows)
+        model, explains = self._layout.model, self._reasons and len(rows)
         evidence = Evidence.of(model, scored, rows) if explains else None
         return [
             {
                 "row": scored.chunk.start + row,
                 "score": float(scores[row]),
                 "is_anomaly": bool(scores[row] > scored.threshold.limit),
-                "kept": {name: _plain(scored.chunk.kept[name], row) for name in self._roles.keep},
+                "kept": {
+                    name: json_value(scored.chunk.kept[name], row) for name in self._roles.keep
+                },
                 "why": None,
                 "reasons": [evidence, place] if evidence else [],
             }
@@ -186,20 +178,14 @@ class Tally:
         """The top rows with their reasons, which are worded only now that the list is final."""
         if not ((top := [*self._total.top]) and self._reasons):
             return top
-        evidence = Evidence.joined([Evidence.row(*entry["reasons"]) for entry in top])
-        return [*map(operator.or_, top, self._explainer.entries(evidence, self._reasons))]
-
-
-def _plain(array: pa.Array, row: int) -> Any:
-    """A JSON value. What has no text form is shown as its type."""
-    value = decoded(array[row : row + 1])[0]
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-    if not value.is_valid or any(test(value.type) for test in tests):
-        return value.as_py()
-    with suppress(pa.ArrowException):
-        text = value.cast(pa.string()).as_py()
-        return re.sub(r"\.0+(?!\d)", "", text) if pa.types.is_temporal(value.type) else text
-    return f"<{value.type}>"
+        pairs = [entry["reasons"] for entry in top]
+        evidence = Evidence.joined([chunk.take(np.array([place])) for chunk, place in pairs])
+        top = [*map(operator.or_, top, self._layout.explainer.entries(evidence, self._reasons))]
+        if repeats := self._layout.repeats:
+            rows, own = np.array([row["row"] for row in top]), [row["why"] for row in top]
+            for row, why in zip(top, repeats.sentences(rows, text_array(own)), strict=True):
+                row["why"] = why.as_py()
+        return top
 
 
 def describe(detector: Detector, source: Source, names: Sequence[str], roles: Roles) -> Summary:

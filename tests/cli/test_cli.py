@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +38,7 @@ def test_fit_then_score_with_every_method(cli, table, method):
     summary, expected = json.loads(result.stdout), fa.load("m.model").detect(table)
     assert (summary["method"], summary["columns"], result.stderr) == (method, ["a", "b,c"], "")
     assert pq.read_table("out.parquet", columns=["score", "is_anomaly"]) == expected
-    assert "Highest scores" in cli("score", "in.parquet", "--method", method, "--explain", 1).stdout
+    assert "finding" in cli("score", "in.parquet", "--method", method, "--explain", 1).stdout
 
 
 def test_options_reach_the_detector(cli):
@@ -104,12 +105,12 @@ def test_a_kept_amount_is_shown_with_its_digits(cli, table):
     assert "123456789.25" in cli("score", "in.parquet", "--keep", "amount").stdout
 
 
-def test_the_summary_shows_the_first_kept_columns_and_the_label(cli, table):
+def test_the_summary_shows_the_kept_columns_of_each_example(cli, table):
     for name in "xyz":
         table = table.append_column(name, [np.arange(900) % 2])
     pq.write_table(table, "in.parquet")
     printed = cli("score", "in.parquet", "--keep", "id,x,y", "--label", "z").stdout
-    assert "row id x z score flag" in " ".join(printed.split())
+    assert re.search(r" (\d+) [^[]+\[id \1, x (.), y \2, z \2\]", " ".join(printed.split()))
 
 
 def test_a_name_that_the_terminal_cannot_encode_is_escaped(table, monkeypatch):

@@ -30,25 +30,26 @@ def payments(rng):
 def test_the_findings_lead_in_sentences_without_explain(score, payments):
     lines = score(payments, "--method", "hotelling", "--threshold", "apart")
     assert lines[0] == "1 of 1,000 rows flagged (0.1%). 1 stands apart."
-    assert lines[5].split()[0] == "7"
-    assert "amount is 26,763,475.78" in lines[5]
+    assert lines[4].split()[:2] == ["1", "7"]
+    assert "amount is 26,763,475.78" in lines[4]
     assert "Blanks     fee (250)" in lines
 
 
 def test_drift_comes_before_all_else(score, payments, tmp_path):
     fa.ZScore().fit(payments).save(tmp_path / "model")
     lines = score(payments | {"amount": np.full(1000, 500)}, "--model", tmp_path / "model")
-    assert lines[:2] == [
-        "Drift in 1 column",
-        "-  amount is 500 throughout, though it varied in training.",
+    assert lines[4].split(None, 1) == [
+        "1,000",
+        "amount is 500 throughout, though it varied in training.",
     ]
 
 
-def test_wide_kept_columns_follow_the_sentence_and_stay_text(score, payments):
-    kept = {"id": np.arange(1000), "memo": ["\x1b[2J" + "m" * 30] * 1000, "who": ["w" * 35] * 1000}
-    lines = score(payments | kept, "--method", "zscore", "--keep", "id,memo,who")
-    assert lines[3].split()[:3] == ["row", "id", "score"]
-    assert r"[memo \x1b[2J" + "m" * 30 + "]" in " ".join(" ".join(lines).split())
+def test_a_finding_is_said_once_and_stays_text(score, payments):
+    payments["amount"][100:140] = -500
+    name = "\x1b[2Jsum"
+    text = " ".join(score({name: payments["amount"]}, "--method", "modified-zscore"))
+    assert text.count(r"\x1b[2Jsum is -500 in 40 rows") == 1
+    assert "\x1b" not in text
 
 
 def test_incidents_are_listed(score, rng):
@@ -56,6 +57,4 @@ def test_incidents_are_listed(score, rng):
     values[30] = 75
     times = pa.array(3600 * np.arange(1000), pa.timestamp("s"))
     lines = score({"at": times, "temp": values}, "--time", "at", "--threshold", "apart")
-    assert lines[2] == "1 incident"
-    assert lines[5].startswith("1970-01-02 06:00 ")
-    assert "spike in temp: 75" in lines[5]
+    assert "At 1970-01-02 06:00: spike in temp: 75" in lines[4]

@@ -61,7 +61,7 @@ def test_the_command_writes_and_prints_everything_before_status_3(rows, detector
     assert all(path.exists() for path in written)
     assert json.loads(result.stdout)["drift"] == ["b"]
     assert result.stderr == "Check failed: There is drift in 'b'.\n"
-    assert "b is blank in 100% of rows" in cli(*command, status=3).stdout[:100]
+    assert "b is blank in 100% of rows" in cli(*command, status=3).stdout.splitlines()[4]
     cli(*command[:-2])
 
 

@@ -18,14 +18,13 @@ from fastanom.io.source import Source
 from fastanom.io.timestamps import PER_SECOND, TimeFormat, is_time, seconds_of
 from fastanom.io.writers.csv import as_spelled
 from fastanom.kernels.arrays import Flags, Floats
+from fastanom.text import IDENTIFIER
 
 with needs_extra("excel"):
     import xlsxwriter
 
 MOST_ROWS, MOST_COLUMNS, _MOST_LETTERS = 2**20 - 1, 2**14, 2**15 - 1
 _DAY_OF_1970, _FIRST_DAY, _LAST_DAY = 25_569, 61, 2_958_465  # Excel's dates are wrong before 61.
-# A number would lose the zeros of 007, and the digits after the fifteenth.
-_ID = r"^\s*(0[0-9]+|-?[0-9]{16,})\s*$"
 _TRUTH, _DATE, _TIME = "truth", "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"
 _SPAN, _CLOCK = "[h]:mm:ss", "hh:mm:ss"
 _HEADING = {"bold": True, "bottom": 1}
@@ -57,7 +56,7 @@ class SheetColumn(NamedTuple):
                 numbers = seconds_of(array, form, strict=False) / 86_400 + _DAY_OF_1970
             days = np.where((numbers >= _FIRST_DAY) & (numbers < _LAST_DAY + 1), numbers, np.nan)
             return cls(texts, days, _TIME if (days % 1 > 0).any() else _DATE)
-        if is_numeric(kind) and not matches(texts, _ID).any():
+        if is_numeric(kind) and not matches(texts, IDENTIFIER).any():
             numbers = parse_numbers(texts, reader.decimal_mark if reader else ".")[0]
             texts = texts if reader else nulled(texts, np.isnan(numbers))
         return cls(texts, numbers, _TRUTH if kind == pa.bool_() else _number_style(numbers))

@@ -51,8 +51,7 @@ class Evidence(NamedTuple):
             contexts[0] and Context(*map(np.concatenate, zip(*contexts, strict=True))),
         )
 
-    def row(self, place: int) -> "Evidence":
-        one = slice(place, place + 1)
-        texts = {name: array[one] for name, array in self.texts.items()}
-        context = self.context and Context._make(array[one] for array in self.context)
-        return Evidence(self.values[one], self.parts[one], self.flagged[one], texts, context)
+    def take(self, rows: Integers) -> "Evidence":
+        texts = {name: take(array, rows) for name, array in self.texts.items()}
+        context = self.context and Context._make(array[rows] for array in self.context)
+        return Evidence(self.values[rows], self.parts[rows], self.flagged[rows], texts, context)

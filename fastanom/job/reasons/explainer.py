@@ -42,7 +42,7 @@ class Explainer:
         values, context, each = evidence.values, evidence.context, np.arange(len(evidence.values))
         expectations = Expectations(self.model, values)
         blames = context.blames if context else np.ones(len(each), np.bool_)
-        for place, (columns, parts) in enumerate(self._ranked(evidence.parts, values, count)):
+        for place, (columns, parts) in enumerate(self.ranked(evidence.parts, values, count)):
             value = values[each, columns]
             expected = context.expected[each, columns] if context else expectations.numbers(columns)
             is_number, is_cause = self._is_number[columns], evidence.flagged & (place == 0)
@@ -68,7 +68,7 @@ class Explainer:
                 entry["reasons"] += [found] * (found["column"] is not None)
         return entries
 
-    def _ranked(
+    def ranked(
         self, parts: Matrix, values: Matrix, count: int
     ) -> Iterator[tuple[Integers, Floats]]:
         """For each place in turn: the input to show, and its part in the score."""

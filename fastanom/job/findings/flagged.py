@@ -1,0 +1,72 @@
+"""Flagged rows with their causes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastanom.io.arrow import decoded, take
+from fastanom.job.reasons import causes
+from fastanom.job.reasons.evidence import Evidence
+from fastanom.job.results import OutputColumns
+from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.codes import combine_codes
+from fastanom.model.model import Scored
+
+KINDS = (*causes.KINDS, "repeat")
+REPEAT = KINDS.index("repeat")
+
+
+class Flagged(NamedTuple):
+    """Some flagged rows, in input order."""
+
+    rows: Integers  # in the input
+    scores: Floats
+    faults: Integers  # the column and the kind, as `column * len(KINDS) + kind`
+    groups: Floats  # the code of the group that the value was measured against, or 0
+    evidence: Evidence
+    kept: list[pa.Array]  # the columns of `keep`
+
+    @classmethod
+    def of(
+        cls, layout: OutputColumns, scored: Scored, places: Integers, keep: Sequence[str]
+    ) -> "Flagged":
+        explainer, repeats = layout.explainer, layout.repeats
+        evidence, rows = Evidence.of(explainer.model, scored, places), scored.chunk.start + places
+        columns, kinds = causes.causes_of(explainer, evidence)
+        if repeats:
+            is_repeat = repeats.earlier_rows(rows) >= 0
+            columns[is_repeat], kinds[is_repeat] = 0, REPEAT
+        groups = np.zeros(len(rows))
+        if explainer.model.encoder.inputs.keys:
+            np.fmax(evidence.values[:, -1], 0, out=groups, where=kinds <= causes.LAST_BY_GROUP)
+        kept = [decoded(take(scored.chunk.kept[name], places)) for name in keep]
+        return cls(
+            rows, scored.scores[places], columns * len(KINDS) + kinds, groups, evidence, kept
+        )
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Flagged"]) -> "Flagged":
+        *arrays, evidence, kept = zip(*pieces, strict=True)
+        rows, scores, faults, groups = map(np.concatenate, arrays)
+        columns = [*map(pa.concat_arrays, zip(*kept, strict=True))]
+        return cls(rows, scores, faults, groups, Evidence.joined(evidence), columns)
+
+    def take(self, places: Integers) -> "Flagged":
+        rows, scores, faults, groups = (array[places] for array in self[:4])
+        kept = [take(column, places) for column in self.kept]
+        return Flagged(rows, scores, faults, groups, self.evidence.take(places), kept)
+
+    @property
+    def causes(self) -> Floats:
+        """A code for each row's fault and group together."""
+        combine_codes(codes := self.faults.astype(np.float64), self.groups)
+        return codes
+
+
+def ranks_within(keys: Floats | Integers, values: Floats) -> Integers:
+    """Each value's rank from 0 among those with its key: the lowest first, then the earlier."""
+    order, ranks = np.lexsort([values, keys]), np.empty(len(keys), np.int64)
+    ranks[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return ranks
