@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.io.arrow import arrow_array, decoded, stored_values, take
-from fastanom.io.templates import spread
 from fastanom.io.writers.names import kept_names
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.explainer import Explainer
+from fastanom.job.reasons.sentences import spread
 from fastanom.job.repeats import Repeats
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.model.detector import verdicts

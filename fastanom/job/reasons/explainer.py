@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from fastanom.features.inputs import NUMBER
 from fastanom.io.arrow import arrow_array, text_array
-from fastanom.io.templates import Figures, Words, filled
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations
+from fastanom.job.reasons.sentences import Figures, Words, filled
 from fastanom.job.reasons.wording import ReasonCells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.tiles import LARGEST

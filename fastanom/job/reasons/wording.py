@@ -9,9 +9,9 @@ import pyarrow as pa
 from fastanom.features.categories import RARE, Category
 from fastanom.features.times import DAY, HOUR, Clock, phase_of
 from fastanom.io.arrow import arrow_array, text_array, validity_of
-from fastanom.io.templates import Cases, Figures, Words, filled
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations, blank_shares, relation_of
+from fastanom.job.reasons.sentences import Cases, Figures, Words, filled
 from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.model.model import Model
 
