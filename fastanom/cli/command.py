@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from fastanom.cli.options import Argument, Option
 from fastanom.cli.terminal import progress_bar, show_notice
+from fastanom.errors import FastanomError
 from fastanom.io.csv.options import CsvOptions
 
 COMPILING = "Compiling for this processor. Later runs will use the cached code."
@@ -45,11 +46,15 @@ def _csv_option(metavar: str, help: str) -> Option:
 
 def _open_input(
     inputs: Annotated[
-        list[str],
+        list[str] | None,
         Argument(
-            metavar="INPUT", help="Parquet, Arrow, CSV or Excel: files, folders, globs or URIs."
+            metavar="INPUT",
+            help="Parquet, Arrow, CSV, Excel or Delta: files, folders, globs or URIs.",
         ),
-    ],
+    ] = None,
+    sql: Annotated[
+        str | None, Option(metavar="QUERY", help="A DuckDB query, in place of INPUT.")
+    ] = None,
     encoding: Annotated[str, _csv_option("NAME", "the text's encoding, such as cp1252.")] = "utf-8",
     separator: Annotated[str | None, _csv_option("CHAR", "what separates the cells.")] = None,
     decimal: Annotated[str | None, _csv_option("CHAR", "the decimal mark: . or ,")] = None,
@@ -72,13 +77,18 @@ def _open_input(
         str | None, Option(metavar="NAME", help="Excel input: a sheet's name or number.")
     ] = None,
 ) -> Any:
+    from fastanom.io.sources.engines import query_source
     from fastanom.io.sources.inputs import open_source
 
     marks = tuple(missing or ())
     options = CsvOptions(
         encoding, separator, decimal, header_row, data_row, footer_rows, marks, date_format, sheet
     )
-    return open_source(inputs, options)
+    if sql is None and not inputs:
+        raise FastanomError("One of these is required: INPUT or --sql QUERY.")
+    if sql is not None and (inputs or options != CsvOptions()):
+        raise FastanomError("With --sql, the query itself names the files and how to read them.")
+    return open_source(inputs, options) if sql is None else query_source(sql)
 
 
 @contextmanager

@@ -75,7 +75,8 @@ def _add(parser: _Parser, parameter: inspect.Parameter) -> dict[str, bool]:
         (kind,) = set(get_args(kind)) - {NoneType}
     settings: dict[str, Any] = {"help": option.help.replace("%", "%%")}
     if isinstance(option, Argument):
-        parser.add_argument(parameter.name, nargs="+", metavar=option.metavar, **settings)
+        count = "+" if parameter.default is parameter.empty else "*"
+        parser.add_argument(parameter.name, nargs=count, metavar=option.metavar, **settings)
         return {}
     if parameter.default is parameter.empty:
         settings["required"] = True

@@ -21,7 +21,7 @@ def zone_of(kind: pa.DataType) -> str:
 
 
 def is_numeric(kind: pa.DataType) -> bool:
-    if kind.id in _DTYPE_OF_ID:
+    if kind.id in _DTYPE_OF_ID or _is_sql_numeric(kind):
         return True
     if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return is_numeric(kind.value_type)
@@ -30,6 +30,11 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_span(kind: pa.DataType) -> bool:
+    """Whether it is a duration or a time of day."""
+    return pa.types.is_duration(kind) or pa.types.is_time(kind)
 
 
 def numbers_of(array: pa.Array) -> Floats:
@@ -43,6 +48,8 @@ def numbers_of(array: pa.Array) -> Floats:
         values = _unpack(array, buffer=1)
     elif pa.types.is_decimal(kind):
         values = _decimals(array)
+    elif _is_sql_numeric(kind):
+        return numbers_of(array.storage.cast(pa.float64()))
     else:
         return numbers_of(decoded(array))
     numbers = values.astype(np.float64, copy=bool(array.null_count))
@@ -135,6 +142,11 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(plain(kind.value_field), getattr(kind, "list_size", -1))
     return kind
+
+
+def _is_sql_numeric(kind: pa.DataType) -> bool:
+    """Whether it is PostgreSQL's NUMERIC, which ADBC hands over as text."""
+    return isinstance(kind, pa.OpaqueType) and kind.type_name == "numeric"
 
 
 def _decimals(array: pa.Array) -> Floats:

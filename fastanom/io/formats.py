@@ -10,13 +10,13 @@ _KINDS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".feather", ".ipc", ".arrows"), "arrow"),
     **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "excel"),
 }
-WORKBOOKS = (".xlsx", ".xlsm")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 class Format(NamedTuple):
-    kind: str | None  # parquet, arrow or csv
+    kind: str | None  # Its reader. The writers have a table of their own.
     ending: str  # in lower case, and without that of the compression
     compression: str | None
 
@@ -32,4 +32,4 @@ def format_of(path: PathLike) -> Format:
 def names_data(path: PathLike, inputs: Iterable[PathLike]) -> bool:
     """Whether a name ends like a data file. The inputs may have any ending, or none."""
     form = format_of(path)
-    return bool(form.kind) or form.ending in WORKBOOKS or form in map(format_of, inputs)
+    return bool(form.kind) or form in map(format_of, inputs)

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from fastanom.errors import AmbiguousDatesError, FastanomError
 from fastanom.io.arrow import arrow_array, cast_text, decoded, numbers_of
+from fastanom.io.missing import is_missing
 from fastanom.kernels.arrays import Flags, Floats
 
 _DAY, _YEAR = "(?:0?[1-9]|[12][0-9]|3[01])", "(?:[0-9]{4}|[0-9]{2})"
@@ -48,6 +49,7 @@ _BY_ORDER = {
     "YMD": ("%y-%m-%d",),
 }
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+UTC = ("UTC", "Etc/UTC")
 _SAMPLE = 100
 
 
@@ -161,7 +163,8 @@ def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> F
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"), safe=False)
     if pa.types.is_timestamp(array.type):
-        clock = _wall_clock(array, form) if array.type.tz and not utc else array
+        # Arrow would look UTC up too, and not every machine has the time zone database.
+        clock = array if utc or array.type.tz in (None, *UTC) else _wall_clock(array, form)
         return numbers_of(clock.view(pa.int64())) / PER_SECOND[array.type.unit]
     text = _text(array)
     with suppress(pa.ArrowInvalid):  # Arrow's cast reads ISO 8601, and is many times faster.
@@ -226,8 +229,6 @@ def _midnights(dates: pa.Array, order: str | None) -> Floats:
 
 
 def _require_times(text: pa.Array, seconds: Floats, form: TimeFormat) -> None:
-    from fastanom.io.csv.cells import is_missing
-
     for place in np.flatnonzero(np.isnan(seconds)).tolist():
         if not is_missing(cell := text[place].as_py() or ""):
             remedy = "Mend that cell, or give --missing if it marks a missing value."

@@ -92,7 +92,7 @@ def test_a_damaged_workbook(book):
 
 
 def test_without_the_extra(book, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastexcel", None)
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(fa.FastanomError, match=r"pip install .*\[excel\]"):
         open_source(book(Pay=[["a"], [1]]))
 

@@ -3,8 +3,10 @@ import json
 
 import pyarrow as pa
 import pytest
+from pyarrow import fs
 
 import fastanom as fa
+from fastanom.io.sources import listing
 from tests.io.test_files import write
 from tests.reading import kept, numbers
 
@@ -56,7 +58,8 @@ def test_a_table_with_old_versions_is_not_read_as_a_folder(kind, log, data, tmp_
     write(table / data / "scores.csv", a=[0])
     (table / log).parent.mkdir()
     (table / log).write_text(json.dumps({"remove": {"path": "0.parquet"}}))
-    for given in (table, table / data, table.parent, table / "**/*.parquet", table.as_uri(), paths):
+    whole = [] if kind == "Delta Lake" else [table, table.as_uri()]
+    for given in (*whole, table / data, table.parent, table / "**/*.parquet", paths):
         with pytest.raises(fa.FastanomError, match=f"table is an? {kind} table.*live rows"):
             numbers(given)
     assert numbers(paths[1:])[:, 0].tolist() == [1, 2]
@@ -69,7 +72,7 @@ def test_a_table_of_one_file_or_behind_a_link(tmp_path):
     links.mkdir()
     (links / "0.parquet").symlink_to(part)
     (tmp_path / "latest").symlink_to("table/day=1")
-    for given in (table, table / "*/*.parquet", tmp_path / "latest", links):
+    for given in (table / "*/*.parquet", tmp_path / "latest", links):
         with pytest.raises(fa.FastanomError, match=r"table is a Delta Lake table.*live rows"):
             numbers(given)
     write(tmp_path / "other/0.parquet", a=[1])
@@ -96,3 +99,26 @@ def test_a_compressed_file_that_holds_nothing_is_passed_over(ending, tmp_path):
     (tmp_path / "part-0.csv.gz").write_bytes(gzip.compress(b"a\n1.5\n"))
     pa.output_stream(tmp_path / f"part-1.csv.{ending}").close()
     assert numbers(tmp_path).tolist() == [[1.5]]
+
+
+@pytest.mark.parametrize("below", ["", "/", "/0.parquet", "/*.parquet"])
+def test_one_partition_as_the_input_keeps_its_keys(below, tmp_path):
+    write(tmp_path / "run=7/part/month=2/day=5/0.parquet", a=[1, 2])
+    data = f"{tmp_path}/run=7/part/month=2/day=5{below}"
+    assert [kept(data, key).to_pylist() for key in ("month", "day")] == [[2, 2], [5, 5]]
+    assert numbers(data).tolist() == [[1], [2]]
+    with pytest.raises(fa.FastanomError, match="no column 'run'"):
+        kept(data, "run")
+
+
+def test_a_glob_where_names_with_stars_are_invalid(tmp_path, monkeypatch):
+    class AsOnWindows(fs.LocalFileSystem):
+        def get_file_info(self, paths):
+            if "*" in str(paths):
+                raise OSError(22, "Invalid argument")
+            return super().get_file_info(paths)
+
+    monkeypatch.setattr(listing, "_LOCAL", AsOnWindows())
+    write(tmp_path / "a/0.parquet", a=[1])
+    write(tmp_path / "b/0.parquet", a=[2])
+    assert numbers(tmp_path / "*/*.parquet").tolist() == [[1], [2]]

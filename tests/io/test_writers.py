@@ -287,7 +287,7 @@ def test_a_command_replaces_its_own_output_but_not_an_input(command, ending, tmp
 
 
 def test_running_out_of_memory_is_one_message(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(writers, "_start", lambda *_: pa.allocate_buffer(2**62))
+    monkeypatch.setitem(writers._WRITERS, "csv", lambda *_: pa.allocate_buffer(2**62))
     pq.write_table(pa.table({"a": [1.0, 2, 4]}), tmp_path / "in.parquet")
     arguments = ["profile", str(tmp_path / "in.parquet"), "-o", str(tmp_path / "out.csv")]
     assert cli(*arguments, status=2).stderr.count("Out of memory") == 1

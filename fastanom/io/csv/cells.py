@@ -11,11 +11,10 @@ import pyarrow.compute as pc
 
 from fastanom.io.arrow import arrow_array, cast_text, numbers_of
 from fastanom.io.csv.amounts import Units, bare_amount, bare_amounts
+from fastanom.io.missing import is_missing
 from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Flags, Floats
-from fastanom.text import MISSING
 
-_FOLDED_MISSING = frozenset(word.lower() for word in MISSING)
 _TRUTHS = ("true", "false")
 _GROUP_MARKS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
 
@@ -35,10 +34,6 @@ _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _ADDRESS = re.compile(rf"{_OCTET}(\.{_OCTET}){{3}}")
 _DIGIT_GROUPS = re.compile(r"[+(]?[0-9]+(\)?[-./ ]\(?[0-9]+)+")  # a version or a phone number
 _ENOUGH_VOTES = 100
-
-
-def is_missing(cell: str) -> bool:
-    return cell.lower() in _FOLDED_MISSING
 
 
 def looks_numeric(cell: str) -> bool:

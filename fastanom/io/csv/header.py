@@ -5,8 +5,9 @@ from itertools import dropwhile
 
 import pyarrow as pa
 
-from fastanom.io.csv.cells import is_missing, looks_numeric, telling, type_of
+from fastanom.io.csv.cells import looks_numeric, telling, type_of
 from fastanom.io.csv.text import Row
+from fastanom.io.missing import is_missing
 
 
 def width_of(rows: list[Row]) -> int:

@@ -98,7 +98,7 @@ class CsvReader(FileReader):
                 block = self._without_totals(block)
             columns = self._parse(block, types)
             arrays = [self._numbers(block, place, columns[place]) for place in numbers]
-            arrays += [self._kept(place, columns[place]) for place in keep]
+            arrays += [self._kept(block, place, columns[place]) for place in keep]
             if not arrays:
                 return pa.record_batch([columns[0]], [""]).select([])
             return pa.record_batch(arrays, [*request.numbers, *request.keep])
@@ -171,7 +171,7 @@ class CsvReader(FileReader):
         marked = pc.is_in(cells.trimmed(text), text_array(self._options.missing))
         return cells.nulled(text, numbers_of(marked) == 1)
 
-    def _kept(self, place: int, column: pa.Array) -> pa.Array:
+    def _kept(self, block: TextBlock, place: int, column: pa.Array) -> pa.Array:
         text = self._unmarked(cells.trimmed(column) if self._layout.padded else column)
         if self._missing_values and place in self._numeric:  # -200 also stands for -200.0.
             text = cells.nulled(text, np.isin(self._lenient(place, text), self._missing_values))

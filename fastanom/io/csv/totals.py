@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.io.csv.cells import is_missing, looks_numeric, telling, value_of
+from fastanom.io.csv.cells import looks_numeric, telling, value_of
+from fastanom.io.missing import is_missing
 from fastanom.io.timestamps import spells_times
 from fastanom.kernels.arrays import Floats
 

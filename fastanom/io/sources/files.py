@@ -44,8 +44,8 @@ class File(NamedTuple):
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Turn a library's failure to read into an error that names the input."""
+def reading(name: str, failure: type[Exception] = OSError) -> Iterator[None]:
+    """Turn Arrow's failure to read, or another library's, into an error that names the input."""
     try:
         yield
     except (FastanomError, MemoryError):
@@ -55,7 +55,7 @@ def reading(name: str) -> Iterator[None]:
             f"Cannot read {name}: {bytes(error.object[:80])!r} is not valid UTF-8. "
             "Write it again with text in UTF-8."
         ) from error
-    except (OSError, ValueError, pa.ArrowException) as error:
+    except (OSError, ValueError, pa.ArrowException, failure) as error:
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number else str(error).strip().rstrip(".")
         raise FastanomError(f"Cannot read {name}: {cause}.") from error

@@ -12,14 +12,15 @@ import pyarrow as pa
 from fastanom.errors import FastanomError
 from fastanom.io.atomic import PathLike
 from fastanom.io.csv.options import CsvOptions, SeenUnits
-from fastanom.io.formats import WORKBOOKS, format_of
+from fastanom.io.formats import format_of
 from fastanom.io.rows import one_or_many
 from fastanom.io.source import Source
 from fastanom.io.sources.dataset import FileReader, FileSource
+from fastanom.io.sources.engines import DatasetSource, delta_source
 from fastanom.io.sources.files import File, reading
 from fastanom.io.sources.frames import frame_source, mapping_source
 from fastanom.io.sources.ipc import MAGIC, IpcReader
-from fastanom.io.sources.listing import REMOTE_READS, find_files
+from fastanom.io.sources.listing import REMOTE_READS, find_files, is_delta_table
 from fastanom.io.sources.memory import ArraySource, TableSource
 from fastanom.io.sources.polars import exportable, query_reader
 from fastanom.io.sources.streams import StreamSource
@@ -42,6 +43,8 @@ def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
         return data
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        if len(paths) == 1 and is_delta_table(paths[0]):
+            return delta_source(os.path.expanduser(paths[0]))
         options = csv or CsvOptions()
         return _open_files(paths, options, assume_csv=options != CsvOptions())
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -56,6 +59,10 @@ def open_source(data: Data, csv: CsvOptions | None = None) -> Source:
         return TableSource(_table(exportable(data.to_frame()).to_series()))
     if _is_from("polars", data, "DataFrame"):
         return TableSource(_table(exportable(data)))
+    if _is_from("deltalake", data, "DeltaTable"):
+        return delta_source(data)
+    if _is_from("pyarrow.dataset", data, "Dataset"):
+        return DatasetSource(data)
     if isinstance(data, pa.Table | pa.ChunkedArray) or hasattr(data, "__arrow_c_array__"):
         return TableSource(_table(data))
     if hasattr(data, "__arrow_c_stream__"):
@@ -170,12 +177,11 @@ def _open_files(
 
 def _open_reader(file: File, csv: CsvOptions, assume_csv: bool, units: SeenUnits) -> FileReader:
     """The readers are imported here, because each import adds to the start-up time."""
-    form = format_of(file.info.path)
-    if form.ending in WORKBOOKS:
-        from fastanom.io.sources.excel import open_sheet
+    kind = format_of(file.info.path).kind or _kind_by_content(file)
+    if kind == "excel":
+        from fastanom.io.sources.excel import SheetReader
 
-        return open_sheet(file, csv, units)
-    kind = form.kind or _kind_by_content(file)
+        return SheetReader(file, csv, units)
     if csv.sheet is not None:
         raise FastanomError(
             f"{file.name} is not a workbook, so it has no sheets. Leave out --sheet."

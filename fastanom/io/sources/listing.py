@@ -29,11 +29,11 @@ _URI = re.compile(
 _WILDCARD = re.compile(r"[*?[]")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _EMPTY_ARCHIVE_BYTES = 1024  # A compressed file that holds nothing is never longer.
-# For each table format: the folder of its log, and a Python call that reads its live rows.
+# For each table format: the folder of its log, and how to read its live rows.
 _TABLE_LOGS = {
-    "_delta_log": ("a Delta Lake", "polars.scan_delta(path)"),
-    ".hoodie": ("a Hudi", 'spark.read.format("hudi").load(path).toArrow()'),
-    "metadata": ("an Iceberg", "polars.scan_iceberg(table)"),
+    "_delta_log": ("a Delta Lake", "For its live rows, name it alone or pass a DeltaTable."),
+    ".hoodie": ("a Hudi", "Export its live rows to Parquet, or pass them as an Arrow stream."),
+    "metadata": ("an Iceberg", "Export its live rows, or pass polars.scan_iceberg(table)."),
 }
 
 
@@ -48,12 +48,20 @@ def find_files(locations: Sequence[PathLike]) -> list[File]:
         _refuse_table_formats({file.info.path: file for file in files} | distinct, listed)
         files = list(distinct.values())
         files = [file for file in files if not _is_empty(file)] or files
-    # A shell turns a glob into a list, whose partitions lie below the folder that all share.
-    shared = len(posixpath.commonpath([file.info.path.lstrip("/") for file in files]))
+    # Keys come from the folders below the one that all files share, and from key=value folders
+    # right above it, as when one partition is the whole input.
+    shared = posixpath.commonpath([posixpath.dirname(f.info.path).lstrip("/") for f in files])
+    top = len(re.sub("(^|/)[^/]*=[^/]*(/[^/]*=[^/]*)*$", "", shared))
     return [
-        f._replace(partition=_partition(f.info.path.lstrip("/")[shared:]) | f.partition)
-        for f in files
+        f._replace(partition=_partition(f.info.path.lstrip("/")[top:]) | f.partition) for f in files
     ]
+
+
+def is_delta_table(location: PathLike) -> bool:
+    """Whether it is a Delta table's own folder. A URI with options is for Arrow alone."""
+    if not (uri := _URI.fullmatch(text := os.fspath(location))):
+        return os.path.isdir(os.path.expanduser(f"{text}/_delta_log"))
+    return not uri["query"] and _table_log(*_connect(text, _name_of(text))) == "_delta_log"
 
 
 def _files_at(location: PathLike) -> list[File]:
@@ -63,7 +71,10 @@ def _files_at(location: PathLike) -> list[File]:
     uri, name = _URI.fullmatch(text), _name_of(text)
     with reading(name):
         system, path = _connect(text, name) if uri else (_LOCAL, os.path.expanduser(text))
-        info = system.get_file_info(path if uri else _absolute(path))
+        if not uri and _WILDCARD.search(path) and not os.path.exists(path):
+            info = fs.FileInfo(path, fs.FileType.NotFound)  # Windows would call the name invalid.
+        else:
+            info = system.get_file_info(path if uri else _absolute(path))
         if info.type == fs.FileType.File:
             return [File(name, system, info, {})]
         if info.type == fs.FileType.Directory:
@@ -183,6 +194,7 @@ def _is_empty(file: File) -> bool:
 def _refuse_table_formats(files: dict[str, File], listed: bool) -> None:
     """Delta Lake, Hudi and Iceberg keep the files of old versions beside the live ones.
 
+    A Delta table gets here only as a part of the input, or if the input is a part of it.
     A list of files passes as a choice of the live ones, unless it names all in their folders.
     `files` has each under its given and its real path, as either may lie in a table.
     """
@@ -204,10 +216,10 @@ def _refuse_table_formats(files: dict[str, File], listed: bool) -> None:
         inside = (name for name in folders if f"{name}/".startswith(f"{root}/"))
         stored = (entry.path for name in inside for entry in _walk(folders[name], name))
         if log and (not listed or all(p in given for p in stored if p.endswith(".parquet"))):
-            kind, call = _TABLE_LOGS[log]
+            kind, remedy = _TABLE_LOGS[log]
             raise FastanomError(
                 f"{root} is {kind} table, whose files may also hold deleted and replaced rows. "
-                f"Export its live rows to Parquet, or in Python pass {call}."
+                + remedy
             )
 
 

@@ -22,8 +22,8 @@ _begun: weakref.WeakSet[pa.RecordBatchReader] = weakref.WeakSet()
 
 
 class StreamSource(Source):
-    def __init__(self, stream: Any) -> None:
-        self.title = f"the {type(stream).__name__}"
+    def __init__(self, stream: Any, title: str = "") -> None:
+        self.title = title or f"the {type(stream).__name__}"
         with reading(self.title):
             is_reader = isinstance(stream, pa.RecordBatchReader)
             self._reader = stream if is_reader else pa.RecordBatchReader.from_stream(stream)

@@ -60,7 +60,8 @@ def check_output(
     added = found - {*source.names}
     if added.intersection(results) or (found >= {*results} and not found >= columns):
         return
-    if not (found := _columns_of(path, source.csv_options) or _columns_of(path)):
+    found = _columns_of(path, source.csv_options) or _columns_of(path)
+    if not found or source.is_stream:  # A query may read any file, and rename its columns.
         raise FastanomError(
             f"{path} cannot be read as an earlier output, so it may be an input, and would be "
             "lost. Name another output, or delete that file first."
@@ -87,7 +88,7 @@ def open_writer(path: PathLike, jobs: int = 1) -> Iterator[Callable[[pa.RecordBa
     with (
         replacing(path) as draft,
         pa.output_stream(draft, None, buffer_size=2**16) as sink,
-        closing(_BatchWriter(path, partial(_start, form, sink, jobs), jobs)) as writer,
+        closing(_BatchWriter(path, partial(_WRITERS[form.kind], form, sink, jobs), jobs)) as writer,
     ):
         yield writer.add
         writer.finish()
@@ -147,7 +148,7 @@ def is_workbook(path: PathLike) -> bool:
 
 def _output_format(path: PathLike, others: str = "") -> Format:
     form = format_of(path)
-    if form.kind is None:
+    if form.kind not in _WRITERS:
         raise FastanomError(
             f"Cannot tell in which format to write {path}. "
             f"End it in .parquet, .arrow{others} or .csv."
@@ -181,14 +182,22 @@ def _is_compound(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind)
 
 
-def _start(form: Format, sink: pa.NativeFile, jobs: int, schema: pa.Schema) -> _Writer:
-    if form.kind == "csv":
-        from fastanom.io.writers.csv import CsvWriter
+def _csv_writer(form: Format, sink: pa.NativeFile, jobs: int, schema: pa.Schema) -> _Writer:
+    from fastanom.io.writers.csv import CsvWriter
 
-        return CsvWriter(sink, schema, form, jobs)
-    if form.kind == "parquet":
-        return ParquetWriter(sink, schema)
+    return CsvWriter(sink, schema, form, jobs)
+
+
+def _arrow_writer(form: Format, sink: pa.NativeFile, jobs: int, schema: pa.Schema) -> _Writer:
     stream = form.ending == ".arrows"
     if not stream and any(map(pa.types.is_dictionary, schema.types)):
         return DictionaryIpcWriter(sink, schema)
     return IpcWriter(sink, schema, stream=stream)
+
+
+# The kinds of file that can be written. Any other is refused, even if it can be read.
+_WRITERS: dict[str | None, Callable[[Format, pa.NativeFile, int, pa.Schema], _Writer]] = {
+    "arrow": _arrow_writer,
+    "csv": _csv_writer,
+    "parquet": lambda form, sink, jobs, schema: ParquetWriter(sink, schema),
+}
