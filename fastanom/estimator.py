@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, cast, dataclass_transform
 
+from fastanom.blas import one_blas_thread
 from fastanom.errors import FastanomError, NotFittedError, check_integer, unknown
 from fastanom.records import restore
 
@@ -47,6 +48,12 @@ class Learned(Generic[Value]):
 
 
 class Estimator:
+    def __init_subclass__(cls) -> None:
+        """Run every public method on one BLAS thread, so that results repeat to the bit."""
+        for name, member in list(vars(cls).items()):
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, one_blas_thread()(member))
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _parameters_of(cast(Any, type(self)))}
 

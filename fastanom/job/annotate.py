@@ -1,5 +1,6 @@
 """A frame with its results beside it."""
 
+import copy
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -37,4 +38,7 @@ def annotate(model: Model, frame: Any, explain: int, jobs: int) -> Any:
         results = nw.from_native(results.to_native().astype({"is_anomaly": "boolean"}))
     names = kept_names([name for name in own.columns if isinstance(name, str)], results.columns)
     renamed = own.rename({name: free for name, free in names.items() if name != free})
-    return renamed.with_columns(results.iter_columns()).to_native()  # by place, whatever the index
+    whole = renamed.with_columns(results.iter_columns()).to_native()  # by place, whatever the index
+    if own.implementation.is_pandas():
+        whole.attrs = copy.deepcopy(frame.attrs)
+    return whole

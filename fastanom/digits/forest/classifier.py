@@ -139,6 +139,14 @@ class RandomForestClassifier(Estimator):
         _require_a_label_each(len(predicted), len(labels))
         return float(np.mean(predicted == classes[labels]))
 
+    def get_metadata_routing(self) -> Any:
+        """For scikit-learn, whose `Pipeline.score` needs its last step to know `sample_weight`."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=None)
+        return request
+
     @property
     def classes_(self) -> NDArray[Any]:
         return np.array(self.vocabulary_.classes, self.vocabulary_.class_dtype)
