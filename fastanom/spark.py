@@ -27,7 +27,6 @@ from fastanom.model.detector import Detector
 from fastanom.model.fitting import learn
 from fastanom.model.model import Model
 from fastanom.model.scan import Scan
-from fastanom.stats.histograms import Histograms
 from fastanom.stats.sample import EVERY_ROW
 
 with needs_extra("spark"):
@@ -39,6 +38,7 @@ AnyDetector = TypeVar("AnyDetector", bound=Detector)
 Batches = Iterator[pa.RecordBatch]
 
 MOST_ROWS_HELD = 1_000_000  # for a detector that keeps every training row
+_ROWS_FOR_DRIFT = 8192
 _CLOCK = pa.timestamp("us")
 _ZONE_SETTING = "spark.sql.session.timeZone"
 
@@ -61,7 +61,7 @@ def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
             f"{plan.name} would bring all {rows:,} rows to the driver, and the limit "
             f"is {MOST_ROWS_HELD:,}. Set max_samples to fit on a sample."
         )
-    packing, columns = source.pack(empty.inputs)
+    packing, columns = source.pack(empty.inputs, [clock.name for clock in empty.clocks])
 
     def read(cutoff: float) -> Scan:
         def read_partition(batches: Batches) -> Batches:
@@ -113,29 +113,24 @@ def score(
 
 
 def drift(detector: Detector, frame: DataFrame) -> pa.Table:
-    """The table of `Detector.drift`. Each partition sends the driver a few counts for each column.
+    """The table of `Detector.drift`. The driver sees a sample of some thousand rows.
 
     Parameters:
         detector: One that was fitted on Spark or on one machine.
-        frame: The rows to compare with the training rows. They are read once.
+        frame: The rows to compare with the training rows. They are counted, and read once.
 
     Example:
         changes = fa.spark.drift(detector, spark.table("payments")).to_pylist()
     """
     profile, source = detector.model_.required_profile(), _FrameSource(frame)
     inputs = _bound(detector.model_, source).encoder.inputs
-    packing, columns = source.pack(inputs)
-
-    def read_partition(batches: Batches) -> Batches:
-        found, done = profile.of_no_rows(), 0
-        for batch in batches:
-            rows = inputs.rows(packing.unpack(batch.columns), TaskContext.get().cpus())
-            found, done = found.merge(profile.read(rows, done)), done + len(batch)
-        yield pa.record_batch({"found": [pickle.dumps(found)]})
-
-    parts = source.frame.select(columns).mapInArrow(read_partition, "found binary").collect()
-    found = reduce(Histograms.merge, (pickle.loads(p.found) for p in parts), profile.of_no_rows())
-    return profile.compare(found, inputs.names)
+    packing, columns = source.pack(inputs, profile.clock_in(source))
+    count = frame.count()
+    sample = source.frame.select(columns).sample(min(_ROWS_FOR_DRIFT / max(count, 1), 1.0), 0)
+    rows = packing.unpack([single(column) for column in sample.toArrow().columns])
+    found = profile.read(inputs.rows(rows, 1))
+    weights = found.weights * (count / max(rows.rows or 0, 1))
+    return profile.compare(found._replace(weights=weights), inputs.names)
 
 
 def _refuse_ordered(detector: Detector) -> None:
@@ -223,9 +218,9 @@ class _FrameSource(Source):
     def column(self, name: str) -> Column:
         return functions.col(f"c{self.schema.get_field_index(name)}")
 
-    def pack(self, inputs: Inputs) -> tuple[_Packing, list[Column]]:
+    def pack(self, inputs: Inputs, clocks: Sequence[str] = ()) -> tuple[_Packing, list[Column]]:
         """The Spark columns that carry these inputs to an executor, and how to read them there."""
-        kinds = {name: self.schema.field(name).type for name in inputs.needed}
+        kinds = {name: self.schema.field(name).type for name in [*inputs.needed, *clocks]}
         numbers = [inputs.names[place] for place in inputs.places_of(NUMBER)]
         # Decimals stay apart, to be rounded as on one machine.
         packed = [name for name in numbers if not pa.types.is_decimal(kinds[name])]

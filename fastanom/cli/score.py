@@ -42,6 +42,14 @@ Alpha = Annotated[
         help="The share of new rows to flag. Without it: all that stand apart, and 1% of the rest.",
     ),
 ]
+Batch = Annotated[
+    str | None,
+    Option(
+        metavar="UNIT",
+        help="What one batch is, for --fail-on: hour, day, week or file. By default a day if a "
+        "clock spans a week, or else a file if there are seven.",
+    ),
+]
 Rule = Annotated[
     str | None,
     Option(
@@ -108,9 +116,12 @@ def score(
         list[str] | None,
         Option(
             metavar="CHECKS",
-            help="Write everything, then exit with status 3 if one of these holds: drift, empty, "
-            "'flagged>5%' or 'flagged>100'.",
+            help="Write everything, then exit with status 3 if one of these holds: drift, volume, "
+            "empty, flagged, 'flagged>5%', 'flagged>100' or 'stale>36h'.",
         ),
+    ] = None,
+    allow_drift: Annotated[
+        list[str] | None, names_option("Columns whose drift fails nothing.")
     ] = None,
     save_model: Annotated[
         Path | None, Option(metavar="FILE", help="Also save the model, as it is at the end.")
@@ -153,6 +164,7 @@ def score(
             report=report,
             stream=stream,
             fail_on=fail_on or (),
+            allow_drift=split_names(allow_drift, source.names),
         )
     except CheckFailed as failure:
         summary = failure.summary
@@ -180,6 +192,7 @@ def fit(
     normal_only: NormalOnly = False,
     alpha: Alpha = None,
     threshold: Rule = None,
+    batch: Batch = None,
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
@@ -192,12 +205,14 @@ def fit(
     check_model_target(output, source.files)
     detector = _new_detector(source, method, time, param, columns, by, alpha, threshold, jobs)
     excluded = split_names(exclude, source.names)
-    fastanom.fit(source, detector, label=label, exclude=excluded, normal_only=normal_only)
+    fastanom.fit(
+        source, detector, label=label, exclude=excluded, normal_only=normal_only, batch=batch
+    )
     detector.save(output)
     summary = describe(
         detector, source, detector.model_.names, Roles.checked(source, label, excluded)
     )
-    summary.update(rows=detector.model_.rows, output=str(output))
+    summary.update(rows=detector.model_.rows, output=str(output), batches=detector.batches_)
     (show_json if as_json else show_summary)(summary)
 
 

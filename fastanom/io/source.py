@@ -74,6 +74,7 @@ class Source(ABC):
     named = True  # false for a NumPy array, whose columns are called x0, x1 and so on
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
+    file_rows: Sequence[tuple[str, int]] = ()  # each file's name and rows, after a whole pass
     csv_options: CsvOptions | None = None  # what the files were opened with
     date_order: str | None = None  # DMY, MDY or YMD, if the user gave it
 
@@ -153,7 +154,7 @@ class View(Source):
         self.source = source
         self.schema, self.rows, self.named = source.schema, source.rows, source.named
         self.incidental, self.files = source.incidental, source.files
-        self.csv_options = source.csv_options
+        self.csv_options, self.file_rows = source.csv_options, source.file_rows
 
     @property
     def notes(self) -> Sequence[str]:

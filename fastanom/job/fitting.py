@@ -21,6 +21,7 @@ def fit(
     label: str | None = None,
     exclude: Sequence[str] = (),
     normal_only: bool = False,
+    batch: str | None = None,
 ) -> Detector:
     """Fit a detector as `score` would, and return it.
 
@@ -30,6 +31,7 @@ def fit(
         label: A column of known anomalies, which is not fitted on.
         exclude: Further columns to leave out.
         normal_only: Leave out the rows that are labelled 1.
+        batch: Sets the detector's `batch`: "hour", "day", "week" or "file".
 
     Example:
         >>> rows = {"amount": [40, 50, 60, 9000], "fraud": [0, 0, 0, 1]}
@@ -38,6 +40,8 @@ def fit(
         [1, -1]
     """
     source, detector = open_source(data).replayable(), or_default(detector)
+    if batch is not None:
+        detector.set_params(batch=batch)
     fit_on(source, detector, Roles.checked(source, label, exclude), normal_only)
     return detector
 

@@ -14,7 +14,7 @@ from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.job.findings.tally import Findings, Found
 from fastanom.job.fitting import or_default
-from fastanom.job.gate import Gate
+from fastanom.job.gate import Gate, Seen
 from fastanom.job.labels import Labelled
 from fastanom.job.mode import Mode
 from fastanom.job.output import Output
@@ -24,7 +24,6 @@ from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
 from fastanom.kernels.arrays import Floats
 from fastanom.model.detector import Detector
-from fastanom.model.drift import NO_PROFILE
 from fastanom.model.model import Scored
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
@@ -37,6 +36,7 @@ class _Result(NamedTuple):
 
     counts: Counts
     found: Found
+    seen: Seen
     draft: Draft | None
     labelled: tuple[Floats, Floats] | None  # the labels and the scores
     shown: Any  # in the report
@@ -60,6 +60,7 @@ def score(
     report: PathLike | None = None,
     stream: bool = False,
     fail_on: Sequence[str] = (),
+    allow_drift: Sequence[str] = (),
 ) -> Summary:
     """Score every row, write the results in input order, and return the summary.
 
@@ -81,8 +82,9 @@ def score(
         unique: Also flag each row that repeats an earlier one in all of these columns.
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
-        fail_on: Checks among "drift", "empty", "flagged>5%" and "flagged>100". If one fails, all
-            is still written, and then `CheckFailed` is raised.
+        fail_on: Checks among "drift", "volume", "empty", "flagged", "flagged>5%", "flagged>100" and
+            "stale>36h". If one fails, all is still written, and then `CheckFailed` is raised.
+        allow_drift: Columns whose drift fails nothing, such as those with seasons.
 
     Example:
         >>> rows = {"amount": [40, 50, 60] * 20 + [9000]}
@@ -92,10 +94,9 @@ def score(
     """
     started, detector = time.perf_counter(), or_default(detector)
     mode, jobs = Mode.checked(detector, stream, normal_only), thread_count(detector.n_jobs)
-    is_new = not detector.__sklearn_is_fitted__()
-    gate = Gate.checked(fail_on, detector)
     top, per_finding = _checked_top(top, per_finding)
     source = open_source(data)
+    gate = Gate(fail_on, allow_drift, detector, source)
     roles = Roles.checked(source, label, exclude, keep, unique)
     keep = roles.with_all(source) if keep_all and output is not None else roles.keep
     if mode.fits or report is not None or roles.unique:
@@ -134,24 +135,23 @@ def score(
         draft = file.draft(scored, found.flagged) if file else None
         pair = None if labels is None else (labels, scored.scores)
         shown = page and page.look(scored, labels)
-        return _Result(tally.count(scored, labels), found, draft, pair, shown)
+        return _Result(tally.count(scored, labels), found, gate.look(scored), draft, pair, shown)
 
-    results = model.map(labelled, jobs, work, keep)
+    results = model.map(labelled, jobs, work, gate.with_clock(keep, model))
     with ExitStack() as stack:
         if file:
             file.open(stack, layout, jobs)
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
-        _gather(results, tally, findings, file, ranking, page)
+        _gather(results, tally, findings, gate, file, ranking, page)
         tally.require_scores()
         model = model.finish()
         names = model.encoder.inputs.names_in(source)
         summary = describe(detector, source, names, roles)
-        summary.update(tally.figures(), threshold=model.threshold.limit)
+        summary.update(tally.figures() | gate.drift(names), threshold=model.threshold.limit)
         summary.update(output=output and str(output), stream=stream)
         if math.isinf(model.threshold.apart) and not summary.apart:
             summary["apart"] = None  # A model of format 1 cannot tell.
-        has_profile = is_new or model.profile
-        summary.notes.extend([*tally.notes(), *([] if has_profile else [NO_PROFILE])])
+        summary.notes.extend([*tally.notes(), *gate.notes()])
         summary = Summary(findings.figures(summary) | summary)
         summary["failed"] = list(gate.failures(summary))
         rated = ranking is not None and rate_against_labels(summary, ranking)
@@ -169,6 +169,7 @@ def _gather(
     results: Iterator[_Result],
     tally: Tally,
     findings: Findings,
+    gate: Gate,
     file: Output | None,
     ranking: Ranking | None,
     page: Any,
@@ -176,6 +177,7 @@ def _gather(
     for result in results:
         tally.add(result.counts)
         findings.add(result.found)
+        gate.add(result.seen)
         if file and result.draft:
             file.add(result.draft)
         if ranking and result.labelled:

@@ -19,7 +19,6 @@ from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import count_missing
 from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
-from fastanom.stats.histograms import Histograms
 from fastanom.stats.ranking import Ranking
 from fastanom.text import html_table
 
@@ -54,7 +53,7 @@ class Summary(dict[str, Any]):
 
 
 class Counts(NamedTuple):
-    """What one chunk adds to the summary. All fields but the last two are summed over chunks."""
+    """What one chunk adds to the summary. All fields but the last are summed over chunks."""
 
     rows: int = 0
     flagged: int = 0
@@ -65,7 +64,6 @@ class Counts(NamedTuple):
     missing: Any = 0  # for each column
     column_flags: Any = 0  # flags in each column, for a method that judges each alone
     top: Sequence[dict[str, Any]] = ()
-    histograms: Histograms | None = None
 
 
 class Tally:
@@ -74,7 +72,6 @@ class Tally:
     def __init__(self, model: Model, layout: OutputColumns, roles: Roles, reasons: int) -> None:
         self._model, self._roles, self._reasons = model, roles, reasons
         self._total, self._layout, self._names = Counts(), layout, layout.model.names
-        self._histograms: Histograms | None = None
 
     def count(self, scored: Scored, labels: Floats | None) -> Counts:
         scores, block, model = scored.scores, scored.chunk.block, self._model
@@ -98,14 +95,11 @@ class Tally:
             missing,
             0 if column_flags is None else column_flags,
             self._top_rows(scored),
-            model.profile.count(block, scored.chunk.start) if model.profile else None,
         )
 
     def add(self, counts: Counts) -> None:
         top = sorted([*self._total.top, *counts.top], key=lambda row: -row["score"])[:TOP_ROWS]
-        self._total = Counts(*map(operator.add, self._total[:-2], counts[:-2]))._replace(top=top)
-        if added := counts.histograms:
-            self._histograms = self._histograms.merge(added) if self._histograms else added
+        self._total = Counts(*map(operator.add, self._total[:-1], counts[:-1]))._replace(top=top)
 
     def require_scores(self) -> None:
         """Raise an error if no row got a score, as that would look like a clean batch."""
@@ -127,8 +121,6 @@ class Tally:
             "flagged_rate": total.flagged / max(total.rows - total.unscored, 1),
             "apart": total.apart,
             "top": self._explained_top(),
-            "drift": list(changes := self._changes()),
-            "drift_reasons": changes,
         }
         if self._roles.label is not None:
             figures["caught"] = total.caught
@@ -144,14 +136,6 @@ class Tally:
             f"{unflagged:,} of the {self._total.apart:,} rows that stand apart went unflagged "
             "under this limit. The threshold 'apart' flags them all."
         ]
-
-    def _changes(self) -> dict[str, str]:
-        """Describe the change in each drifted column, the most changed first."""
-        if not (self._model.profile and self._histograms):
-            return {}
-        rows = self._model.profile.compare(self._histograms, self._names).to_pylist()
-        rows.sort(key=lambda row: -row["distance"])
-        return {row["column"]: row["why"] for row in rows if row["drifted"]}
 
     def _top_rows(self, scored: Scored) -> list[dict[str, Any]]:
         """The chunk's rows that may be among the top. Of equal scores, the earlier row wins."""

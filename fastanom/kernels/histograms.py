@@ -3,13 +3,14 @@
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array3D, Floats, Integers, Matrix
 from fastanom.kernels.chance import random_bits
 from fastanom.kernels.compile import inline, kernel, lean_kernel
-from fastanom.kernels.tiles import Block, new_tile, value_at
+from fastanom.kernels.tiles import new_tile
 from fastanom.kernels.words import signed, unsigned
 
 NEAR_ZERO = 1e-300
+_LARGEST = float(np.finfo(np.float64).max)
 _COUNTED_IN_FULL = 1024
 _TILE_ROWS = 128
 _TAIL = 128  # One value in so many lies beyond each outermost cut.
@@ -37,44 +38,31 @@ def thin_rows(start: int, length: int, rows: Integers, weights: Floats) -> int:
 
 @kernel
 def count_bins(
-    block: Block, rows: Integers, weights: Floats, cuts: Matrix, counts: Matrix, ends: Matrix
+    values: Matrix, weights: Floats, stops: Integers, cuts: Matrix, counts: Array3D[np.float64]
 ) -> None:
-    """Add each row's weight to its bin of each column, and widen the columns' `ends`.
+    """Add each row's weight to its bin of each column, in the part that ends at the next stop.
 
     A value's bin is the number of cuts below it, and the last bin is for blanks.
     """
     tile = new_tile(2, _TILE_ROWS)  # values, and their weights
-    for first in range(0, rows.size, _TILE_ROWS):
-        size = min(rows.size - first, _TILE_ROWS)
-        for i in range(_TILE_ROWS):
-            tile[0, i], tile[1, i] = np.nan, weights[first + i] if i < size else 0.0
-        total = tile[1].sum()
-        for column in range(block.address.size):
-            for i in range(size):  # So tight a loop keeps many reads from memory under way.
-                tile[0, unsigned(i)] = value_at(block, rows[unsigned(first + i)], column)
-            left = _widen(tile, size, ends, column)
-            counts[column, -1] += total - left
-            place = 0
-            while place < cuts.shape[1] and cuts[column, place] < np.inf:
-                above = _weight_above(tile, size, cuts[column, place])
-                counts[column, place] += left - above
-                left, place = above, place + 1
-            counts[column, place] += left
-
-
-@inline
-def _widen(tile: Matrix, size: int, ends: Matrix, column: int) -> float:
-    """Take the values into the column's ends. Returns the weight of those that are not blank."""
-    low, high = simd.splat(ends[0, column], 8), simd.splat(ends[1, column], 8)
-    found = zero = simd.splat(0.0, 8)
-    for i in range(0, size, 8):
-        values = simd.load(tile, (0, i), 8)
-        low, high = simd.smaller(values, low), simd.larger(values, high)
-        found += simd.select(values >= low, simd.load(tile, (1, i), 8), zero)
-    for lane in range(8):
-        ends[0, column] = min(ends[0, column], simd.lane(low, lane))
-        ends[1, column] = max(ends[1, column], simd.lane(high, lane))
-    return simd.total(found)
+    for part in range(stops.size):
+        for first in range(stops[part - 1] if part else 0, stops[part], _TILE_ROWS):
+            size = min(stops[part] - first, _TILE_ROWS)
+            for i in range(_TILE_ROWS):
+                tile[0, i], tile[1, i] = np.nan, weights[first + i] if i < size else 0.0
+            total = tile[1].sum()
+            for column in range(len(cuts)):
+                for i in range(size):  # -inf would lie above no cut, like a blank.
+                    value = values[unsigned(first + i), column]
+                    tile[0, unsigned(i)] = -_LARGEST if value < -_LARGEST else value
+                left = _weight_above(tile, size, -np.inf)
+                counts[part, column, -1] += total - left
+                place = 0
+                while place < cuts.shape[1] and cuts[column, place] < np.inf:
+                    above = _weight_above(tile, size, cuts[column, place])
+                    counts[part, column, place] += left - above
+                    left, place = above, place + 1
+                counts[part, column, place] += left
 
 
 @inline

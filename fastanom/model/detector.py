@@ -44,6 +44,8 @@ class Detector(Estimator, ABC):
         threshold: A number, which wins over `alpha`; "apart", to flag only the rows that stand
             apart; or the name of the rule that turns `alpha` into a number.
         prepare: Also use text, times and rare blanks, and rescale skewed amounts.
+        batch: What one batch is, for the checks of a later one: "hour", "day", "week" or "file".
+            By default a day if a clock spans a week, or else a file if there are seven.
         n_jobs: Threads. By default, the cores that this process may use.
         random_state: The seed of all sampling.
 
@@ -59,6 +61,7 @@ class Detector(Estimator, ABC):
     alpha: float | None = None
     threshold: float | str | None = None
     prepare: bool = False
+    batch: str | None = None
     n_jobs: int | None = None
     random_state: int | None = 0
 
@@ -126,7 +129,7 @@ class Detector(Estimator, ABC):
         """What has changed since the fit: an Arrow table with a row for each fitted column.
 
         `distance` is the largest change in a share of the rows, from 0 to 1. `drifted` says that
-        a change is beyond chance and large enough to matter, and `why` then describes it.
+        a share lies clearly outside its range over the training batches, and `why` describes it.
 
         Example:
             >>> from fastanom import ZScore
@@ -230,6 +233,14 @@ class Detector(Estimator, ABC):
         """What the fit found that the user should know, such as constant columns."""
         return self.model_.notes
 
+    @property
+    def batches_(self) -> dict[str, Any] | None:
+        """The training batches' `unit` and `count`, and why some `failed` against the rest."""
+        history = self.model_.profile and self.model_.profile.history
+        if not (history and (volume := history.volume)):
+            return None
+        return {"unit": volume.unit, "count": volume.batches, "failed": history.failed}
+
     # The file job, Spark and `fastanom.load` drive a detector through the next five.
 
     @property
@@ -248,7 +259,9 @@ class Detector(Estimator, ABC):
             limit = check_number("threshold", threshold, -math.inf, math.inf)
         alpha = None if self.alpha is None else check_number("alpha", self.alpha, 0, 1)
         prepare, seed = check_flag("prepare", self.prepare), check_seed(self.random_state)
-        settings = Settings(self.columns, alpha, rule, limit, prepare, seed, self._jobs, self.by)
+        settings = Settings(
+            self.columns, alpha, rule, limit, prepare, seed, self._jobs, self.by, self.batch
+        )
         return Plan(type(self).__name__, method, settings)
 
     def learn(

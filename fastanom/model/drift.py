@@ -1,242 +1,306 @@
 """Drift: a profile of each input column, and how a batch differs from it.
 
-Every check compares a share of the batch's rows with the same share of the training rows. A column
-has drifted if some share has changed both beyond chance and by enough to matter.
+Every check is a share of the batch's rows. A column has drifted if some share lies outside its
+range over the training batches, both beyond chance and by enough to matter.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastanom.features.categories import Category
-from fastanom.features.inputs import TIME, Inputs
-from fastanom.io.arrow import arrow_array, text_array
-from fastanom.io.blocks import matrix_block, slice_columns, take_rows
+from fastanom.features.inputs import Inputs
+from fastanom.io.arrow import arrow_array, take, text_array
+from fastanom.io.blocks import slice_columns, take_rows
 from fastanom.io.model_file import expect
 from fastanom.io.rows import Rows
+from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import BLANK
-from fastanom.kernels.histograms import NEAR_ZERO, place_cuts
-from fastanom.kernels.tiles import Block
+from fastanom.kernels.histograms import NEAR_ZERO
+from fastanom.model.batches import HOUR
+from fastanom.model.history import (
+    FALSE_ALARMS,
+    History,
+    Shares,
+    angle,
+    between,
+    margins,
+    rounded_percent,
+    surprise,
+)
 from fastanom.records import record
-from fastanom.stats.histograms import Histograms, thinned
-from fastanom.stats.order import sorted_columns
-from fastanom.text import cell, number, percent
+from fastanom.stats.histograms import histograms, thinned, weighted_quantiles
+from fastanom.text import cell, number
 
 NO_PROFILE = (
     "Drift cannot be checked, as this model has no profile of its training rows. Models saved by "
     "fastanom 0.2.0 have none, nor do streams that began without a fit. Fit it again."
 )
-PROFILED_ROWS = 2048
-_CUTS, _STRETCHES = 32, 16
-_USUAL = np.array([[0.001], [0.05], [0.95]])
-# Cohen's h. It is reached by a change from 0% to 3% of rows, or from 50% to 67%, and by a normal
-# column that moves 0.45 standard deviations.
-_LEAST_EFFECT = 0.35
-_FALSE_ALARMS = 0.005  # of batches, over all their columns
-_LOOKS = 40  # A column's checks, with the choice among its ranges, are worth so many single tests.
-_CONSTANT, _BLANKS, _NEW, _RANGE = range(4)  # the checks
-_NOW, _THEN = range(2)  # the batch, and the training rows
+_LOOKS = 40  # A column's checks are worth so many single tests.
+_COMMON = 1 / 8  # A series may rest on a value that has this share of the rows.
+_AGES = 20 * 365 * 24 * HOUR  # A clock that is so far off has been misread or reset.
+# A column's checks: one for each bin, and then these.
+_BLANKS, _SPAN, _CONSTANT = -3, -2, -1
+_NOW, _THEN, _LOW, _HIGH = range(4)  # the batch, all training rows, and their batches' range
+
+
+class Excerpt(NamedTuple):
+    """A few thousand rows at most, that stand for all the rows of a batch."""
+
+    values: Matrix
+    weights: Floats
+    times: Floats  # NaN without a clock
+
+
+class Change(NamedTuple):
+    column: str
+    distance: float
+    why: str | None
 
 
 @record
 class Profile:
     """The training rows, coarsely. A text column's bins are: new, each common level, the rest."""
 
-    cuts: Matrix  # columns × _CUTS, rising; infinite where they are spare
+    cuts: Matrix  # columns × cuts, rising; infinite where they are spare
     counts: Matrix  # of the sampled values in each bin
     blank_shares: Floats
     blank_rows: int  # that those were measured on
-    inertia: Matrix  # For values, then for blanks: how many more rows of a series are alike.
+    inertia: Matrix  # for values, then for blanks: how much neighbouring rows are alike
     usual: Matrix  # for the reasons: each column's 0.1%, 5% and 95% quantiles
     levels: list[Category]
     # the columns of times, meters and groups, where a later value or another mix is no drift
     free: Integers
     keys: list[str]  # of `by`. Together they are the last column.
+    history: History | None = None  # Models of format 2 have none.
 
-    @classmethod
-    def of(cls, inputs: Inputs, values: Matrix, levels: list[Category], filled: float) -> Self:
-        """Profile a sample. `filled` is the share of the input's rows that were not empty."""
-        width = len(inputs.names) + bool(inputs.keys)
-        cuts = np.full((width, _CUTS), np.inf)
-        ordered, last = sorted_columns(values)
-        place_cuts(ordered, cuts)
-        places = np.rint(last * _USUAL).astype(np.int64)
-        # Even in a tiny table, the usual range leaves out the lowest and the highest value.
-        places[1:] = np.where(last > 1, places[1:].clip(1, last - 1), places[1:])
-        usual = ordered[np.arange(width), places]
-        free = np.array([*inputs.places_of(TIME), *range(len(inputs.names), width)], np.int64)
-        cuts[[*free, *(level.column for level in levels)]] = np.inf
-        rows = np.arange(len(values))
-        found = _histograms(matrix_block(ordered.T), rows, np.ones(len(rows)), cuts, levels)
-        blanks = found.blank_shares
-        blanks[: len(inputs.names)] += (1 - filled) * (1 - blanks[: len(inputs.names)])
-        counted = found.counts[:, :-1].copy(), blanks, len(values)
-        return cls(cuts, *counted, np.zeros((2, width)), usual, levels, free, inputs.keys)
+    def clock_in(self, source: Source) -> list[str]:
+        """The clock's name if the source has it. `excerpt` needs that column kept."""
+        clock = self.history and self.history.clock
+        return [clock.name] if clock and clock.name in source.names else []
 
-    def of_series(self, values: Matrix, rows: int) -> Self:
-        """The profile of a series of so many `rows`, of which `values` are a sample in order.
-
-        One summer day is unlike the year, and yet no drift. So a batch counts as fewer rows, by
-        as much as stretches of the training rows differ beyond chance (the method of batch means).
-        """
-        middle = np.abs(_normalised(self.counts).cumsum(axis=1)[:, :-1] - 0.5).argmin(axis=1)
-        marks = np.stack([values > self.cuts[range(len(middle)), middle], np.isnan(values)], axis=1)
-        shares = [part.mean(axis=0) for part in np.array_split(marks, min(_STRETCHES, len(marks)))]
-        overall = marks.mean(axis=0)
-        ratio = np.var(shares, axis=0) / np.maximum(overall * (1 - overall), NEAR_ZERO)
-        inertia = (ratio * rows / _STRETCHES - rows / len(values)).clip(0)
-        # A meter rose from each stretch to the next, so higher readings are no drift either.
-        stretches = np.array_split(values, min(_STRETCHES, len(values)))
-        steps = np.diff([np.fmax.reduce(part) for part in stretches], axis=0)
-        trends = (len(stretches) == _STRETCHES) & (
-            (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
+    def excerpt(self, chunk: Chunk) -> Excerpt:
+        rows, weights = thinned(chunk.start, chunk.block.rows)
+        clock, times = self.history and self.history.clock, np.full(len(rows), np.nan)
+        if clock and clock.name in chunk.kept and len(rows):
+            times = clock.seconds(take(chunk.kept[clock.name], rows))
+        return Excerpt(
+            take_rows(slice_columns(chunk.block, 0, len(self.cuts)), rows), weights, times
         )
-        return replace(self, inertia=inertia, free=np.union1d(self.free, np.flatnonzero(trends)))
 
-    def count(self, block: Block, start: int) -> Histograms:
-        """Summarise a block of inputs that begins at position `start`."""
-        block = slice_columns(block, 0, len(self.cuts))
-        return _histograms(block, *thinned(start, block.rows), self.cuts, self.levels)
+    def joined(self, parts: Sequence[Excerpt]) -> Excerpt:
+        empty = np.empty((0, len(self.cuts))), np.empty(0), np.empty(0)
+        return Excerpt(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
-    def read(self, rows: Rows, offset: int = 0) -> Histograms:
-        """Summarise rows of inputs. `offset` counts the batch's rows before these."""
-        parts = rows.map(lambda chunk: self.count(chunk.block, offset + chunk.start), "Comparing")
-        return reduce(Histograms.merge, parts, self.of_no_rows())
+    def read(self, rows: Rows) -> Excerpt:
+        clock = [name for name in self.clock_in(rows.source) if name not in rows.names]
+        return self.joined([*rows.map(self.excerpt, "Comparing", codes=clock)])
 
-    def of_no_rows(self) -> Histograms:
-        return self.count(matrix_block(np.empty((0, len(self.cuts)))), 0)
-
-    def compare(self, batch: Histograms, names: Sequence[str]) -> pa.Table:
+    def compare(self, batch: Excerpt, names: Sequence[str]) -> pa.Table:
         """The table that `Detector.drift` returns."""
+        names, distances, why = zip(*self.changes(batch, names), strict=True)
+        drifted = arrow_array(np.array([sentence is not None for sentence in why]))
+        columns = [text_array(names), arrow_array(np.array(distances)), drifted, text_array(why)]
+        return pa.table(columns, ["column", "distance", "drifted", "why"])
+
+    def changes(self, batch: Excerpt, names: Sequence[str]) -> list[Change]:
+        """One for each column, and one for a clock that is far off though it is not a column."""
         names = [*names, ", ".join(self.keys)][: len(self.cuts)]
-        spans = self._most_changed_bins(batch)
-        shares, rows = self._measure(batch, spans)
-        failed = _surprise(shares, rows) > math.log(len(names) * _LOOKS / _FALSE_ALARMS)
-        failed[_BLANKS:] &= _effect(*shares[:, _BLANKS:]) > _LEAST_EFFECT  # A constant always does.
-        changes = np.abs(shares[_NOW] - shares[_THEN]) * (rows > 0).all(axis=0)
-        checks = np.where(failed[_CONSTANT], _CONSTANT, (changes * failed).argmax(axis=0))
-        drifted = np.any(failed, axis=0)
-        why: list[str | None] = [None] * len(names)
-        for column in np.flatnonzero(drifted).tolist():
-            check = int(checks[column])
-            what = self._describe(check, column, batch.ends[0, column], spans[:, column])
-            now, then = (percent(round(share, 3), 2) for share in shares[:, check, column])
-            among = "non-blank rows" if check != _BLANKS and batch.counts[column, -1] else "rows"
-            extent = f"in {now} of {among}, against {then}"
-            extent = "throughout, though it varied" if check == _CONSTANT else extent
-            why[column] = f"{names[column]} {what} {extent} in training."
-        columns = text_array(names), arrow_array(changes.max(axis=0)), arrow_array(drifted)
-        return pa.table([*columns, text_array(why)], ["column", "distance", "drifted", "why"])
+        shares, rows, spans = self._measure(batch)
+        now, then, low, high = shares
+        edge = now.clip(low, high)
+        excess = np.abs(angle(now) - angle(edge))
+        failed = excess > margins(self.history, low, high, edge)
+        failed[:, _CONSTANT] = True  # It matters however common the value was.
+        enough = math.log(len(names) * _LOOKS / FALSE_ALARMS)
+        failed[failed] = surprise(np.array([now, edge])[:, failed], rows[:, failed]) > enough
+        distances = (np.abs(now - then) * (rows > 0).all(axis=0)).max(axis=1).tolist()
+        found = {name: Change(name, far, None) for name, far in zip(names, distances, strict=True)}
+        excess *= failed
+        for column in np.flatnonzero(failed.any(axis=1)).tolist():
+            # Blanks, or one value throughout, would explain the other changes.
+            checks = [_CONSTANT, _BLANKS, int(excess[column, :_BLANKS].argmax()), _SPAN]
+            check = next(check for check in checks if failed[column, check])
+            why = self._describe(batch, column, check, shares[:2, column, check], spans[:, column])
+            found[names[column]] = Change(names[column], distances[column], names[column] + why)
+        return [*(found | self._misplaced_clock(batch)).values()]
+
+    def count(self, values: Matrix, weights: Floats, stops: Integers) -> Shares:
+        """Parts × columns × bins, for parts of the rows that end at `stops`. Blanks come last."""
+        values, cuts = values.copy() if self.levels else values, self.cuts.copy()
+        for level in self.levels:
+            numbers = level.numbers(values[:, level.column].copy())
+            values[:, level.column] = np.where(numbers == BLANK, np.nan, numbers)
+            cuts[level.column] = np.arange(cuts.shape[1]) - 0.5
+        return histograms(values, weights, stops, cuts)
+
+    def shares_of(self, counts: Shares) -> Shares:
+        """Of the values in each bin of text, or up to each bin of numbers; and then of blanks."""
+        reached = counts.cumsum(axis=-1)
+        shares, text = reached.copy(), [level.column for level in self.levels]
+        shares[..., text, :] = counts[..., text, :]
+        shares[..., :-1] /= np.maximum(reached[..., -2:-1], 1)
+        shares[..., -1] = counts[..., -1] / np.maximum(reached[..., -1], 1)
+        return shares
+
+    @cached_property
+    def overall(self) -> Matrix:
+        """`shares_of` all the training rows, with the expected share of new levels."""
+        shares = self.shares_of(np.pad(self.counts, [(0, 0), (0, 1)]))
+        shares[:, -1] = self.blank_shares
+        for level in self.levels:
+            shares[level.column, 0] = level.new_share
+        return shares
 
     def check(self, inputs: Inputs) -> None:
-        width = len(inputs.names) + bool(inputs.keys)
+        width, cuts = len(inputs.names) + bool(inputs.keys), self.cuts.shape[1]
         shapes = [a.shape for a in (self.cuts, self.counts, self.blank_shares, self.inertia)]
-        shaped = shapes == [(width, _CUTS), (width, _CUTS + 1), (width,), (2, width)]
-        expect(shaped, "its profile is amiss")
+        shaped = shapes == [(width, cuts), (width, cuts + 1), (width,), (2, width)]
+        expect(shaped and cuts, "its profile is amiss")
         expect(self.usual.shape == (3, width), "its usual ranges are misshapen")
         columns = [*self.free, *(level.column for level in self.levels)]
         expect(all(0 <= column < width for column in columns), "its profile has unknown columns")
         for level in self.levels:
             level.check()
+        if self.history:
+            self.history.check(width, cuts + 2)
 
-    def _most_changed_bins(self, batch: Histograms) -> Integers:
-        """The start and stop of each column's run of bins whose share differs most (Kuiper, 1960).
+    def _measure(self, batch: Excerpt) -> tuple[Shares, Shares, Integers]:
+        """By side, column and check: a share, and the rows behind it. No rows means no check.
 
-        Levels have no order, so there the run is one level.
+        Also the start and the stop of the bins whose share has changed most (Kuiper, 1960).
         """
-        now, then = _normalised(batch.counts[:, :-1]), _normalised(self.counts)
-        gaps = np.zeros((len(now), _CUTS + 2))
-        gaps[:, 1:] = (now - then).cumsum(axis=1).round(12)  # so that the last is 0, as the first
+        history, each = self.history, np.arange(len(self.cuts))
+        counts = self.count(batch.values, batch.weights, np.array([len(batch.values)]))[0]
+        ends = history.shares[:2] if history else [self.overall] * 2
+        fixed = np.array([self.shares_of(counts), self.overall, *ends])
+        reached = np.concatenate([np.zeros((4, len(each), 1)), fixed[..., :-1]], axis=2)
+
+        def within(start: Integers, stop: Integers) -> Matrix:
+            """The range is the widest that those of its two ends allow."""
+            return reached[:, each, stop] - reached[:, each, start][[_NOW, _THEN, _HIGH, _LOW]]
+
+        gaps = (reached[_NOW] - reached[_THEN]).round(12)  # so that the last is 0, as the first
         spans = np.sort([gaps.argmin(axis=1), gaps.argmax(axis=1)], axis=0)
-        if text := [level.column for level in self.levels]:
-            most = _effect(now[text], then[text])[:, 1:-1].argmax(axis=1)
-            spans[:, text] = most + 1, most + 2
-        return spans
-
-    def _measure(self, batch: Histograms, spans: Integers) -> tuple[Matrix, Matrix]:
-        """By side, check and column: a share, and the rows behind it. No rows means no check."""
-        width, bins, (low, high) = len(self.cuts), np.arange(_CUTS + 1), batch.ends
-        by_bin = np.array([_normalised(batch.counts[:, :-1]), _normalised(self.counts)])
-        shares, rows = np.ones((2, 2, 4, width))
-        rows[_NOW], rows[_THEN] = (
-            batch.effective_rows * (1 - batch.blank_shares),
-            self.counts.sum(1),
-        )
-        shares[:, _BLANKS] = batch.blank_shares, self.blank_shares
-        rows[_NOW, _BLANKS], rows[_THEN, _BLANKS] = batch.effective_rows, self.blank_rows
-        shares[:, _RANGE] = (
-            by_bin * ((spans[0, :, None] <= bins) & (bins < spans[1, :, None]))
-        ).sum(2)
-        shares[_THEN, _CONSTANT] = by_bin[_THEN, range(width), (self.cuts < low[:, None]).sum(1)]
+        fullest = counts[:, :-1].argmax(axis=1)
+        constant = within(fullest, fullest + 1)
+        stuck = self._stuck(batch.values, counts)
         for level in self.levels:
-            column = level.column
-            shares[:, _NEW, column] = by_bin[_NOW, column, 0], level.new_share
-            shares[_THEN, _CONSTANT, column] = (
-                level.counts[level.codes == low[column]].sum() / level.rows
-            )
-        rows[_THEN, _NEW] /= 2  # The estimate of new levels varies more than a count does.
+            constant[:, level.column] = fixed[:, level.column, fullest[level.column]]
+            if stuck[level.column]:
+                code = np.nanmax(batch.values[:, level.column])
+                constant[_THEN, level.column] = level.counts[level.codes == code].sum() / level.rows
+        is_common = constant[_THEN] > _COMMON
+        constant[_LOW:, ~is_common] = constant[_THEN, ~is_common]
+        shares = np.dstack([fixed, within(*spans), constant]).clip(0, 1)
 
-        # A series may dwell in a range or on a common value, but not on just any value.
-        alike = self.inertia * batch.effective_rows / max(float(batch.counts[0].sum()), 1)
-        rows[_NOW, [_RANGE, _BLANKS]] /= 1 + alike
-        rows[_NOW, _CONSTANT] /= 1 + alike[0] * (shares[_THEN, _CONSTANT] > 4 / _CUTS)
-        varied = self.counts.max(axis=1) < self.counts.sum(axis=1)
-        rows[_NOW, _CONSTANT] *= varied & (low == high) & (batch.counts[:, :-1].sum(axis=1) > 1)
-        rows[_NOW, _CONSTANT, self.free] = rows[_NOW, _RANGE, self.free] = 0
-        return shares.clip(0, 1), rows
+        rows = self._rows_behind(batch.weights, shares, is_common)
+        rows[_NOW, :, _CONSTANT] *= stuck
+        return shares, rows, spans
 
-    def _describe(self, check: int, column: int, low: float, span: Integers) -> str:
-        if check in (_BLANKS, _NEW):
-            return "is blank" if check == _BLANKS else "has a value that was never seen"
-        if level := next((level for level in self.levels if level.column == column), None):
-            place = level.numbers(np.array([low]))[0] if check == _CONSTANT else span[0] - 1
+    def _stuck(self, values: Matrix, counts: Matrix) -> Shares:
+        """Whether each column has one value throughout, though it varied from row to row."""
+        filled = counts[:, :-1].sum(axis=1)
+        stuck = (counts[:, :-1].max(axis=1) == filled) & (filled > 1)
+        stuck &= self.counts.max(axis=1) < self.counts.sum(axis=1)
+        if self.history:
+            stuck &= ~self.history.dwells
+        if stuck.any():
+            stuck[stuck] = np.nanmin(values[:, stuck], 0) == np.nanmax(values[:, stuck], 0)
+        return stuck
+
+    def _rows_behind(self, weights: Floats, shares: Shares, is_common: Shares) -> Shares:
+        """By side, column and check: how many independent rows would be as precise."""
+        history, total, rows = self.history, max(weights.sum(), 1), np.empty_like(shares[:2])
+        precise = weights.sum() ** 2 / max(weights @ weights, 1)  # Kish, 1965
+        # The ranges do not cover a batch that is shorter than their parts. It counts as fewer
+        # rows, by as much as neighbours are alike. Format 2 held that as the length of a stretch.
+        alike = (
+            precise
+            * self.inertia
+            * (max(1 - total / history.smallest, 0) if history else 1 / total)
+        )
+        filled, then = precise * (1 - shares[_NOW, :, _BLANKS]), shares[_THEN]
+        was_seen = (then > 0) & (then < 1) if history else True
+        rows[_NOW] = filled[:, None] / (1 + alike[0, :, None] * was_seen)
+        rows[_NOW, :, _BLANKS] = precise / (1 + alike[1])
+        rows[_NOW, :, _CONSTANT] = filled / (1 + alike[0] * is_common)
+        rows[_THEN] = self.counts.sum(axis=1, keepdims=True)
+        rows[_THEN, :, _BLANKS] = self.blank_rows
+
+        is_text = np.zeros(len(self.cuts), np.bool_)
+        is_text[[level.column for level in self.levels]] = True
+        rows[_NOW, is_text, 0] = filled[is_text]
+        rows[_THEN, is_text, 0] /= 2  # The estimate of new levels varies more than a count does.
+        rows[_NOW, is_text, _SPAN] = rows[_NOW, :, _BLANKS - 1] = 0
+        rows[_NOW, self.free, 1:_BLANKS] = rows[_NOW, self.free, _SPAN:] = 0
+        rows[_NOW, self.free, 0] *= is_text[self.free]
+        if not history:
+            rows[_NOW, ~is_text, :_BLANKS] = 0
+        return rows
+
+    def _misplaced_clock(self, batch: Excerpt) -> dict[str, Change]:
+        if not (self.history and (clock := self.history.clock)):
+            return {}
+        (first, last), now = self.history.times, weighted_quantiles(batch.times, batch.weights, 0.5)
+        if not (now < first - _AGES or now > last + _AGES):
+            return {}
+        now, first, last = np.array([now, first, last]).astype("datetime64[s]").astype("M8[D]")
+        why = f"{clock.name}: the median is {now}; in training it was {first} to {last}."
+        return {clock.name: Change(clock.name, 1.0, why)}
+
+    def _describe(
+        self, batch: Excerpt, column: int, check: int, shares: Floats, span: Integers
+    ) -> str:
+        """The sentence, from after the column's name."""
+        history, values = self.history, batch.values[:, column]
+        earlier = history.earlier if history else ""
+        level = next((level for level in self.levels if level.column == column), None)
+        median = weighted_quantiles(values, batch.weights, 0.5)
+        if history and earlier and not level and check != _BLANKS:
+            low, high = history.medians[:, column]
+            usual = between(number(low + 0.0), number(high + 0.0))
+            if check == _CONSTANT:
+                what = f"is {number(median + 0.0, 7)} throughout"
+                return f" {what}; {earlier} it varied, and its median was {usual}."
+            if max(low - median, median - high) > high - low:
+                return f": the median is {number(median + 0.0)}; {earlier} it was {usual}."
+        is_upper = False
+        if check == _BLANKS:
+            what = "is blank"
+        elif level:
+            place = level.numbers(np.array([median]))[0] if check == _CONSTANT else check - 1
             name = level.names[place] if 0 <= place < len(level.names) else ""
-            return f"is {cell(name)}" if name else "has one and the same value"
+            what = f"is {cell(name)}" if name else "has one and the same value"
+            what = "has a value that was never seen" if check == 0 else what
+        elif check == _CONSTANT:
+            what = f"is {number(median + 0.0, 7)}"
+        else:
+            edges = np.concatenate([[-np.inf], self.cuts[column], [np.inf]])
+            if check != _SPAN:  # Name the side of the cut that has gained rows.
+                is_upper = shares[_NOW] < shares[_THEN]
+                span = np.array([check + 1, -1] if is_upper else [0, check + 1])
+            what = _lies_between(*edges[span])
         if check == _CONSTANT:
-            return f"is {number(low + 0.0, 7)}"
-        edges = np.concatenate([[-np.inf], self.cuts[column], [np.inf]])[span].tolist()
-        start, stop = (number(edge if abs(edge) > NEAR_ZERO else 0) for edge in edges)
-        if math.isinf(edges[0]):
-            return f"is {'below' if edges[1] == -NEAR_ZERO else 'at most'} {stop}"
-        if math.isinf(edges[1]):
-            return f"is {'at least' if edges[0] == -NEAR_ZERO else 'above'} {start}"
-        return f"is about {start}" if start == stop else f"is between {start} and {stop}"
+            return f" {what} throughout, though it varied in training."
+        seen = history.shares[2:, column, max(check, -1)] if history else shares
+        shares, seen = (1 - shares, 1 - seen[::-1]) if is_upper else (shares, seen)
+        among = "non-blank rows" if check != _BLANKS and np.isnan(values).any() else "rows"
+        usual = f"{rounded_percent(shares[_THEN])} in training"
+        if history and earlier and check != _SPAN:
+            usual = f"{between(*map(rounded_percent, seen))} {earlier}"
+        return f" {what} in {rounded_percent(shares[_NOW])} of {among}, against {usual}."
 
 
-def _histograms(
-    block: Block, rows: Integers, weights: Floats, cuts: Matrix, levels: Sequence[Category]
-) -> Histograms:
-    found = Histograms.of(block, rows, weights, cuts)
-    for level in levels:
-        codes = take_rows(slice_columns(block, level.column, level.column + 1), rows)[:, 0]
-        numbers = level.numbers(codes)
-        bins = np.where(numbers == BLANK, _CUTS + 1, np.minimum(numbers + 1, _CUTS))
-        found.counts[level.column] = np.bincount(bins, weights, _CUTS + 2)
-    return found
-
-
-def _normalised(counts: Matrix) -> Matrix:
-    return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-
-
-def _effect(now: Matrix, then: Matrix) -> Matrix:
-    """The size of a change in a share, on a scale where chance moves all shares alike."""
-    return 2 * np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(then)))
-
-
-def _surprise(shares: Matrix, rows: Matrix) -> Matrix:
-    """About minus the log of the chance that two samples of one kind of rows differ so much.
-
-    It is the log-likelihood ratio of the two shares, so it allows for the error of both.
-    """
-    both = np.array([shares, 1 - shares])
-    pooled = (both * rows).sum(axis=1, keepdims=True) / np.maximum(rows.sum(axis=0), NEAR_ZERO)
-    ratios = np.divide(both, pooled, out=np.ones_like(both), where=both * pooled > 0)
-    surprise: Matrix = (rows * both * np.log(ratios)).sum(axis=(0, 1))
-    return surprise
+def _lies_between(start: float, stop: float) -> str:
+    low, high = (number(edge if abs(edge) > NEAR_ZERO else 0) for edge in (start, stop))
+    if math.isinf(start):
+        return f"is {'below' if stop == -NEAR_ZERO else 'at most'} {high}"
+    if math.isinf(stop):
+        return f"is {'at least' if start == -NEAR_ZERO else 'above'} {low}"
+    return f"is about {low}" if low == high else f"is between {low} and {high}"

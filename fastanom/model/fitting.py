@@ -8,16 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastanom.features.categories import Category
 from fastanom.io.blocks import matrix_block
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.model.calibration import Calibration, quantiles_by_blanks, rare_floors
-from fastanom.model.drift import PROFILED_ROWS, Profile
 from fastanom.model.limit import choose_threshold, threshold_notes
 from fastanom.model.lone import with_lone_rows
 from fastanom.model.model import KnownScores, Model
+from fastanom.model.profiling import profile_of
 from fastanom.model.protocols import Fit, Plan
 from fastanom.model.scan import Mask, Scan
 from fastanom.model.training import Prepared, prepare
@@ -71,23 +70,13 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     for note in notes:
         _log.info("%s", note)
     model, known = replace(model, threshold=threshold, notes=notes), None
-    model = replace(model, profile=profile_of(scan, prepared))
+    model = replace(model, profile=profile_of(scan, prepared, held_out, threshold.limit))
     if own is not None and (found.explain_own or len(own) == scan.rows):
         complete = not training.has_blanks
         known = KnownScores(sample.positions, own, found.clusters, complete, found.explain_own)
     # The training input cannot have drifted from itself, so its model needs no profile.
     own_model = replace(model, threshold=threshold.for_own_rows(), profile=None, known=known)
     return Fitted(model, own_model, scan)
-
-
-def profile_of(scan: Scan, prepared: Prepared) -> Profile:
-    encoder, sample, training, _, filled = prepared
-    levels = [transform for transform in encoder.transforms if isinstance(transform, Category)]
-    if scan.groups:
-        levels.append(Category.of(len(encoder.inputs.names), scan.groups.level_counts()))
-    return Profile.of(
-        encoder.inputs, sample.values[training.subsample(PROFILED_ROWS)], levels, filled
-    )
 
 
 def _conventional_limit(plan: Plan) -> float | None:

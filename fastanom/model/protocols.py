@@ -91,6 +91,7 @@ class Settings(NamedTuple):
     seed: int = 0
     jobs: int = 1
     by: Columns = None
+    batch: str | None = None
 
     @property
     def asks_for_rate(self) -> bool:

@@ -18,6 +18,7 @@ from fastanom.io.arrow import take
 from fastanom.io.blocks import column_values, matrix_block, slice_columns, take_rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Flags
+from fastanom.model.batches import ClockLog, check_unit, time_columns
 from fastanom.model.protocols import Plan
 from fastanom.stats.histograms import EmptyRows
 from fastanom.stats.sample import Reservoir, Sample
@@ -47,7 +48,11 @@ class Scan:
         capacity = method.sample_size(self.inputs.width, source.rows, settings)
         self._start_samples(capacity, shard=0)
         self.rows = 0  # all that were read, used or not
-        self.summaries: dict[Any, Any] = {}  # "method", "empty", and the place of each text column
+        self.clocks = [*time_columns(source, self.inputs)]
+        self.files: list[tuple[str, int]] = []  # the name and the rows of each
+        check_unit(settings.batch, self.clocks)
+        # by "method", "empty", the place of each text column, and each of the clocks
+        self.summaries: dict[Any, Any] = {}
 
     @property
     def has_named_columns(self) -> bool:
@@ -99,16 +104,22 @@ class Scan:
                 slice_columns(chunk.block, 0, self.inputs.width), self.rows + chunk.start
             )
             drawn = reservoir.draw(chunk, self.rows, used)
+            sampled = drawn.positions - self.rows - chunk.start
+            for clock in clocks:
+                summaries[clock] = ClockLog.of(clock.in_chunk(chunk, self.inputs), sampled)
             # Only the groups need the block later, so otherwise its memory is freed here.
             return chunk.block.rows, summaries, drawn, (chunk.block, used) if self.groups else None
 
         rows = self.inputs.rows(source, self.plan.settings.jobs)
         keep = [mask.column] if mask else []
-        results = rows.map(work, "Fitting", keep, holds_rows=bool(self.groups))
+        clocks = [clock for clock in self.clocks if clock.name in source.names]
+        others = [clock.name for clock in clocks if clock.name not in self.inputs.names]
+        results = rows.map(work, "Fitting", keep, codes=others, holds_rows=bool(self.groups))
         for count, summaries, drawn, grouped in results:
             if extended.groups:
                 extended.groups.add(extended.rows, *grouped)
             extended._absorb(count, summaries, drawn)
+        extended.files = [*self.files, *source.file_rows]
         return extended
 
     def fill(self, read: Callable[[float], "Scan"], total_rows: int) -> "Scan":
@@ -139,6 +150,7 @@ class Scan:
         merged = self._copy()
         drawn = merged.reservoir.redraw(other.reservoir, self.rows)
         merged._absorb(other.rows, copy.deepcopy(other.summaries), drawn)
+        merged.files = [*self.files, *other.files]
         if merged.groups and other.groups:
             merged.groups.merge(other.groups)
         return merged

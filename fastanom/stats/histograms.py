@@ -1,11 +1,11 @@
-"""A mergeable histogram for each column, which costs little however many rows there are."""
+"""A few weighted rows that stand for many, and the histograms and quantiles of such rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastanom.io.blocks import slice_columns, take_rows
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array3D, Floats, Integers, Matrix
 from fastanom.kernels.histograms import count_bins, thin_rows
 from fastanom.kernels.tiles import Block
 
@@ -34,30 +34,18 @@ class EmptyRows(NamedTuple):
         return EmptyRows(self.rows + other.rows)
 
 
-class Histograms(NamedTuple):
-    """A histogram of each column. Its weights are whole, so merging in any order is exact."""
+def histograms(
+    values: Matrix, weights: Floats, stops: Integers, cuts: Matrix
+) -> Array3D[np.float64]:
+    """Parts × columns × bins, for parts of the rows that end at `stops`. Blanks come last."""
+    counts = np.zeros((len(stops), len(cuts), cuts.shape[1] + 2))
+    count_bins(values, weights, stops, cuts, counts)
+    return counts
 
-    counts: Matrix  # columns × bins; the last bin is for blanks
-    ends: Matrix  # the least and the greatest value of each column
-    squares: float  # the sum of the squared weights
 
-    @classmethod
-    def of(cls, block: Block, rows: Integers, weights: Floats, cuts: Matrix) -> "Histograms":
-        counts, ends = np.zeros((len(cuts), cuts.shape[1] + 2)), np.empty((2, len(cuts)))
-        ends[0], ends[1] = np.inf, -np.inf
-        count_bins(block, rows, weights, cuts, counts, ends)
-        return cls(counts, ends, float(np.square(weights).sum()))
-
-    def merge(self, other: "Histograms") -> "Histograms":
-        ends = np.maximum(self.ends, other.ends)
-        np.minimum(self.ends[0], other.ends[0], out=ends[0])
-        return Histograms(self.counts + other.counts, ends, self.squares + other.squares)
-
-    @property
-    def blank_shares(self) -> Floats:
-        return self.counts[:, -1] / max(float(self.counts[0].sum()), 1)
-
-    @property
-    def effective_rows(self) -> float:
-        """The size of a plain sample that would be as precise (Kish, 1965)."""
-        return float(self.counts[0].sum()) ** 2 / max(self.squares, 1)
+def weighted_quantiles(values: Floats, weights: Floats, shares: Any) -> Any:
+    """Values that occur, with the blanks left out. They are NaN if all are blank."""
+    order = values.argsort()[: np.count_nonzero(values == values)]
+    reached = np.append(0, weights[order].cumsum())
+    places = reached.searchsorted(np.multiply(shares, reached[-1]))
+    return np.append(np.nan, values[order])[places]

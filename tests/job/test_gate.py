@@ -60,12 +60,14 @@ def test_the_command_writes_and_prints_everything_before_status_3(rows, detector
     result = cli(*command, *options, "--json", status=3)
     assert all(path.exists() for path in written)
     assert json.loads(result.stdout)["drift"] == ["b"]
-    assert result.stderr == "Check failed: There is drift in 'b'.\n"
+    assert result.stderr == (
+        "Check failed: There is drift in 'b'. b is blank in 100% of rows, against 0% in training.\n"
+    )
     assert "b is blank in 100% of rows" in cli(*command, status=3).stdout.splitlines()[4]
     cli(*command[:-2])
 
 
-@pytest.mark.parametrize("check", ["flagged", "flagged>0.05", "flagged>100%", "drfit", 5])
+@pytest.mark.parametrize("check", ["stale>36", "flagged>0.05", "flagged>100%", "drfit", 5])
 def test_an_unknown_check_is_refused_before_any_work(rows, detector, check, tmp_path):
     with pytest.raises(fa.FastanomError, match="There is no check"):
         fa.score(rows, tmp_path / "out.csv", detector, fail_on=[check])

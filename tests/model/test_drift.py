@@ -60,11 +60,11 @@ def test_a_later_batch_of_the_same_kind_has_a_row_for_each_column_and_no_drift(f
 @pytest.mark.parametrize(
     ("column", "change", "start"),
     [
-        ("delay", lambda x: 0 * x, "delay is 0 throughout, though it varied in training."),
-        ("minutes", lambda x: x / 60, "minutes is at most "),
-        ("delay", lambda x: x / 60, "delay is between -"),
-        ("tip", lambda x: -1 - x, "tip is below 0 in 100% of rows, against 0% in training."),
-        ("minutes", lambda x: x * np.nan, "minutes is blank in 100% of rows, against 0% in"),
+        ("delay", lambda x: 0 * x, "delay is 0 throughout; on 30 earlier days it varied, and"),
+        ("minutes", lambda x: x / 60, "minutes: the median is 1."),
+        ("delay", lambda x: x / 60, "delay is at most "),
+        ("tip", lambda x: -1 - x, "tip: the median is -1; on 30 earlier days it was 0."),
+        ("minutes", lambda x: x * np.nan, "minutes is blank in 100% of rows, against 0% on"),
         ("when", lambda x: pa.nulls(len(x)), "when is blank in 100% of rows"),
         ("carrier", lambda x: pa.nulls(len(x)), "carrier is blank in 100% of rows"),
         ("carrier", np.vectorize(str.lower), "carrier has a value that was never seen in 100% of"),
@@ -97,7 +97,7 @@ def test_a_constant_drifts_only_if_its_value_changes(rng):
     detector = fa.ZScore().fit(table(0.05))
     assert not drifted(detector, table(0.05, np.float32))
     assert drifted(detector, table(0.5)) == {
-        "rate": "rate is at most 0.05 in 0% of rows, against 100% in training."
+        "rate": "rate is above 0.05 in 100% of rows, against 0% in training."
     }
 
 
@@ -178,7 +178,8 @@ def test_new_groups_are_drift_where_they_were_rare_and_a_single_known_group_is_n
     assert not drifted(by_vehicle, batch)
     assert not drifted(by_carrier, with_column(batch, "carrier", ["DL"] * 1000))
     assert drifted(by_carrier, with_column(batch, "carrier", ["DL", "ZZ"] * 500)) == {
-        "carrier": "carrier has a value that was never seen in 50% of rows, against 0% in training."
+        "carrier": "carrier has a value that was never seen in 50% of rows, "
+        "against 0% on 30 earlier days."
     }
 
 
@@ -189,7 +190,7 @@ def test_a_series_may_wander_as_it_did_in_training(rng, tmp_path):
     fa.Monitor("hour").fit(series[:9000]).save(tmp_path / "model")
     monitor, day = fa.load(tmp_path / "model"), series[10_000:10_048]
     assert not any(drifted(monitor, series[at : at + 48]) for at in range(9000, 12_000, 300))
-    assert list(drifted(fa.ZScore().fit(series[:9000]), day)) == ["temp"]
+    assert not drifted(fa.ZScore().fit(series[:9000]), day)
     for name, values in (("temp", [0.0] * 48), ("temp", [np.nan] * 48), ("noise", day["temp"])):
         assert fa.score(with_column(day, name, values), None, monitor).drift == [name]
 

@@ -76,6 +76,8 @@ class FileSource(Source):
         self.rows = sum(counts) if len(counts) == len(readers) else None
         self.incidental = frozenset(self._keys).union(*(p.incidental for p in self._layouts))
         self.files = [reader.file.info.path for reader in readers if reader.file.is_local]
+        self._places = {reader: place for place, reader in enumerate(readers)}
+        self.file_rows: list[tuple[str, int]] = [(r.file.name, r.rows or 0) for r in readers]
 
     @property
     def decimal_mark(self) -> str:
@@ -152,9 +154,16 @@ class FileSource(Source):
         several, share = len(self._readers) > 1, partial(_share, request=request)
         kinds = {name: self._kept_type(name) for name in request.keep}
 
+        def read(reader: FileReader, request: Request) -> Iterator[Batches]:
+            rows = 0
+            for batch in self._read(reader, request, kinds):
+                rows += batch.num_rows
+                yield batch
+            self.file_rows[self._places[reader]] = reader.file.name, rows
+
         def read_whole(readers: list[FileReader]) -> list[pa.RecordBatch]:
             serial = request._replace(jobs=1)
-            stream = chain.from_iterable(self._read(reader, serial, kinds) for reader in readers)
+            stream = chain.from_iterable(read(reader, serial) for reader in readers)
             return list(joined(list(loaded(stream))))
 
         for small, readers in groupby(self._readers, lambda reader: several and share(reader) < 1):
@@ -163,7 +172,7 @@ class FileSource(Source):
                     yield from coalesced(batches, request)
             else:
                 for reader in readers:
-                    yield from self._read(reader, request, kinds)
+                    yield from read(reader, request)
 
     def _read(
         self, reader: FileReader, request: Request, kinds: dict[str, pa.DataType]

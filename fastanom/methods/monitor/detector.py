@@ -22,9 +22,10 @@ from fastanom.methods.monitor.periods import parse_period
 from fastanom.methods.monitor.timeline import Timeline, read_series
 from fastanom.model.calibration import Calibration
 from fastanom.model.detector import Detector
-from fastanom.model.fitting import Fitted, profile_of
+from fastanom.model.fitting import Fitted
 from fastanom.model.limit import choose_threshold, threshold_notes
 from fastanom.model.model import Model
+from fastanom.model.profiling import profile_of
 from fastanom.model.protocols import Method, Training
 from fastanom.model.scan import Mask, Scan
 from fastanom.model.training import prepare
@@ -114,7 +115,7 @@ class Monitor(Detector):
         model = SeriesModel(
             encoder, scorer, calibration, threshold, scan.rows, roles | skipped, notes
         )
-        profile = profile_of(scan, prepared).of_series(sample.values, scan.rows)
+        profile = profile_of(scan, prepared, is_series=True)
         own_model = model.with_threshold(threshold.for_own_rows())
         return self.adopt(Fitted(replace(model, profile=profile), own_model))._own_model
 

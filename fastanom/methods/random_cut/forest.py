@@ -26,6 +26,7 @@ from fastanom.model.detector import Detector
 from fastanom.model.fitting import Fitted
 from fastanom.model.model import Model
 from fastanom.model.ordered import OrderedModel
+from fastanom.model.profiling import profile_of
 from fastanom.model.protocols import Fit, Method, Settings, Training, sample_for_limit
 from fastanom.model.scan import Mask, Scan
 from fastanom.model.training import prepare
@@ -138,7 +139,7 @@ class RandomCutForest(Detector):
         wide = fitting.fit(plan._replace(settings=settings._replace(columns=None)), table, (), mask)
         model = shingles.of_series(wide.model, inputs)
         model = replace(model, rows=scan.rows, skipped=prepared.skipped)
-        profiled = replace(model, profile=fitting.profile_of(scan, prepared))
+        profiled = replace(model, profile=profile_of(scan, prepared, is_series=True))
         own_model = model.with_threshold(wide.own_model.threshold)
         return self.adopt(Fitted(profiled, own_model))._own_model
 
