@@ -1,15 +1,13 @@
 """The output rows that a scored chunk becomes."""
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fastanom.io.arrow import arrow_array, decoded, stored_values, take
+from fastanom.io.arrow import arrow_array, stored_values, take
 from fastanom.io.writers.names import kept_names
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.explainer import Explainer
@@ -121,15 +119,3 @@ def highest(scores: Floats, count: int, above: float) -> Integers:
     if len(rows) > count:
         rows = rows[scores[rows] >= np.partition(scores[rows], -count)[-count]]
     return rows[np.argsort(-scores[rows], kind="stable")[:count]]
-
-
-def json_value(array: pa.Array, row: int) -> Any:
-    """A JSON value. What has no text form is shown as its type."""
-    value = decoded(array[row : row + 1])[0]
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-    if not value.is_valid or any(test(value.type) for test in tests):
-        return value.as_py()
-    with suppress(pa.ArrowException):
-        text = value.cast(pa.string()).as_py()
-        return re.sub(r"\.0+(?!\d)", "", text) if pa.types.is_temporal(value.type) else text
-    return f"<{value.type}>"

@@ -40,6 +40,11 @@ class Roles(NamedTuple):
         """The columns that are scored only if the detector's `columns` names them."""
         return [*self.exclude, *self.keep]
 
+    @property
+    def shown(self) -> list[str]:
+        """The columns that a reviewer sees, whether or not they are scored."""
+        return [*self.keep, *(name for name in self.unique if name not in self.exclude)]
+
     def with_all(self, source: Source) -> list[str]:
         """The columns that `keep_all` copies."""
         dropped = {*self.exclude} - {*self.keep}

@@ -24,7 +24,7 @@ from fastanom.job.roles import Roles
 from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
 from fastanom.kernels.arrays import Floats
 from fastanom.model.detector import Detector
-from fastanom.model.model import Scored
+from fastanom.model.model import Model, Scored
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 
@@ -115,14 +115,8 @@ def score(
 
     page = open_report and open_report(report, model, source, jobs)
     profiled = (detector.model_ if mode.fits else model).bound_to(source)
-    if is_sheet:  # A reviewer needs to see the row, and `examples` needs to read it back.
-        shown = {
-            *keep,
-            *profiled.names,
-            *model.keys_in(source),
-            *({*roles.unique} - {*roles.exclude}),
-        }
-        keep = [name for name in source.names if name in shown]
+    if is_sheet:
+        keep = _for_review(source, profiled, [*keep, *roles.shown])
     repeats = Repeats.find(source, roles.unique, jobs) if roles.unique else None
     layout = OutputColumns(profiled, keep, explain, only_anomalies, repeats=repeats)
     tally = Tally(model, layout, roles, reasons)
@@ -159,7 +153,7 @@ def score(
             file.finish(summary)
         summary["seconds"] = time.perf_counter() - started
         if page:
-            page.write(summary, detector, ranking if rated else None)
+            page.write(summary, detector, ranking if rated else None, findings.samples, roles.shown)
     if summary.failed:
         raise CheckFailed(" ".join(summary.failed), summary)
     return summary
@@ -184,6 +178,13 @@ def _gather(
             ranking.add(*result.labelled)
         if page:
             page.add(result.shown)
+
+
+def _for_review(source: Source, model: Model, named: Sequence[str]) -> list[str]:
+    """A reviewer must see all that the model read, and `examples` must read it back."""
+    times = [name for name, why in model.skipped.items() if why == "time"]
+    shown = {*named, *model.names, *model.keys_in(source), *times}
+    return [name for name in source.names if name in shown]
 
 
 def _checked_top(top: int | None, per_finding: int | None) -> tuple[int | None, int | None]:

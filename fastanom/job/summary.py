@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError, listing
 from fastanom.io.arrow import is_numeric, text_array
+from fastanom.io.json_values import json_value
 from fastanom.io.source import Source
 from fastanom.job.facts import finding_cells, leading, left_over
 from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.results import OutputColumns, highest, json_value
+from fastanom.job.results import OutputColumns, highest
 from fastanom.job.roles import Roles
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import count_missing

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
-from matplotlib import ticker
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -18,6 +18,7 @@ PALE = "#b9cfe2"
 
 # Axes overflow on values near the largest float, which a score may take.
 DRAWABLE = 1e30
+_FIRST_DAY, _LAST_DAY = -350_000, 2_500_000  # matplotlib fails on ticks beyond the years 1 to 9999.
 
 
 def figure(width: float = 6.4, height: float = 4.2) -> Figure:
@@ -101,6 +102,15 @@ def logarithmic(ax: Axes, which: Literal["x", "y"]) -> None:
     axis = getattr(ax, f"{which}axis")
     axis.set_major_formatter(_plain)
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def date_ticks(ax: Axes, most: int) -> None:
+    """Label an x axis of days since 1970 with dates."""
+    if all(_FIRST_DAY < end < _LAST_DAY for end in ax.get_xlim()):
+        untyped: Any = dates
+        locator = untyped.AutoDateLocator(minticks=3, maxticks=most + 1)
+        ax.xaxis.set(major_locator=locator, major_formatter=untyped.ConciseDateFormatter(locator))
+        ax.xaxis.get_offset_text().set_fontsize("small")
 
 
 def as_percent(ax: Axes, which: Literal["x", "y"]) -> None:

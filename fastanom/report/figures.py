@@ -4,7 +4,7 @@ import base64
 import io
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from fastanom.kernels.arrays import Matrix
 from fastanom.plot.columns import Excerpt, draw_boxes, draw_correlation, draw_histograms
 from fastanom.plot.evaluation import (
     Evaluation,
@@ -22,7 +21,6 @@ from fastanom.plot.evaluation import (
     draw_roc,
 )
 from fastanom.plot.scores import draw_histogram, draw_sequence
-from fastanom.report.series import Incident, Panel, draw_panel
 from fastanom.stats.confusion import BestThreshold, Costs
 from fastanom.stats.score_profile import ScoreProfile
 
@@ -62,10 +60,18 @@ def of_labels(evaluation: Evaluation, cheapest: Mapping[Costs, BestThreshold]) -
     return {name: _plot(partial(draw, evaluation=evaluation)) for name, draw in drawings.items()}
 
 
-def of_panel(panel: Panel, line: Matrix, incidents: Sequence[Incident], is_dated: bool) -> str:
-    figure = Figure((_WIDTH, 2.4) if panel.incident else (2 * _WIDTH, 2.4))
-    figure.subplots_adjust(0.12 if panel.incident else 0.06, 0.19, 0.98, 0.87)
-    draw_panel(figure.add_subplot(), panel, line, incidents, is_dated)
+def of_finding(draw: Callable[[Any], object]) -> str:
+    figure = Figure((4.4, 1.9))
+    figure.subplots_adjust(0.15, 0.24, 0.97, 0.87)
+    with matplotlib.rc_context({"font.size": 9}):
+        draw(figure.add_subplot())
+        return _image(figure, dpi=120)
+
+
+def of_series(draw: Callable[[Any], object]) -> str:
+    figure = Figure((2 * _WIDTH, 2.4))
+    figure.subplots_adjust(0.06, 0.19, 0.98, 0.87)
+    draw(figure.add_subplot())
     return _image(figure)
 
 
@@ -91,8 +97,8 @@ def _plot(draw: Callable[[Any], object]) -> str:
     return _image(figure)
 
 
-def _image(figure: Figure) -> str:
+def _image(figure: Figure, dpi: int = 200) -> str:
     """As an image, an SVG can neither run a script nor touch the page."""
     file = io.BytesIO()
-    figure.savefig(file, format="svg", dpi=200, metadata={"Date": None})
+    figure.savefig(file, format="svg", dpi=dpi, metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 import fastanom
 from fastanom import progress, text
-from fastanom.features.inputs import NUMBER
+from fastanom.features.inputs import NUMBER, TIME
 from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
@@ -23,13 +24,14 @@ from fastanom.model.model import Model, Scored
 from fastanom.plot.columns import Excerpt
 from fastanom.plot.evaluation import Evaluation
 from fastanom.report import figures
-from fastanom.report.groups import FlagsByGroup, GroupRows
-from fastanom.report.series import choose_panels, read_lines
+from fastanom.report.findings import draw_finding, read_examples
+from fastanom.report.series import choose_panels, draw_panel, read_lines
 from fastanom.stats.confusion import Confusion, Costs
 from fastanom.stats.ranking import Ranking
+from fastanom.stats.sample import Sample
 from fastanom.stats.score_profile import Distribution, ScoreProfile
 
-_COLUMNS_PLOTTED = 30
+_COLUMNS_PLOTTED, _FINDINGS_PLOTTED = 30, 10
 _ROWS_SAMPLED = 50_000
 _WEAK = 0.2  # of the strongest reason's part in the score
 _COSTS = [Costs(1.0, miss) for miss in (10.0, 100.0, 1000.0)]
@@ -43,7 +45,6 @@ class Shown(NamedTuple):
     scores: Floats
     flags: Flags
     outcome: Confusion | None
-    members: GroupRows | None
 
 
 class Report:
@@ -52,35 +53,38 @@ class Report:
     def __init__(self, path: PathLike, model: Model, source: Source, jobs: int) -> None:
         self._path, self._model, self._source, self._jobs = path, model, source, jobs
         self._scores, self._flagged = ScoreProfile(), ScoreProfile()
-        self._outcome, self._groups = Confusion(0, 0, 0, 0), FlagsByGroup()
-        inputs, self._by = model.encoder.inputs, model.keys_in(source)
-        names = inputs.names_in(source)
-        self._numbers = [names[place] for place in inputs.places_of(NUMBER)]
+        self._outcome, self._inputs = Confusion(0, 0, 0, 0), model.bound_to(source).encoder.inputs
+        self._numbers = [self._inputs.names[place] for place in self._inputs.places_of(NUMBER)]
 
     def look(self, scored: Scored, labels: Floats | None) -> Shown:
         scores, limit = scored.scores, scored.threshold.limit
         outcome = None if labels is None else Confusion.of(labels, scores, limit)
-        members = GroupRows.of(scored.chunk, self._by, scores > limit) if self._by else None
-        return Shown(scores, scores > limit, outcome, members)
+        return Shown(scores, scores > limit, outcome)
 
     def add(self, shown: Shown) -> None:
         self._scores.add(shown.scores)
         self._flagged.add(np.where(shown.flags, shown.scores, np.nan))
         if shown.outcome:
             self._outcome = Confusion.total([self._outcome, shown.outcome])
-        if shown.members:
-            self._groups.add(shown.members)
 
     def write(
-        self, summary: Mapping[str, Any], detector: Detector, ranking: Ranking | None
+        self,
+        summary: Mapping[str, Any],
+        detector: Detector,
+        ranking: Ranking | None,
+        samples: Mapping[int, Sample],
+        named: Sequence[str],
     ) -> None:
-        """This reads the source again, for a sample of its rows and for its series."""
+        """This reads the source again, for the examples, a sample of its rows and its series.
+
+        `samples` has some rows of each finding, by its example. `named` are columns to show.
+        """
         content = {
             "summary": summary,
             "files": [Path(file).name for file in self._source.files],
             "settings": {
                 name: value
-                for name, value in (detector.get_params() | summary["details"]).items()
+                for name, value in detector.get_params().items()
                 if name not in _SHOWN_ELSEWHERE and isinstance(value, str | int | float)
             },
             "version": fastanom.__version__,
@@ -88,43 +92,100 @@ class Report:
         }
         if summary["rows"] > summary["unscored"]:
             with figures.own_settings():
-                content |= self._findings(summary, ranking)
+                progress.report("Drawing the report", 0, None)
+                content |= self._findings(summary, samples, named) | self._scores_and_columns(
+                    summary, ranking
+                )
         page = _template().render(content)
         with replacing(self._path) as draft:
             draft.write_text(page, encoding="utf-8")
 
-    def _findings(self, summary: Mapping[str, Any], ranking: Ranking | None) -> dict[str, Any]:
+    def _findings(
+        self, summary: Mapping[str, Any], samples: Mapping[int, Sample], named: Sequence[str]
+    ) -> dict[str, Any]:
+        """What identifies the leading findings' examples, and their charts."""
+        leading = [one for one in summary["findings"] if one["example"] is not None][
+            :_FINDINGS_PLOTTED
+        ]
+        inputs, keys = self._inputs, self._model.keys_in(self._source)
+        charted = {one["example"]: one for one in leading if one["example"] in samples}
+        groups = {
+            row: samples[row].values[0, -1] if one["group"] else 0 for row, one in charted.items()
+        }
+        times = [inputs.names[place] for place in inputs.places_of(TIME)]
+        # The columns that the fit left out are ids, counters and clocks.
+        shown = {*keys, *times, *named, *self._model.skipped}
+        names = [
+            name
+            for name in self._source.names
+            if name in shown and summary["skipped"].get(name) != "excluded"
+        ]
+        rows, width = inputs.rows(self._source, self._jobs), len(inputs.names) + bool(inputs.keys)
+        examples = [0, *(one["example"] for one in leading)]
+        values, others = read_examples(rows, width, examples, names, {*groups.values()})
+        charts = {}
+        for row, one in charted.items():
+            name = next(
+                name
+                for name in [one["column"], *self._numbers, *inputs.names]
+                if name in inputs.names
+            )
+            draw = partial(
+                draw_finding,
+                inputs=inputs,
+                column=inputs.names.index(name),
+                own=samples[row],
+                others=others[groups[row]],
+            )
+            charts[row] = figures.of_finding(draw)
+        series = self._series(summary, [values[0].get(key) for key in keys], charts)
+        return {"examples": values, "charts": charts, "series": series}
+
+    def _series(
+        self, summary: Mapping[str, Any], first: Sequence[object], charts: dict[int, str]
+    ) -> dict[str, str]:
+        """Plot whole series, and add close-ups of the highest incidents to `charts`."""
+        if not (isinstance(self._model, SeriesModel) and self._numbers):
+            return {}
+        keys = tuple(None if key is None else str(key) for key in first)
+        panels, wholes = choose_panels(summary, self._numbers, keys), {}
+        is_dated = not self._model.scorer.timeline.is_number
+        for panel, line in zip(
+            panels, read_lines(self._model, self._source, self._jobs, panels), strict=True
+        ):
+            draw = partial(
+                draw_panel,
+                panel=panel,
+                line=line,
+                incidents=summary["incidents"],
+                is_dated=is_dated,
+            )
+            if panel.incident:
+                charts[panel.incident["first_row"]] = figures.of_finding(draw)
+            else:
+                wholes[panel.title] = figures.of_series(draw)
+        return wholes
+
+    def _scores_and_columns(
+        self, summary: Mapping[str, Any], ranking: Ranking | None
+    ) -> dict[str, Any]:
         # Where each column is judged alone, one inside its limits is no reason for a flag.
         least = summary["threshold"] if "column_rates" in summary else 0
         top = [{**entry, "reasons": _strong(entry["reasons"], least)} for entry in summary["top"]]
-        groups: dict[str, Any] = self._groups.figures() | {"by": self._by} if self._by else {}
-        findings: dict[str, Any] = {
-            "top": top,
-            "groups": groups,
-            "levels": [*_levels(self._scores.distribution())],
-        }
-        progress.report("Drawing the report", 0, None)
+        content: dict[str, Any] = {"top": top, "levels": [*_levels(self._scores.distribution())]}
         threshold = None if summary["stream"] else summary["threshold"]  # A stream has had many.
         dimension = summary["details"].get("degrees_of_freedom")
         images = figures.of_scores(self._scores, self._flagged, dimension, threshold)
         if self._numbers:
             rows = Rows(self._source, _most_blamed(self._numbers, top), self._jobs)
-            findings["excerpt"] = Excerpt.read(rows, _ROWS_SAMPLED, [entry["row"] for entry in top])
-            images |= figures.of_columns(findings["excerpt"])
-        if isinstance(self._model, SeriesModel) and self._numbers:
-            panels = choose_panels(summary, self._numbers, groups.get("first", ()))
-            lines = read_lines(self._model, self._source, self._jobs, panels)
-            is_dated = not self._model.scorer.timeline.is_number
-            findings["panels"] = [
-                (panel, figures.of_panel(panel, line, summary["incidents"], is_dated))
-                for panel, line in zip(panels, lines, strict=True)
-            ]
+            content["excerpt"] = Excerpt.read(rows, _ROWS_SAMPLED, [entry["row"] for entry in top])
+            images |= figures.of_columns(content["excerpt"])
         if ranking:
             evaluation = Evaluation.of(ranking, threshold)._replace(outcome=self._outcome)
             cheapest = {costs: ranking.best_threshold(costs) for costs in _COSTS}
             images |= figures.of_labels(evaluation, cheapest)
-            findings |= {"outcome": self._outcome, "cheapest": cheapest}
-        return findings | {"images": images}
+            content |= {"outcome": self._outcome, "cheapest": cheapest}
+        return content | {"images": images}
 
 
 def _strong(reasons: Sequence[Mapping[str, Any]], least: float) -> list[Mapping[str, Any]]:
@@ -167,7 +228,6 @@ def _template() -> jinja2.Template:
     formats = (
         text.cell,
         text.counted,
-        text.moment,
         text.number,
         text.percent,
         text.printable,

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
-import matplotlib.dates
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -19,10 +18,9 @@ from fastanom.model.model import Model, Scored
 from fastanom.plot import style
 from fastanom.text import cell
 
-_WHOLE, _CLOSE_UPS, _MARKED = 3, 6, 100
+_WHOLE, _CLOSE_UPS, _MARKED = 3, 10, 100
 _STRETCHES = 400  # A longer line keeps only the lowest and the highest point of so many.
 _DAY = 86_400
-_FIRST_DAY, _LAST_DAY = -350_000, 2_500_000  # matplotlib fails on ticks beyond the years 1 to 9999.
 Incident = Mapping[str, Any]
 
 
@@ -82,7 +80,7 @@ def read_lines(model: Model, source: Source, jobs: int, panels: Sequence[Panel])
 def draw_panel(
     ax: Axes, panel: Panel, line: Matrix, incidents: Sequence[Incident], is_dated: bool
 ) -> None:
-    style.axes(ax, style.literal(panel.title, 30))
+    style.axes(ax, "" if panel.incident else style.literal(panel.title, 30))
     unit = _DAY if is_dated else 1  # matplotlib counts days since 1970.
     times, (values, expected) = line[:, 0] / unit, line[:, 1:3].T
     values, expected = (np.where(style.on_scale(y), y, np.nan) for y in (values, expected))
@@ -96,11 +94,8 @@ def draw_panel(
         marked = (line[:, 3] > 0) & (start <= times) & (times <= end)
         ax.plot(times[marked], values[marked], ".", color=style.ALERT, markersize=5, zorder=4)
     ax.margins(x=0.01)
-    if is_dated and all(_FIRST_DAY < end < _LAST_DAY for end in ax.get_xlim()):
-        dates: Any = matplotlib.dates  # It has no annotations.
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7 if panel.incident else 13)
-        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
-        ax.xaxis.get_offset_text().set_fontsize("small")
+    if is_dated:
+        style.date_ticks(ax, 6 if panel.incident else 13)
     style.legend_above(ax)
 
 

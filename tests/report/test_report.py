@@ -92,7 +92,7 @@ def test_a_labelled_report_states_the_jobs_figures(cli, tmp_path, rng):
     expected = np.nanquantile(scores, [0.99, 0.95, 0.9, 0.5])
     np.testing.assert_allclose(np.array(levels[2:], float), expected, rtol=0.01)
 
-    assert len(page.plots) == 9
+    assert sum(not name.startswith("Finding") for name in page.plots) == 9
     assert "in.parquet" in page.text
     assert str(tmp_path) not in page.text
     assert (tmp_path / "report.html").stat().st_size < 600_000
@@ -142,23 +142,27 @@ def test_every_figure_of_a_stream_is_of_the_flags_that_were_written(report, rng,
 def test_drift_leads_and_blanks_show_though_every_row_is_scored(report, table):
     batch = table.set_column(0, "a", pa.array([None, 0.5, -1.0] * 200))
     summary, page = report(batch, fa.Hotelling().fit(table))
-    parts = ("Drift in 1 column", summary.drift_reasons["a"], "rows flagged", "1 row stands apart")
-    places = [page.text.index(part) for part in (*parts, "a in 200 rows (33%)", "b is 41.5", "χ²")]
+    parts = ("1 row stands apart", "a in 200 rows (33%)", summary.drift_reasons["a"])
+    places = [page.text.index(part) for part in (*parts, "b is 41.5", "χ²")]
     assert places == sorted(places)
     assert not summary.unscored
 
 
-def test_the_groups_that_hold_the_flags_are_listed(report, rng):
-    vendors, amounts = np.array(["<b>A", "B", None, "D"] * 40_000), rng.normal(size=160_000)
-    amounts[[1, 5, 159_997, 0, 159_996, 2]] = 50
-    _, page = report({"vendor": vendors, "amount": amounts}, fa.ZScore(by="vendor", threshold=10))
-    assert "Of 4 groups, 3 have a flag." in page.text
-    at = next(place for place, row in enumerate(page.rows) if row.startswith("vendor"))
-    assert page.rows[at + 1 : at + 4] == [
-        "B 40,000 3 0.0075% 50%",
-        "<b>A 40,000 2 0.005% 33.3%",
-        "blank 40,000 1 0.0025% 16.7%",
-    ]
+def test_a_finding_has_a_chart_and_an_example_that_can_be_looked_up(report, rng):
+    vendors, amounts = np.array(["<b>A", "B", None, "D"] * 40_000), rng.normal(9, 1, 160_000)
+    amounts[[1, 5, 159_997]] = -50, -40, -60
+    payments = {
+        "invoice": [f"INV{row}" for row in range(160_000)],
+        "vendor": vendors,
+        "paid": np.datetime64("2024-01-01") + np.arange(160_000) % 366,
+        "amount": amounts,
+        "secret": ["hidden"] * 160_000,
+    }
+    _, page = report(pa.table(payments), fa.Auto(by="vendor"), exclude=["secret"])
+    example = "Example: row 159997 invoice INV159997 vendor B paid 2024-02-25 score"
+    assert page.text.index("amount is negative in 3 rows of vendor B") < page.text.index(example)
+    assert {"amount", "paid"} <= {*page.plots["Finding 1, in red"].split()}
+    assert "hidden" not in page.text
 
 
 @pytest.mark.parametrize("dated", [False, True])
@@ -169,10 +173,9 @@ def test_a_series_is_plotted_with_its_incidents(report, rng, dated):
     times = pa.array(3600 * hours, pa.timestamp("s", "+02:00")) if dated else hours
     series = pa.table({"at": times, "machine": machines, "temp": temp})
     _, page = report(series, fa.Monitor("at", by="machine", threshold="apart"))
-    assert page.rows[1].startswith(f"8 {'1970-02-11 18:00' if dated else 1000} ")
-    assert "spike in temp: 175" in page.rows[1]
-    for name in ("The series of temp, 8", "Incident 1, close up"):
-        assert {"value", "expected", "160"} <= {*page.plots[name].split()}
+    assert f"machine 8 at {'1970-02-11 18:00' if dated else 1000}: spike in temp: 175" in page.text
+    for name in ("The series of temp, 8", "Finding 1, in red"):
+        assert {"value", "expected"} <= {*page.plots[name].split()}
     _, quiet = report(series, fa.Monitor("at", by="machine", threshold=1e12))
     assert "The series of temp, 7" in quiet.plots
 
@@ -180,7 +183,7 @@ def test_a_series_is_plotted_with_its_incidents(report, rng, dated):
 def test_a_model_of_text_alone_gets_a_report(report, rng):
     colours = [*rng.choice(["red", "blue"], 599), "mauve"]
     _, page = report({"colour": colours, "size": rng.choice(["S", "M", "L"], 600)}, fa.Auto())
-    assert "mauve" in page.rows[1]
+    assert "mauve" in page.text[: page.text.index("Row 599")]
     assert "Histogram of the scores" in page.plots
 
 

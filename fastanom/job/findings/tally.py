@@ -32,6 +32,7 @@ class Findings:
         self._layout, self._keep = layout, keep
         self.incidents = model.incidents(layout.model.names)
         self._gathering = Gathering(layout.model, rows)
+        self.samples: dict[int, Sample] = {}  # for charts: some rows of each example's finding
 
     def look(self, scored: Scored, finds_causes: bool) -> tuple[Scored, Found]:
         """Also return the chunk with its repeats flagged."""
@@ -68,4 +69,8 @@ class Findings:
         if not (gathered := self._gathering.close(summary["threshold"])):
             return []
         held, usual, findings = gathered
+        for finding in findings:
+            at = np.append(finding.example, finding.sample)
+            sample = Sample(held.evidence.values[at], held.rows[at], np.zeros(len(at)))
+            self.samples[int(held.rows[finding.example])] = sample
         return FindingWords(self._layout, self._keep, held, usual).entries(findings)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from fastanom.features.inputs import TIME
+from fastanom.io.json_values import json_value
 from fastanom.job.findings.flagged import KINDS, REPEAT, Flagged
 from fastanom.job.findings.gathering import Finding
 from fastanom.job.findings.sharing import most_shared
-from fastanom.job.results import OutputColumns, json_value
+from fastanom.job.results import OutputColumns
 from fastanom.stats.sample import Sample
 from fastanom.text import cell, moment, percent, shortened
 
