@@ -1,9 +1,9 @@
 """The columns that a model reads, and their way into one block of numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import field, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastanom.errors import FastanomError
 from fastanom.features.codes import group_codes, level_codes
 from fastanom.features.placeholders import WithoutPlaceholders
-from fastanom.io.arrow import is_numeric, without_views, zone_of
+from fastanom.io.arrow import holds_text, is_numeric, zone_of
 from fastanom.io.blocks import with_columns
 from fastanom.io.model_file import expect
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns, column_names, one_or_many
@@ -39,6 +39,7 @@ class Inputs:
     zones: dict[str, str] = field(default_factory=dict)  # Later batches keep these clocks.
     # For each column, the number that is read as a blank, or 0. Empty if no column has one.
     placeholders: list[float] = field(default_factory=list)
+    takes_words: bool = False  # A word in a number column is a wrong cell, and is read as infinity.
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], array_width: int) -> "Inputs":
@@ -72,6 +73,7 @@ class Inputs:
 
     def names_in(self, source: Source) -> Sequence[str]:
         """What this source calls the columns. Columns without names bind by place."""
+        source = self._lenient(source)
         if self.kinds.count(NUMBER) < len(self.kinds) or (self.keys and not self.array_width):
             if not source.named:
                 raise FastanomError("The model reads text, times or groups. Give it named columns.")
@@ -91,7 +93,7 @@ class Inputs:
 
     def rows(self, source: Source, jobs: int) -> Rows:
         """The source's rows as blocks of these columns. Chunks also keep text, times and keys."""
-        names = self.names_in(source)
+        names, source = self.names_in(source), self._lenient(source)
         if self.kinds.count(NUMBER) < len(self.kinds):
             source = _AsNumbers(source, self)
         if self.placeholders:
@@ -99,6 +101,10 @@ class Inputs:
         if self.keys:
             source = _WithGroups(source, self.keys_in(source))
         return Rows(source, names, jobs)
+
+    def _lenient(self, source: Source) -> Source:
+        numbers = [self.names[place] for place in self.places_of(NUMBER)]
+        return _taking_words(source, numbers) if self.takes_words and source.named else source
 
     def check(self) -> None:
         count = len(self.names)
@@ -127,6 +133,8 @@ def choose_inputs(
     else:
         names = column_names(source, columns)
         source.require(names)
+    if prepare:
+        numeric = _numbers_among_words(source, names, numeric)
     found: dict[str, tuple[str, str]] = {}
     skipped = {}
     for name in names:
@@ -143,10 +151,10 @@ def choose_inputs(
         choose_columns(source, columns, left_out)  # This raises the error that says why.
     kinds, orders = map(list, zip(*found.values(), strict=True))
     numbers = [name for name, (kind, _) in found.items() if kind == NUMBER]
-    source.require_numeric(numbers)
+    (_taking_words(source, numbers) if prepare else source).require_numeric(numbers)
     times = [name for name, (kind, _) in found.items() if kind == TIME]
     zones = {name: zone_of(source.schema.field(name).type) for name in times}
-    return Inputs([*found], kinds, orders, 0, numbers, zones=zones), skipped
+    return Inputs([*found], kinds, orders, 0, numbers, zones=zones, takes_words=prepare), skipped
 
 
 def choose_keys(source: Source, by: Columns, columns: Columns) -> list[str]:
@@ -161,22 +169,41 @@ def choose_keys(source: Source, by: Columns, columns: Columns) -> list[str]:
 
 def _kind_of(source: Source, name: str) -> tuple[str, str] | None:
     """The kind of a column that is not among the numbers, and the order of its dates."""
-    from fastanom.io.timestamps import is_time, spells_times
+    from fastanom.io.timestamps import is_time
 
     source.require([name])
     stored = source.schema.field(name).type
-    if is_numeric(stored) or stored == pa.null():
-        return None
-    values = without_views(getattr(stored, "value_type", stored))
-    is_text = values in (pa.string(), pa.large_string()) and not pa.types.is_nested(stored)
-    if is_time(stored) or (is_text and spells_times(_first_values(source, name))):
+    if is_numeric(stored) and source.keeps_text and name not in source.incidental:
+        return CATEGORY, ""  # codes, most of which pass for numbers
+    is_text = holds_text(stored)
+    if is_time(stored) or (is_text and source.spells_times(name)):
         return TIME, source.time_format(name).order or ""
     return (CATEGORY, "") if is_text else None
 
 
-def _first_values(source: Source, name: str) -> pa.Array:
-    chunks = chain.from_iterable(source.pieces(Request((), [name], 1)))
-    return next((chunk.kept[name] for chunk in chunks), pa.nulls(0, pa.string()))
+def _numbers_among_words(source: Source, names: Sequence[str], numeric: set[str]) -> set[str]:
+    """The number columns, with text that is numbers but for a few words, and without codes."""
+    if source.keeps_text:  # Its reader has found the numbers, and one parse serves all columns.
+        firsts = source.first_values([name for name in names if name in numeric])
+    else:
+        texts = (field.name for field in source.schema if holds_text(field.type))
+        firsts = {name: source.first_values([name])[name] for name in texts if name in names}
+    if not firsts:
+        return numeric
+    from fastanom.io.words import are_codes, are_numbers
+
+    codes = {name for name, text in firsts.items() if name in numeric and are_codes(text)}
+    return numeric - codes | {name for name in firsts.keys() - numeric if are_numbers(firsts[name])}
+
+
+def _taking_words(source: Source, numbers: Sequence[str]) -> Source:
+    with suppress(FastanomError):
+        if not source.keeps_text:
+            source.require_numeric(numbers)
+            return source
+    from fastanom.io.words import TakingWords
+
+    return TakingWords(source)
 
 
 class _AsNumbers(View):
@@ -198,18 +225,7 @@ class _AsNumbers(View):
             self._convert[inputs.names[place]] = partial(seconds_of, form=form)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        converted = {n: place for place, n in enumerate(request.numbers) if n in self._convert}
-        numbers = [name for name in request.numbers if name not in converted]
-        further = [name for name in converted if name not in request.keep]
-        wider = request._replace(
-            numbers=numbers, keep=[*request.keep, *further], codes=[*request.codes, *further]
-        )
-
-        def convert(chunk: Chunk) -> Chunk:
-            added = {at: self._convert[name](chunk.kept[name]) for name, at in converted.items()}
-            return chunk._replace(block=with_columns(chunk.block, added))
-
-        return (map(convert, piece) for piece in self.source.pieces(wider))
+        return self.converted(request, self._convert)
 
 
 class _WithGroups(View):

@@ -32,6 +32,12 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def holds_text(kind: pa.DataType) -> bool:
+    """Whether its values are text, even if they are stored as codes."""
+    is_coded = pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)
+    return is_text(kind.value_type if is_coded else kind)
+
+
 def is_span(kind: pa.DataType) -> bool:
     """Whether it is a duration or a time of day."""
     return pa.types.is_duration(kind) or pa.types.is_time(kind)

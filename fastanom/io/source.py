@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
 from fastanom.errors import FastanomError, unknown
 from fastanom.io.arrow import is_numeric
-from fastanom.io.blocks import slice_block
+from fastanom.io.blocks import slice_block, with_columns
 from fastanom.io.csv.options import CsvOptions
+from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import Block
 from fastanom.threads import spans
 
@@ -42,6 +44,7 @@ class Request(NamedTuple):
     by_row: bool = False  # each row is worked on alone, so where chunks begin changes nothing
     codes: Sequence[str] = ()  # the kept columns that may come as dictionary arrays
     holds_rows: bool = False  # the results hold their chunks, so a piece must be short
+    takes_words: bool = False  # a word in a CSV column of numbers is infinity, and no error
 
     @property
     def columns(self) -> list[str]:
@@ -75,6 +78,7 @@ class Source(ABC):
     incidental: frozenset[str] = frozenset()  # index and partition columns: not scored unless named
     files: Sequence[str] = ()  # the local files behind it, which no output may replace
     file_rows: Sequence[tuple[str, int]] = ()  # each file's name and rows, after a whole pass
+    keeps_text = False  # whether its cells are text, from which it parses the numbers
     csv_options: CsvOptions | None = None  # what the files were opened with
     date_order: str | None = None  # DMY, MDY or YMD, if the user gave it
 
@@ -126,6 +130,17 @@ class Source(ABC):
         chunks = (chunk for piece in self.pieces(Request((), [name], 1)) for chunk in piece)
         return settle_format(name, (chunk.kept[name] for chunk in chunks), default)
 
+    def first_values(self, names: Sequence[str]) -> dict[str, pa.Array]:
+        """These columns in the first chunk. This uses a stream up."""
+        chunks = chain.from_iterable(self.pieces(Request((), names, 1))) if names else ()
+        return next((c.kept for c in chunks), dict.fromkeys(names, pa.nulls(0, pa.string())))
+
+    def spells_times(self, name: str) -> bool:
+        """Whether a text column holds dates. A reader of text has told that in its schema."""
+        from fastanom.io.timestamps import spells_times
+
+        return not self.keeps_text and spells_times(self.first_values([name])[name])
+
     def numeric_names(self) -> list[str]:
         """The columns that are used when none are named."""
         numeric = (field.name for field in self.schema if is_numeric(field.type))
@@ -154,7 +169,26 @@ class View(Source):
         self.source = source
         self.schema, self.rows, self.named = source.schema, source.rows, source.named
         self.incidental, self.files = source.incidental, source.files
+        self.keeps_text = source.keeps_text
         self.csv_options, self.file_rows = source.csv_options, source.file_rows
+
+    def converted(
+        self, request: Request, readers: Mapping[str, Callable[[pa.Array], Floats]]
+    ) -> Iterator[Piece]:
+        """The wrapped source's pieces, in which these functions make numbers of some columns."""
+        places = {name: place for place, name in enumerate(request.numbers) if name in readers}
+        further = [name for name in places if name not in request.keep]
+        wider = request._replace(
+            numbers=[name for name in request.numbers if name not in places],
+            keep=[*request.keep, *further],
+            codes=[*request.codes, *further],
+        )
+
+        def convert(chunk: Chunk) -> Chunk:
+            added = {place: readers[name](chunk.kept[name]) for name, place in places.items()}
+            return chunk._replace(block=with_columns(chunk.block, added))
+
+        return (map(convert, piece) for piece in self.source.pieces(wider))
 
     @property
     def notes(self) -> Sequence[str]:

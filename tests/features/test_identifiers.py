@@ -89,7 +89,7 @@ def test_an_array_binds_with_or_without_the_skipped_column():
         ("period", [f"2024Q{row % 4 + 1}" for row in range(ROWS)], "calendar part"),
         ("batch_no", [f"B{row // 100}" for row in range(ROWS)], "identifier"),
         ("event", ["fault" if row % 100 == 50 else "fine" for row in range(ROWS)], None),
-        ("amount", [f"{row % 700 / 10:.2f}" for row in range(ROWS)], "numbers stored as text"),
+        ("amount", [f"{row % 700 / 10:.2f}" for row in range(ROWS)], None),
         ("version", [f"1.{row % 9}" for row in range(ROWS)], None),
         ("plane", [f"N{row % 700}" for row in range(ROWS)], None),
         ("vendor_id", [f"V{row // 30}" for row in range(ROWS)], None),

@@ -127,10 +127,12 @@ def parse_numbers(
     truths: bool = True,
     units: Units | None = None,
     missing: Sequence[float] = (),
+    word: float = np.nan,
 ) -> tuple[Floats, int | None]:
     """The cells as numbers, and the place of the first that is neither a number nor missing.
 
     `units` checks that the amounts have one unit. The values in `missing` become NaN.
+    A word becomes `word`, but a lone ? or - is always NaN.
     """
     text = trimmed(text)
     text = nulled(text, blanks(text))
@@ -157,11 +159,11 @@ def parse_numbers(
         units.add_bare(values)
     stray = np.zeros(len(cells), np.bool_)
     others = np.flatnonzero(~number)
-    for place, word in zip(others, cells.take(arrow_array(others)).to_pylist(), strict=True):
-        if truths and word is not None and word.lower() in _TRUTHS:
-            values[place] = word.lower() == "true"
-        else:
-            stray[place] = word is not None and not is_missing(word)
+    for place, cell in zip(others, cells.take(arrow_array(others)).to_pylist(), strict=True):
+        if truths and cell is not None and cell.lower() in _TRUTHS:
+            values[place] = cell.lower() == "true"
+        elif cell is not None and not is_missing(cell):
+            stray[place], values[place] = True, word if telling([cell]) else np.nan
     return values[places], int(stray[places].argmax()) if stray.any() else None
 
 

@@ -124,6 +124,13 @@ class Parser:
                 )
         return FastanomError(f"Cannot read {self._file.name}: {cause}.")
 
+    def is_remark(self, block: TextBlock, place: int, column: pa.Array) -> bool:
+        """Whether a row near either end of the file has no number, as units or a footer do."""
+        if (not block.place and place < _NEAR) or (block.is_last and len(column) - place <= _NEAR):
+            rows = islice(rows_of(block.text.decode(), self._layout.separator), place, place + 1)
+            return not any(cells.looks_numeric(cell) for _, row in rows for cell in row)
+        return False
+
     def advice(self, block: TextBlock, rows: list[Row], place: int) -> str:
         """The options that leave out a faulty row, if it is near the top or the end of the file."""
         if not block.place and place < _NEAR:

@@ -1,6 +1,7 @@
 """A CSV file's columns as numbers or as kept text."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastanom.errors import FastanomError
+from fastanom.errors import FastanomError, listing
 from fastanom.io.arrow import arrow_array, numbers_of, text_array
 from fastanom.io.csv import cells
 from fastanom.io.csv.amounts import Units
@@ -33,6 +34,12 @@ from fastanom.threads import ordered_map
 
 _NO_MARK = "\x01"  # Until the decimal mark is known, a number that has one must fail to parse.
 _TAIL_ROWS = 30  # enough to show what a usual row looks like
+
+
+class _StrayWordError(FastanomError):
+    def __init__(self, message: str, place: int) -> None:
+        super().__init__(message)
+        self.place = place  # of its column
 
 
 class CsvReader(FileReader):
@@ -97,13 +104,22 @@ class CsvReader(FileReader):
             if block.is_last:
                 block = self._without_totals(block)
             columns = self._parse(block, types)
-            arrays = [self._numbers(block, place, columns[place]) for place in numbers]
+            arrays = [
+                self._numbers(block, place, columns[place], request.takes_words)
+                for place in numbers
+            ]
             arrays += [self._kept(block, place, columns[place]) for place in keep]
             if not arrays:
                 return pa.record_batch([columns[0]], [""]).select([])
             return pa.record_batch(arrays, [*request.numbers, *request.keep])
 
-        return coalesced(ordered_map(read, self._blocks(), request.jobs), request)
+        try:
+            yield from coalesced(ordered_map(read, self._blocks(), request.jobs), request)
+        except _StrayWordError as error:
+            others = self._with_words([] if request.takes_words else [*{*numbers} - {error.place}])
+            names = [self._layout.names[error.place], *others]
+            every = f"The columns {listing(names, len(names))} hold words. " * bool(others)
+            raise FastanomError(f"{every}{error}") from None
 
     def _blocks(self) -> Iterator[TextBlock]:
         """The file's blocks, without the footer rows that the user named."""
@@ -124,7 +140,9 @@ class CsvReader(FileReader):
         mark = _NO_MARK if self._has_both_marks else mark
         return self._parser.typed(block, types, mark) or self._parser.as_text(block)
 
-    def _numbers(self, block: TextBlock, place: int, column: pa.Array) -> pa.Array:
+    def _numbers(
+        self, block: TextBlock, place: int, column: pa.Array, takes_words: bool = False
+    ) -> pa.Array:
         name = self._layout.names[place]
         units = Units(name, self.file.name, self._units.setdefault(name, {}))
         if column.type == pa.float64():
@@ -135,10 +153,27 @@ class CsvReader(FileReader):
             return column
         column = self._unmarked(column)
         mark, truths = self._mark_of(place, column), self.schema[place].type == pa.bool_()
-        values, stray = cells.parse_numbers(column, mark, truths, units, self._missing_values)
-        if stray is not None:
-            raise self._stray(block, stray, name, column[stray].as_py().strip(), mark)
+        values, stray = cells.parse_numbers(
+            column, mark, truths, units, self._missing_values, np.inf
+        )
+        if stray is not None and (not takes_words or self._parser.is_remark(block, stray, column)):
+            message = self._stray(block, stray, name, column[stray].as_py().strip(), mark)
+            raise _StrayWordError(message, place)
         return arrow_array(values)
+
+    def _with_words(self, places: list[int]) -> list[str]:
+        """Those of these columns that hold a word anywhere, so that one message names them all."""
+        found, types = set[int](), dict.fromkeys(places, pa.float64())
+        with suppress(FastanomError):
+            for block in self._blocks() if places else ():
+                block = self._without_totals(block) if block.is_last else block
+                columns = self._parse(block, types)
+                for place in {*places} - found:
+                    try:
+                        self._numbers(block, place, columns[place])
+                    except _StrayWordError:
+                        found.add(place)
+        return [self._layout.names[place] for place in sorted(found)]
 
     def _mark_of(self, place: int, column: pa.Array) -> str:
         if not (self._mark or (cells.matches(column, "[.,]").any() and self.decimal_mark)):
@@ -177,7 +212,7 @@ class CsvReader(FileReader):
             text = cells.nulled(text, np.isin(self._lenient(place, text), self._missing_values))
         return cells.nulled(text, cells.blanks(text))
 
-    def _stray(self, block: TextBlock, row: int, name: str, value: str, mark: str) -> FastanomError:
+    def _stray(self, block: TextBlock, row: int, name: str, value: str, mark: str) -> str:
         rows = list(self._parser.numbered_rows(block))
         remedy = "Mend that cell, leave the column out, or give --missing if it marks a blank."
         if cells.marks_in([value], self._layout.separator).decimal:
@@ -185,7 +220,7 @@ class CsvReader(FileReader):
         elif row < len(rows):
             remedy += self._parser.advice(block, rows, row)
         where = f"on line {rows[row][0]:,} of" if row < len(rows) else "in"
-        return FastanomError(
+        return (
             f"Column {name!r} holds {value[:80]!r} {where} {self.file.name}, "
             f"which is not a number. {remedy}"
         )

@@ -7,29 +7,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.io.source import Piece, Request, Source, View
 from fastanom.io.sources.batches import Batches, LazyBatches, loaded, pieces_of
+from fastanom.io.sources.dataset import FileSource, bundle_share
 from fastanom.io.spool import Spool
 from fastanom.limits import memory_limit
 from fastanom.threads import run_all
 
-if TYPE_CHECKING:
-    from fastanom.io.sources.dataset import FileSource
-
 _IN_MEMORY_BYTES = 2**27  # A shorter pass never reaches the disk.
+
+
+class CacheableFiles(FileSource):
+    def replayable(self, keep: Sequence[str] = ()) -> Source:
+        return CachedFiles(self, keep)
 
 
 class CachedFiles(View):
     """Files with a saved copy of their first pass. Without room for it, they are read again."""
 
-    source: "FileSource"
+    source: FileSource
 
-    def __init__(self, source: "FileSource", keep: Sequence[str]) -> None:
+    def __init__(self, source: FileSource, keep: Sequence[str]) -> None:
         super().__init__(source)
         self._keep, self._has_room = keep, True
         self._copy: _SavedPass | None = None
@@ -45,19 +47,31 @@ class CachedFiles(View):
     def _batches(self, request: Request) -> Iterable[Batches]:
         files = self.source
         if self._copy and self._copy.serves(request):
-            files.require_unchanged()
+            for reader in files.readers:
+                if reader.file.is_local:
+                    reader.file.require_unchanged()
             return self._copy.batches(request)
         # The columns for later passes come last in each batch, where this pass ignores them.
         wider = request._replace(
             keep=list(dict.fromkeys([*request.keep, *self._keep])),
             codes=[name for name in request.codes if name not in self._keep],
         )
-        if files.bytes_in_memory(wider) <= _IN_MEMORY_BYTES:
+        if self._fits_in_memory(wider):
             read = run_all(lambda some: list(loaded([some])), files.batches(wider), request.jobs)
             return list(self._saving(chain.from_iterable(read), wider))
-        if self._has_room and files.is_slow(request):
+        # A saved copy is much faster only than files that are text or small.
+        is_slow = all(r.keeps_text or bundle_share(r, request) < 1 for r in files.readers)
+        if self._has_room and is_slow:
             return self._saving(loaded(files.batches(wider)), wider)
         return files.batches(request)
+
+    def _fits_in_memory(self, request: Request) -> bool:
+        """Whether a copy of this pass is sure to. Text could need any amount."""
+        kinds = [self.schema.field(name).type for name in request.numbers]
+        kinds += map(self.source.kept_type, request.keep)
+        if self.rows is None or not all(map(pa.types.is_primitive, kinds)):
+            return False
+        return 8 * self.rows * len(request.columns) <= _IN_MEMORY_BYTES
 
     def _saving(self, batches: Iterable[pa.RecordBatch], request: Request) -> Iterator[Batches]:
         copy: _SavedPass | None = _SavedPass(request)
@@ -74,7 +88,7 @@ class _SavedPass:
     def __init__(self, request: Request) -> None:
         self._numbers = {name: place for place, name in enumerate(request.numbers)}
         self._keep = {name: place for place, name in enumerate(request.keep, len(request.numbers))}
-        self._codes = set(request.codes)
+        self._codes, self._takes_words = set(request.codes), request.takes_words
         self._held: list[pa.RecordBatch] = []
         self._spooled: list[tuple[int, int, int]] = []  # the rows, offset and bytes of each batch
         self._spool, self._bytes = Spool("the numbers"), 0
@@ -94,6 +108,7 @@ class _SavedPass:
     def serves(self, request: Request) -> bool:
         return (
             os.getpid() == self._process  # A forked child would share the spool's file position.
+            and (request.takes_words or not self._takes_words or not request.numbers)
             and self._numbers.keys() >= {*request.numbers}
             and self._keep.keys() >= {*request.keep}
             and self._codes.isdisjoint({*request.keep} - {*request.codes})

@@ -13,6 +13,7 @@ from fastanom.io.arrow import (
     arrow_array,
     decoded,
     is_numeric,
+    is_span,
     is_text,
     numbers_of,
     text_array,
@@ -28,7 +29,6 @@ from fastanom.io.sources.batches import (
     loaded,
     pieces_of,
 )
-from fastanom.io.sources.cache import CachedFiles
 from fastanom.io.sources.files import File, reading
 from fastanom.io.sources.memory import index_columns
 from fastanom.io.sources.schemas import common_schema, common_type, decode_names, partition_types
@@ -44,7 +44,7 @@ class FileReader(ABC):
     file: File
     schema: pa.Schema
     rows: int | None = None  # None if only reading the file can tell
-    keeps_text = False  # whether kept columns come as text, whatever the schema says
+    keeps_text = False  # whether kept columns come as text, but for durations and times of day
     notes: Sequence[str] = ()  # for `Source.notes`
 
     @abstractmethod
@@ -64,7 +64,7 @@ class FileSource(Source):
     """The files' rows, one file after another, under one schema."""
 
     def __init__(self, readers: Sequence[FileReader]) -> None:
-        self._readers = readers
+        self.readers = readers
         self._layouts = _one_of_each_layout(readers)
         self._keys = partition_types(reader.file.partition for reader in readers)
         for reader in self._layouts:
@@ -75,15 +75,14 @@ class FileSource(Source):
         counts = [reader.rows for reader in readers if reader.rows is not None]
         self.rows = sum(counts) if len(counts) == len(readers) else None
         self.incidental = frozenset(self._keys).union(*(p.incidental for p in self._layouts))
+        self.keeps_text = all(reader.keeps_text for reader in self._layouts)
         self.files = [reader.file.info.path for reader in readers if reader.file.is_local]
         self._places = {reader: place for place, reader in enumerate(readers)}
         self.file_rows: list[tuple[str, int]] = [(r.file.name, r.rows or 0) for r in readers]
 
     @property
     def decimal_mark(self) -> str:
-        marks = {
-            mark: reader.file.name for reader in self._readers if (mark := reader.decimal_mark)
-        }
+        marks = {mark: reader.file.name for reader in self.readers if (mark := reader.decimal_mark)}
         if len(marks) > 1:
             raise FastanomError(
                 f"{marks['.']} has decimal points, but {marks[',']} has decimal commas. "
@@ -93,14 +92,14 @@ class FileSource(Source):
 
     @property
     def notes(self) -> Sequence[str]:
-        notes = [note for reader in self._readers for note in reader.notes]
+        notes = [note for reader in self.readers for note in reader.notes]
         more = f"There are {len(notes) - _MOST_NOTES:,} more such notes on the input's files."
         return notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], more]
 
     def numeric_names(self) -> list[str]:
         if set(self.schema.types) == {pa.null()}:
             raise FastanomError(
-                f"{self._readers[0].file.name} has column names, but no rows of data."
+                f"{self.readers[0].file.name} has column names, but no rows of data."
             )
         return super().numeric_names()
 
@@ -126,33 +125,13 @@ class FileSource(Source):
                         "Leave it out."
                     )
 
-    def require_unchanged(self) -> None:
-        for reader in self._readers:
-            if reader.file.is_local:
-                reader.file.require_unchanged()
-
-    def replayable(self, keep: Sequence[str] = ()) -> Source:
-        return CachedFiles(self, keep)
-
-    def bytes_in_memory(self, request: Request) -> float:
-        """The most memory that a copy of this pass needs. Text could need any amount."""
-        kinds = [self.schema.field(name).type for name in request.numbers]
-        kinds += map(self._kept_type, request.keep)
-        if self.rows is None or not all(map(pa.types.is_primitive, kinds)):
-            return np.inf
-        return 8 * self.rows * len(request.columns)
-
-    def is_slow(self, request: Request) -> bool:
-        """Whether every file is text or is small, so that a saved copy reads much faster."""
-        return all(reader.keeps_text or _share(reader, request) < 1 for reader in self._readers)
-
     def pieces(self, request: Request) -> Iterator[Piece]:
         self.require(request.columns)
         return pieces_of(self.batches(request), request)
 
     def batches(self, request: Request) -> Iterator[Batches]:
-        several, share = len(self._readers) > 1, partial(_share, request=request)
-        kinds = {name: self._kept_type(name) for name in request.keep}
+        several, share = len(self.readers) > 1, partial(bundle_share, request=request)
+        kinds = {name: self.kept_type(name) for name in request.keep}
 
         def read(reader: FileReader, request: Request) -> Iterator[Batches]:
             rows = 0
@@ -166,7 +145,7 @@ class FileSource(Source):
             stream = chain.from_iterable(read(reader, serial) for reader in readers)
             return list(joined(list(loaded(stream))))
 
-        for small, readers in groupby(self._readers, lambda reader: several and share(reader) < 1):
+        for small, readers in groupby(self.readers, lambda reader: several and share(reader) < 1):
             if small:
                 for batches in ordered_map(read_whole, bundles(readers, share), request.jobs):
                     yield from coalesced(batches, request)
@@ -178,7 +157,7 @@ class FileSource(Source):
         self, reader: FileReader, request: Request, kinds: dict[str, pa.DataType]
     ) -> Iterator[Batches]:
         """One file's batches, with partition keys added and kept columns cast to `kinds`."""
-        alone = len(self._readers) < request.jobs
+        alone = len(self.readers) < request.jobs
         if not self._keys and len(self._layouts) == 1 and not self._widened(reader, request):
             return reader.batches(request, alone)
         stored = set(reader.schema.names)
@@ -213,11 +192,12 @@ class FileSource(Source):
             return arrow_array(np.full(rows, int(value)))
         return text_array([value]).take(arrow_array(np.zeros(rows, np.int8)))
 
-    def _kept_type(self, name: str) -> pa.DataType:
+    def kept_type(self, name: str) -> pa.DataType:
         """The one type that a column has in the output."""
         holders = [reader for reader in self._layouts if name in reader.schema.names]
         types = [reader.schema.field(name).type for reader in holders]
-        if any(reader.keeps_text for reader in holders) or (types and common_type(types) is None):
+        as_text = any(reader.keeps_text for reader in holders) and not all(map(is_span, types))
+        if as_text or (types and common_type(types) is None):
             return pa.string()
         return self.schema.field(name).type
 
@@ -239,7 +219,7 @@ def _is_coded_text(kind: pa.DataType) -> bool:
     return pa.types.is_dictionary(kind) and is_text(kind.value_type)
 
 
-def _share(reader: FileReader, request: Request) -> float:
+def bundle_share(reader: FileReader, request: Request) -> float:
     """How much of a bundle of small files this file fills."""
     return max(reader.file.info.size / _BUNDLE_BYTES, (reader.rows or 0) / request.chunk_rows)
 

@@ -43,13 +43,10 @@ class ColumnSource(Source):
         if not doubtful:
             return
         self.require(doubtful)
-        for name in doubtful:
-            mixed = not is_numeric(self._type(name)) and self._holds_numbers(name)
-            if mixed and (words := non_numbers(self._by_name[name])):
-                raise FastanomError(
-                    f"Column {name!r} holds numbers, but also {words[0]!r}. "
-                    "Mend that value, or leave it out."
-                )
+        mixed = (n for n in doubtful if not is_numeric(self._type(n)) and self._holds_numbers(n))
+        firsts = ((name, non_numbers(self._by_name[name])[:1]) for name in mixed)
+        if faults := [f"Column {n!r} holds numbers, but also {w[0]!r}." for n, w in firsts if w]:
+            raise FastanomError(f"{' '.join(faults)} Mend such a value, or leave its column out.")
         super().require_numeric(doubtful)
 
     def pieces(self, request: Request) -> Iterator[Piece]:

@@ -15,7 +15,8 @@ from fastanom.io.csv.options import CsvOptions, SeenUnits
 from fastanom.io.formats import format_of
 from fastanom.io.rows import one_or_many
 from fastanom.io.source import Source
-from fastanom.io.sources.dataset import FileReader, FileSource
+from fastanom.io.sources.cache import CacheableFiles
+from fastanom.io.sources.dataset import FileReader
 from fastanom.io.sources.engines import DatasetSource, delta_source
 from fastanom.io.sources.files import File, reading
 from fastanom.io.sources.frames import frame_source, mapping_source
@@ -170,7 +171,7 @@ def _open_files(
         return [_open_reader(file, csv, assume_csv, units) for file in files[slice(*span)]]
 
     tasks = spans(len(files), min(len(files) // (4 * jobs) + 1, _FILES_A_TASK))
-    source = FileSource(list(chain.from_iterable(run_all(open_some, tasks, jobs))))
+    source = CacheableFiles(list(chain.from_iterable(run_all(open_some, tasks, jobs))))
     source.csv_options, source.date_order = csv, csv.date_order
     return source
 
