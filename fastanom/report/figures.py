@@ -65,7 +65,7 @@ def of_finding(draw: Callable[[Any], object]) -> str:
     figure.subplots_adjust(0.15, 0.24, 0.97, 0.87)
     with matplotlib.rc_context({"font.size": 9}):
         draw(figure.add_subplot())
-        return _image(figure, dpi=120)
+        return _image(figure, dpi=130)
 
 
 def of_series(draw: Callable[[Any], object]) -> str:

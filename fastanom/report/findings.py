@@ -55,9 +55,10 @@ def draw_finding(ax: Axes, inputs: Inputs, column: int, own: Sample, others: Sam
     if across is not None and inputs.kinds[across] == NUMBER:
         style.scale_to_fit(ax, "x", x[~np.isnan(x)])
     x = x / DAY if (is_dated := across is not None and inputs.kinds[across] == TIME) else x
-    ax.plot(x[~is_own], y[~is_own], ".", color=style.PALE, markersize=3, rasterized=True)
-    size = 4 if len(own.values) > 20 else 8
-    ax.plot(x[is_own], y[is_own], ".", color=style.ALERT, markersize=size, rasterized=True)
+    size = 3.5 if len(own.values) > 20 else 7
+    for rows, colour, dot in ((~is_own, style.PALE, 3), (is_own, style.ALERT, size)):
+        # Dots as pixels without soft edges keep the page small.
+        ax.plot(x[rows], y[rows], ".", c=colour, ms=dot, rasterized=True, antialiased=False)
     if is_dated:
         style.date_ticks(ax, 6)
 

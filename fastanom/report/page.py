@@ -13,7 +13,7 @@ import numpy as np
 
 import fastanom
 from fastanom import progress, text
-from fastanom.features.inputs import NUMBER, TIME
+from fastanom.features.inputs import NUMBER
 from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
@@ -112,9 +112,8 @@ class Report:
         groups = {
             row: samples[row].values[0, -1] if one["group"] else 0 for row, one in charted.items()
         }
-        times = [inputs.names[place] for place in inputs.places_of(TIME)]
-        # The columns that the fit left out are ids, counters and clocks.
-        shown = {*keys, *times, *named, *self._model.skipped}
+        # A row is known by its text and times, and by the ids and counters that the fit left out.
+        shown = {*keys, *named, *self._model.skipped} | {*inputs.names} - {*self._numbers}
         names = [
             name
             for name in self._source.names

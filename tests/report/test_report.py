@@ -173,7 +173,7 @@ def test_a_series_is_plotted_with_its_incidents(report, rng, dated):
     times = pa.array(3600 * hours, pa.timestamp("s", "+02:00")) if dated else hours
     series = pa.table({"at": times, "machine": machines, "temp": temp})
     _, page = report(series, fa.Monitor("at", by="machine", threshold="apart"))
-    assert f"machine 8 at {'1970-02-11 18:00' if dated else 1000}: spike in temp: 175" in page.text
+    assert f"At {'1970-02-11 18:00' if dated else 1000}, machine 8: spike in temp: 175" in page.text
     for name in ("The series of temp, 8", "Finding 1, in red"):
         assert {"value", "expected"} <= {*page.plots[name].split()}
     _, quiet = report(series, fa.Monitor("at", by="machine", threshold=1e12))

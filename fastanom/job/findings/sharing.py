@@ -8,6 +8,7 @@ from fastanom.kernels.arrays import Flags, Floats, Matrix
 
 _LEAST_NATS = 8  # Chance alone gives so much in about 1 of 10,000 tries.
 _LEAST_ODDS = 10
+_FEWEST_USUAL = 50  # Fewer usual rows cannot show what is usual.
 _IN_SPAN = 0.8  # A span is the shortest that holds this share of the rows.
 _BLANK = -np.finfo(np.float64).max  # It stands for NaN, which does not equal itself.
 
@@ -31,7 +32,7 @@ def surprise(hits: Any, rows: int, usual_hits: Any, usual_rows: int) -> Floats:
 
 def most_shared(own: Matrix, usual: Matrix, is_span: Flags, allowed: Flags) -> Shared | None:
     """The most surprising level or span that most of the `own` rows have, in an allowed column."""
-    if (count := len(own)) < 3:
+    if (count := len(own)) < 3 or len(usual) < _FEWEST_USUAL:
         return None
     own = np.fmax(own, _BLANK)
     ordered = np.sort(own, axis=0)

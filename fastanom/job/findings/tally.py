@@ -1,25 +1,27 @@
 """All the findings of a job in one list: drift, populations, incidents and flagged rows."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastanom.io.blocks import with_columns
 from fastanom.job.findings.flagged import REPEAT, Flagged
-from fastanom.job.findings.gathering import Gathering
-from fastanom.job.findings.wording import Entry, FindingWords, entry, of_incident
+from fastanom.job.findings.gathering import MOST_CELLS, Gathering
+from fastanom.job.findings.wording import Entry, FindingWords, entry, of_incidents
 from fastanom.job.results import OutputColumns
 from fastanom.model.model import Model, Scored
-from fastanom.stats.sample import Sample
+from fastanom.stats.sample import Reservoir, Sample
 from fastanom.text import counted
+
+_USUAL_ROWS = 8192
 
 
 class Found(NamedTuple):
     """What one chunk adds to the findings."""
 
     flagged: Flagged | None
-    drawn: Sample
+    drawn: Sample  # for the rows that findings are compared with. Each ends with its flag.
     stretches: Sequence[Any]  # of flagged rows, for series in time
 
 
@@ -31,7 +33,12 @@ class Findings:
     ) -> None:
         self._layout, self._keep = layout, keep
         self.incidents = model.incidents(layout.model.names)
-        self._gathering = Gathering(layout.model, rows)
+        self._gathering = Gathering(layout.model.with_threshold(model.threshold))
+        self._width = width = len(model.names) + bool(model.encoder.inputs.keys)
+        self._usual = Reservoir(
+            width + 1, min(_USUAL_ROWS, MOST_CELLS // width + 100), 0, usable_only=False
+        )
+        self._usual.cutoff = min(1.0, self._usual.likely_cutoff(rows or 0))
         self.samples: dict[int, Sample] = {}  # for charts: some rows of each example's finding
 
     def look(self, scored: Scored, finds_causes: bool) -> tuple[Scored, Found]:
@@ -41,24 +48,29 @@ class Findings:
         flags, flagged = scored.scores > scored.threshold.limit, None
         if finds_causes and len(places := np.flatnonzero(flags)):
             flagged = Flagged.of(self._layout, scored, places, self._keep)
-        return scored, Found(flagged, self._gathering.draw(scored, flags), stretches)
+        block = with_columns(scored.chunk.block, {self._width: flags.astype(np.float32)})
+        return scored, Found(
+            flagged, self._usual.draw(scored.chunk._replace(block=block)), stretches
+        )
 
     def add(self, found: Found) -> None:
         flagged = found.flagged
         if self.incidents:
             self.incidents.add(found.stretches)
             flagged = flagged and flagged.take(np.flatnonzero(flagged.faults == REPEAT))
-        self._gathering.add(flagged, found.drawn)
+        if flagged:
+            self._gathering.add(flagged)
+        self._usual.add(found.drawn)
 
     def figures(self, summary: Mapping[str, Any]) -> dict[str, Any]:
         """Drift comes first, since it is about the whole batch. The rest follow by score."""
         figures = self.incidents.figures() if self.incidents else {}
-        found = [*map(of_incident, figures.get("incidents", ())), *self._gathered(summary)]
+        found = [*of_incidents(figures.get("incidents", ())), *self._gathered(summary)]
         if summary["flagged"] and not found:  # as for a stream without `explain`
             why = f"Ask for reasons to see why {counted(summary['flagged'], 'row')} had a flag."
             row, score = (summary["top"][0][key] for key in ("row", "score"))
             found = [entry(why, "unusual", None, summary["flagged"], example=row, score=score)]
-        found.sort(key=lambda one: (-one["score"], one["example"] or math.inf))
+        found.sort(key=lambda one: (-one["score"], one["example"] or 0))
         drift = [
             entry(why, "drift", name, summary["rows"])
             for name, why in summary["drift_reasons"].items()
@@ -66,9 +78,12 @@ class Findings:
         return figures | {"findings": [*drift, *found]}
 
     def _gathered(self, summary: Mapping[str, Any]) -> list[Entry]:
-        if not (gathered := self._gathering.close(summary["threshold"])):
+        values, positions, priorities, _ = self._usual.sample()
+        is_usual = values[:, -1] == 0
+        usual = Sample(values[is_usual, :-1], positions[is_usual], priorities[is_usual])
+        if not (gathered := self._gathering.close(summary["threshold"], values[is_usual, -2])):
             return []
-        held, usual, findings = gathered
+        held, findings = gathered
         for finding in findings:
             at = np.append(finding.example, finding.sample)
             sample = Sample(held.evidence.values[at], held.rows[at], np.zeros(len(at)))

@@ -1,7 +1,8 @@
 """Each finding as an entry of the summary, with its sentence."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +25,19 @@ def entry(why: str, kind: str, column: str | None, rows: int | None, **more: Any
     return {"why": why, "kind": kind, "column": column, "rows": rows} | empty | more
 
 
-def of_incident(incident: Mapping[str, Any]) -> Entry:
-    start, end, series = moment(incident["start"]), moment(incident["end"]), incident["series"]
-    when = f"at {start}" if start == end else f"from {start} to {end}"
-    why = f"{_named(series)}{' ' * bool(series)}{when}: {incident['why']}."
-    found = entry(
-        why if series else why[0].upper() + why[1:], *map(incident.get, ("kind", "column", "rows"))
-    )
-    return found | {"example": incident["first_row"], "score": incident["score"], "group": series}
+def of_incidents(incidents: Sequence[Mapping[str, Any]]) -> Iterator[Entry]:
+    """Incidents of one kind and time in several series, such as an outage, are one finding."""
+    alike = defaultdict(list)
+    for one in sorted(incidents, key=lambda one: -one["score"]):
+        alike[one["kind"], one["column"], moment(one["start"]), moment(one["end"])].append(one)
+    for (kind, column, start, end), (first, *others) in alike.items():
+        when = f"At {start}" if start == end else f"From {start} to {end}"
+        series = f", {_named(first['series'])}" if first["series"] else ""
+        more = f" and {len(others):,} more series" if others else ""
+        rows = sum(one["rows"] for one in (first, *others))
+        found = entry(f"{when}{series}{more}: {first['why']}.", kind, column, rows)
+        group = {} if others else first["series"]
+        yield found | {"example": first["first_row"], "score": first["score"], "group": group}
 
 
 class FindingWords:
