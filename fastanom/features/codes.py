@@ -10,9 +10,10 @@ from fastanom.errors import FastanomError
 from fastanom.io.arrow import (
     arrow_array,
     decoded,
+    for_each_level,
     numbers_of,
-    stored_values,
     text_array,
+    text_layout,
     validity_of,
 )
 from fastanom.io.source import Chunk
@@ -23,19 +24,20 @@ from fastanom.text import MISSING
 
 def codes_of(array: pa.Array) -> Floats:
     """The code of each value's text, so that 7 and "7.0" share one. A blank of any kind is NaN."""
+    return for_each_level(array, _codes)
+
+
+def _codes(array: pa.Array) -> Floats:
     if array.null_count == len(array):
         return np.full(len(array), np.nan)
-    if pa.types.is_dictionary(array.type) and len(array.dictionary) <= len(array):
-        places = stored_values(array.indices, str(array.type.index_type))
-        codes = codes_of(array.dictionary).take(places, mode="clip")
-    elif pa.types.is_floating(array.type):  # Arrow would spell a long number with an exponent.
+    array = decoded(array)
+    if pa.types.is_floating(array.type):  # Arrow would spell a long number with an exponent.
         values = numbers_of(array)
         whole = (values == np.rint(values)) & (np.abs(values) < 2**63)
         codes = codes_of(arrow_array(np.where(whole, values, 0).astype(np.int64), whole))
         if (others := ~(whole | np.isnan(values))).any():
             codes[others] = _hashes(as_text(array))[others]
     else:
-        array = decoded(array)
         codes = _hashes(array.cast(pa.large_binary()) if _is_bytes(array) else as_text(array))
     if array.null_count:
         codes[~validity_of(array)] = np.nan
@@ -44,6 +46,10 @@ def codes_of(array: pa.Array) -> Floats:
 
 def level_codes(array: pa.Array) -> Floats:
     """Like `codes_of`, but NA and NULL are blanks, as one file spells out what another leaves."""
+    return for_each_level(array, _level_codes)
+
+
+def _level_codes(array: pa.Array) -> Floats:
     codes = codes_of(array)
     codes[_missing_words().find(codes) >= 0] = np.nan
     return codes
@@ -72,11 +78,8 @@ def _truth_codes() -> Matrix:
 
 
 def _exact_hashes(texts: pa.Array) -> Floats:
-    codes = np.empty(len(texts))
-    dtype = np.dtype(np.int32 if texts.type == pa.string() else np.int64)
-    _, offsets, text = texts.buffers()
-    ends = np.frombuffer(offsets, dtype, len(texts) + 1, texts.offset * dtype.itemsize)
-    hash_texts(ends.astype(np.int64, copy=False), np.frombuffer(text or b"", np.uint8), codes)
+    codes, (starts, letters) = np.empty(len(texts)), text_layout(texts)
+    hash_texts(starts.astype(np.int64, copy=False), letters, codes)
     return codes
 
 

@@ -1,6 +1,6 @@
 """Conversions between Arrow and NumPy. Arrow's own ones import pandas, which slows the start."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,10 +64,29 @@ def numbers_of(array: pa.Array) -> Floats:
     return numbers
 
 
+def for_each_level(array: pa.Array, convert: Callable[[pa.Array], Floats]) -> Floats:
+    """`convert(array)`, which sees each level of a dictionary array once, and not once a row."""
+    if not pa.types.is_dictionary(array.type) or not 0 < len(array.dictionary) <= len(array):
+        return convert(array)
+    places = stored_values(array.indices, str(array.type.index_type))
+    values = convert(array.dictionary).take(places, mode="clip")
+    if array.null_count:
+        np.copyto(values, np.nan, where=~validity_of(array))
+    return values
+
+
 def stored_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     """A view of the array's data buffer. The value of a null row is arbitrary."""
     skipped = array.offset * np.dtype(dtype).itemsize
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), skipped)
+
+
+def text_layout(text: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """Views of where each text starts, with the end of the last, and of the bytes of all."""
+    dtype = np.dtype(np.int32 if text.type == pa.string() else np.int64)
+    _, offsets, letters = text.buffers()
+    starts = np.frombuffer(offsets, dtype, len(text) + 1, text.offset * dtype.itemsize)
+    return starts, np.frombuffer(letters or b"", np.uint8)
 
 
 def validity_of(array: pa.Array) -> Flags:

@@ -126,7 +126,9 @@ def with_columns(block: Block, added: Mapping[int, Floats]) -> Block:
 
 def column_values(block: Block, column: int) -> Floats:
     """A float64 copy of one column."""
-    return take_rows(slice_columns(block, column, column + 1))[:, 0]
+    out, no_nulls = np.empty((1, block.rows)), np.empty(0, np.int64)
+    gather_nulls_as_nan(slice_columns(block, column, column + 1), no_nulls, 0, out)
+    return out[0]
 
 
 def take_rows(block: Block, rows: Integers | None = None) -> Matrix:

@@ -5,9 +5,9 @@ That is settled once for a column, so no result depends on where the chunks begi
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from itertools import compress
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.errors import AmbiguousDatesError, FastanomError
-from fastanom.io.arrow import arrow_array, cast_text, decoded, numbers_of
+from fastanom.io.arrow import arrow_array, cast_text, decoded, for_each_level, numbers_of
 from fastanom.io.missing import is_missing
 from fastanom.kernels.arrays import Flags, Floats
 
@@ -37,7 +37,6 @@ _TIME = (
     "(?::(?P<second>(?:[0-5][0-9]|60)(?:[.,][0-9]+)?))?"
     f"[ \u202f]?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:{_OFFSET})?)?$"
 )
-_ZONE = "(Z|[-+][0-9]{2}(:?[0-9]{2})?)$"
 _HAS_OFFSET = "(?i):[0-9]{2}.*(Z|UTC|GMT|[-+][0-9:]+)$"
 _THREE_NUMBERS = r"^\s*(?P<date>[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]+)"
 # Each date is brought to the form 31-jan-2024 first. Short years come first, as %Y takes 24 too.
@@ -71,7 +70,23 @@ def seconds_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool 
     The array holds timestamps, dates, or text that spells them. Other text is an error, or NaN if
     not `strict`.
     """
-    array, form = decoded(array), form or TimeFormat()
+    return _by_level(partial(_clock_seconds, form=form or TimeFormat()), array, strict)
+
+
+def instants_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool = True) -> Floats:
+    """As `seconds_of`, but in UTC. A time without a zone is taken to be in UTC."""
+    return _by_level(partial(_seconds, form=form or TimeFormat(), utc=True), array, strict)
+
+
+def _by_level(convert: Callable[..., Floats], array: pa.Array, strict: bool) -> Floats:
+    with suppress(FastanomError):  # A dictionary may hold a faulty text that no row uses.
+        if pa.types.is_dictionary(array.type):
+            return for_each_level(array, partial(convert, strict=strict))
+    return convert(array, strict=strict)
+
+
+def _clock_seconds(array: pa.Array, form: TimeFormat, strict: bool) -> Floats:
+    array = decoded(array)
     if form.zone and getattr(array.type, "tz", None):
         array = array.cast(pa.timestamp(array.type.unit, form.zone))
     seconds = _seconds(array, form, strict, utc=False)
@@ -81,11 +96,6 @@ def seconds_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool 
         zoned = arrow_array(instants.astype(np.int64)).view(pa.timestamp("us", form.zone))
         seconds[has_offset] = seconds_of(zoned)
     return seconds
-
-
-def instants_of(array: pa.Array, form: TimeFormat | None = None, *, strict: bool = True) -> Floats:
-    """As `seconds_of`, but in UTC. A time without a zone is taken to be in UTC."""
-    return _seconds(array, form or TimeFormat(), strict, utc=True)
 
 
 def is_time(kind: pa.DataType) -> bool:
@@ -171,8 +181,9 @@ def _seconds(array: pa.Array, form: TimeFormat, strict: bool, *, utc: bool) -> F
         return _seconds(cast_text(text, pa.timestamp("us")), form, strict, utc=utc)
     with suppress(pa.ArrowInvalid):
         times = cast_text(text, pa.timestamp("us", "UTC"))
-        if not utc:
-            times = pc.replace_substring_regex(text, _ZONE, "").cast(pa.timestamp("us"))
+        if not utc:  # Each ends in a Z, or in a sign and an offset.
+            clock = pc.ascii_rtrim(pc.ascii_rtrim(text, "0123456789:"), "Z+-")
+            times = clock.cast(pa.timestamp("us"))
         return _seconds(times, form, strict, utc=True)
     encoded = text.dictionary_encode(null_encoding="encode")
     seconds = _parse(encoded.dictionary, form.order, utc)

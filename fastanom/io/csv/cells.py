@@ -134,7 +134,6 @@ def parse_numbers(
     `units` checks that the amounts have one unit. The values in `missing` become NaN.
     A word becomes `word`, but a lone ? or - is always NaN.
     """
-    text = trimmed(text)
     text = nulled(text, blanks(text))
     plain = text if mark == "." else pc.replace_substring(text, mark, ".")
     if mark == "." or not pc.match_substring(text, ".").true_count:
@@ -143,6 +142,8 @@ def parse_numbers(
             if units:
                 units.add_bare(values)
             return values, None
+    if not (unpadded := trimmed(text)).equals(text):
+        return parse_numbers(unpadded, mark, truths, units, missing, word)
     # The general way, for grouped digits, amounts, truth values and words for a missing value.
     encoded = text.dictionary_encode(null_encoding="encode")
     cells, places = encoded.dictionary, numbers_of(encoded.indices).astype(np.int64)

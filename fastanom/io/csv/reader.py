@@ -33,6 +33,7 @@ from fastanom.kernels.arrays import Floats
 from fastanom.threads import ordered_map
 
 _NO_MARK = "\x01"  # Until the decimal mark is known, a number that has one must fail to parse.
+_HEAD_ROWS = 1000
 _TAIL_ROWS = 30  # enough to show what a usual row looks like
 
 
@@ -108,7 +109,9 @@ class CsvReader(FileReader):
                 self._numbers(block, place, columns[place], request.takes_words)
                 for place in numbers
             ]
-            arrays += [self._kept(block, place, columns[place]) for place in keep]
+            for name, place in zip(request.keep, keep, strict=True):
+                kept = self._kept(block, place, columns[place])
+                arrays.append(_coded(kept) if name in request.codes else kept)
             if not arrays:
                 return pa.record_batch([columns[0]], [""]).select([])
             return pa.record_batch(arrays, [*request.numbers, *request.keep])
@@ -276,3 +279,10 @@ class CsvReader(FileReader):
                 "it out, or --footer-rows 0 if it is a row like the others."
             )
         return int(totals.certain)
+
+
+def _coded(column: pa.Array) -> pa.Array:
+    """Text that repeats, as a dictionary: it is then converted once for each level."""
+    head = column[:_HEAD_ROWS]
+    repeats = column.type == pa.string() and 2 * len(head.unique()) <= len(head)
+    return column.dictionary_encode() if repeats else column

@@ -5,18 +5,29 @@ import io
 import json
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastanom.io.arrow import decoded, is_numeric, text_array, without_views
+from fastanom.io.arrow import (
+    arrow_array,
+    decoded,
+    is_numeric,
+    text_array,
+    text_layout,
+    without_views,
+)
+from fastanom.io.csv.cells import matches
 from fastanom.io.formats import Format
 from fastanom.io.timestamps import UTC
+from fastanom.kernels.arrays import Flags
 from fastanom.threads import ordered_map
 
 # A signed number is no formula, so it stays as it is.
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
 _SIGNED_NUMBER = r"^ *[-+][0-9.,]*([0-9][eE][-+]?[0-9]+)? *$"
+_STARTS_A_FORMULA = np.isin(np.arange(256), [*b"-+=@ \t\n\f\r"])  # by the first byte
 _END = 2**31 - 1  # past the end of any text
 _TASK_ROWS, _FORMAT_ROWS = 2**15, 2**13
 
@@ -88,14 +99,23 @@ def _spelled(value: Any) -> str | None:
 
 
 def _inert(text: pa.Array) -> pa.Array:
-    # Arrow tries a pattern on nulls too, and the columns of reasons hold little else.
-    if not _is_formula(text.drop_null()).true_count:
+    """The text with a ' before each formula. The patterns see only cells that may be one."""
+    rows = np.flatnonzero(_may_be_formulas(text))
+    if not len(rows):
         return text
-    return pc.if_else(_is_formula(text), pc.binary_replace_slice(text, 0, 0, "'"), text)
+    some, found = text.take(arrow_array(rows)), np.zeros(len(text), np.bool_)
+    found[rows] = matches(some, _FORMULA) & ~matches(some, _SIGNED_NUMBER)
+    return pc.if_else(arrow_array(found), pc.binary_replace_slice(text, 0, 0, "'"), text)
 
 
-def _is_formula(text: pa.Array) -> pa.Array:
-    found = pc.match_substring_regex(text, _FORMULA)
-    if not found.true_count:
-        return found
-    return pc.and_not(found, pc.match_substring_regex(text, _SIGNED_NUMBER))
+def _may_be_formulas(text: pa.Array) -> Flags:
+    """The cells that start like a formula, but for a sign before nothing but digits."""
+    starts, letters = text_layout(text)
+    if not len(letters):
+        return np.zeros(len(text), np.bool_)
+    first = letters.take(starts[:-1], mode="clip")
+    risky = _STARTS_A_FORMULA.take(first) & (starts[1:] > starts[:-1])
+    if risky.any():
+        rest = np.diff(text_layout(pc.ascii_rtrim(text, "0123456789.,"))[0])
+        risky &= (rest > 1) | ((first != ord("-")) & (first != ord("+")))
+    return risky

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import _compute  # `pyarrow.compute` would add 20 ms to the start of every job.
 
-from fastanom.io.arrow import arrow_array, stored_values, text_array, validity_of
+from fastanom.io.arrow import arrow_array, stored_values, text_array, text_layout, validity_of
 from fastanom.kernels.arrays import Flags, Floats, Integers
 
 Cases = Sequence[tuple[Flags | bool, str]]
@@ -93,15 +93,13 @@ def spread(columns: Mapping[str, pa.Array], rows: Integers, size: int) -> dict[s
     for name, array in columns.items():
         present[rows] = validity_of(array)
         if array.type == pa.string():
-            _, offsets, text = array.buffers()
-            starts = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset)
-            stored = [pa.py_buffer(starts.repeat(runs)), text]
+            starts, letters = text_layout(array)
+            stored = [starts.repeat(runs), letters]
         else:
-            numbers = np.zeros(size)
-            numbers[rows] = stored_values(array, np.float64)
-            stored = [pa.py_buffer(numbers)]
+            stored = [np.zeros(size)]
+            stored[0][rows] = stored_values(array, np.float64)
         valid = arrow_array(present).buffers()[1]
-        result[name] = pa.Array.from_buffers(array.type, size, [valid, *stored])
+        result[name] = pa.Array.from_buffers(array.type, size, [valid, *map(pa.py_buffer, stored)])
     return result
 
 
