@@ -51,6 +51,10 @@ def percent(share: float, digits: int = 3) -> str:
     return f"{100 * share:.{digits}g}%"
 
 
+def between(low: str, high: str) -> str:
+    return low if low == high else f"{low} to {high}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

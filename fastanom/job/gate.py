@@ -11,7 +11,7 @@ from fastanom.errors import FastanomError, listing
 from fastanom.io.rows import one_or_many
 from fastanom.io.source import Source
 from fastanom.job.summary import Summary
-from fastanom.model.batches import HOUR, TimeColumn, time_columns
+from fastanom.model.clocks import HOUR, TimeColumn, time_columns
 from fastanom.model.detector import Detector
 from fastanom.model.drift import NO_PROFILE, Excerpt
 from fastanom.model.model import Model, Scored
@@ -73,12 +73,11 @@ class Gate:
         return [*keep, *({*clocks} - {*keep, *model.names})]
 
     def look(self, scored: Scored) -> Seen:
-        chunk, history, clock = scored.chunk, self._history, self._clock
+        chunk, profile, clock = scored.chunk, self._profile, self._clock
+        history = self._history if self._checks.flagged else None
         return Seen(
-            self._profile and self._profile.excerpt(chunk),
-            np.count_nonzero(scored.scores > history.limit)
-            if self._checks.flagged and history
-            else 0,
+            profile.excerpt(chunk) if profile else None,
+            int(np.count_nonzero(scored.scores > history.limit)) if history else 0,
             clock.least_age(chunk.kept[clock.name]) if clock else np.inf,
         )
 
@@ -90,9 +89,7 @@ class Gate:
     def drift(self, names: Sequence[str]) -> dict[str, Any]:
         """The summary's entries on the drifted columns, the most changed first."""
         profile = self._profile
-        changes = profile.changes(profile.joined(self._excerpts), names) if profile else []
-        changes.sort(key=lambda change: -change.distance)
-        reasons = {change.column: change.why for change in changes if change.why}
+        reasons = profile.reasons(profile.joined(self._excerpts), names) if profile else {}
         return {"drift": [*reasons], "drift_reasons": reasons}
 
     def notes(self) -> list[str]:
@@ -159,14 +156,15 @@ class Gate:
                 "week or more of rows with a column of dates, or on seven or more files, or say "
                 "what a batch is with batch= (--batch)."
             )
-        if checks.flagged and not (history and len(history.flags)):
+        if checks.flagged and not (history and len(history.ranges.flags)):
             raise FastanomError(
                 "This model does not know its training batches' share of flags. Fit it again, or "
                 "give the share, as in flagged>5%."
             )
 
     def _stale_clock(self) -> TimeColumn:
-        clock = (self._history and self._history.clock) or next(time_columns(self._source), None)
+        known = self._history and self._history.clock
+        clock = known.column if known else next(time_columns(self._source), None)
         if not clock:
             raise FastanomError("The check stale needs a column of dates or times. Add one.")
         self._source.require([clock.name])

@@ -1,116 +1,54 @@
-"""Cutting the training rows into batches: by a clock, or by the files that they came from."""
+"""Cutting the training rows into batches, by a clock or by files, and how many rows those have."""
 
-import re
-import time
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError, TooFewRowsError, check_choice
-from fastanom.features.inputs import TIME, Inputs
-from fastanom.io.arrow import decoded, is_numeric, is_text, zone_of
-from fastanom.io.blocks import column_values
-from fastanom.io.source import Chunk, Request, Source
 from fastanom.kernels.arrays import Floats, Integers
+from fastanom.model.clocks import HOUR, ClockLog, RunningClock, TimeColumn, added_up, choose_clock
 from fastanom.stats.histograms import weighted_quantiles
+from fastanom.text import between, counted
 
-HOUR = 3600
 HOURS_IN = {"hour": 1, "day": 24, "week": 168}
 UNITS = (*HOURS_IN, "file")
 FEWEST_BATCHES = 7  # Fewer do not show how much batches differ.
 _FIRST_MONDAY = 96  # in hours since 1970
-_ZONE = re.compile(r"(?i):\d\d.*(Z|UTC|GMT|[-+][\d:]+)\s*$")
+
+# These are distances between angles of shares, or between logarithms of row counts.
+CLEAR = 0.35  # from 0% to 3%, from 50% to 67%, 0.45 standard deviations, or 1.4 times the rows
+_LEAST_FOR_VOLUME = 0.15
+_BROKEN = 1.5  # A training batch that lies so far beyond all others does not count as usual.
 
 
-class TimeColumn(NamedTuple):
-    """A column of times that may be the table's clock. It need not be one of the inputs."""
+class Volume(NamedTuple):
+    """How many rows the training batches had."""
 
-    name: str
-    order: str  # of day, month and year, if the times are text
-    zone: str
+    unit: str
+    batches: int
+    fewest: float
+    most: float
+    filled: float  # the share of the hours, days or weeks that had any row
 
-    def seconds(self, array: pa.Array) -> Floats:
-        """By the wall clock. What is not a time is NaN."""
-        from fastanom.io.timestamps import TimeFormat, seconds_of
+    def span_of(self, times: Floats, weights: Floats) -> int:
+        """How many hours, days or weeks a batch covers. A few late or stray rows do not count."""
+        first, last = weighted_quantiles(times, weights, [0.05, 0.95])
+        return int(np.nan_to_num(last - first) // (HOURS_IN[self.unit] * HOUR)) + 1
 
-        return seconds_of(array, TimeFormat(self.name, self.order or None, self.zone), strict=False)
-
-    def in_chunk(self, chunk: Chunk, inputs: Inputs) -> Floats:
-        if self.name in inputs.names:
-            return column_values(chunk.block, inputs.names.index(self.name))
-        return self.seconds(chunk.kept[self.name])
-
-    def least_age(self, array: pa.Array) -> float:
-        """The seconds since the newest time. One without a zone is on this machine's clock."""
-        from fastanom.io.timestamps import TimeFormat, instants_of
-
-        instants = instants_of(array, TimeFormat(self.name, self.order or None), strict=False)
-        if np.isnan(instants).all():
-            return np.inf
-        newest = int(np.nanargmax(instants))
-        has_zone = _ZONE.search(decoded(array[newest : newest + 1]).cast(pa.string())[0].as_py())
-        return time.time() + (0 if has_zone else time.localtime().tm_gmtoff) - instants[newest]
-
-
-def time_columns(source: Source, inputs: Inputs | None = None) -> Iterator[TimeColumn]:
-    """Every column of times. Text that is not among the `inputs` is judged by its first rows."""
-    known = {*inputs.names} if inputs else set()
-    for at in inputs.places_of(TIME) if inputs else ():
-        name = inputs.names[at]
-        yield TimeColumn(name, inputs.date_orders[at], inputs.zones.get(name, ""))
-    for field in source.schema:
-        if field.name in known or is_numeric(field.type) or source.names.count(field.name) > 1:
-            continue
-        from fastanom.io.timestamps import is_time, spells_times
-
-        if is_time(field.type):
-            yield TimeColumn(field.name, "", zone_of(field.type))
-        elif is_text(getattr(field.type, "value_type", field.type)) and not source.is_stream:
-            with suppress(FastanomError):  # Some files lack it, or its dates are ambiguous.
-                chunk = next(chain.from_iterable(source.pieces(Request((), [field.name], 1))), None)
-                if chunk and spells_times(chunk.kept[field.name]):
-                    yield TimeColumn(field.name, source.time_format(field.name).order or "", "")
-
-
-def check_unit(unit: str | None, clocks: Sequence[TimeColumn]) -> None:
-    if unit is not None and check_choice("batch", unit, UNITS) != "file" and not clocks:
-        raise FastanomError(
-            f"Cutting the rows by the {unit} needs a column of dates or times, and the input has "
-            "none. Add one, or give a file for each batch."
-        )
-
-
-class ClockLog(NamedTuple):
-    """What a scan keeps of a column of times: its rows in each hour, and the sampled times."""
-
-    rows: int
-    hours: Floats  # since 1970. One may be listed more than once.
-    counts: Floats
-    positions: Integers
-    times: Floats  # at those positions
-    distinct: int = 0  # hours, when they were last added up
-
-    @classmethod
-    def of(cls, seconds: Floats, sampled: Integers) -> "ClockLog":
-        hours, counts = np.unique(np.floor(seconds / HOUR), return_counts=True)
-        known = np.isfinite(hours)
-        return cls(len(seconds), hours[known], counts[known] * 1.0, sampled, seconds[sampled])
-
-    def merge(self, other: "ClockLog") -> "ClockLog":
-        other = other._replace(positions=other.positions + self.rows)
-        hours, counts, positions, times = map(np.append, self[1:5], other[1:5])
-        distinct = self.distinct
-        if len(hours) > 2 * distinct:
-            hours, counts = _added_up(hours, counts)
-            distinct = len(hours)
-        return ClockLog(self.rows + other.rows, hours, counts, positions, times, distinct)
-
-    def at(self, positions: Integers) -> Floats:
-        return self.times[self.positions.searchsorted(positions)]
+    def why_unusual(self, rows: int, span: int) -> str | None:
+        low, high = np.log1p([self.fewest * max(span * self.filled, 1), self.most * span])
+        width = math.log((self.most + 1) / (self.fewest + 1))
+        least = _LEAST_FOR_VOLUME if self.batches >= FEWEST_BATCHES else CLEAR
+        margin = np.clip(width / 2, least, 2 * CLEAR)
+        if low - margin <= math.log1p(rows) <= high + margin:
+            return None
+        covered = f" in {counted(span, self.unit)}" * (span > 1)
+        earlier = counted(self.batches, f"earlier {self.unit}")
+        usual = between(f"{self.fewest:,.0f}", f"{self.most:,.0f}")
+        return f"The batch has {counted(rows, 'row')}{covered}; {earlier} had {usual} each."
 
 
 class Batches(NamedTuple):
@@ -122,59 +60,64 @@ class Batches(NamedTuple):
     of_rows: Integers  # each sampled row's batch, or -1
     span: float  # in units, with those that have no rows
 
+    def volume(self, without: int | None = None) -> Volume:
+        sizes = self.sizes if without is None else np.delete(self.sizes, without)
+        fewest, most = np.expm1(extremes(np.log1p(sizes))).round().tolist()
+        return Volume(self.unit, len(sizes), fewest, most, len(self.sizes) / self.span)
 
-def choose_clock(
-    logs: dict[TimeColumn, ClockLog], positions: Integers, files: Sequence[tuple[str, int]]
-) -> TimeColumn | None:
-    """The column that says when a row was made, and not, say, when its customer was born."""
+    def unusual_sizes(self) -> Iterator[tuple[int, str]]:
+        """The batches that fail the volume of the others, and why."""
+        for batch in (int(self.sizes.argmin()), int(self.sizes.argmax())):
+            if why := self.volume(without=batch).why_unusual(int(self.sizes[batch]), 1):
+                yield batch, why
 
-    def restlessness(column: TimeColumn) -> float:
-        """A clock moves little from row to row. Of two that do, the finer one is better."""
-        steps = np.abs(np.diff(logs[column].at(positions)))
-        days = np.unique(logs[column].hours // 24)
-        return float(np.nansum(steps) / np.sqrt(len(days))) if len(days) > 1 else np.inf
 
-    def advances_with_files(log: ClockLog) -> bool:
-        times, of_rows = log.at(positions), _by_file(files, positions).of_rows
-        times, of_rows = times[~np.isnan(times)], of_rows[~np.isnan(times)]
-        means = np.bincount(of_rows, times) / np.bincount(of_rows).clip(1)
-        return bool(np.var(times - means[of_rows]) <= np.var(times) / 2)
-
-    usable = [column for column, log in logs.items() if 2 * log.counts.sum() > log.rows]
-    if len(files) >= FEWEST_BATCHES:
-        usable = [column for column in usable if advances_with_files(logs[column])]
-    return min(usable, key=restlessness, default=None)
+def check_unit(unit: str | None, clocks: Sequence[TimeColumn]) -> None:
+    if unit is not None and check_choice("batch", unit, UNITS) != "file" and not clocks:
+        raise FastanomError(
+            f"Cutting the rows by the {unit} needs a column of dates or times, and the input has "
+            "none. Add one, or give a file for each batch."
+        )
 
 
 def cut_batches(
-    unit: str | None, log: ClockLog | None, positions: Integers, files: Sequence[tuple[str, int]]
-) -> Batches | None:
-    """Without a `unit`: days if they span a week, or else files if there are enough."""
-    if unit is None:
-        if log and (days := _by_clock("day", log, positions)).span >= FEWEST_BATCHES:
-            return days
-        return _by_file(files, positions) if len(files) >= FEWEST_BATCHES else None
-    found = (
-        _by_clock(unit, log, positions) if log and unit != "file" else _by_file(files, positions)
+    unit: str | None,
+    logs: dict[TimeColumn, ClockLog],
+    files: Sequence[tuple[str, int]],
+    positions: Integers,
+) -> tuple[RunningClock | None, Batches | None]:
+    """Without a `unit`: days if a clock spans a week, or else files if there are enough."""
+    sizes = np.array([rows for _, rows in files], np.float64)
+    of_rows, are_many = (
+        sizes.cumsum().searchsorted(positions, "right"),
+        len(files) >= FEWEST_BATCHES,
     )
-    if found.unit != unit or len(found.sizes) < 2:
+    found = Batches("file", [name for name, _ in files], sizes, of_rows, len(files))
+    clock = choose_clock(logs, positions, of_rows if are_many and unit not in HOURS_IN else None)
+    if clock and unit != "file":
+        by_clock = _by_clock(unit or "day", logs[clock.column], positions)
+        found = by_clock if unit or by_clock.span >= FEWEST_BATCHES else found
+    if unit and (found.unit != unit or len(found.sizes) < 2):
         raise TooFewRowsError(
             f"To learn how one {unit} differs from the next, the fit needs at least two, and "
-            "seven or more are better. Give more rows, or choose another batch."
+            "seven or more are better. Give more of them, or choose another batch."
         )
-    return found
+    return clock, found if unit or found.span >= FEWEST_BATCHES else None
 
 
-def _by_file(files: Sequence[tuple[str, int]], positions: Integers) -> Batches:
-    sizes = np.array([rows for _, rows in files], np.float64)
-    of_rows = sizes.cumsum().searchsorted(positions, "right")
-    return Batches("file", [name for name, _ in files], sizes, of_rows, len(files))
+def extremes(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The least and the greatest along the first axis, but for one that is plainly broken."""
+    ordered = np.sort(values, axis=0)
+    if len(ordered) < FEWEST_BATCHES:
+        return ordered[[0, -1]]
+    outer, inner = ordered[[0, -1]], ordered[[1, -2]]
+    return np.where(np.abs(outer - inner) > _BROKEN, inner, outer)
 
 
 def _by_clock(unit: str, log: ClockLog, positions: Integers) -> Batches:
     length = HOURS_IN[unit]
     origin = _FIRST_MONDAY + _start_of_day(log)
-    keys, sizes = _added_up((log.hours - origin) // length, log.counts)
+    keys, sizes = added_up((log.hours - origin) // length, log.counts)
     whole = _without_ragged_ends(sizes)
     keys, sizes = keys[whole], sizes[whole]
     row_keys = (np.floor(log.at(positions) / HOUR) - origin) // length
@@ -198,8 +141,3 @@ def _without_ragged_ends(sizes: Floats) -> slice:
         int((small[::way] & (sizes[::way].cumsum() < sizes.sum() / 20)).argmin()) for way in (1, -1)
     )
     return slice(first, len(sizes) - last)
-
-
-def _added_up(keys: Floats, counts: Floats) -> tuple[Floats, Floats]:
-    distinct, places = np.unique(keys, return_inverse=True)
-    return distinct, np.bincount(places, counts, len(distinct))

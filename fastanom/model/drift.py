@@ -22,20 +22,18 @@ from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import BLANK
 from fastanom.kernels.histograms import NEAR_ZERO
-from fastanom.model.batches import HOUR
+from fastanom.model.batches import CLEAR
 from fastanom.model.history import (
     FALSE_ALARMS,
     History,
     Shares,
     angle,
-    between,
-    margins,
     rounded_percent,
     surprise,
 )
 from fastanom.records import record
 from fastanom.stats.histograms import histograms, thinned, weighted_quantiles
-from fastanom.text import cell, number
+from fastanom.text import between, cell, number
 
 NO_PROFILE = (
     "Drift cannot be checked, as this model has no profile of its training rows. Models saved by "
@@ -43,7 +41,6 @@ NO_PROFILE = (
 )
 _LOOKS = 40  # A column's checks are worth so many single tests.
 _COMMON = 1 / 8  # A series may rest on a value that has this share of the rows.
-_AGES = 20 * 365 * 24 * HOUR  # A clock that is so far off has been misread or reset.
 # A column's checks: one for each bin, and then these.
 _BLANKS, _SPAN, _CONSTANT = -3, -2, -1
 _NOW, _THEN, _LOW, _HIGH = range(4)  # the batch, all training rows, and their batches' range
@@ -55,12 +52,6 @@ class Excerpt(NamedTuple):
     values: Matrix
     weights: Floats
     times: Floats  # NaN without a clock
-
-
-class Change(NamedTuple):
-    column: str
-    distance: float
-    why: str | None
 
 
 @record
@@ -82,13 +73,13 @@ class Profile:
     def clock_in(self, source: Source) -> list[str]:
         """The clock's name if the source has it. `excerpt` needs that column kept."""
         clock = self.history and self.history.clock
-        return [clock.name] if clock and clock.name in source.names else []
+        return [clock.column.name] if clock and clock.column.name in source.names else []
 
     def excerpt(self, chunk: Chunk) -> Excerpt:
         rows, weights = thinned(chunk.start, chunk.block.rows)
         clock, times = self.history and self.history.clock, np.full(len(rows), np.nan)
-        if clock and clock.name in chunk.kept and len(rows):
-            times = clock.seconds(take(chunk.kept[clock.name], rows))
+        if clock and clock.column.name in chunk.kept and len(rows):
+            times = clock.column.seconds(take(chunk.kept[clock.column.name], rows))
         return Excerpt(
             take_rows(slice_columns(chunk.block, 0, len(self.cuts)), rows), weights, times
         )
@@ -103,32 +94,44 @@ class Profile:
 
     def compare(self, batch: Excerpt, names: Sequence[str]) -> pa.Table:
         """The table that `Detector.drift` returns."""
-        names, distances, why = zip(*self.changes(batch, names), strict=True)
+        changes = self._changes(batch, names)
+        distances, why = zip(*changes.values(), strict=True)
         drifted = arrow_array(np.array([sentence is not None for sentence in why]))
-        columns = [text_array(names), arrow_array(np.array(distances)), drifted, text_array(why)]
-        return pa.table(columns, ["column", "distance", "drifted", "why"])
+        columns = text_array([*changes]), arrow_array(np.array(distances)), drifted, text_array(why)
+        return pa.table([*columns], ["column", "distance", "drifted", "why"])
 
-    def changes(self, batch: Excerpt, names: Sequence[str]) -> list[Change]:
-        """One for each column, and one for a clock that is far off though it is not a column."""
+    def reasons(self, batch: Excerpt, names: Sequence[str]) -> dict[str, str]:
+        """A sentence for each column that has drifted, the most changed first."""
+        changes = sorted(self._changes(batch, names).items(), key=lambda change: -change[1][0])
+        return {name: why for name, (_, why) in changes if why}
+
+    def _changes(self, batch: Excerpt, names: Sequence[str]) -> dict[str, tuple[float, str | None]]:
+        """Each column's distance and sentence. A clock that is far off is added to them."""
         names = [*names, ", ".join(self.keys)][: len(self.cuts)]
         shares, rows, spans = self._measure(batch)
         now, then, low, high = shares
         edge = now.clip(low, high)
         excess = np.abs(angle(now) - angle(edge))
-        failed = excess > margins(self.history, low, high, edge)
+        failed = excess > (self.history.margins(low, high, edge) if self.history else CLEAR)
         failed[:, _CONSTANT] = True  # It matters however common the value was.
         enough = math.log(len(names) * _LOOKS / FALSE_ALARMS)
         failed[failed] = surprise(np.array([now, edge])[:, failed], rows[:, failed]) > enough
         distances = (np.abs(now - then) * (rows > 0).all(axis=0)).max(axis=1).tolist()
-        found = {name: Change(name, far, None) for name, far in zip(names, distances, strict=True)}
+        why: list[str | None] = [None] * len(names)
         excess *= failed
         for column in np.flatnonzero(failed.any(axis=1)).tolist():
             # Blanks, or one value throughout, would explain the other changes.
             checks = [_CONSTANT, _BLANKS, int(excess[column, :_BLANKS].argmax()), _SPAN]
             check = next(check for check in checks if failed[column, check])
-            why = self._describe(batch, column, check, shares[:2, column, check], spans[:, column])
-            found[names[column]] = Change(names[column], distances[column], names[column] + why)
-        return [*(found | self._misplaced_clock(batch)).values()]
+            figures = shares[:2, column, check]
+            why[column] = names[column] + self._describe(
+                batch, column, check, figures, spans[:, column]
+            )
+        found = dict(zip(names, zip(distances, why, strict=True), strict=True))
+        clock = self.history and self.history.clock
+        if clock and (far_off := clock.why_far_off(batch.times, batch.weights)):
+            found[clock.column.name] = 1.0, far_off
+        return found
 
     def count(self, values: Matrix, weights: Floats, stops: Integers) -> Shares:
         """Parts × columns × bins, for parts of the rows that end at `stops`. Blanks come last."""
@@ -177,7 +180,7 @@ class Profile:
         """
         history, each = self.history, np.arange(len(self.cuts))
         counts = self.count(batch.values, batch.weights, np.array([len(batch.values)]))[0]
-        ends = history.shares[:2] if history else [self.overall] * 2
+        ends = history.ranges.shares[:2] if history else [self.overall] * 2
         fixed = np.array([self.shares_of(counts), self.overall, *ends])
         reached = np.concatenate([np.zeros((4, len(each), 1)), fixed[..., :-1]], axis=2)
 
@@ -218,16 +221,15 @@ class Profile:
         """By side, column and check: how many independent rows would be as precise."""
         history, total, rows = self.history, max(weights.sum(), 1), np.empty_like(shares[:2])
         precise = weights.sum() ** 2 / max(weights @ weights, 1)  # Kish, 1965
-        # The ranges do not cover a batch that is shorter than their parts. It counts as fewer
-        # rows, by as much as neighbours are alike. Format 2 held that as the length of a stretch.
-        alike = (
-            precise
-            * self.inertia
-            * (max(1 - total / history.smallest, 0) if history else 1 / total)
-        )
-        filled, then = precise * (1 - shares[_NOW, :, _BLANKS]), shares[_THEN]
-        was_seen = (then > 0) & (then < 1) if history else True
-        rows[_NOW] = filled[:, None] / (1 + alike[0, :, None] * was_seen)
+        # The ranges do not cover a batch that is smaller than their parts. It counts as fewer
+        # rows, by as much as neighbours are alike, but not in a bin that was never reached.
+        if history:
+            alike = precise * self.inertia * max(1 - total / history.ranges.smallest, 0)
+            may_wander = (shares[_THEN] > 0) & (shares[_THEN] < 1)
+        else:  # Format 2 held the inertia as a number of rows.
+            alike, may_wander = precise * self.inertia / total, np.True_
+        filled = precise * (1 - shares[_NOW, :, _BLANKS])
+        rows[_NOW] = filled[:, None] / (1 + alike[0, :, None] * may_wander)
         rows[_NOW, :, _BLANKS] = precise / (1 + alike[1])
         rows[_NOW, :, _CONSTANT] = filled / (1 + alike[0] * is_common)
         rows[_THEN] = self.counts.sum(axis=1, keepdims=True)
@@ -244,16 +246,6 @@ class Profile:
             rows[_NOW, ~is_text, :_BLANKS] = 0
         return rows
 
-    def _misplaced_clock(self, batch: Excerpt) -> dict[str, Change]:
-        if not (self.history and (clock := self.history.clock)):
-            return {}
-        (first, last), now = self.history.times, weighted_quantiles(batch.times, batch.weights, 0.5)
-        if not (now < first - _AGES or now > last + _AGES):
-            return {}
-        now, first, last = np.array([now, first, last]).astype("datetime64[s]").astype("M8[D]")
-        why = f"{clock.name}: the median is {now}; in training it was {first} to {last}."
-        return {clock.name: Change(clock.name, 1.0, why)}
-
     def _describe(
         self, batch: Excerpt, column: int, check: int, shares: Floats, span: Integers
     ) -> str:
@@ -263,7 +255,7 @@ class Profile:
         level = next((level for level in self.levels if level.column == column), None)
         median = weighted_quantiles(values, batch.weights, 0.5)
         if history and earlier and not level and check != _BLANKS:
-            low, high = history.medians[:, column]
+            low, high = history.ranges.medians[:, column]
             usual = between(number(low + 0.0), number(high + 0.0))
             if check == _CONSTANT:
                 what = f"is {number(median + 0.0, 7)} throughout"
@@ -288,7 +280,7 @@ class Profile:
             what = _lies_between(*edges[span])
         if check == _CONSTANT:
             return f" {what} throughout, though it varied in training."
-        seen = history.shares[2:, column, max(check, -1)] if history else shares
+        seen = history.ranges.shares[2:, column, max(check, -1)] if history else shares
         shares, seen = (1 - shares, 1 - seen[::-1]) if is_upper else (shares, seen)
         among = "non-blank rows" if check != _BLANKS and np.isnan(values).any() else "rows"
         usual = f"{rounded_percent(shares[_THEN])} in training"

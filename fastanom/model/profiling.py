@@ -9,9 +9,9 @@ from fastanom.features.categories import Category
 from fastanom.features.inputs import TIME
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.histograms import NEAR_ZERO, place_cuts
-from fastanom.model.batches import Batches, choose_clock, cut_batches
+from fastanom.model.batches import Batches
 from fastanom.model.drift import Excerpt, Profile
-from fastanom.model.history import History, Shares, Volume, angle, range_of
+from fastanom.model.history import History, Ranges, Shares, angle, error_of, range_of
 from fastanom.model.scan import Scan
 from fastanom.model.training import Prepared
 from fastanom.stats.order import sorted_columns
@@ -21,17 +21,19 @@ _USUAL = np.array([[0.001], [0.05], [0.95]])
 _RUNS, _VALUES_IN_RUNS = 32, 2**17
 _MOST_PARTS, _FEWEST_ROWS_OF_A_PART = 512, 50
 _STRETCHES = 8  # A median that rises from each to the next does so by chance once in 40,320.
-_BATCHES_AHEAD, _NEARLY_ALL = 100, 0.85  # how far new levels may pile up
+_BATCHES_AHEAD, _MOST_NEW = 100, 0.75  # how far new levels may pile up
+_DWELLS = 0.25  # A column whose neighbouring rows are so often equal may be so throughout.
+_MINOR = 0.03  # of the rows
 
 
 class _Parts(NamedTuple):
-    """What each part of the sample holds."""
+    """What each part of the sample holds. A part is a batch, a few small ones, or a run of rows."""
 
     sizes: Floats  # the input rows that it stands for
     shares: Shares  # parts × columns × checks
     rows: Shares  # the sampled rows behind each share
     medians: Matrix
-    flags: Floats  # the share of its scored rows
+    flagged: Floats  # the share of its scored rows
     scored: Floats
 
     def without(self, part: int) -> "_Parts":
@@ -46,53 +48,54 @@ def profile_of(
     is_series: bool = False,
 ) -> Profile:
     """`scores` are those that the sampled rows would get as new rows, or NaN."""
-    encoder, sample, _, _, filled = prepared
-    # A fit in parts may have had a clock, or files, for only some of its rows.
-    logs = {clock: log for clock in scan.clocks if (log := scan.summaries[clock]).rows == scan.rows}
-    files = scan.files if sum(rows for _, rows in scan.files) == scan.rows else []
-    clock = choose_clock(logs, sample.positions, files)
-    log = logs[clock] if clock else None
-    batches = cut_batches(scan.plan.settings.batch, log, sample.positions, files)
+    sample, names = prepared.sample, prepared.encoder.inputs.names
+    clock, batches = scan.batches(sample.positions)
     rows, stops, sizes = _cut_parts(batches, prepared, scan.rows)
-    values, profile = sample.values[rows], _with_cuts(scan, prepared)
-
+    values, steps = sample.values[rows], np.diff(batches.of_rows[rows] if batches else rows * 0)
+    inertia, dwells = _likeness_of_neighbours(values, np.flatnonzero(steps <= 1))
+    per_batch = dwells & bool(batches) & (steps == 0).any()
+    per_batch[per_batch] = ~(np.abs(np.diff(values[:, per_batch], axis=0)[steps == 0]) > 0).any(
+        axis=0
+    )
+    profile = _with_cuts(scan, prepared, per_batch)
     counts = profile.count(values, np.ones(len(rows)), stops)
-    inputs = len(encoder.inputs.names)
-    counts[:, :inputs, -1] += counts[:, :inputs].sum(axis=2) * (1 / max(filled, NEAR_ZERO) - 1)
-    total, (inertia, dwells) = counts.sum(axis=0), _likeness_of_neighbours(values)
-    has_order = batches or is_series
+    # Rows that are blank throughout were never sampled.
+    empty = counts[:, : len(names)].sum(axis=2) * (1 / max(prepared.filled, NEAR_ZERO) - 1)
+    counts[:, : len(names), -1] += empty
+    total = counts.sum(axis=0)
     profile = replace(
         profile,
         counts=total[:, :-1].copy(),
         blank_shares=total[:, -1] / total.sum(axis=1),
         blank_rows=len(rows),
         inertia=inertia,
-        free=np.union1d(profile.free, _trending(values, profile)) if has_order else profile.free,
     )
+    if batches or is_series:
+        profile = replace(profile, free=np.union1d(profile.free, _trending(values, profile)))
+
     scores = np.full(len(rows), np.nan) if scores is None else scores[rows]
     parts = _measure_parts(profile, counts, values, stops, sizes, scores, limit)
-    times = log.at(sample.positions[rows]) if log else np.zeros(1)
-    times = np.array([np.fmin.reduce(times), np.fmax.reduce(times)])
-    volume = batches and Volume.of(batches)
-    history = History(*_ranges(profile, parts), limit, dwells, volume, clock, times, {})
-    profile = replace(profile, history=history)
+    history = History(_ranges(profile, parts), limit, dwells, clock, batches and batches.volume())
     if batches:
-        first_rows = rows[np.append(0, stops[:-1])]
-        failed = _back_test(
-            profile,
-            history,
-            parts,
-            np.split(values, stops[:-1]),
-            batches,
-            batches.of_rows[first_rows],
-            encoder.inputs.names,
-        )
-        profile = replace(profile, history=replace(history, failed=failed))
-    return profile
+        starts = batches.of_rows[rows[np.append(0, stops[:-1])]].tolist()
+        failures = [*batches.unusual_sizes()]
+        for part in _suspects(parts):
+            others = replace(history, ranges=_ranges(profile, parts.without(part)))
+            others = replace(others, volume=batches.volume(without=starts[part]))
+            own = np.split(values, stops)[part]
+            found = _judge(replace(profile, history=others), own, parts, part, names)
+            failures += [(starts[part], why) for why in found]
+        # Each batch keeps its first reason, as the others mostly follow from that one.
+        failed = {str(batches.labels[at]): why for at, why in sorted(dict(failures[::-1]).items())}
+        history = replace(history, failed=failed)
+    return replace(profile, history=history)
 
 
-def _with_cuts(scan: Scan, prepared: Prepared) -> Profile:
-    """A profile that has its bins, but no counts yet."""
+def _with_cuts(scan: Scan, prepared: Prepared, per_batch: Flags) -> Profile:
+    """A profile that has its bins, but no counts yet.
+
+    A column with one value `per_batch`, such as the day's rate, is checked for far values only.
+    """
     encoder, sample, training, *_ = prepared
     inputs, width = encoder.inputs, sample.values.shape[1]
     levels = [transform for transform in encoder.transforms if isinstance(transform, Category)]
@@ -100,6 +103,7 @@ def _with_cuts(scan: Scan, prepared: Prepared) -> Profile:
         levels.append(Category.of(len(inputs.names), scan.groups.level_counts()))
     ordered, last = sorted_columns(sample.values[training.subsample(_ROWS_FOR_CUTS)])
     place_cuts(ordered, cuts := np.full((width, _CUTS), np.inf))
+    cuts[per_batch] = np.inf
     # Further cuts set apart the negative values, and those far beyond all that were seen.
     low, high = ordered[:, 0], ordered[np.arange(width), last]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -132,13 +136,16 @@ def _cut_parts(
     return (
         rows,
         np.bincount(parts, sampled).cumsum().astype(np.int64),
-        np.bincount(parts, batches.sizes),
+        np.bincount(parts, batches.sizes) * 1.0,
     )
 
 
-def _likeness_of_neighbours(values: Matrix) -> tuple[Matrix, Flags]:
-    """`Profile.inertia`, which is a correlation here, and `History.dwells`."""
-    places = np.arange(0, len(values) - 1, values.size // _VALUES_IN_RUNS * 8 + 1)
+def _likeness_of_neighbours(values: Matrix, places: Integers) -> tuple[Matrix, Flags]:
+    """`Profile.inertia`, which is a correlation here, and `History.dwells`.
+
+    The rows at `places` are followed by one of the same batch, or of the next.
+    """
+    places = places[:: len(places) * values.shape[1] * 4 // _VALUES_IN_RUNS + 1]
     if len(places) < 2:
         return np.zeros((2, values.shape[1])), np.zeros(values.shape[1], np.bool_)
     one, following = values[places], values[places + 1]
@@ -153,7 +160,7 @@ def _likeness_of_neighbours(values: Matrix) -> tuple[Matrix, Flags]:
 
     near, far = changes(following), changes(distant)
     likeness = (1 - (near + 2 * np.sqrt(far)) / np.maximum(far, 1)).clip(0) * (far > 0)
-    return likeness[:2], likeness[2] > 0.25
+    return likeness[:2], likeness[2] > _DWELLS
 
 
 def _trending(values: Matrix, profile: Profile) -> Integers:
@@ -195,7 +202,7 @@ def _measure_parts(
     flagged, scored = (
         np.bincount(parts, marks, len(stops)) for marks in (scores > limit, scores == scores)
     )
-    return _Parts(sizes, shares, rows, medians, flagged / scored.clip(1), scored)
+    return _Parts(sizes, shares, rows, medians, flagged / scored.clip(1), scored * 1.0)
 
 
 def _has_own_level(level: Category, codes: Floats, parts: Integers) -> Flags:
@@ -205,69 +212,56 @@ def _has_own_level(level: Category, codes: Floats, parts: Integers) -> Flags:
     first, last = np.zeros((2, len(level.codes)), np.int64)
     first[numbers[known][::-1]], last[numbers[known]] = parts[known][::-1], parts[known]
     sampled = np.bincount(numbers[known], minlength=len(first))
-    # The sample may have missed its rows elsewhere, if it has more than the sampled ones stand for.
-    is_own = (first == last) & (level.counts * known.sum() <= sampled * level.rows)
+    # A level's other rows, which the sample missed, are in the same part only if rows come in
+    # clusters, as the lines of an invoice do.
+    pairs = (first == last)[sampled == 2]
+    is_own = (first == last) & (
+        (level.counts == sampled) | (pairs.sum() * parts[-1] > 2 * len(pairs))
+    )
     return known & is_own.take(numbers, mode="clip")
 
 
-def _ranges(profile: Profile, parts: _Parts) -> tuple[int, float, float, Shares, Matrix, Floats]:
-    """The first fields of a `History`."""
+def _ranges(profile: Profile, parts: _Parts) -> Ranges:
     shares = range_of(parts.shares, parts.rows, profile.overall)
     for level in profile.levels:
-        _, high, least, _ = shares[:, level.column, :-2]
+        low, high, least, _ = shares[:, level.column, :-2]
         # A level that comes and goes, as a customer does, may have as large a day as any other.
         high[1:][least[1:] == 0] = high[1:][least[1:] == 0].max(initial=0)
-        # Levels that accrue by nature pile up, until nearly all are new.
+        # Levels that accrue by nature pile up, until most rows have a new one.
         piled = _BATCHES_AHEAD * parts.shares[:, level.column, 0].mean()
-        high[0] = max(high[0], min(piled, _NEARLY_ALL))
-        shares[0, level.column, 0] = 0
+        high[0] = max(high[0], min(piled, _MOST_NEW))
+        low[0] = 0
+        if len(level.codes) > len(low):  # Among many levels, a minor one may well go.
+            low[low < _MINOR] = 0
     medians = np.array([np.fmin.reduce(parts.medians), np.fmax.reduce(parts.medians)])
     flags = np.empty(0)
     if parts.scored.any():
-        flags = range_of(parts.flags, parts.scored, np.average(parts.flags, weights=parts.scored))
-    sizes = float(parts.sizes.min()), float(np.median(parts.sizes))
-    return len(parts.sizes), *sizes, shares, medians, flags
+        overall = np.array(np.average(parts.flagged, weights=parts.scored))
+        flags = range_of(parts.flagged, parts.scored, overall)
+    smallest, typical = float(parts.sizes.min()), float(np.median(parts.sizes))
+    return Ranges(len(parts.sizes), smallest, typical, shares, medians, flags)
 
 
-def _back_test(
-    profile: Profile,
-    history: History,
-    parts: _Parts,
-    values: list[Matrix],
-    batches: Batches,
-    first_batches: Integers,
-    names: list[str],
-) -> dict[str, str]:
-    """Why each batch would have failed if the fit had not seen it."""
-    failed: dict[int, list[str | None]] = {}
-    for batch in {int(batches.sizes.argmin()), int(batches.sizes.argmax())}:
-        failed[batch] = [Volume.of(batches, [batch]).why_unusual(int(batches.sizes[batch]), 1)]
-    for part in _suspects(history, parts) if len(values) > 1 else ():
-        others = History(*_ranges(profile, parts.without(part)), *[*vars(history).values()][6:])
-        others = replace(others, volume=Volume.of(batches, [first_batches[part]]))
-        count = len(values[part])
-        weights = np.full(count, parts.sizes[part] / max(count, 1))
-        changes = replace(profile, history=others).changes(
-            Excerpt(values[part], weights, np.full(count, np.nan)), names
-        )
-        changes.sort(key=lambda change: -change.distance)
-        flags = others.why_many_flags(parts.flags[part], parts.scored[part])
-        failed.setdefault(int(first_batches[part]), []).extend([*(c.why for c in changes), flags])
-    said = {str(batches.labels[b]): [*filter(None, failed[b])] for b in sorted(failed)}
-    return {label: " ".join(why[:2]) for label, why in said.items() if why}
-
-
-def _suspects(history: History, parts: _Parts) -> list[int]:
-    """Only the part that holds an end of some range can lie outside the range of the others."""
-    shares = np.column_stack([parts.shares.reshape(len(parts.sizes), -1), parts.flags])
-    error = 2 / np.sqrt(
-        np.column_stack([parts.rows.reshape(len(shares), -1), parts.scored]) + NEAR_ZERO
-    )
-    found = set()
-    for angles in (angle(shares), -angle(shares)):
-        sure = angles - error
-        top, each = sure.argmax(axis=0), np.arange(shares.shape[1])
-        sure[top, each] = -np.inf
-        gap = angles[top, each] - sure.max(axis=0)
-        found |= {*top[gap > 2.5 * error[top, each]].tolist()}
+def _suspects(parts: _Parts) -> list[int]:
+    """The parts that lie beyond chance outside the range of all others, in any share."""
+    count, found = len(parts.sizes), set()
+    angles = angle(np.column_stack([parts.shares.reshape(count, -1), parts.flagged]))
+    error = error_of(np.column_stack([parts.rows.reshape(count, -1), parts.scored]))
+    for outward in (angles, -angles) if count > 1 else ():
+        sure = outward - error
+        top = sure.argmax(axis=0), np.arange(angles.shape[1])
+        sure[top] = -np.inf
+        found |= {*top[0][outward[top] - sure.max(axis=0) > 2 * error[top]].tolist()}
     return sorted(found)
+
+
+def _judge(
+    others: Profile, values: Matrix, parts: _Parts, part: int, names: list[str]
+) -> list[str]:
+    """Why a part fails against a profile whose ranges leave it out."""
+    weights = np.full(len(values), parts.sizes[part] / max(len(values), 1))
+    reasons = [*others.reasons(Excerpt(values, weights, weights * np.nan), names).values()]
+    flags = others.history and others.history.why_many_flags(
+        parts.flagged[part], parts.scored[part]
+    )
+    return [*reasons, flags] if flags else reasons

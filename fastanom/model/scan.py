@@ -17,8 +17,9 @@ from fastanom.features.placeholders import find_placeholders
 from fastanom.io.arrow import take
 from fastanom.io.blocks import column_values, matrix_block, slice_columns, take_rows
 from fastanom.io.source import Chunk, Source
-from fastanom.kernels.arrays import Flags
-from fastanom.model.batches import ClockLog, check_unit, time_columns
+from fastanom.kernels.arrays import Flags, Integers
+from fastanom.model.batches import Batches, check_unit, cut_batches
+from fastanom.model.clocks import ClockLog, RunningClock, time_columns
 from fastanom.model.protocols import Plan
 from fastanom.stats.histograms import EmptyRows
 from fastanom.stats.sample import Reservoir, Sample
@@ -89,6 +90,12 @@ class Scan:
             columns = listing([name for name, own in zip(names, marks, strict=True) if own == mark])
             spelled = number(mark, 15 if mark.is_integer() else 7)  # It may have been a float32.
             yield f"{spelled} is read as a blank in {columns}: it is common, and far out."
+
+    def batches(self, positions: Integers) -> tuple[RunningClock | None, Batches | None]:
+        """A fit in parts may have had a clock, or files, for only some rows. Those do not count."""
+        logs = {at: log for at in self.clocks if (log := self.summaries[at]).rows == self.rows}
+        files = self.files if sum(rows for _, rows in self.files) == self.rows else []
+        return cut_batches(self.plan.settings.batch, logs, files, positions)
 
     def read_below(self, source: Source, mask: Mask | None, cutoff: float) -> "Scan":
         """Like `read`, but only the rows whose priority is below `cutoff` are copied."""
