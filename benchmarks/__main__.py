@@ -17,6 +17,7 @@ from benchmarks.results import DOCS, HEADER, Result, draw_chart, markdown, write
 from benchmarks.table import OURS, THREADS, is_wanted, module_of, topics
 
 HEADLINES = (
+    "10 million flights, Parquet to scores",
     "Default command, 10M × 28",
     "Default command, card file",
     "Hotelling, Parquet to Parquet, 10M × 28",

@@ -162,7 +162,7 @@ def generated(change: Callable[[Matrix], Matrix]) -> Callable[[], Matrix]:
 
 
 JOBS = [
-    stats_job("card data", data.cards, target=2, DuckDB=duckdb_in_memory, NumPy=numpy_stats),
+    stats_job("card data", data.cards, target=5, DuckDB=duckdb_in_memory, NumPy=numpy_stats),
     Job(
         "column_stats, 10 million × 28 from Parquet",
         ten_million,
@@ -189,7 +189,7 @@ JOBS = [
     stats_job("284,807 × 28, mostly zero", generated(lambda v: np.where(v > 1, v, 0))),
     stats_job("100 × 30", partial(data.card_like, 100, 30), NumPy=numpy_stats),
     stats_job("5,000 × 30", partial(data.card_like, 5000, 30), NumPy=numpy_stats),
-    stats_job("20,000 × 500", partial(data.card_like, 20_000, 500)),
+    stats_job("20,000 × 500", partial(data.card_like, 20_000, 500), target=2),
     stats_job("4 million × 2", partial(data.card_like, 4_000_000, 2)),
     scoring_job(
         "card data",
