@@ -126,9 +126,14 @@ def with_columns(block: Block, added: Mapping[int, Floats]) -> Block:
 
 def column_values(block: Block, column: int) -> Floats:
     """A float64 copy of one column."""
-    out, no_nulls = np.empty((1, block.rows)), np.empty(0, np.int64)
-    gather_nulls_as_nan(slice_columns(block, column, column + 1), no_nulls, 0, out)
-    return out[0]
+    return copy_columns(slice_columns(block, column, column + 1))[0]
+
+
+def copy_columns(block: Block) -> Matrix:
+    """A float64 copy, as columns × rows."""
+    out, no_nulls = np.empty((block.address.size, block.rows)), np.empty(0, np.int64)
+    gather_nulls_as_nan(block, no_nulls, 0, out)
+    return out
 
 
 def take_rows(block: Block, rows: Integers | None = None) -> Matrix:

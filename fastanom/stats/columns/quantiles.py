@@ -6,17 +6,17 @@ it counts them in finer cells for a further pass. A short table is simply held a
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.io.blocks import slice_columns, take_rows
+from fastanom.io.blocks import copy_columns, slice_columns
 from fastanom.io.rows import Rows
 from fastanom.io.source import Request
 from fastanom.kernels.arrays import Array3D, Floats, Matrix
 from fastanom.kernels.columns import ranks
 from fastanom.kernels.columns.bins import Grid
-from fastanom.kernels.columns.moments import add_block
 from fastanom.kernels.columns.ranks import Cells, Question
 from fastanom.kernels.tiles import Block
 from fastanom.stats.columns.bin_counts import choose_grid, count_in_bins
@@ -24,7 +24,7 @@ from fastanom.stats.columns.cells import CellRefiner, WantedCells, try_answers
 from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.threads import run_all, spans
 
-HELD_ROWS = 12_000  # Up to here, sorting the rows is quicker than two passes over them.
+HELD_ROWS = 25_000  # Up to here, sorting costs no more than two passes, and suits threads better.
 MOST_COLUMNS = 512  # in one pass
 _HELD_CELLS = 2**24
 _TASK_CELLS = 2**17  # A task sorts so many values, which fit the L2 cache.
@@ -96,9 +96,8 @@ def _sort(blocks: list[Block], task: _Task, jobs: int) -> int:
     def work(span: tuple[int, int]) -> None:
         own = slice(*span)
         bands = [slice_columns(block, *span) for block in blocks]
-        for band in bands:
-            add_block(band, task.totals[own])
-        columns = np.concatenate([take_rows(band) for band in bands]).T.copy()
+        task.totals[own] = reduce(ColumnMoments.merge, map(ColumnMoments.of, bands)).totals
+        columns = np.hstack([copy_columns(band) for band in bands])
         columns.sort()
         for column, out in zip(columns, task.found[own], strict=True):
             values = column[: column.searchsorted(np.nan)]  # Missing values sort last.
