@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from fastanom.blas import one_blas_thread
 from fastanom.errors import FastanomError, check_integer, needs_extra
 from fastanom.features.inputs import NUMBER, TIME, Inputs
 from fastanom.io.arrow import numbers_of, single
@@ -43,6 +44,7 @@ _CLOCK = pa.timestamp("us")
 _ZONE_SETTING = "spark.sql.session.timeZone"
 
 
+@one_blas_thread()
 def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
     """Fit the detector and return it. The driver sees only summaries and a bounded sample.
 
@@ -222,8 +224,8 @@ class _FrameSource(Source):
         """The Spark columns that carry these inputs to an executor, and how to read them there."""
         kinds = {name: self.schema.field(name).type for name in [*inputs.needed, *clocks]}
         numbers = [inputs.names[place] for place in inputs.places_of(NUMBER)]
-        # Decimals stay apart, to be rounded as on one machine.
-        packed = [name for name in numbers if not pa.types.is_decimal(kinds[name])]
+        # Decimals and text stay apart, to be read as on one machine.
+        packed = [name for name in numbers if pa.types.is_primitive(kinds[name])]
         apart = [name for name in kinds if name not in packed]
         array = functions.array(*(self.column(name).cast("double") for name in packed))
         columns = [array.cast("array<double>")]
