@@ -60,18 +60,18 @@ def of_labels(evaluation: Evaluation, cheapest: Mapping[Costs, BestThreshold]) -
     return {name: _plot(partial(draw, evaluation=evaluation)) for name, draw in drawings.items()}
 
 
-def of_finding(draw: Callable[[Any], object]) -> str:
+def of_finding(draw: Callable[..., object], *arguments: object) -> str:
     figure = Figure((4.4, 1.9))
     figure.subplots_adjust(0.15, 0.24, 0.97, 0.87)
     with matplotlib.rc_context({"font.size": 9}):
-        draw(figure.add_subplot())
+        draw(figure.add_subplot(), *arguments)
         return _image(figure, dpi=130)
 
 
-def of_series(draw: Callable[[Any], object]) -> str:
+def of_series(draw: Callable[..., object], *arguments: object) -> str:
     figure = Figure((2 * _WIDTH, 2.4))
     figure.subplots_adjust(0.06, 0.19, 0.98, 0.87)
-    draw(figure.add_subplot())
+    draw(figure.add_subplot(), *arguments)
     return _image(figure)
 
 

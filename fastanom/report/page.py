@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,11 +23,10 @@ from fastanom.model.model import Model, Scored
 from fastanom.plot.columns import Excerpt
 from fastanom.plot.evaluation import Evaluation
 from fastanom.report import figures
-from fastanom.report.findings import draw_finding, read_examples
+from fastanom.report.findings import Dots, illustrate
 from fastanom.report.series import choose_panels, draw_panel, read_lines
 from fastanom.stats.confusion import Confusion, Costs
 from fastanom.stats.ranking import Ranking
-from fastanom.stats.sample import Sample
 from fastanom.stats.score_profile import Distribution, ScoreProfile
 
 _COLUMNS_PLOTTED, _FINDINGS_PLOTTED = 30, 10
@@ -72,12 +70,12 @@ class Report:
         summary: Mapping[str, Any],
         detector: Detector,
         ranking: Ranking | None,
-        samples: Mapping[int, Sample],
+        dots: Mapping[int, Dots],
         named: Sequence[str],
     ) -> None:
         """This reads the source again, for the examples, a sample of its rows and its series.
 
-        `samples` has some rows of each finding, by its example. `named` are columns to show.
+        `dots` has some rows of each finding, by its example. `named` are columns to show.
         """
         content = {
             "summary": summary,
@@ -93,77 +91,40 @@ class Report:
         if summary["rows"] > summary["unscored"]:
             with figures.own_settings():
                 progress.report("Drawing the report", 0, None)
-                content |= self._findings(summary, samples, named) | self._scores_and_columns(
-                    summary, ranking
-                )
+                content |= self._findings(summary, dots, named)
+                content |= self._scores_and_columns(summary, ranking)
         page = _template().render(content)
         with replacing(self._path) as draft:
             draft.write_text(page, encoding="utf-8")
 
     def _findings(
-        self, summary: Mapping[str, Any], samples: Mapping[int, Sample], named: Sequence[str]
+        self, summary: Mapping[str, Any], dots: Mapping[int, Dots], named: Sequence[str]
     ) -> dict[str, Any]:
-        """What identifies the leading findings' examples, and their charts."""
-        leading = [one for one in summary["findings"] if one["example"] is not None][
-            :_FINDINGS_PLOTTED
-        ]
-        inputs, keys = self._inputs, self._model.keys_in(self._source)
-        charted = {one["example"]: one for one in leading if one["example"] in samples}
-        groups = {
-            row: samples[row].values[0, -1] if one["group"] else 0 for row, one in charted.items()
-        }
+        """The leading findings' examples and charts, and for `Monitor` some whole series."""
+        model, source, keys = self._model, self._source, self._model.keys_in(self._source)
         # A row is known by its text and times, and by the ids and counters that the fit left out.
-        shown = {*keys, *named, *self._model.skipped} | {*inputs.names} - {*self._numbers}
-        names = [
-            name
-            for name in self._source.names
-            if name in shown and summary["skipped"].get(name) != "excluded"
-        ]
-        rows, width = inputs.rows(self._source, self._jobs), len(inputs.names) + bool(inputs.keys)
-        examples = [0, *(one["example"] for one in leading)]
-        values, others = read_examples(rows, width, examples, names, {*groups.values()})
-        charts = {}
-        for row, one in charted.items():
-            name = next(
-                name
-                for name in [one["column"], *self._numbers, *inputs.names]
-                if name in inputs.names
+        shown = {*keys, *named, *model.skipped, *({*self._inputs.names} - {*self._numbers})}
+        names = [n for n in source.names if n in shown and summary["skipped"].get(n) != "excluded"]
+        rows = [one["example"] for one in summary["findings"] if one["example"] is not None]
+        examples = {0: None} | {row: dots.get(row) for row in rows[:_FINDINGS_PLOTTED]}
+        blocks, series = self._inputs.rows(source, self._jobs), {}
+        values, charts = illustrate(blocks, self._inputs, examples, names)
+        if isinstance(model, SeriesModel) and self._numbers:
+            first = tuple(
+                None if (key := values[0].get(name)) is None else str(key) for name in keys
             )
-            draw = partial(
-                draw_finding,
-                inputs=inputs,
-                column=inputs.names.index(name),
-                own=samples[row],
-                others=others[groups[row]],
+            panels = choose_panels(summary, self._numbers, first)
+            lines, is_dated = (
+                read_lines(model, source, self._jobs, panels),
+                not model.scorer.timeline.is_number,
             )
-            charts[row] = figures.of_finding(draw)
-        series = self._series(summary, [values[0].get(key) for key in keys], charts)
+            for panel, line in zip(panels, lines, strict=True):
+                arguments = panel, line, summary["incidents"], is_dated
+                if panel.incident:
+                    charts[panel.incident["first_row"]] = figures.of_finding(draw_panel, *arguments)
+                else:
+                    series[panel.title] = figures.of_series(draw_panel, *arguments)
         return {"examples": values, "charts": charts, "series": series}
-
-    def _series(
-        self, summary: Mapping[str, Any], first: Sequence[object], charts: dict[int, str]
-    ) -> dict[str, str]:
-        """Plot whole series, and add close-ups of the highest incidents to `charts`."""
-        if not (isinstance(self._model, SeriesModel) and self._numbers):
-            return {}
-        keys = tuple(None if key is None else str(key) for key in first)
-        panels, wholes = choose_panels(summary, self._numbers, keys), {}
-        is_dated = not self._model.scorer.timeline.is_number
-        for panel, line in zip(
-            panels, read_lines(self._model, self._source, self._jobs, panels), strict=True
-        ):
-            draw = partial(
-                draw_panel,
-                panel=panel,
-                line=line,
-                incidents=summary["incidents"],
-                is_dated=is_dated,
-            )
-            if panel.incident:
-                charts[panel.incident["first_row"]] = figures.of_finding(draw)
-            else:
-                wholes[panel.title] = figures.of_series(draw)
-        return wholes
 
     def _scores_and_columns(
         self, summary: Mapping[str, Any], ranking: Ranking | None
@@ -224,14 +185,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats = (
-        text.cell,
-        text.counted,
-        text.number,
-        text.percent,
-        text.printable,
-        _rough,
-        _score,
-    )
+    formats = text.cell, text.counted, text.number, text.percent, text.printable, _rough, _score
     environment.filters.update({function.__name__.lstrip("_"): function for function in formats})
     return environment.get_template("page.html")

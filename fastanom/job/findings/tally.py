@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastanom.io.blocks import with_columns
-from fastanom.job.findings.flagged import REPEAT, Flagged
+from fastanom.job.findings.flagged import KINDS, REPEAT, Flagged
 from fastanom.job.findings.gathering import MOST_CELLS, Gathering
 from fastanom.job.findings.wording import Entry, FindingWords, entry, of_incidents
 from fastanom.job.results import OutputColumns
@@ -39,7 +39,7 @@ class Findings:
             width + 1, min(_USUAL_ROWS, MOST_CELLS // width + 100), 0, usable_only=False
         )
         self._usual.cutoff = min(1.0, self._usual.likely_cutoff(rows or 0))
-        self.samples: dict[int, Sample] = {}  # for charts: some rows of each example's finding
+        self.samples: dict[int, Any] = {}  # for the report's charts, by example
 
     def look(self, scored: Scored, finds_causes: bool) -> tuple[Scored, Found]:
         """Also return the chunk with its repeats flagged."""
@@ -84,8 +84,12 @@ class Findings:
         if not (gathered := self._gathering.close(summary["threshold"], values[is_usual, -2])):
             return []
         held, findings = gathered
-        for finding in findings:
-            at = np.append(finding.example, finding.sample)
-            sample = Sample(held.evidence.values[at], held.rows[at], np.zeros(len(at)))
-            self.samples[int(held.rows[finding.example])] = sample
+        for _, example, sample, group in findings:
+            at, column = np.append(example, sample), held.faults[example] // len(KINDS)
+            self.samples[held.rows[example]] = (
+                column,
+                group,
+                held.rows[at],
+                held.evidence.values[at],
+            )
         return FindingWords(self._layout, self._keep, held, usual).entries(findings)
