@@ -115,7 +115,7 @@ class Output:
 
     def _best(self, scores: Floats, causes: Floats, above: float) -> Integers:
         """The places of the top rows above a bound, with only the highest few of each cause."""
-        is_allowed = ranks_within(causes, -scores) < self._per_finding
+        is_allowed = ranks_within(causes, -scores) < (self._per_finding or 1)
         return highest(np.where(is_allowed, scores, np.nan), self._top or len(scores), above)
 
     def _require_room(self, rows: int) -> None:

@@ -52,7 +52,7 @@ def _draw(ax: Axes, inputs: Inputs, dots: Dots, others: Sample) -> None:
     values[~style.on_scale(values)] = np.nan
     is_own = np.arange(len(values)) >= len(others.values)
     y, measure = _heights(values[:, column], is_own, kinds[column], names[column])
-    x, name, kind = np.append(others.positions, rows), "row", ""
+    x, name, kind = np.append(others.positions, rows).astype(float), "row", ""
     if (across := _across(values[~is_own], kinds, column)) is not None:
         x, name, kind = values[:, across], names[across], kinds[across]
     style.axes(ax, "", style.literal(name), measure)

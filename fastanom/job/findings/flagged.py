@@ -54,9 +54,9 @@ class Flagged(NamedTuple):
         return cls(rows, scores, faults, groups, Evidence.joined(evidence), columns)
 
     def take(self, places: Integers) -> "Flagged":
-        rows, scores, faults, groups = (array[places] for array in self[:4])
+        arrays = self.rows[places], self.scores[places], self.faults[places], self.groups[places]
         kept = [take(column, places) for column in self.kept]
-        return Flagged(rows, scores, faults, groups, self.evidence.take(places), kept)
+        return Flagged(*arrays, self.evidence.take(places), kept)
 
     @property
     def causes(self) -> Floats:

@@ -67,7 +67,8 @@ class Gathering:
         totals = self._fault_rows[held.faults] + joins * self._fault_rows[twins.faults]
         held = held._replace(faults=np.where(joins, held.faults & ~1, held.faults))
         examples, sampled = map(np.flatnonzero, self._chosen(held))
-        examples, findings = examples[np.argsort(-excess[examples], kind="stable")], []
+        examples = examples[np.argsort(-excess[examples], kind="stable")]
+        findings: list[Finding] = []
         for fault in {*held.faults[examples].tolist()}:
             own, sample = (places[held.faults[places] == fault] for places in (examples, sampled))
             is_named = _are_named(
@@ -88,7 +89,9 @@ class Gathering:
         highest = np.flatnonzero(ranks_within(held.causes, -held.scores) == 0)
         is_example = np.zeros(len(held.rows), np.bool_)
         is_example[highest] = self._first(held.faults[highest], -held.scores[highest], _EXAMPLES)
-        return is_example, self._first(held.faults, held.rows * _GOLDEN % 1, _SAMPLED)
+        return is_example, self._first(
+            held.faults, np.mod(held.rows * _GOLDEN, 1.0, dtype=np.float64), _SAMPLED
+        )
 
     def _first(self, faults: Integers, values: Floats, most: int) -> Flags:
         """Mark the lowest values of each fault. Where room is short, the faults share it evenly."""

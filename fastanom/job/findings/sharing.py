@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastanom.kernels.arrays import Flags, Floats, Matrix
+from fastanom.kernels.arrays import Flags, Floats
 
 _LEAST_NATS = 8  # Chance alone gives so much in about 1 of 10,000 tries.
 _LEAST_ODDS = 10
@@ -30,7 +31,9 @@ def surprise(hits: Any, rows: int, usual_hits: Any, usual_rows: int) -> Floats:
     return np.where(is_clear & (nats > _LEAST_NATS), nats, 0)
 
 
-def most_shared(own: Matrix, usual: Matrix, is_span: Flags, allowed: Flags) -> Shared | None:
+def most_shared(
+    own: NDArray[Any], usual: NDArray[Any], is_span: Flags, allowed: Flags
+) -> Shared | None:
     """The most surprising level or span that most of the `own` rows have, in an allowed column."""
     if (count := len(own)) < 3 or len(usual) < _FEWEST_USUAL:
         return None

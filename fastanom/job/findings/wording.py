@@ -49,7 +49,7 @@ class FindingWords:
 
     def entries(self, findings: Sequence[Finding]) -> list[Entry]:
         examples = self._held.evidence.take(np.array([finding.example for finding in findings]))
-        sentences = next(self._explainer.reasons(examples, 1)).why.to_pylist()
+        sentences = [example["why"] for example in self._explainer.entries(examples, 1)]
         return [*map(self._entry, findings, sentences)]
 
     def _entry(self, finding: Finding, example: str) -> Entry:
