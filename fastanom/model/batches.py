@@ -93,9 +93,10 @@ def cut_batches(
         len(files) >= FEWEST_BATCHES,
     )
     found = Batches("file", [name for name, _ in files], sizes, of_rows, len(files))
-    clock = choose_clock(logs, positions, of_rows if are_many and unit not in HOURS_IN else None)
+    logs = {column: log.at(positions) for column, log in logs.items()}
+    clock = choose_clock(logs, of_rows if are_many and unit not in HOURS_IN else None)
     if clock and unit != "file":
-        by_clock = _by_clock(unit or "day", logs[clock.column], positions)
+        by_clock = _by_clock(unit or "day", logs[clock.column])
         found = by_clock if unit or by_clock.span >= FEWEST_BATCHES else found
     if unit and (found.unit != unit or len(found.sizes) < 2):
         raise TooFewRowsError(
@@ -107,20 +108,21 @@ def cut_batches(
 
 def extremes(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """The least and the greatest along the first axis, but for one that is plainly broken."""
-    ordered = np.sort(values, axis=0)
-    if len(ordered) < FEWEST_BATCHES:
-        return ordered[[0, -1]]
-    outer, inner = ordered[[0, -1]], ordered[[1, -2]]
-    return np.where(np.abs(outer - inner) > _BROKEN, inner, outer)
+    ends = np.array([values.min(axis=0), values.max(axis=0)])
+    if len(values) >= FEWEST_BATCHES:
+        is_wide = ends[1] - ends[0] > _BROKEN  # Only these need sorting.
+        outer, inner = ends[:, is_wide], np.sort(values[:, is_wide], axis=0)[[1, -2]]
+        ends[:, is_wide] = np.where(np.abs(outer - inner) > _BROKEN, inner, outer)
+    return ends
 
 
-def _by_clock(unit: str, log: ClockLog, positions: Integers) -> Batches:
+def _by_clock(unit: str, log: ClockLog) -> Batches:
     length = HOURS_IN[unit]
     origin = _FIRST_MONDAY + _start_of_day(log)
     keys, sizes = added_up((log.hours - origin) // length, log.counts)
     whole = _without_ragged_ends(sizes)
     keys, sizes = keys[whole], sizes[whole]
-    row_keys = (np.floor(log.at(positions) / HOUR) - origin) // length
+    row_keys = (np.floor(log.times / HOUR) - origin) // length
     of_rows = keys.searchsorted(row_keys).clip(max=len(keys) - 1)
     starts = (keys * length + origin).astype("datetime64[h]")
     labels = starts.astype("datetime64[m]" if unit == "hour" else "datetime64[D]")

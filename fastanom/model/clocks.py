@@ -98,8 +98,10 @@ class ClockLog(NamedTuple):
             distinct = len(hours)
         return ClockLog(self.rows + other.rows, hours, counts, positions, times, distinct)
 
-    def at(self, positions: Integers) -> Floats:
-        return self.times[self.positions.searchsorted(positions)]
+    def at(self, positions: Integers) -> "ClockLog":
+        """The log with only these of its sampled rows."""
+        times = self.times[self.positions.searchsorted(positions)]
+        return self._replace(positions=positions, times=times)
 
 
 class RunningClock(NamedTuple):
@@ -117,19 +119,17 @@ class RunningClock(NamedTuple):
         return f"{self.column.name}: the median is {now}; in training it was {first} to {last}."
 
 
-def choose_clock(
-    logs: dict[TimeColumn, ClockLog], positions: Integers, files: Integers | None
-) -> RunningClock | None:
+def choose_clock(logs: dict[TimeColumn, ClockLog], files: Integers | None) -> RunningClock | None:
     """The column that says when a row was made, and not, say, when its customer was born.
 
     `files` has the file of each sampled row, if files could be the batches.
     """
     found = []
     for column, log in logs.items():
-        known = ~np.isnan(times := log.at(positions))
+        known = ~np.isnan(log.times)
         if 2 * known.sum() <= len(known):
             continue
-        times = times[known]
+        times = log.times[known]
         if files is not None:  # A clock differs more between the files than within them.
             means = np.bincount(files[known], times) / np.bincount(files[known]).clip(1)
             if np.var(times - means[files[known]]) > np.var(times) / 2:

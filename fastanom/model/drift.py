@@ -120,9 +120,12 @@ class Profile:
         why: list[str | None] = [None] * len(names)
         excess *= failed
         for column in np.flatnonzero(failed.any(axis=1)).tolist():
-            # Blanks, or one value throughout, would explain the other changes.
-            checks = [_CONSTANT, _BLANKS, int(excess[column, :_BLANKS].argmax()), _SPAN]
-            check = next(check for check in checks if failed[column, check])
+            # A bin has a range to quote, so it goes before a span of bins.
+            check = int(excess[column, :_BLANKS].argmax())
+            check = check if failed[column, check] else _SPAN
+            beyond = np.abs(now - edge)[column] * failed[column]
+            check = _BLANKS if beyond[_BLANKS] >= beyond[check] else check
+            check = _CONSTANT if failed[column, _CONSTANT] else check
             figures = shares[:2, column, check]
             why[column] = names[column] + self._describe(
                 batch, column, check, figures, spans[:, column]

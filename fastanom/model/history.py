@@ -82,12 +82,10 @@ class History:
         expect(not self.volume or self.volume.unit in UNITS, "its batches are of no known kind")
 
 
-def range_of(shares: Shares, rows: Shares, overall: Shares) -> Shares:
-    """Along the first axis: the low and the high end less what chance explains, and as seen."""
-    angles, error = angle(np.where(rows > 0, shares, overall)), error_of(rows)
-    centre = angle(overall)
-    low = extremes(np.minimum(angles + error, centre))[0]
-    high = extremes(np.maximum(angles - error, centre))[1]
+def range_of(angles: Shares, errors: Shares, overall: Shares) -> Shares:
+    """Shares along the first axis: the low and the high end less the `errors`, and as seen."""
+    low = np.minimum(extremes(np.minimum(angles + errors, np.pi))[0], angle(overall))
+    high = np.maximum(extremes(np.maximum(angles - errors, 0))[1], angle(overall))
     return np.sin(np.array([low, high, *extremes(angles)]) / 2) ** 2
 
 

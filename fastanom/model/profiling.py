@@ -30,9 +30,10 @@ class _Parts(NamedTuple):
     """What each part of the sample holds. A part is a batch, a few small ones, or a run of rows."""
 
     sizes: Floats  # the input rows that it stands for
-    shares: Shares  # parts × columns × checks
-    rows: Shares  # the sampled rows behind each share
+    angles: Shares  # of its shares: parts × columns × checks
+    errors: Shares
     medians: Matrix
+    new_levels: Matrix  # parts × columns: for text, the share of rows whose level no other part has
     flagged: Floats  # the share of its scored rows
     scored: Floats
 
@@ -190,19 +191,28 @@ def _measure_parts(
     limit: float,
 ) -> _Parts:
     shares, rows = profile.shares_of(counts), np.empty_like(counts)
-    rows[..., :-1] = counts[..., :-1].sum(axis=2, keepdims=True)
-    rows[..., -1] = counts.sum(axis=2)
+    rows[..., :-1] = (filled := counts[..., :-1].sum(axis=2))[..., None]
+    rows[..., -1] = filled + counts[..., -1]
     parts = np.repeat(np.arange(len(stops)), np.diff(stops, prepend=0))
     for level in profile.levels if len(stops) > 1 else ():
         own = _has_own_level(level, values[:, level.column].copy(), parts)
-        shares[:, level.column, 0] = np.bincount(parts, own, len(stops)) / rows[
-            :, level.column, 0
+        shares[:, level.column, 0] = np.bincount(parts, own, len(stops)) / filled[
+            :, level.column
         ].clip(1)
+    angles = angle(np.where(rows > 0, shares, profile.overall))
     medians = np.array([_medians(part) for part in np.split(values, stops[:-1])])
     flagged, scored = (
         np.bincount(parts, marks, len(stops)) for marks in (scores > limit, scores == scores)
     )
-    return _Parts(sizes, shares, rows, medians, flagged / scored.clip(1), scored * 1.0)
+    return _Parts(
+        sizes,
+        angles,
+        error_of(rows),
+        medians,
+        shares[..., 0],
+        flagged / scored.clip(1),
+        scored * 1.0,
+    )
 
 
 def _has_own_level(level: Category, codes: Floats, parts: Integers) -> Flags:
@@ -222,13 +232,13 @@ def _has_own_level(level: Category, codes: Floats, parts: Integers) -> Flags:
 
 
 def _ranges(profile: Profile, parts: _Parts) -> Ranges:
-    shares = range_of(parts.shares, parts.rows, profile.overall)
+    shares = range_of(parts.angles, parts.errors, profile.overall)
     for level in profile.levels:
         low, high, least, _ = shares[:, level.column, :-2]
         # A level that comes and goes, as a customer does, may have as large a day as any other.
         high[1:][least[1:] == 0] = high[1:][least[1:] == 0].max(initial=0)
         # Levels that accrue by nature pile up, until most rows have a new one.
-        piled = _BATCHES_AHEAD * parts.shares[:, level.column, 0].mean()
+        piled = _BATCHES_AHEAD * parts.new_levels[:, level.column].mean()
         high[0] = max(high[0], min(piled, _MOST_NEW))
         low[0] = 0
         if len(level.codes) > len(low):  # Among many levels, a minor one may well go.
@@ -237,7 +247,7 @@ def _ranges(profile: Profile, parts: _Parts) -> Ranges:
     flags = np.empty(0)
     if parts.scored.any():
         overall = np.array(np.average(parts.flagged, weights=parts.scored))
-        flags = range_of(parts.flagged, parts.scored, overall)
+        flags = range_of(angle(parts.flagged), error_of(parts.scored), overall)
     smallest, typical = float(parts.sizes.min()), float(np.median(parts.sizes))
     return Ranges(len(parts.sizes), smallest, typical, shares, medians, flags)
 
@@ -245,8 +255,8 @@ def _ranges(profile: Profile, parts: _Parts) -> Ranges:
 def _suspects(parts: _Parts) -> list[int]:
     """The parts that lie beyond chance outside the range of all others, in any share."""
     count, found = len(parts.sizes), set()
-    angles = angle(np.column_stack([parts.shares.reshape(count, -1), parts.flagged]))
-    error = error_of(np.column_stack([parts.rows.reshape(count, -1), parts.scored]))
+    angles = np.column_stack([parts.angles.reshape(count, -1), angle(parts.flagged)])
+    error = np.column_stack([parts.errors.reshape(count, -1), error_of(parts.scored)])
     for outward in (angles, -angles) if count > 1 else ():
         sure = outward - error
         top = sure.argmax(axis=0), np.arange(angles.shape[1])
