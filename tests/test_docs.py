@@ -28,7 +28,10 @@ def examples(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(examples(page))], ids=lambda p: p.name
 )
-def test_the_examples_run(page, cli, tmp_path, monkeypatch):
+def test_the_examples_run(page, cli, tmp_path, monkeypatch, request):
+    if 'read_parquet("flights.parquet")' in page.read_text():
+        flights = request.getfixturevalue("real_data") / "flights.parquet"
+        (tmp_path / "flights.parquet").symlink_to(flights)
     (tmp_path / "data").symlink_to(ROOT / "data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

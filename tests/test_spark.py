@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastanom as fa
 from fastanom.catalog import METHODS, detector_class
+from tests.job.test_nights import days
 
 pyspark = pytest.importorskip("pyspark")
 pytestmark = [
@@ -293,6 +294,16 @@ def test_mistakes_are_named_on_the_driver(frame, table, monkeypatch):
     monkeypatch.setattr(fa.spark, "MOST_ROWS_HELD", 1000)
     with pytest.raises(fa.FastanomError, match="max_samples"):
         fa.spark.fit(fa.LocalOutlierFactor(), frame)
+
+
+def test_a_fit_learns_the_batches_of_one_machine_from_a_clock_that_it_does_not_score(spread, rng):
+    table = pa.Table.from_pandas(days(rng, range(30)))
+    table = table.set_column(0, "when", table["when"].cast(pa.timestamp("us")))
+    detector = fa.spark.fit(fa.Hotelling(), spread(table))
+    spark, alone = (found.model_.profile.history for found in (detector, fa.Hotelling().fit(table)))
+    assert (spark.volume, spark.clock) == (alone.volume, alone.clock)
+    batch = table.set_column(2, "km", pa.array(table["km"].to_numpy() * 2))
+    assert fa.spark.drift(detector, spread(batch))["drifted"].to_pylist() == [False, True, False]
 
 
 @both_ways
