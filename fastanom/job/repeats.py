@@ -60,15 +60,12 @@ class Repeats(NamedTuple):
         places = self.rows.searchsorted(rows).clip(max=len(self.rows) - 1)
         return np.where(self.rows[places] == rows, self.earlier[places], -1)
 
-    def places_in(self, chunk: Chunk) -> Integers:
-        start, stop = self.rows.searchsorted([chunk.start, chunk.start + chunk.block.rows])
-        return self.rows[start:stop] - chunk.start
-
     def flag(self, scored: Scored) -> Scored:
         """Raise each repeat's score, so that only the rows that stand apart come before it."""
         limit, apart = scored.threshold.limit, scored.threshold.apart
         floor = max(math.nextafter(limit, math.inf), apart if apart < math.inf else limit)
-        scores, places = scored.scores.copy(), self.places_in(scored.chunk)
+        scores, start = scored.scores.copy(), scored.chunk.start
+        places = self.rows[slice(*self.rows.searchsorted([start, start + len(scores)]))] - start
         scores[places] = np.fmax(scores[places], floor)
         return scored._replace(scores=scores)
 
@@ -90,22 +87,18 @@ def _keys(source: Source, name: str, array: pa.Array) -> Iterator[pa.Array]:
     if is_text(array.type) and is_numeric(kind):  # A text file may spell one number in two ways.
         from fastanom.io.csv.cells import matches, nulled, parse_numbers
 
-        is_id = matches(array, IDENTIFIER)
-        yield _words(parse_numbers(nulled(array, is_id), source.decimal_mark)[0])
-        array = nulled(array, ~is_id)
+        numbers = parse_numbers(array, source.decimal_mark)[0]
+        is_number = np.isfinite(numbers) & ~matches(array, IDENTIFIER)
+        yield _words(np.where(is_number, numbers, np.nan))
+        array = nulled(array, is_number)
     if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
         yield _words(numbers_of(array))
     elif pa.types.is_integer(array.type) or pa.types.is_temporal(array.type):
-        valid = validity_of(array)
-        yield arrow_array(
-            (stored_values(array, f"u{array.type.byte_width}") * valid).astype("u8", copy=False)
-        )
-        yield arrow_array(valid)
+        stored, valid = stored_values(array, f"u{array.type.byte_width}"), validity_of(array)
+        yield from (arrow_array((stored * valid).astype("u8", copy=False)), arrow_array(valid))
     else:
-        array = (
-            array if is_text(array.type) or "binary" in str(array.type) else array.cast(pa.string())
-        )
-        array = array.cast(pa.large_binary())
+        is_bytes = is_text(array.type) or "binary" in str(array.type)
+        array = (array if is_bytes else array.cast(pa.string())).cast(pa.large_binary())
         yield array.fill_null(text_array([""]).cast(array.type)[0]) if array.null_count else array
 
 
@@ -134,9 +127,7 @@ def _confirmed(table: pa.Table, rows: Integers, earlier: Integers) -> Integers:
         differs |= numbers_of(pc.not_equal(own, theirs)) == 1
     if differs.any():
         firsts: dict[tuple[object, ...], int] = {}
-        keys = zip(
-            *(column.to_pylist() for column in table.take(arrow_array(rows[differs])).columns),
-            strict=True,
-        )
+        columns = table.take(arrow_array(rows[differs])).columns
+        keys = zip(*(column.to_pylist() for column in columns), strict=True)
         earlier[differs] = [*map(firsts.setdefault, keys, rows[differs].tolist())]
     return earlier

@@ -164,7 +164,7 @@ def _draw_by_threshold(
     shown = style.on_scale(curve.thresholds)
     normal_median = curve.thresholds[curve.false_positive_rate.searchsorted(0.5)]
     style.scale_to_fit(ax, "x", curve.thresholds[shown], normal_median)
-    ax.step(curve.thresholds[shown], values[shown], color=colour, label=label, rasterized=True)
+    ax.step(curve.thresholds[shown], values[shown], color=colour, label=label)
 
 
 def _unit_square(ax: Axes | None, title: str, x: str, y: str) -> Axes:

@@ -89,8 +89,7 @@ def draw_sequence(
     if flags:
         flagged, peaks = ~np.isnan(flags.peaks), np.where(np.isnan(flags.peaks), peaks, flags.peaks)
     for chosen, colour in ((~flagged, style.MAIN), (flagged, style.ALERT)):
-        shown = chosen & finite
-        ax.plot(rows[shown], peaks[shown], ".", color=colour, markersize=3, rasterized=True)
+        ax.plot(rows[chosen & finite], peaks[chosen & finite], ".", color=colour, markersize=3)
     if (beyond := rows[peaks > style.DRAWABLE]).size:
         options: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
         ax.plot(beyond, np.ones(beyond.size), "^", c=style.ALERT, label="off the scale", **options)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
 
 from fastanom.plot.columns import Excerpt, draw_boxes, draw_correlation, draw_histograms
@@ -93,7 +94,9 @@ def of_columns(excerpt: Excerpt) -> dict[str, str]:
 def _plot(draw: Callable[[Any], object]) -> str:
     figure = Figure((_WIDTH, _HEIGHT))
     figure.subplots_adjust(**_MARGINS)  # An automatic layout would draw everything twice.
-    draw(figure.add_subplot())
+    draw(ax := figure.add_subplot())
+    for line in ax.get_lines():  # A long line is smaller as pixels.
+        line.set_rasterized(np.size(line.get_xdata()) > 200)
     return _image(figure)
 
 

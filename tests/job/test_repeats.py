@@ -67,6 +67,14 @@ def test_a_repeat_is_found_across_files_however_its_number_is_spelled(cli, tmp_p
     assert "Row 4 repeats row 1 in id, amount." in printed
 
 
+def test_words_among_numbers_and_files_of_two_formats_are_compared_exactly(tmp_path):
+    ids = [*map(str, range(300)), "C1", "C2", "C1"]
+    (tmp_path / "a.csv").write_text("id,x\n" + "".join(f"{id},1\n" for id in ids))
+    pq.write_table(pa.table({"id": [7, 900], "x": [1, 2]}), tmp_path / "b.parquet")
+    _, output = found([tmp_path / "a.csv", tmp_path / "b.parquet"], tmp_path, "id")
+    assert output["repeats"] == naive([*ids, "7", "900"])
+
+
 def test_repeats_are_one_finding_and_follow_the_rows_that_stand_apart(rng, tmp_path):
     x, ids = rng.normal(size=5000), np.arange(5000)
     x[77], ids[4000:4100] = 500, ids[100:200]

@@ -59,10 +59,10 @@ class FindingWords:
         if self._repeats and kind == REPEAT:
             name = ", ".join(self._repeats.columns)
             pair = f"{row} repeats row {self._repeats.earlier_rows(held.rows[[at]])[0]}"
-            many = (
-                f"{finding.rows:,} rows repeat an earlier one in {name}; for example, row {pair}."
-            )
-            why = f"Row {pair} in {name}." if finding.rows == 1 else many + self._shared(finding)
+            why = f"Row {pair} in {name}."
+            if finding.rows > 1:
+                why = f"{finding.rows:,} rows repeat an earlier one in {name}; for example, row "
+                why += f"{pair}.{self._shared(finding)}"
         elif finding.rows == 1:
             why = example
         else:
@@ -109,11 +109,8 @@ class FindingWords:
         if name in evidence.texts:
             return shortened(evidence.texts[name][at].as_py(), 80)
         if self._inputs.kinds[column] == TIME:
-            return (
-                str(np.datetime64(int(value), "s").astype("M8[m]"))
-                .replace("T", " ")
-                .removesuffix(" 00:00")
-            )
+            minute = np.datetime64(int(value // 60), "m")
+            return str(minute).replace("T", " ").removesuffix(" 00:00")
         return cell(value)
 
     def _group_of(self, at: int) -> dict[str, str | None]:
