@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fastanom.job import score as score
     from fastanom.methods.auto.detector import Auto as Auto
     from fastanom.methods.ecod import ECOD as ECOD
+    from fastanom.methods.guided.detector import Guided as Guided
     from fastanom.methods.hotelling.plain import Hotelling as Hotelling
     from fastanom.methods.hotelling.robust import RobustHotelling as RobustHotelling
     from fastanom.methods.isolation.forest import IsolationForest as IsolationForest

@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from fastanom.io.atomic import PathLike
     from fastanom.model.detector import Detector
 
-DEFAULT_METHOD = "auto"
+GUIDED = "guided"
 # Where each method's detector is. `fastanom` exports it, and the contract tests cover it.
 METHODS = {
     "auto": "methods.auto.detector.Auto",
+    "guided": "methods.guided.detector.Guided",
     "robust-hotelling": "methods.hotelling.robust.RobustHotelling",
     "hotelling": "methods.hotelling.plain.Hotelling",
     "zscore": "methods.univariate.ZScore",
@@ -31,6 +32,11 @@ SAVED_KINDS = {
     **DETECTORS,
     "random-forest-classifier": "digits.forest.classifier.RandomForestClassifier",
 }
+
+
+def default_method(time: Any = None, examples: Any = None) -> str:
+    """The method that these options imply."""
+    return "monitor" if time else "auto" if examples is None else GUIDED
 
 
 def detector_class(method: str) -> "type[Detector]":

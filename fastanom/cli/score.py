@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import fastanom
-from fastanom.catalog import DEFAULT_METHOD, METHODS, detector_class
+from fastanom.catalog import METHODS, default_method, detector_class
 from fastanom.cli.command import AsJson, Jobs, command, names_option, split_names
 from fastanom.cli.options import Option
 from fastanom.cli.terminal import show_json, show_notice
@@ -35,6 +35,10 @@ Label = Annotated[
     Option(metavar="COL", help="A column of known anomalies: 1 for those, else 0."),
 ]
 NormalOnly = Annotated[bool, Option("--normal-only", help="Do not fit on rows labelled 1.")]
+Examples = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Reviewed rows with a column verdict, to learn from. Repeatable."),
+]
 Alpha = Annotated[
     float | None,
     Option(
@@ -89,6 +93,7 @@ def score(
     ] = False,
     label: Label = None,
     normal_only: NormalOnly = False,
+    examples: Examples = None,
     alpha: Alpha = None,
     threshold: Rule = None,
     explain: Annotated[
@@ -138,10 +143,11 @@ def score(
     from fastanom.io.model_file import check_model_target
 
     if model is None:
+        method = method or default_method(time, examples)
         detector = _new_detector(source, method, time, param, columns, by, alpha, threshold, jobs)
     else:
         fitting = {"method": method, "time": time, "param": param, "columns": columns, "by": by}
-        detector = _saved_detector(model, fitting, alpha, threshold, jobs)
+        detector = _saved_detector(model, fitting | {"examples": examples}, alpha, threshold, jobs)
     for kept in (model, save_model):
         check_distinct(model=kept, output=output, report=report)
     if save_model:
@@ -156,6 +162,7 @@ def score(
             explain=explain,
             exclude=split_names(exclude, source.names),
             normal_only=normal_only,
+            examples=examples,
             keep_all=keep_all,
             only_anomalies=only_anomalies,
             top=top,
@@ -190,6 +197,7 @@ def fit(
     exclude: Exclude = None,
     label: Label = None,
     normal_only: NormalOnly = False,
+    examples: Examples = None,
     alpha: Alpha = None,
     threshold: Rule = None,
     batch: Batch = None,
@@ -203,10 +211,17 @@ def fit(
     from fastanom.job.summary import describe
 
     check_model_target(output, source.files)
+    method = method or default_method(time, examples)
     detector = _new_detector(source, method, time, param, columns, by, alpha, threshold, jobs)
     excluded = split_names(exclude, source.names)
     fastanom.fit(
-        source, detector, label=label, exclude=excluded, normal_only=normal_only, batch=batch
+        source,
+        detector,
+        label=label,
+        exclude=excluded,
+        normal_only=normal_only,
+        examples=examples,
+        batch=batch,
     )
     detector.save(output)
     summary = describe(
@@ -218,7 +233,7 @@ def fit(
 
 def _new_detector(
     source: Any,
-    method: str | None,
+    method: str,
     time: str | None,
     params: list[str] | None,
     columns: list[str] | None,
@@ -242,7 +257,7 @@ def _new_detector(
         "n_jobs": jobs,
     }
     settings |= {name: value for name, value in shared.items() if value is not None}
-    method = (method or ("monitor" if time else DEFAULT_METHOD)).lower()
+    method = method.lower()
     if time and method != "monitor":
         raise FastanomError(f"--time belongs to the method monitor. Leave out --method {method}.")
     return detector_class(method)().set_params(**settings)

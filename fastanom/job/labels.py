@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from fastanom.io.arrow import arrow_array, is_numeric
 from fastanom.io.source import Chunk, Piece, Request, Source, View
 from fastanom.model.scan import Mask
-from fastanom.stats.labels import labels_in, wrong_type
+from fastanom.stats.labels import labels_in
 
 
 def not_anomalies(source: Source, label: str) -> Mask:
     """The rows that are not known to be anomalies: those labelled 0, and those without a label."""
-    _require_label(source, label)
+    source.require([label])
     return Mask(label, lambda chunk: labels_in(chunk, label) != 1)
 
 
@@ -21,7 +20,7 @@ class Labelled(View):
     """A source whose label column is checked, and converted to numbers if it is text."""
 
     def __init__(self, source: Source, label: str) -> None:
-        _require_label(source, label)
+        source.require([label])
         super().__init__(source)
         self._label = label
 
@@ -35,9 +34,3 @@ class Labelled(View):
             return chunk
         numbers = arrow_array((labels == 1).astype(np.int8), ~np.isnan(labels))
         return chunk._replace(kept=chunk.kept | {self._label: numbers})
-
-
-def _require_label(source: Source, label: str) -> None:
-    source.require([label])
-    if not is_numeric(kind := source.schema.field(label).type) and kind != pa.null():
-        raise wrong_type(label, kind)

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 from fastanom.errors import FastanomError
 from fastanom.io.source import Source
+from fastanom.io.sources.inputs import Data
+from fastanom.job.examples import Reviews, open_reviews
 from fastanom.job.fitting import fit_on
 from fastanom.job.roles import Roles
 from fastanom.model.detector import Detector
@@ -23,17 +25,20 @@ class Mode(NamedTuple):
     fits: bool  # on the job's input, which is then read more than once
     streams: bool
     normal_only: bool
+    reviews: Reviews | None
 
     @classmethod
-    def checked(cls, detector: Detector, stream: bool, normal_only: bool) -> "Mode":
+    def checked(cls, detector: Detector, stream: bool, normal_only: bool, examples: Data) -> "Mode":
         fits = not (stream or detector.__sklearn_is_fitted__())
         if normal_only and not fits:
             raise FastanomError("Only a new batch fit can be limited to the normal rows.")
+        if examples is not None and not fits:
+            raise FastanomError("Only a new fit can learn from examples. Give a new Guided.")
         if stream and not isinstance(detector, _Streams):
             raise FastanomError(
                 "Only the random cut forest can learn as it scores. Choose that method."
             )
-        return cls(detector, fits, stream, normal_only)
+        return cls(detector, fits, stream, normal_only, open_reviews(examples, detector))
 
     @property
     def default_reasons(self) -> int:
@@ -45,5 +50,5 @@ class Mode(NamedTuple):
         if self.streams:
             return cast(_Streams, self.detector).streaming_model(source, roles.left_out, explain)
         if self.fits:
-            return fit_on(source, self.detector, roles, self.normal_only)
+            return fit_on(source, self.detector, roles, self.normal_only, self.reviews)
         return self.detector.model_

@@ -52,6 +52,7 @@ def score(
     *,
     exclude: Sequence[str] = (),
     normal_only: bool = False,
+    examples: Data = None,
     keep_all: bool = False,
     only_anomalies: bool = False,
     top: int | None = None,
@@ -68,13 +69,15 @@ def score(
         data: Files, folders, globs or URIs; a data frame, an array or an Arrow stream.
         output: A .parquet, .arrow or .csv file, or an .xlsx review list, which is sorted by score.
             It appears whole or not at all.
-        detector: By default `Auto`. One that is not fitted is fitted on `data` first.
+        detector: By default `Auto`, or with `examples` `Guided`. One that is not fitted is fitted
+            on `data` first.
         keep: Columns to copy to the output, which are not scored.
         label: A 0/1 column of known anomalies. It is kept, and the scores are rated against it.
         explain: How many columns to name as the reasons for each flagged row. By default one
             with `top`, `unique` or a review list, and else none.
         exclude: Columns that are neither scored nor kept.
         normal_only: Leave the rows that are labelled 1 out of the fit.
+        examples: Reviewed rows with a column `verdict`, or a list of such tables, for `Guided`.
         keep_all: Copy every column that is not excluded, and score as without this.
         only_anomalies: Write the flagged rows only.
         top: Write only so many rows, the highest first, each with its reasons.
@@ -92,8 +95,9 @@ def score(
         >>> summary.flagged, summary.findings[0]["why"]
         (1, 'amount is 9,000; it is usually 40 to 60.')
     """
-    started, detector = time.perf_counter(), or_default(detector)
-    mode, jobs = Mode.checked(detector, stream, normal_only), thread_count(detector.n_jobs)
+    started, detector = time.perf_counter(), or_default(detector, examples)
+    mode = Mode.checked(detector, stream, normal_only, examples)
+    jobs = thread_count(detector.n_jobs)
     top, per_finding = _checked_top(top, per_finding)
     source = open_source(data)
     gate = Gate(fail_on, allow_drift, detector, source)
@@ -106,6 +110,8 @@ def score(
     explain = int(bool(top or is_sheet or roles.unique)) if explain is None else explain
     explain = check_integer("explain", explain, 0, MOST_REASONS)
     _check_report(source, output, report)
+    if mode.reviews and output is not None:
+        check_target(output, mode.reviews.files)
     label, open_report = roles.label, None if report is None else _report_type()
     labelled = source if label is None else Labelled(source, label)
     reasons = explain or (_REASONS_IN_REPORT if open_report else mode.default_reasons)

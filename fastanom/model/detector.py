@@ -82,15 +82,15 @@ class Detector(Estimator, ABC):
         self.learn(open_source(data).replayable())
         return self
 
-    def fit_score(self, data: Data) -> Floats:
+    def fit_score(self, data: Data, y: Any = None) -> Floats:
         """Fit, and return the training rows' own scores."""
         source = open_source(data).replayable()
-        return self.fit(source)._own_model.scores(source, self._jobs)
+        return self.fit(source, y)._own_model.scores(source, self._jobs)
 
     @also_takes_x
     def fit_predict(self, data: Data, y: Any = None) -> Integers:
         """Fit, and return -1 for the training rows above their own limit and 1 for the rest."""
-        return self._signs(self.fit_score(data), self._own_model.threshold.limit)
+        return self._signs(self.fit_score(data, y), self._own_model.threshold.limit)
 
     def anomaly_score(self, data: Data) -> Floats:
         """One score for each row. Higher is stranger, and NaN means that the row is empty."""

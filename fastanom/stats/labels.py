@@ -1,4 +1,6 @@
-"""A chunk's label column, which is text if it is, or once was, in a CSV file."""
+"""A chunk's label column, which is text if it holds verdicts or comes from a CSV file."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +11,14 @@ from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Floats
 from fastanom.stats.confusion import LABEL_RULE, not_binary
 
+_RULE = f'{LABEL_RULE} The words "anomaly" and "fine" also serve.'
+# The last is for a decimal comma.
+_SPELLINGS = {r"(?i)^\s*anomaly\s*$": "1", r"(?i)^\s*fine\s*$": "0", ",": "."}
 
-def labels_in(chunk: Chunk, label: str) -> Floats:
+
+def labels_in(
+    chunk: Chunk, label: str, name_row: Callable[[int], str] = "row {:,}".format
+) -> Floats:
     """1, 0 or NaN for each row. The chunk must keep the column."""
     column = decoded(chunk.kept[label])
     if is_numeric(column.type) or column.type == pa.null():
@@ -20,19 +28,18 @@ def labels_in(chunk: Chunk, label: str) -> Floats:
 
         from fastanom.io.csv.cells import parse_numbers
 
-        labels, stray = parse_numbers(pc.replace_substring(column.cast(pa.string()), ",", "."), ".")
+        texts = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
+        words = texts.dictionary
+        for pattern, spelling in _SPELLINGS.items():
+            words = pc.replace_substring_regex(words, pattern, spelling)
+        labels, stray = parse_numbers(words.take(texts.indices), ".")
     else:
-        raise wrong_type(label, column.type)
+        raise FastanomError(f"The label {label!r} holds {column.type}. {_RULE}")
     if stray is not None:
-        raise _wrong_value(label, repr(column[stray].as_py()[:80]), chunk.start + stray)
-    if (odd := not_binary(labels)).size:
-        raise _wrong_value(label, f"{odd[0]:g}", chunk.start + int(np.argmax(labels == odd[0])))
-    return labels
-
-
-def wrong_type(label: str, kind: pa.DataType) -> FastanomError:
-    return FastanomError(f"The label {label!r} holds {kind}. {LABEL_RULE}")
-
-
-def _wrong_value(label: str, value: str, row: int) -> FastanomError:
-    return FastanomError(f"The label {label!r} is {value} in row {row:,}. {LABEL_RULE}")
+        value = repr(column[stray].as_py()[:80])
+    elif (odd := not_binary(labels)).size:
+        value, stray = f"{odd[0]:g}", int(np.argmax(labels == odd[0]))
+    else:
+        return labels
+    row = name_row(chunk.start + stray)
+    raise FastanomError(f"The label {label!r} is {value} in {row}. {_RULE}")

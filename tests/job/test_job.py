@@ -144,7 +144,7 @@ def test_a_stream_that_can_be_read_once_is_fitted_and_scored(table):
         ({"keep": ["Citty"]}, "no column 'Citty'. Did you mean 'city'"),
         ({"exclude": ["nope"]}, "no column 'nope'"),
         ({"label": "id"}, "'id' is 500 in row 0"),
-        ({"label": "city"}, "holds string"),
+        ({"label": "city"}, "is 'Oslo' in row 0"),
         ({"label": "fraud", "detector": fa.Hotelling(columns=["a", "fraud"])}, "is the label"),
         ({"exclude": ["a"], "detector": fa.Hotelling(columns=["a"])}, "is excluded"),
         ({"normal_only": True}, "needs a label"),

@@ -114,13 +114,6 @@ def test_clean_rows_show_what_lies_between_them(rng):
     assert (fa.Auto(clean=True).fit(spiral.T).predict(between) < 0).all()
 
 
-def test_normal_only_implies_clean(rng):
-    table = {"a": rng.normal(size=300), "b": rng.normal(size=300), "y": np.arange(300) < 10}
-    detector = fa.Auto()
-    summary = fa.score(table, None, detector, label="y", normal_only=True)
-    assert summary.details["held_rows"] == 290 and not detector.clean
-
-
 def test_the_card_frauds_come_first(real_data):
     summary = fa.score(real_data / "creditcard.parquet", label="Class")
     assert summary.average_precision > 0.7

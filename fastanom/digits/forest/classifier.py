@@ -4,12 +4,12 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.digits.forest.growing import grow_forest, rank_examples
 from fastanom.digits.forest.labels import number_classes, read_labels
 from fastanom.digits.forest.state import ClassifierState, forest_of, forest_state
 from fastanom.errors import (
@@ -27,9 +27,20 @@ from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns
 from fastanom.io.source import Chunk
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.forests.classifier import TreeRules, VotingForest, rank_block, vote
+from fastanom.kernels.forests.classifier import (
+    MIXED,
+    GrowingTree,
+    RankedRows,
+    TreeRules,
+    VotingForest,
+    bootstrap,
+    rank_block,
+    vote,
+    weigh_leaves,
+)
 from fastanom.kernels.forests.trees import field_bits
-from fastanom.stats.trees import MAX_TREES
+from fastanom.stats.growing import grow_trees, join_trees, rank_examples
+from fastanom.stats.trees import MAX_TREES, offsets
 from fastanom.threads import spans, thread_count
 
 MAX_ROWS = 2**30
@@ -101,7 +112,7 @@ class RandomForestClassifier(Estimator):
         _require_a_label_each(len(values), len(labels))
         examples = rank_examples(values, labels, jobs)
         del values
-        self.forest_ = grow_forest(examples, len(classes), rules, trees, jobs)
+        self.forest_ = _grow_forest(examples, len(classes), rules, trees, jobs)
         plain = [
             label.item() if isinstance(label, np.generic) else label for label in classes.tolist()
         ]
@@ -198,6 +209,30 @@ class RandomForestClassifier(Estimator):
             _columns_to_try(self.max_features, width),
             check_integer("min_samples_leaf", self.min_samples_leaf, 1, MAX_ROWS),
         )
+
+
+def _grow_forest(
+    examples: RankedRows, classes: int, rules: TreeRules, count: int, jobs: int
+) -> VotingForest:
+    def read(tree: GrowingTree) -> tuple[Matrix, Floats]:
+        weights = np.zeros((tree.counts[MIXED], classes))
+        if len(weights):
+            weigh_leaves(tree.draws, tree.runs[tree.mixed[: len(weights)]], weights)
+        return weights, tree.gains.copy()
+
+    draw = partial(bootstrap, examples.labels, rules.seed)
+    nodes, found = zip(*grow_trees(examples, classes, rules, count, jobs, draw, read), strict=True)
+    mixed, gains = zip(*found, strict=True)
+    shares = _as_shares(np.concatenate([np.eye(classes), *mixed]))
+    importances = _as_shares(_as_shares(np.array(gains)).sum(axis=0))
+    return VotingForest(
+        join_trees(nodes, examples), shares, offsets([*map(len, mixed)]), importances
+    )
+
+
+def _as_shares(weights: Matrix) -> Matrix:
+    totals = weights.sum(axis=-1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1)
 
 
 def _columns_to_try(max_features: str | float | None, width: int) -> int:

@@ -43,6 +43,7 @@ class TreeRules(NamedTuple):
     max_depth: int
     max_features: int
     min_samples_leaf: int
+    random_cuts: bool = False  # Try one random cut of a column, not all. It takes two classes.
 
 
 class GrowingTree(NamedTuple):
@@ -51,7 +52,8 @@ class GrowingTree(NamedTuple):
     draws: Draws
     nodes: Words  # cut number r of a column lies between its levels r and r + 1
     pending: Array2D[np.int64]  # a stack of (node, start, stop, depth)
-    mixed: Array2D[np.int64]  # (start, stop) of each leaf that holds several classes
+    runs: Array2D[np.int64]  # (start, stop) of each node
+    mixed: Integers  # the leaves that hold several classes
     gaps: Array2D[np.int64]  # (node, level below, level above) of cuts that skip levels
     middles: Floats  # of those gaps
     counts: Integers  # how many there are of each, at the places PENDING, MIXED and NODES
@@ -86,7 +88,7 @@ def grow(
         counts[PENDING] -= 1
         top = counts[PENDING]
         at, start, stop, depth = pending[top, 0], pending[top, 1], pending[top, 2], pending[top, 3]
-        draws = growing.draws[start:stop]
+        draws, growing.runs[at, 0], growing.runs[at, 1] = growing.draws[start:stop], start, stop
         node = _weigh(draws, rules.min_samples_leaf, scratch.totals)
         if node.squares == node.weight * node.weight:
             nodes[at] = trees.leaf(layout, at, signed(gini.class_of(draws[0])))
@@ -98,7 +100,7 @@ def grow(
             work += node.rows * rules.max_features
         if not cut.purity:
             nodes[at] = trees.leaf(layout, at, scratch.totals.size + counts[MIXED])
-            growing.mixed[counts[MIXED], 0], growing.mixed[counts[MIXED], 1] = start, stop
+            growing.mixed[counts[MIXED]] = at
             counts[MIXED] += 1
             continue
         growing.gains[column] += max(cut.purity - node.squares / node.weight, 0.0)
@@ -211,11 +213,16 @@ def _best_cut(
         if tried >= rules.max_features and best.purity:
             break
         column = trees.draw_column(columns, tried, chance)
-        levels = examples.first_level[column + 1] - examples.first_level[column]
-        if levels * scratch.totals.size <= min(8 * node.rows, 64 + node.rows // 4, gini.TALLY_SIZE):
-            cut = gini.cut_by_tally(_column(examples, column), draws, node, scratch)
+        levels = examples.levels[examples.first_level[column] : examples.first_level[column + 1]]
+        ranks, cells = _column(examples, column), levels.size * scratch.totals.size
+        if rules.random_cuts:
+            cut = gini.cut_at_random(
+                ranks, levels, draws, node, scratch, random_bits(chance, ~tried)
+            )
+        elif cells <= min(8 * node.rows, 64 + node.rows // 4, gini.TALLY_SIZE):
+            cut = gini.cut_by_tally(ranks, draws, node, scratch)
         else:
-            cut = gini.cut_by_sorting(_column(examples, column), draws, node, scratch, best)
+            cut = gini.cut_by_sorting(ranks, draws, node, scratch, best)
         if cut.purity > best.purity:
             chosen, best = column, cut
     return chosen, best

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels.arrays import Array1D, Floats, Integers
+from fastanom.kernels.chance import random_fraction
 from fastanom.kernels.compile import helper, inline
 from fastanom.kernels.simd import leading_zeros
 from fastanom.kernels.words import signed, unsigned
@@ -76,8 +77,13 @@ def pack(position: int, label: int, weight: int) -> np.uint64:
 
 
 @inline
+def position_of(draw: np.uint64) -> np.uint64:
+    return draw >> _HALF
+
+
+@inline
 def rank_of(draw: np.uint64, column: PackedColumn) -> np.uint64:
-    return column.words[draw >> _HALF] >> column.shift & column.mask
+    return column.words[position_of(draw)] >> column.shift & column.mask
 
 
 @inline
@@ -123,11 +129,7 @@ def cut_by_sorting(
 ) -> Cut:
     """Return the column's best cut if that beats `best`, and else `best`."""
     keys, totals, passed = scratch.keys, scratch.totals, scratch.passed
-    lowest, highest = np.uint64(2**32), np.uint64(0)
-    for i in range(node.rows):
-        rank = rank_of(draws[i], column)
-        keys[i] = rank << _HALF | draws[i] & _LOW_HALF
-        lowest, highest = min(lowest, rank), max(highest, rank)
+    lowest, highest = _fill_keys(column, draws, keys)
     if lowest == highest:
         return best
     intervals = _intervals(lowest, highest, node.rows, totals.size)
@@ -157,6 +159,49 @@ def cut_by_sorting(
     for cell in range((intervals.number + 1) * totals.size if intervals.number > 1 else 0):
         scratch.tally[cell] = 0
     return best
+
+
+@inline
+def cut_at_random(
+    column: PackedColumn,
+    levels: Floats,
+    draws: Draws,
+    node: Node,
+    scratch: SplitScratch,
+    chance: np.uint64,
+) -> Cut:
+    """Rate one random cut of a column with these distinct values, for two classes.
+
+    Half of the cuts are uniform over the node's ranks, which suits a crowded range. The others are
+    uniform over its values, which soon sets far ones apart.
+    """
+    keys, totals = scratch.keys, scratch.totals
+    lowest, highest = _fill_keys(column, draws, keys)
+    fraction = random_fraction(chance, 0)
+    below = signed(lowest) + int(fraction * signed(highest - lowest))
+    if random_fraction(chance, 1) < 0.5:
+        value = levels[lowest] * (1 - fraction) + levels[highest] * fraction
+        below = np.searchsorted(levels, value, "right") - 1
+    rows = weight = ones = 0
+    for i in range(node.rows):
+        goes_left = signed(keys[i] >> _HALF) <= below
+        more = weight_of(keys[i]) * goes_left
+        rows, weight = rows + goes_left, weight + more
+        ones += more * signed(class_of(keys[i]))
+    zeros = weight - ones
+    squares, products = zeros * zeros + ones * ones, zeros * totals[0] + ones * totals[1]
+    return Cut(_purity(node, rows, weight, squares, products), below, below + 1)
+
+
+@inline
+def _fill_keys(column: PackedColumn, draws: Draws, keys: Draws) -> tuple[np.uint64, np.uint64]:
+    """Copy the draws with ranks in place of positions. Return the lowest and the highest rank."""
+    lowest, highest = np.uint64(2**32), np.uint64(0)
+    for i in range(draws.size):
+        rank = rank_of(draws[i], column)
+        keys[i] = rank << _HALF | draws[i] & _LOW_HALF
+        lowest, highest = min(lowest, rank), max(highest, rank)
+    return lowest, highest
 
 
 @inline

@@ -1,7 +1,7 @@
 """`Auto`: the detector, its scorer, and how it finds held-out scores."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, Self
 
@@ -11,17 +11,13 @@ from fastanom.errors import TooFewRowsError, check_flag
 from fastanom.estimator import parameters
 from fastanom.io.blocks import matrix_block
 from fastanom.io.rows import one_or_many
-from fastanom.io.source import Source
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.methods.auto.ensemble import MOST_COLUMNS_TOGETHER, Ensemble, Weights
 from fastanom.methods.auto.nearest import NearestRows
 from fastanom.methods.notes import constant_columns
-from fastanom.model import fitting
 from fastanom.model.detector import Detector
-from fastanom.model.model import Model
 from fastanom.model.protocols import Fit, Method, Scorer, Training
-from fastanom.model.scan import Mask
 from fastanom.records import record
 from fastanom.stats.apart import Gap
 
@@ -111,13 +107,6 @@ class Auto(Detector):
 
     method = "auto"
     scorer_type = AutoScorer
-
-    def learn(
-        self, source: Source, left_out: Iterable[str] = (), mask: Mask | None = None
-    ) -> Model:
-        """A mask leaves the known anomalies out, so the rows that remain count as clean."""
-        plan = (self if mask is None else replace(self, clean=True)).plan()
-        return self.adopt(fitting.fit(plan, source, left_out, mask))._own_model
 
     def _method(self) -> Method:
         clean = check_flag("clean", self.clean)

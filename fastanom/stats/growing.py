@@ -1,9 +1,11 @@
-"""Rank the classifier's training rows, and grow its trees on all threads."""
+"""Rank labelled rows, and grow classification trees on them on all threads."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import closing
-from typing import NamedTuple
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,28 +14,22 @@ from fastanom.io.blocks import matrix_block
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
 from fastanom.kernels.forests import classifier
 from fastanom.kernels.forests.classifier import (
-    MIXED,
     NODES,
     PENDING,
     GrowingTree,
     RankedRows,
     TreeRules,
-    VotingForest,
 )
-from fastanom.kernels.forests.gini import DIGITS, TALLY_SIZE, SplitScratch
+from fastanom.kernels.forests.gini import DIGITS, TALLY_SIZE, Draws, SplitScratch
 from fastanom.kernels.forests.trees import Trees, Words
 from fastanom.stats.trees import offsets
 from fastanom.threads import ordered_map, run_all, spans
 
+Result = TypeVar("Result")
+
 _VALUES_PER_TASK = 2**16
 _FEW_VALUES = 1000  # If a root tries no more, threads would only wait for the GIL.
 _ROWS_PER_TASK = 2**11  # summed over the task's trees
-
-
-class _GrownTree(NamedTuple):
-    nodes: Words
-    mixed_weights: Matrix
-    gains: Floats
 
 
 def rank_examples(values: Matrix, labels: Array1D[np.int32], jobs: int) -> RankedRows:
@@ -78,45 +74,43 @@ def _fields(levels: Integers) -> Array2D[np.uint64]:
     return np.array(fields, np.uint64)
 
 
-def grow_forest(
-    examples: RankedRows, classes: int, rules: TreeRules, trees: int, jobs: int
-) -> VotingForest:
+def grow_trees(
+    examples: RankedRows,
+    classes: int,
+    rules: TreeRules,
+    count: int,
+    jobs: int,
+    draw: Callable[[int, Draws], int],
+    read: Callable[[GrowingTree], Result],
+) -> Iterator[tuple[Words, Result]]:
+    """Grow `count` trees. Yield each one's nodes, for `join_trees`, and what `read` finds in it.
+
+    `draw(tree, out)` lists the rows of the tree with that number, and returns their count.
+    """
     running, rows, width = threading.Lock(), len(examples.labels), len(examples.fields)
 
-    def grow(tree: int, growing: GrowingTree, scratch: SplitScratch) -> _GrownTree:
-        drawn = classifier.bootstrap(examples.labels, rules.seed, tree, growing.draws)
-        growing.pending[0], growing.counts[:], growing.gains[:] = (0, 0, drawn, 0), (1, 0, 1), 0
-        growing.columns[:] = np.arange(width)
-        while growing.counts[PENDING] and running.locked():
+    def grow(tree: int, growing: GrowingTree, scratch: SplitScratch) -> tuple[Words, Result]:
+        growing.pending[0] = 0, 0, draw(tree, growing.draws), 0
+        growing.counts[:], growing.gains[:], growing.columns[:] = (1, 0, 1), 0, np.arange(width)
+        while growing.counts[PENDING]:
+            if not running.locked():  # The caller was interrupted.
+                raise CancelledError
             classifier.grow(examples, rules, tree, growing, scratch)
-        weights = np.zeros((growing.counts[MIXED], classes))
-        if len(weights):
-            classifier.weigh_leaves(growing.draws, growing.mixed[: len(weights)], weights)
-        return _GrownTree(
-            growing.nodes[: growing.counts[NODES]].copy(), weights, growing.gains.copy()
-        )
+        return growing.nodes[: growing.counts[NODES]].copy(), read(growing)
 
-    def grow_several(span: tuple[int, int]) -> list[_GrownTree]:
+    def grow_several(span: tuple[int, int]) -> list[tuple[Words, Result]]:
         room = _scratch_for(rows, width, classes)
         return [grow(tree, *room) for tree in range(*span)]
 
-    grown: list[_GrownTree] = []
-    tasks = spans(trees, max(_ROWS_PER_TASK // rows, 1))
+    tasks = spans(count, max(_ROWS_PER_TASK // rows, 1))
     jobs = jobs if rows * rules.max_features > _FEW_VALUES else 1
-    with running, closing(ordered_map(grow_several, tasks, jobs)) as finished:
-        for several in finished:
-            grown += several
-            progress.report("Growing trees", len(grown), trees)
-    nodes, mixed, gains = zip(*grown, strict=True)
-    return VotingForest(
-        _with_cuts(nodes, examples),
-        _as_shares(np.concatenate([np.eye(classes), *mixed])),
-        offsets([*map(len, mixed)]),
-        _as_shares(_as_shares(np.array(gains)).sum(axis=0)),
-    )
+    with closing(ordered_map(grow_several, tasks, jobs)) as finished, running:
+        for done, grown in enumerate(chain.from_iterable(finished), 1):
+            progress.report("Growing trees", done, count)
+            yield grown
 
 
-def _with_cuts(trees: Sequence[Words], examples: RankedRows) -> Trees:
+def join_trees(trees: Sequence[Words], examples: RankedRows) -> Trees:
     """Join the trees. Of the cuts between neighbouring levels, keep those that a node makes."""
     nodes, used = np.concatenate(trees), np.zeros(examples.levels.size + 1, np.bool_)
     classifier.mark_cuts(nodes, examples.first_level, used)
@@ -130,18 +124,13 @@ def _with_cuts(trees: Sequence[Words], examples: RankedRows) -> Trees:
 
 def _scratch_for(rows: int, width: int, classes: int) -> tuple[GrowingTree, SplitScratch]:
     draws, keys, spare, nodes = (np.empty(size * rows, np.uint64) for size in (1, 1, 1, 2))
-    pending, mixed, gaps = (np.empty((rows, size), np.int64) for size in (4, 2, 3))
+    shapes = (rows, 4), (2 * rows, 2), rows, (rows, 3)
+    pending, runs, mixed, gaps = (np.empty(shape, np.int64) for shape in shapes)
     counts, columns, totals, passed, tally, digits = (
         np.zeros(size, np.int64) for size in (3, width, classes, classes, TALLY_SIZE, DIGITS)
     )
+    middles, gains = np.empty(rows), np.empty(width)
     return (
-        GrowingTree(
-            draws, nodes, pending, mixed, gaps, np.empty(rows), counts, columns, np.empty(width)
-        ),
+        GrowingTree(draws, nodes, pending, runs, mixed, gaps, middles, counts, columns, gains),
         SplitScratch(totals, passed, tally, np.empty(TALLY_SIZE), digits, keys, spare),
     )
-
-
-def _as_shares(weights: Matrix) -> Matrix:
-    totals = weights.sum(axis=-1, keepdims=True)
-    return weights / np.where(totals > 0, totals, 1)

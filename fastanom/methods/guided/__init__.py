@@ -1,0 +1,1 @@
+"""`Guided`: `Auto`, corrected by what people have said of some rows."""

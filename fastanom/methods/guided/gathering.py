@@ -1,0 +1,87 @@
+"""Gather the rows that `Guided` learns from: those with a verdict, and a sample of the input."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastanom.features.row_codes import row_codes
+from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.source import Chunk, Source
+from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.tiles import Block
+from fastanom.model.model import Model
+from fastanom.model.protocols import Settings, sample_for_limit
+from fastanom.stats.sample import Reservoir, Sample, among_lowest
+
+_MOST_CLEARED = 4096
+
+
+class Labels(NamedTuple):
+    """The verdicts on the input's own rows."""
+
+    keep: Sequence[str]  # the columns that `of` reads
+    of: Callable[[Chunk], Floats]
+
+
+class Gathered(NamedTuple):
+    """Rows of the model's input columns."""
+
+    anomalies: Matrix  # all that are known
+    cleared: Matrix  # the strangest of those that are known to be fine
+    sampled: Matrix  # of all but the known anomalies, in a random order
+    cleared_count: int
+    reviewed: Floats  # the codes of all the cleared rows among the examples
+
+
+class _Cleared(NamedTuple):
+    rows: Matrix
+    scores: Floats
+    total: int
+
+    def merge(self, other: Self) -> Self:
+        scores = np.append(self.scores, other.scores)
+        kept = among_lowest(np.fmin(-scores, 0), _MOST_CLEARED)
+        rows = np.concatenate([self.rows, other.rows])[kept]
+        return type(self)(rows, scores[kept], self.total + other.total)
+
+
+def gather(
+    auto: Model,
+    source: Source,
+    labels: Labels,
+    examples: Iterable[tuple[Block, Floats]],
+    settings: Settings,
+) -> Gathered:
+    """`auto` was fitted on `source`. The `examples` are further rows, with their verdicts."""
+    width = auto.encoder.inputs.width + bool(auto.encoder.inputs.keys)
+    reservoir = Reservoir(width, sample_for_limit(width, auto.rows, settings), settings.seed)
+    reservoir.cutoff = min(reservoir.likely_cutoff(auto.rows), 1)
+
+    def judged(block: Block, verdicts: Floats) -> tuple[Matrix, _Cleared]:
+        anomalies, cleared = (take_rows(block, np.flatnonzero(verdicts == v)) for v in (1, 0))
+        auto.score_block(matrix_block(cleared), scores := np.empty(len(cleared)))
+        kept = among_lowest(np.fmin(-scores, 0), _MOST_CLEARED)
+        return anomalies, _Cleared(cleared[kept], scores[kept], len(scores))
+
+    def work(chunk: Chunk) -> tuple[Matrix, _Cleared, Sample]:
+        verdicts = labels.of(chunk)
+        return *judged(chunk.block, verdicts), reservoir.draw(chunk, among=verdicts != 1)
+
+    anomalies, reviewed = [], [np.empty(0)]
+    cleared = _Cleared(np.empty((0, width)), np.empty(0), 0)
+    for block, verdicts in examples:
+        found, more = judged(block, verdicts)
+        anomalies.append(found)
+        cleared = cleared.merge(more)
+        reviewed.append(row_codes(block)[verdicts == 0])
+    rows = auto.rows_of(source, settings.jobs)
+    for found, more, drawn in rows.map(work, "Reading the labels", labels.keep):
+        anomalies.append(found)
+        cleared = cleared.merge(more)
+        reservoir.add(drawn)
+    sample = reservoir.sample()
+    sampled = sample.values[sample.priorities.argsort()]
+    return Gathered(
+        np.concatenate(anomalies), cleared.rows, sampled, cleared.total, np.concatenate(reviewed)
+    )
