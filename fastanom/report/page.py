@@ -107,7 +107,7 @@ class Report:
         names = [n for n in source.names if n in shown and summary["skipped"].get(n) != "excluded"]
         rows = [one["example"] for one in summary["findings"] if one["example"] is not None]
         examples = {0: None} | {row: dots.get(row) for row in rows[:_FINDINGS_PLOTTED]}
-        blocks, series = self._inputs.rows(source, self._jobs), {}
+        blocks, series = model.encoder.inputs.rows(source, self._jobs), {}
         values, charts = illustrate(blocks, self._inputs, examples, names)
         if isinstance(model, SeriesModel) and self._numbers:
             first = tuple(

@@ -236,3 +236,9 @@ def test_a_failed_job_leaves_the_earlier_report(report, table, tmp_path):
     with pytest.raises(fa.FastanomError, match="label"):
         report(table, fa.Hotelling(), label="b")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_an_array_with_groups_gets_its_findings(report, rng):
+    values = np.column_stack([rng.normal(size=600), np.arange(600) % 3])
+    values[[5, 8], 0] = np.inf, 1e308
+    assert "x0 is infinite" in report(values, fa.ZScore(by=1))[1].text
