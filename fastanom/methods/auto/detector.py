@@ -145,11 +145,10 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     if not clean:
         return Fit(scorer, held_out, own, notes)
     held = order[: min(_HELD_ROWS, most)]
-    nearest, theirs = NearestRows.fit(values[held], values, training.settings.jobs)
+    nearest, theirs, theirs_held_out = NearestRows.fit(training, held)
     scorer = AutoScorer(scorer.ensemble, nearest)
-    others, held_out = order[len(held) :], held_out.copy()
-    held_out[held], own[held] = _blend(held_out[held], theirs), _blend(own[held], theirs)
-    held_out[others] = own[others] = training.score(scorer, values[others])
+    held_out, others = _blend(held_out, theirs_held_out), order[len(held) :]
+    own[held], own[others] = _blend(own[held], theirs), training.score(scorer, values[others])
     return Fit(scorer, held_out, own, notes, explain_own=scorer.explain_own)
 
 

@@ -1,7 +1,8 @@
 """The member for clean training rows: the distance to the nearest of them, in a learned metric."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,10 +22,13 @@ from fastanom.methods.neighbours import holding, indexing, search
 from fastanom.methods.neighbours.holding import Found
 from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.space import Space
+from fastanom.model.protocols import Training
 from fastanom.records import record
+from fastanom.threads import spans
 
 _KNOTS = 129
 _NEIGHBOURS = 4
+_RUNS = 10
 _MOST_MIXED = 512  # features. More than that, or more than a tenth of the rows, stay as they are.
 _ROWS_FOR_METRIC = 4096
 _RIDGE = 0.01  # times the mean variance of the gaps between neighbours
@@ -42,8 +46,14 @@ class NearestRows:
     standard: Standard
 
     @classmethod
-    def fit(cls, rows: Matrix, sample: Matrix, jobs: int) -> tuple[Self, Floats]:
-        """Also returns the rows' scores, for which none is its own neighbour."""
+    def fit(cls, training: Training, held: Integers) -> tuple[Self, Floats, Floats]:
+        """Hold these of the training rows, which come in a random order.
+
+        Also returns their own scores, for which none is its own neighbour, and the held-out
+        scores of all the training rows.
+        """
+        sample, jobs = training.values, training.settings.jobs
+        rows = sample[held]
         views, features = learn_views(rows, sample, _KNOTS)
         mixing = _learn_metric(features[:_ROWS_FOR_METRIC, rows.shape[1] :].astype(float), jobs)
         graph = _Graph.of(_mixed(features_of(views, matrix_block(rows)), views, mixing), jobs)
@@ -53,7 +63,8 @@ class NearestRows:
         standard = Standard.of(distances, 0.4 * distances.mean() + 1e-4, 1)
         order = indexing.held_order(graph.tree)
         member = cls(views, mixing, indexing.held_rows(graph.tree), sparseness[order], standard)
-        return member, standard.scores(distances)
+        held_out = member._held_out(training, held, order.argsort()[graph.places])
+        return member, standard.scores(distances), held_out
 
     def score(self, block: Block, out: Floats) -> Found:
         found = self.look_up(block)
@@ -85,6 +96,22 @@ class NearestRows:
         counted = len(self.sparseness) == len(self.tree.rows) and self.held.copies.sum() > 1
         expect(counted and (self.sparseness > 0).all(), "its held rows are not valid")
         self.standard.check()
+
+    def _held_out(self, training: Training, held: Integers, places: Integers) -> Floats:
+        """Score each run of consecutive rows without its own rows.
+
+        Rows that are close in time are often close in value, and a new row has no such neighbours.
+        `places` says where in `self.held` each of the rows `held` is.
+        """
+        count = len(training.values)
+        scores = np.empty(count)
+        for start, stop in spans(count, max(count // _RUNS, 1)):
+            copies = np.bincount(places[(held < start) | (held >= stop)])
+            left = np.flatnonzero(copies)
+            rows = HeldRows(self.held.rows[left], copies[left], self.held.metric)
+            others: Any = replace(self, held=rows, sparseness=self.sparseness[left])
+            scores[start:stop] = training.score(others, training.values[start:stop])
+        return scores
 
     @cached_property
     def tree(self) -> Tree:

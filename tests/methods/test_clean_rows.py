@@ -1,0 +1,32 @@
+"""Fits on rows that are said to be normal."""
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+import fastanom as fa
+
+
+def test_neighbours_in_time_do_not_set_the_limit(rng):
+    def wandering(rows):
+        return lfilter([1], [1, -0.97], rng.normal(size=(rows, 8)), axis=0)
+
+    fits = [fa.Auto(clean=True).fit(wandering(3000)) for _ in range(3)]
+    assert 0.003 < np.mean([fit.predict(wandering(5000)) < 0 for fit in fits]) < 0.04
+
+
+def test_normal_only_holds_no_rows(rng):
+    table = {"a": rng.normal(size=300), "b": rng.normal(size=300), "y": np.arange(300) < 10}
+    assert "held_rows" not in fa.score(table, label="y", normal_only=True).details
+
+
+def test_labels_do_not_make_the_cards_second_day_worse(real_data):
+    cards = pd.read_parquet(real_data / "creditcard.parquet")
+    first, second = cards[cards["Time"] < 86_400], cards[cards["Time"] >= 86_400]
+    plain, normal, guided = (
+        fa.score(second, None, fa.fit(first, label="Class", **options), label="Class")
+        for options in ({}, {"normal_only": True}, {"detector": fa.Guided()})
+    )
+    assert normal.average_precision > plain.average_precision - 0.02
+    assert guided.average_precision > plain.average_precision + 0.02
+    assert max(normal.flagged_rate, guided.flagged_rate) < 0.02
