@@ -14,7 +14,8 @@ from fastanom.text import number, percent
 def evaluate(
     source: Any,
     label: Annotated[
-        str, Option(metavar="COL", help="The column of known anomalies: 1 for those, else 0.")
+        str,
+        Option(metavar="COL", help="The column of verdicts: 1 or anomaly, 0 or fine, or blank."),
     ],
     review_cost: Annotated[
         float | None, Option(metavar="F", help="What it costs to review one flagged row.")

@@ -216,4 +216,5 @@ def rate_against_labels(summary: Summary, ranking: Ranking) -> bool:
     )
     if not both:
         summary.notes.append("The labels are of one class only, so the scores cannot be rated.")
+    summary.notes.extend(ranking.notes() if both else [])
     return both

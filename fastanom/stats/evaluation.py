@@ -1,5 +1,6 @@
 """The metrics of a scores file, in one pass and in bounded memory."""
 
+import math
 import sys
 from typing import Any
 
@@ -68,18 +69,27 @@ def _figures(ranking: Ranking, outcome: Confusion | None, costs: Costs | None) -
     names = ("rows", "unscored", "unlabelled", "positives", "negatives")
     figures = {name: getattr(ranking, name) for name in names}
     figures.update(
-        roc_auc=ranking.roc_auc(), average_precision=ranking.average_precision(), notes=[]
+        roc_auc=ranking.roc_auc(),
+        average_precision=ranking.average_precision(),
+        notes=ranking.notes(),
     )
     if outcome:
         figures["confusion"] = _described(outcome, costs)
-        if outcome.flagged == outcome.rows:
+        if outcome.flagged == outcome.rows and not ranking.unlabelled:
             figures["notes"].append(
                 "Every row is flagged. If the file was written with --only-anomalies, these "
                 "figures leave out all the other rows: score again without it."
             )
     if best:
+        limit = best.threshold
+        if limit == -math.inf:
+            limit = math.nextafter(ranking.lowest_score(), -math.inf)
+            figures["notes"].append(
+                "It pays to flag every row that has a label, so the cheapest threshold may be "
+                "lower still. Label some rows of lower scores to find it."
+            )
         # JSON has no infinity, and the largest floats flag the same finite scores.
-        limit = float(np.clip(best.threshold, -sys.float_info.max, sys.float_info.max))
+        limit = float(np.clip(limit, -sys.float_info.max, sys.float_info.max))
         figures["best_threshold"] = {"threshold": limit} | _described(best.confusion, costs)
     return figures
 

@@ -79,6 +79,22 @@ def test_flagging_nothing_is_said_and_is_a_number_in_json(cli, scores_file):
     assert "confusion" not in result
 
 
+def test_labels_on_only_the_top_rows_give_a_usable_threshold(cli, scores_file):
+    scores = np.arange(5000.0)
+    labels = np.where(scores >= 4800, (scores % 4 == 0) * 1.0, np.nan)
+    path = scores_file(y=labels, score=scores, is_anomaly=scores > 4000)
+    result = json.loads(cli("evaluate", path, "--label", "y", *COSTS, "--json").stdout)
+    assert np.count_nonzero(scores > result["best_threshold"]["threshold"]) == 200
+    cover, lower = result["notes"]
+    assert "200 of 5,000 rows" in cover and "lower still" in lower
+
+
+def test_it_rates_the_verdicts_of_a_review_list(cli, scores_file):
+    path = scores_file(verdict=["Anomaly", "fine", None, "anomaly "], score=[4.0, 3, 2, 1])
+    result = json.loads(cli("evaluate", path, "--label", "verdict", "--json").stdout)
+    assert (result["positives"], result["unlabelled"], result["roc_auc"]) == (2, 1, 0.5)
+
+
 def test_a_file_of_flagged_rows_only_is_pointed_out(cli, tmp_path, labelled):
     path = tmp_path / "flagged.parquet"
     fa.score(labelled, path, fa.Hotelling(alpha=0.1), label="y", only_anomalies=True)

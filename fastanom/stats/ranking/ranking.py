@@ -108,6 +108,19 @@ class Ranking:
         """Rows with a score but no label."""
         return self.rows - self.unscored - self.negatives - self.positives
 
+    def notes(self) -> list[str]:
+        """What the figures cover, if that is not every scored row."""
+        if not self.unlabelled:
+            return []
+        return [
+            f"The figures cover only the {self.positives + self.negatives:,} of {self.rows:,} rows "
+            "that have a label. Anomalies among the others do not count as missed."
+        ]
+
+    def lowest_score(self) -> float:
+        """Among the rows that have a label."""
+        return min(min(self._each(label, lambda s: s.min(initial=np.inf))) for label in _CLASSES)
+
     def require_both_classes(self) -> None:
         check_classes(self.positives, self.negatives)
 
