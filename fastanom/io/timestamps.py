@@ -28,6 +28,7 @@ _DATES = (
     f"{_DAY}[.]{_DAY}[.][0-9]{{4}}|[0-9]{{2}}[.][0-9]{{2}}[.][0-9]{{2}}",  # not version 1.2.10
     f"{_DAY}[-/. ]*{_MONTH}[-/., ]*{_YEAR}",
     f"{_MONTH}[-/. ]+{_DAY}[-/., ]+{_YEAR}",
+    f"(?:19|20)[0-9]{{2}}[-/](?:0[1-9]|1[0-2])|{_MONTH}[- ](?:19|20)[0-9]{{2}}",  # a whole month
 )
 _OFFSET = "(?P<sign>[-+])(?P<zone_hours>[0-9]{1,2}?):?(?P<zone_minutes>[0-9]{2})?"
 # For both Python and Arrow.
@@ -222,6 +223,9 @@ def _midnights(dates: pa.Array, order: str | None) -> Floats:
     encoded = dates.dictionary_encode(null_encoding="encode")
     plain = pc.replace_substring_regex(encoded.dictionary, "(?i)([a-z]{3})[a-z]*", r"-\1-")
     plain = pc.utf8_trim(pc.replace_substring_regex(plain, "[-/., ]+", "-"), "-")
+    # A month stands for its first day.
+    plain = pc.replace_substring_regex(plain, "^([0-9]{4}-[0-9]{2})$", r"\1-1")
+    plain = pc.replace_substring_regex(plain, "(?i)^([a-z]{3}-[0-9]{4})$", r"1-\1")
 
     def parse(pattern: str) -> Floats:
         """The day is checked, because before release 27 Arrow reads 30 February as 1 March."""

@@ -125,8 +125,14 @@ def test_a_cell_that_is_no_date(cell):
 
 def test_text_that_spells_times():
     assert spells_times(pa.array([None, "2024-01-31T10:00:00Z"]).dictionary_encode())
-    for cell in ["1.2.10", "10.0.0.1", "20-00-00", "2024-01", "May", "12:30", None]:
+    for cell in ["1.2.10", "10.0.0.1", "20-00-00", "2024-13", "1234-05", "May", "12:30", None]:
         assert not spells_times(pa.array([cell]))
+
+
+@pytest.mark.parametrize("cell", ["2015-02", "2015/02", "Feb 2015", "February-2015"])
+def test_a_month_is_its_first_day(cell):
+    assert spells_times(pa.array([cell]))
+    assert seconds_of(pa.array([cell, "2015-02-01"])).tolist() == [1_422_748_800] * 2
 
 
 def test_an_unknown_zone_is_named():

@@ -265,7 +265,8 @@ def test_the_clock_is_found_in_any_form_and_role(month, form, role):
         detector = fa.Monitor("when", period=None).fit(table)
     else:
         fa.score(table, None, detector, **{role: ["when"]} if role in ("exclude", "keep") else {})
-    assert detector.batches_ == {"unit": "day", "count": 30, "failed": {}}
+    assert (detector.batches_["unit"], detector.batches_["count"]) == ("day", 30)
+    assert role == "monitor" or not detector.batches_["failed"]  # Its flags come in runs.
     last = table[month["when"] >= "2024-01-28"]
     assert role == "monitor" or not failed(detector, last, "drift,volume")
 

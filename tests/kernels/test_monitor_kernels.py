@@ -34,10 +34,11 @@ def steps_of(series, clock, daylight_saving=False):
 def readings(rng, values):
     series = rng.integers(SERIES, size=len(values))
     clock = rng.choice([0, 1, 2, 40], len(values), p=[0.1, 0.8, 0.09, 0.01]).cumsum() * 1.0
-    return Readings(padded(values), series, clock, *steps_of(series, clock)[1:])
+    _, elapsed, ordinals = steps_of(series, clock)
+    return Readings(padded(values), series, clock, elapsed, elapsed, ordinals)
 
 
-def forecaster(rng, width):
+def forecaster(rng, width, trend=False):
     def whitener():
         mixing = 0.3 * rng.normal(size=(width, width)) / width**0.5
         return np.eye(width) + (mixing + mixing.T) / 2
@@ -47,26 +48,34 @@ def forecaster(rng, width):
 
     level = 0.3 * rng.normal(size=(SERIES, SLOTS, width))
     baseline = Baseline(level, positive(SERIES, width), positive(SLOTS, width), 1.3, 50.0)
+    growth = np.stack([positive(SERIES, width), 0.3 * positive(SERIES, width)], axis=1)
+    baseline = baseline._replace(growth=growth)
+    if trend:
+        slope, blur = 1e-3 * positive(2, SERIES, width)
+        baseline = baseline._replace(middle=100 * positive(SERIES), slope=slope, blur=blur)
     own, cross = 0.3 * rng.random((SERIES, 2, width)), 0.05 * rng.normal(size=(2, width, width))
     dynamics = Dynamics(own, positive(SERIES, width), cross, np.array([whitener(), whitener()]))
     never = np.full(SERIES, np.inf), np.full((SERIES, width), np.inf)
-    scaling = np.array([1.0, 2.0]), np.array([30.0, 3.0])
+    scaling = np.array([1.0, 2.0, 1.5]), np.array([30.0, 3.0, 2.0])
     limits = Limits(1.0 * width, 20.0 + 5 * width, *scaling, 0.0, 3 * positive(SERIES), *never)
-    return Forecaster(baseline, dynamics, limits)
+    # The twin does not say how a trend bears on a column whose lags were guessed.
+    return Forecaster(
+        baseline, dynamics, limits._replace(wild=np.inf if trend else 3.0, spike_cap=2.0)
+    )
 
 
 @pytest.mark.parametrize("width", [1, 3, 8, 11])
-@pytest.mark.parametrize("spoilt", [False, True])
-def test_the_statistics_are_those_of_the_naive_twin(rng, width, spoilt):
+@pytest.mark.parametrize(("spoilt", "trend"), [(False, False), (False, True), (True, False)])
+def test_the_statistics_are_those_of_the_naive_twin(rng, width, spoilt, trend):
     values = rng.normal(size=(600, width)) * 0.5
     if spoilt:
         values[:, 1:][rng.random((600, width - 1)) < 0.15] = np.nan
         values[rng.integers(600, size=10), 0] = 40
         values[300:330, 0] += 15
-    model, rows = forecaster(rng, width), readings(rng, values)
+    model, rows = forecaster(rng, width, trend), readings(rng, values)
     found = Follower(model, jobs=2).follow(rows, statistics=True)
     # The twin does not say in which direction a column with guessed lags enters the window.
-    compared = [0, 2] if spoilt else [0, 1, 2]
+    compared = [0, 2, 3] if spoilt else [0, 1, 2, 3]
     for series in range(SERIES):
         own = rows.series == series
         twin = naive.follow(model, series, values[own], rows.clock[own], rows.elapsed[own])
@@ -87,12 +96,11 @@ def test_scores_depend_on_neither_chunks_nor_threads(seed, size, jobs):
 
 def test_z_scores_and_their_sums_by_slot(rng):
     values = np.where(rng.random((500, 9)) < 0.1, np.nan, rng.normal(size=(500, 9)))
-    baseline, rows = forecaster(rng, 9).baseline, readings(rng, values)
-    knots, z = 1.3 + 50 * np.arange(SLOTS) / SLOTS, np.empty_like(values)
-    for (row, column), value in np.ndenumerate(values):
-        tables = baseline.level[rows.series[row], :, column], baseline.spread[:, column]
-        level, spread = (np.interp(rows.clock[row], knots, table, period=50) for table in tables)
-        z[row, column] = (value - level) / spread / baseline.scale[rows.series[row], column]
+    baseline, rows = forecaster(rng, 9, trend=True).baseline, readings(rng, values)
+    z = np.empty_like(values)
+    for series in range(SERIES):
+        own = rows.series == series
+        z[own] = naive.z_scores(baseline, series, values[own], rows.clock[own])
     assert_allclose(season.z_scores(baseline, rows), z)
 
     found, expected = np.zeros((2, SERIES, SLOTS, 16)), np.zeros((2, SERIES, SLOTS, 9))

@@ -11,6 +11,7 @@ from fastanom.kernels.simd import Vector
 from fastanom.kernels.words import signed, unsigned
 
 FARTHEST = 1e100  # in standard deviations, so that no square overflows
+LEAST_FACTOR = 0.1  # on the variance, where the level is near 0
 
 
 class Baseline(NamedTuple):
@@ -21,28 +22,54 @@ class Baseline(NamedTuple):
     spread: Matrix  # [slot, column]: a factor on the scale
     origin: float  # the middle of a first slot
     period: float
+    # These have no rows if the baseline is the same in every cycle.
+    middle: Floats = np.empty(0)  # [series]: the time for which `level` holds
+    slope: Matrix = np.empty((0, 0))  # [series, column]: the trend, per unit of time
+    # The standard deviations by which the level may be off, per unit of time from the middle.
+    blur: Matrix = np.empty((0, 0))
+    # [series, 2, column]: a and b of a factor a + b × level on the variance; or no rows for none
+    growth: Array3D[np.float64] = np.empty((0, 0, 0))
+
+
+Place = tuple[int, int, float, float]
 
 
 @inline
-def place_in_cycle(baseline: Baseline, clock: float) -> tuple[int, int, float]:
-    """The slots before and after a time, and how far it is from the one to the other."""
+def place_in_time(baseline: Baseline, series: int, clock: float) -> Place:
+    """The slots before and after a time, how far it is from one to the other, and from `middle`."""
     slots, turns = len(baseline.spread), (clock - baseline.origin) / baseline.period
     place = (turns - np.floor(turns)) * slots if np.isfinite(turns) else 0.0
     before = min(signed(place), slots - 1)
-    return unsigned(before), unsigned(before + 1 if before + 1 < slots else 0), place - before
+    after = before + 1 if before + 1 < slots else 0
+    since = clock - baseline.middle[series] if baseline.middle.size and np.isfinite(turns) else 0.0
+    return unsigned(before), unsigned(after), place - before, since
 
 
 @inline
 def usual(
-    baseline: Baseline, series: int, place: tuple[int, int, float], column: int
+    baseline: Baseline, series: int, place: Place, column: int, values: Vector
 ) -> tuple[Vector, Vector]:
-    """The level and the standard deviation of 8 columns."""
+    """The level of 8 columns, and the standard deviation by which to judge these values."""
     before, after, share = place[0], place[1], simd.splat(place[2], 8)
     level = simd.load(baseline.level, (series, before, column), 8)
     level += share * (simd.load(baseline.level, (series, after, column), 8) - level)
+    if baseline.middle.size:
+        level += simd.splat(place[3], 8) * simd.load(baseline.slope, (series, column), 8)
     spread = simd.load(baseline.spread, (before, column), 8)
     spread += share * (simd.load(baseline.spread, (after, column), 8) - spread)
+    if baseline.growth.size:
+        # A count's low side is the narrower, so it gets the variance of a level on the way down.
+        lower = simd.select(values < level, level + simd.splat(0.6, 8) * (values - level), level)
+        factor = simd.load(baseline.growth, (series, 0, column), 8)
+        factor += lower * simd.load(baseline.growth, (series, 1, column), 8)
+        spread *= simd.sqrt(simd.larger(simd.splat(LEAST_FACTOR, 8), factor))
     return level, spread * simd.load(baseline.scale, (series, column), 8)
+
+
+@inline
+def z_score(baseline: Baseline, series: int, place: Place, column: int, values: Vector) -> Vector:
+    level, scale = usual(baseline, series, place, column, values)
+    return clipped((values - level) / scale, FARTHEST)
 
 
 @inline
@@ -56,11 +83,11 @@ def standardise(
     baseline: Baseline, values: Matrix, series: Integers, clock: Input1D[np.float64], out: Matrix
 ) -> None:
     for row in range(series.size):
-        place = place_in_cycle(baseline, clock[row])
+        own = unsigned(series[row])
+        place = place_in_time(baseline, own, clock[row])
         for column in range(0, values.shape[1], 8):
-            level, scale = usual(baseline, unsigned(series[row]), place, column)
-            z = (simd.load(values, (row, column), 8) - level) / scale
-            simd.store(out, (row, column), clipped(z, FARTHEST))
+            eight = simd.load(values, (row, column), 8)
+            simd.store(out, (row, column), z_score(baseline, own, place, column, eight))
 
 
 @lean_kernel
@@ -77,11 +104,12 @@ def sum_by_slot(
     """Add each value's z-score, clipped at `most`, to the nearest slot of its row's table."""
     zero, one = simd.splat(0.0, 8), simd.splat(1.0, 8)
     for row in range(series.size):
-        own, place = unsigned(series[row]), place_in_cycle(baseline, clock[row])
+        own = unsigned(series[row])
+        place = place_in_time(baseline, own, clock[row])
         slot = place[0] if place[2] < 0.5 else place[1]
         for column in range(0, values.shape[1], 8):
-            level, scale = usual(baseline, own, place, column)
-            z = clipped((simd.load(values, (row, column), 8) - level) / scale, most)
+            eight = simd.load(values, (row, column), 8)
+            z = clipped(z_score(baseline, own, place, column, eight), most)
             cell, known = (unsigned(tables[row]), slot, column), z == z
             simd.store(sums, cell, simd.load(sums, cell, 8) + simd.select(known, z, zero))
             simd.store(counts, cell, simd.load(counts, cell, 8) + simd.select(known, one, zero))

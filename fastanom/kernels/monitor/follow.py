@@ -10,7 +10,12 @@ import numpy as np
 from fastanom.kernels import simd
 from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Input1D, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
-from fastanom.kernels.monitor.baseline import FARTHEST, Baseline, clipped, place_in_cycle, usual
+from fastanom.kernels.monitor.baseline import (
+    Baseline,
+    place_in_time,
+    usual,
+    z_score,
+)
 from fastanom.kernels.monitor.forecast import (
     Dynamics,
     add,
@@ -19,6 +24,7 @@ from fastanom.kernels.monitor.forecast import (
     product,
     remember,
     whiten_with_blanks,
+    whitened,
 )
 from fastanom.kernels.monitor.times import count_repeats
 from fastanom.kernels.words import signed, unsigned
@@ -29,10 +35,10 @@ SPIKE, SHIFT, NOISE, STUCK, GAP = range(5)
 _LONE_CAP, _LASTING_CAP = 0.75, 4.0  # on a row's T² in the window, in units of `Limits.high`
 
 # The places in `Memory.totals`, `Memory.columns`, `Tile.columns` and `Tile.totals`.
-_KNOWN_LAGS, _LAST_SQUARED, _NEXT_PLACE, _EXCESS_SUM, TOTALS = range(5)
+_KNOWN_LAGS, _LAST_SQUARED, _NEXT_PLACE, _EXCESS_SUM, _LEVEL_SUM, TOTALS = range(6)
 _LAST, _REPEATS, _WINDOW_SUM, COLUMNS = range(4)
-_Z, _OVERDUE, _FORECAST, _ERROR, _WHITE, TILE_COLUMNS = range(6)
-_SQUARED, _CAP, _FRESH, _KIND, TILE_TOTALS = range(5)
+_Z, _OVERDUE, _BLUR, _FORECAST, _ERROR, _WHITE, _SLOW, _LEVEL, TILE_COLUMNS = range(9)
+_SQUARED, _SLOW_SQUARED, _LEVEL_EXCESS, _CAP, _FRESH, _KIND, TILE_TOTALS = range(7)
 
 
 class Limits(NamedTuple):
@@ -40,12 +46,16 @@ class Limits(NamedTuple):
 
     typical: float  # the mean T² of ordinary rows
     high: float  # A higher T² is far from the ordinary.
-    offsets: Floats  # for the window's shift and its noise
+    offsets: Floats  # for the window's shift, its noise, and its levels
     gains: Floats
     event: float  # the least score of a stuck value or a gap
     step: Floats  # [series]: the usual time between rows
     pause: Floats  # [series]: the longest time that is no gap
     repeats: Matrix  # [series, column]: the longest run of one value that is not stuck
+    # The defaults are what release 0.3.0 scored with.
+    common: Matrix = np.empty((0, 0))  # [series, column]: a value that is never stuck, or NaN
+    wild: float = 5.0  # In a spike, a larger error is not remembered. In standard deviations.
+    spike_cap: float = np.inf  # on a spike's T² in the window
 
 
 class Readings(NamedTuple):
@@ -53,6 +63,7 @@ class Readings(NamedTuple):
     series: Integers  # One that the model does not know is judged as its last.
     clock: Input1D[np.float64]  # the time by the wall clock
     elapsed: Floats  # since the row before in the series; 0 for the first
+    waited: Floats  # the same without the hours or days in which no row is due
     ordinals: Integers  # the row's number in its series
 
 
@@ -63,7 +74,7 @@ class Memory(NamedTuple):
     columns: Array3D[np.float64]
     totals: Matrix
     window: Array3D[np.float32]  # [series, place, column]: whitened errors
-    excess: Matrix  # [series, place]: T² less the typical
+    excess: Array3D[np.float64]  # [series, place, of the errors or the levels]: T² less the typical
 
 
 class Tile(NamedTuple):
@@ -82,7 +93,7 @@ class Verdicts(NamedTuple):
     kinds: Array1D[np.int8]
     parts: Matrix  # the columns' shares in the score, not yet scaled to add up to it
     expected: Matrix
-    statistics: Matrix  # T², and the window's shift and noise
+    statistics: Matrix  # T², and the window's shift, noise and levels
 
 
 @lean_kernel
@@ -98,14 +109,14 @@ def follow(
     out: Verdicts,
 ) -> None:
     """Score the rows of the series from `first` to `last`, in order."""
-    count = 0
+    count, is_blurred = 0, baseline.middle.size > 0
     for row in range(readings.series.size):
         tile.rows[count] = row
         count += (first <= readings.series[row]) & (readings.series[row] <= last)
         if count == tile.rows.size or row == readings.series.size - 1:
             _compare_with_baseline(baseline, limits, readings, memory, tile, count)
-            _compare_with_forecast(dynamics, limits, readings, memory, tile, count)
-            _judge(dynamics, limits, readings, memory, tile, count, out)
+            _compare_with_forecast(dynamics, limits, readings, memory, tile, count, is_blurred)
+            _judge(dynamics, limits, readings, memory, tile, count, is_blurred, out)
             if out.expected.size:
                 _expect(baseline, readings, tile, count, out)
             count = 0
@@ -125,23 +136,36 @@ def _compare_with_baseline(
     """Find the z-scores, and each stuck value's run as a multiple of its limit."""
     for place in range(count):
         row, series, known = _locate(readings, tile, place, len(limits.step))
-        slots, moved = place_in_cycle(baseline, readings.clock[row]), readings.elapsed[row] > 0
+        slots, moved = (
+            place_in_time(baseline, known, readings.clock[row]),
+            readings.elapsed[row] > 0,
+        )
         last, repeats = memory.columns[series, _LAST], memory.columns[series, _REPEATS]
         for at in range(0, last.size, 8):
             values = simd.load(readings.values, (row, at), 8)
-            level, scale = usual(baseline, known, slots, at)
-            simd.store(tile.columns, (place, _Z, at), clipped((values - level) / scale, FARTHEST))
+            simd.store(tile.columns, (place, _Z, at), z_score(baseline, known, slots, at, values))
             runs = count_repeats(values, moved, last, repeats, at)
             most = simd.load(limits.repeats, (known, at), 8)
+            is_common = values == simd.load(limits.common, (known, at), 8)
+            most = simd.select(is_common, simd.splat(np.inf, 8), most)
             overdue = simd.select(runs > most, runs / most, simd.splat(0.0, 8))
+            if baseline.middle.size:
+                blur = simd.splat(slots[3], 8) * simd.load(baseline.blur, (known, at), 8)
+                simd.store(tile.columns, (place, _BLUR, at), blur)
             simd.store(tile.columns, (place, _OVERDUE, at), overdue)
 
 
 @helper
 def _compare_with_forecast(
-    dynamics: Dynamics, limits: Limits, readings: Readings, memory: Memory, tile: Tile, count: int
+    dynamics: Dynamics,
+    limits: Limits,
+    readings: Readings,
+    memory: Memory,
+    tile: Tile,
+    count: int,
+    is_blurred: bool,
 ) -> None:
-    """Find the whitened errors and their T²."""
+    """Whiten the errors and the z-scores, and find their T²."""
     width = len(tile.basis)
     for place in range(count):
         row, series, known = _locate(readings, tile, place, len(limits.step))
@@ -151,17 +175,22 @@ def _compare_with_forecast(
         fresh, blanks = totals[_KNOWN_LAGS] <= 2, 0
         whiten, noise, white = dynamics.whiten[signed(fresh)], dynamics.noise[known], own[_WHITE]
         if forecast(dynamics, known, lags, fresh, own[_Z], own[_FORECAST], own[_ERROR]):
-            for at in range(0, white.size, 8):
-                simd.store(white, at, product(own[_ERROR], whiten, at))
+            whitened(own[_ERROR], whiten, white)
+            whitened(own[_Z], dynamics.whiten[1], own[_LEVEL])
         else:
             blanks = whiten_with_blanks(whiten, noise, lags, fresh, own[_ERROR], tile.basis, white)
+            whiten = dynamics.whiten[1]
+            whiten_with_blanks(whiten, noise, lags, True, own[_Z], tile.basis, own[_LEVEL])
         if elapsed > 1.5 * step and not fresh:
             # The error grows with time as a random walk does, up to the series' own spread.
             factor = 1.0
             for column in range(width):
                 factor = min(factor, noise[column])
             add(white, max(np.sqrt(step / elapsed), factor) - 1, white)
-        squared = dot(white, white) + (blanks * limits.typical / width if blanks else 0.0)
+        if is_blurred:
+            _allow_for_blur(dynamics, known, fresh, own)
+        for_blanks = blanks * limits.typical / width if blanks else 0.0
+        squared = dot(white, white) + for_blanks
 
         # One high row alone is a spike, and must not raise the scores of the rows after it.
         high, lasting = (
@@ -169,12 +198,39 @@ def _compare_with_forecast(
             totals[_LAST_SQUARED] > max(limits.high, squared / 4),
         )
         spike = high & (not lasting) & (not fresh)
-        remember(lags, own[_Z], own[_FORECAST], own[_ERROR], fresh, spike)
+        remember(
+            lags, own[_Z], own[_FORECAST], own[_ERROR], fresh, limits.wild if spike else np.inf
+        )
         cap = limits.high * (_LASTING_CAP if lasting else _LONE_CAP)
+        cap = min(cap, limits.spike_cap) if spike else cap
         totals[_LAST_SQUARED], found = squared, tile.totals[place]
         found[_SQUARED] = np.nan if blanks == width else squared
+        found[_SLOW_SQUARED] = dot(own[_SLOW], own[_SLOW]) + for_blanks if is_blurred else squared
+        level = min(dot(own[_LEVEL], own[_LEVEL]) + for_blanks, limits.high * _LASTING_CAP)
+        found[_LEVEL_EXCESS] = 0.0 if spike or fresh or blanks == width else level - limits.typical
         found[_CAP], found[_FRESH] = 0.0 if fresh or blanks == width else cap, fresh
         found[_KIND] = SHIFT if high and lasting else SPIKE
+
+
+@inline
+def _allow_for_blur(dynamics: Dynamics, series: int, fresh: bool, own: Matrix) -> None:
+    """Shrink the whitened errors by as much as a wrong trend could have added to them.
+
+    The forecast takes over some of the level's error from the lags, and so removes it. What is left
+    is the same in each row, so it weighs `WINDOW` times as much in the window's mean.
+    """
+    one = simd.splat(1.0, 8)
+    for at in range(0, own.shape[1], 8):
+        left = blur = simd.load(own, (_BLUR, at), 8)
+        if not fresh:
+            lags = simd.load(dynamics.own, (series, 0, at), 8)
+            lags += simd.load(dynamics.own, (series, 1, at), 8)
+            left = blur * (one - lags) / simd.load(dynamics.noise, (series, at), 8)
+        white, level = simd.load(own, (_WHITE, at), 8), simd.load(own, (_LEVEL, at), 8)
+        in_window = simd.splat(4.0 * WINDOW, 8) * left * left
+        simd.store(own, (_WHITE, at), white / simd.sqrt(one + left * left))
+        simd.store(own, (_SLOW, at), white / simd.sqrt(one + in_window))
+        simd.store(own, (_LEVEL, at), level / simd.sqrt(one + blur * blur))
 
 
 @helper
@@ -185,26 +241,30 @@ def _judge(
     memory: Memory,
     tile: Tile,
     count: int,
+    is_blurred: bool,
     out: Verdicts,
 ) -> None:
-    """The score is the highest of the row's T², the window's statistics and those of events."""
+    """The score is the highest of the four statistics, or that of a gap or a stuck value."""
     for place in range(count):
         row, series, known = _locate(readings, tile, place, len(limits.step))
         own, found = tile.columns[place], tile.totals[place]
         score, kind = found[_SQUARED], signed(found[_KIND])
-        shift, noise = _slide(memory, series, own[_WHITE], score, found[_CAP], limits.typical)
+        slow = own[_SLOW if is_blurred else _WHITE]
+        shift, noise, level = _slide(memory, series, slow, found, limits.typical)
         if out.statistics.size:
             out.statistics[row, 0], out.statistics[row, 1] = score, shift
-            out.statistics[row, 2] = noise
+            out.statistics[row, 2], out.statistics[row, 3] = noise, level
         by_shift = limits.offsets[0] + limits.gains[0] * shift
         by_noise = limits.offsets[1] + limits.gains[1] * noise
+        by_level = limits.offsets[2] + limits.gains[2] * level
         by_window = simd.choose(by_shift > by_noise, by_shift, by_noise)
         lasting = simd.choose((by_shift > by_noise) | (2 * shift > noise), SHIFT, NOISE)
+        # Noise raises the levels too, so they must be far ahead to count as a shift.
+        in_level = (by_level > score) & (by_level > 2 * by_window)
+        by_window = simd.choose(by_level > by_window, by_level, by_window)
         in_window = by_window > score
-        score, kind = (
-            simd.choose(in_window, by_window, score),
-            simd.choose(in_window, lasting, kind),
-        )
+        kind = simd.choose(in_level, SHIFT, simd.choose(in_window, lasting, kind))
+        score = simd.choose(in_window, by_window, score)
 
         stuck = infinite = 0
         for at in range(0, own.shape[1], 8):
@@ -213,16 +273,17 @@ def _judge(
             infinite |= simd.bits(sizes == simd.splat(np.inf, 8))
         if infinite:
             score = np.inf
-        elif readings.elapsed[row] > limits.pause[known]:
-            score, kind = _event(limits, readings.elapsed[row] / limits.pause[known], score), GAP
+        elif readings.waited[row] > limits.pause[known]:
+            score, kind = _event(limits, readings.waited[row] / limits.pause[known], score), GAP
         elif stuck:
             kind = STUCK
             for overdue in own[_OVERDUE]:
                 score = _event(limits, overdue, score)
         out.scores[row], out.kinds[row] = score, kind
         if out.parts.size:
-            whiten = dynamics.whiten[signed(found[_FRESH])]
+            whiten = dynamics.whiten[1 if in_level else signed(found[_FRESH])]
             white = memory.columns[series, _WINDOW_SUM] if in_window else own[_WHITE]
+            white = own[_LEVEL] if in_level else white
             _explain(kind, whiten, white, memory.window[series], own[_OVERDUE], out.parts[row])
 
 
@@ -234,12 +295,13 @@ def _event(limits: Limits, overdue: float, score: float) -> float:
 
 @inline
 def _slide(
-    memory: Memory, series: int, white: Floats, squared: float, cap: float, typical: float
-) -> tuple[float, float]:
-    """Put a row in the window, with its T² cut to `cap`. With a cap of 0 it counts for nothing.
+    memory: Memory, series: int, white: Floats, found: Floats, typical: float
+) -> tuple[float, float, float]:
+    """Put a row in the window, with its T² cut to its cap. With a cap of 0 it counts for nothing.
 
-    Returns the T² of the window's mean error, and its mean excess of T² over the typical.
+    Returns the T² of the window's mean error, and the mean excess T² of its errors and its levels.
     """
+    squared, cap = found[_SLOW_SQUARED], found[_CAP]
     totals, sums = memory.totals[series], memory.columns[series, _WINDOW_SUM]
     place, size = unsigned(totals[_NEXT_PLACE]), simd.splat(0.0, 8)
     weight = simd.splat(np.sqrt(cap / squared) if squared > cap else 1.0, 8)
@@ -251,10 +313,13 @@ def _slide(
         simd.store(sums, at, total)
         size = simd.fma(total, total, size)
     excess = min(squared, cap) - typical if cap else 0.0
-    totals[_EXCESS_SUM] += excess - memory.excess[series, place]
-    memory.excess[series, place] = excess
+    held = memory.excess[series, place]
+    totals[_EXCESS_SUM] += excess - held[0]
+    totals[_LEVEL_SUM] += found[_LEVEL_EXCESS] - held[1]
+    held[0], held[1] = excess, found[_LEVEL_EXCESS]
     totals[_NEXT_PLACE] = totals[_NEXT_PLACE] + 1 if totals[_NEXT_PLACE] < WINDOW - 1 else 0.0
-    return simd.total(size) * (1 / WINDOW**2), totals[_EXCESS_SUM] * (1 / WINDOW)
+    shift = simd.total(size) * (1 / WINDOW**2)
+    return shift, totals[_EXCESS_SUM] * (1 / WINDOW), totals[_LEVEL_SUM] * (1 / WINDOW)
 
 
 @inline
@@ -289,9 +354,9 @@ def _expect(baseline: Baseline, readings: Readings, tile: Tile, count: int, out:
     """The forecast, or the baseline where the forecast has followed a shift or a stuck value."""
     for place in range(count):
         row, _, known = _locate(readings, tile, place, len(baseline.scale))
-        slots, kind = place_in_cycle(baseline, readings.clock[row]), out.kinds[row]
+        slots, kind = place_in_time(baseline, known, readings.clock[row]), out.kinds[row]
         for at in range(0, out.expected.shape[1], 8):
-            level, scale = usual(baseline, known, slots, at)
+            level, scale = usual(baseline, known, slots, at, simd.splat(np.inf, 8))
             if kind != SHIFT and kind != STUCK:
                 level += scale * simd.load(tile.columns, (place, _FORECAST, at), 8)
             simd.store(out.expected, (row, at), level)

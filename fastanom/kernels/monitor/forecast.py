@@ -10,7 +10,6 @@ from fastanom.kernels.compile import helper, inline
 from fastanom.kernels.monitor.baseline import FARTHEST, clipped
 from fastanom.kernels.simd import Vector
 
-WILD = 5.0  # standard deviations of a forecast's error
 CROSS_CLIP = 8.0  # A z-score further out than this says no more about other columns.
 _LONGEST_GUESS = 32.0  # rows, after which the guess for a blank stays as it is
 # A series' `lags` hold the z-scores of its last two rows, and a doubt for each. A forecast stands
@@ -89,6 +88,12 @@ def forecast(
     return not unusual
 
 
+@inline
+def whitened(vector: Floats, whiten: Matrix, out: Floats) -> None:
+    for at in range(0, out.size, 8):
+        simd.store(out, at, product(vector, whiten, at))
+
+
 @helper
 def whiten_with_blanks(
     whiten: Matrix,
@@ -131,10 +136,10 @@ def _doubt(lags: Matrix, fresh: bool, column: int) -> float:
 
 @inline
 def remember(
-    lags: Matrix, z: Floats, expected: Floats, error: Floats, fresh: bool, spike: bool
+    lags: Matrix, z: Floats, expected: Floats, error: Floats, fresh: bool, wild: float
 ) -> None:
-    """The row becomes the first lag. Its forecast stands in for a blank or a spike."""
-    zero, most = simd.splat(0.0, 8), simd.splat(WILD if spike else np.inf, 8)
+    """The row becomes the first lag. Its forecast stands in for a blank or a `wild` error."""
+    zero, most = simd.splat(0.0, 8), simd.splat(wild, 8)
     for at in range(0, z.size, 8):
         trusted = simd.absolute(simd.load(error, at, 8)) <= most
         before = simd.load(lags, (_DOUBT_1, at), 8)

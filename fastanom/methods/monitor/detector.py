@@ -3,23 +3,23 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, replace
 from datetime import timedelta
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastanom.errors import FastanomError
 from fastanom.estimator import parameters
-from fastanom.features.codes import CodeTable
 from fastanom.features.inputs import choose_keys
 from fastanom.io.blocks import matrix_block
 from fastanom.io.rows import column_names
 from fastanom.io.source import Source
 from fastanom.io.timestamps import is_time
-from fastanom.kernels.monitor.follow import Readings
-from fastanom.methods.monitor.learning import learn
+from fastanom.kernels.arrays import Floats
+from fastanom.methods.monitor.fitting import fit_series
 from fastanom.methods.monitor.model import SeriesModel, SeriesScorer
 from fastanom.methods.monitor.periods import parse_period
-from fastanom.methods.monitor.timeline import Timeline, read_series
+from fastanom.methods.monitor.timeline import Timeline, utc_offsets
 from fastanom.model.calibration import Calibration
 from fastanom.model.detector import Detector
 from fastanom.model.fitting import Fitted
@@ -29,9 +29,9 @@ from fastanom.model.profiling import profile_of
 from fastanom.model.protocols import Method, Training
 from fastanom.model.scan import Mask, Scan
 from fastanom.model.training import prepare
-from fastanom.stats.thresholds import sample_size
 
 MOST_COLUMNS = 512
+_ROWS_SCORED = 2**18
 _CLOCK_PARTS = ("hour", "minute", "second")
 
 
@@ -39,15 +39,17 @@ _CLOCK_PARTS = ("hour", "minute", "second")
 class Monitor(Detector):
     """For rows that are series in time: finds spikes, shifts, stuck values and gaps.
 
-    It predicts each value from the time of day or week and from the two rows before, takes the T²
-    of the errors, and averages them over a window of 40 rows. Each series must be in time order.
+    It expects each value from its series' trend, the time of day, week or month, and the two rows
+    before. It judges the row's errors, their mean and spread over 40 rows, and the row's levels.
 
     Parameters:
         time: The column of timestamps, dates or numbers that orders the rows.
         period: The length of the cycle. "auto" finds it in the data, and None uses no cycle.
-            Otherwise a duration such as "day" or "8h", or a number: of steps if `time` holds
-            dates, and else in its units.
+            Otherwise a duration such as "day" or "8h", "month" for days of the month, or a
+            number: of steps if `time` holds dates, and else in its units.
         by: The columns that say which series a row belongs to. Series may be interleaved.
+        zone: The wall clock that the cycles follow, such as "America/New_York". Times without a
+            zone of their own are then taken to be in UTC.
 
     `fastanom.Detector` describes the other parameters. Here `prepare` is true by default.
 
@@ -62,6 +64,7 @@ class Monitor(Detector):
     time: str | int | None = None
     period: str | float | timedelta | None = "auto"
     _: KW_ONLY
+    zone: str | None = None
     prepare: bool = True
 
     method = "monitor"
@@ -76,6 +79,8 @@ class Monitor(Detector):
         if self.time is None:
             raise FastanomError("Monitor needs the column of times. Name it in time (--time).")
         parse_period(self.period)
+        if self.zone is not None:
+            _check_zone(self.zone)
         return Method(_refuse_a_sample, most_columns=MOST_COLUMNS)
 
     def learn(
@@ -83,10 +88,10 @@ class Monitor(Detector):
     ) -> Model:
         plan = self.plan()
         by = choose_keys(source, self.by, self.columns)
-        timeline = Timeline.of(source, column_names(source, self.time)[0], by)
+        timeline = Timeline.of(source, column_names(source, self.time)[0], by, self.zone)
         roles = {timeline.time: "time"} | dict.fromkeys(by, "series key")
         # Each series gets a baseline in time, so the encoder must not centre it.
-        settings, jobs = plan.settings._replace(by=None), plan.settings.jobs
+        settings = plan.settings._replace(by=None)
         if settings.columns is None:
             roles = dict.fromkeys(_other_clocks(source), "follows from the time") | roles
         else:
@@ -95,34 +100,47 @@ class Monitor(Detector):
         plan = plan._replace(settings=settings)
         scan = Scan(plan, source, [*left_out, *roles]).read_whole(source, mask)
         encoder, sample, _, skipped, _ = prepared = prepare(scan, None, None)
-        table, width = CodeTable(), len(encoder.owners)
-
-        def read() -> Iterator[Readings]:
-            found = read_series(source, encoder, timeline, table, jobs, "Fitting", mask=mask)
-            return (timed.readings for timed in found)
-
-        period = parse_period(self.period)._replace(is_dated=not timeline.is_number)
-        forecaster, held_out, own, notes = learn(
-            read, width, period, sample_size(settings.alpha, width), jobs
+        encoder, scorer, scores, notes = fit_series(
+            source, mask, encoder, timeline, parse_period(self.period), settings
         )
-        scorer = SeriesScorer(timeline, table.codes.copy(), forecaster)
-        threshold = choose_threshold(settings, scorer.gap, held_out, own)
-        notes += [*scan.notes(), *threshold_notes(threshold, own, settings)]
+        threshold = choose_threshold(settings, scorer.gap, scores, scores)
+        notes += [*scan.notes(), *threshold_notes(threshold, scores, settings)]
         chances = encoder.encode(matrix_block(sample.values), training=True).chances.values()
         rarest = np.array([min((seen.min() for seen in chances), default=1.0)])
-        floors = np.array([forecaster.limits.event, 0])
+        floors = np.array([scorer.forecaster.limits.event, 0])
         calibration = replace(Calibration.none(), chances=rarest, floors=floors)
         model = SeriesModel(
             encoder, scorer, calibration, threshold, scan.rows, roles | skipped, notes
         )
-        profile = profile_of(scan, prepared, is_series=True)
-        own_model = model.with_threshold(threshold.for_own_rows())
+        own, limit = _first_scores(model, source, settings.jobs), threshold.limit
+        sampled = np.append(own, np.nan).take(sample.positions, mode="clip")
+        profile = profile_of(scan, prepared, sampled, limit, is_series=True)
+        # The training rows score lower than new ones. Only a given alpha makes up for that.
+        if settings.alpha and len(own) == scan.rows:
+            threshold = choose_threshold(settings, scorer.gap, scores, own).for_own_rows()
+        own_model = model.with_threshold(threshold)
         return self.adopt(Fitted(replace(model, profile=profile), own_model))._own_model
 
     def _saved_params(self) -> dict[str, Any]:
         period = parse_period(self.period)
         spelt = {"period": f"{period.length:f}s"} if period.has_unit else {}
         return super()._saved_params() | (spelt if not isinstance(self.period, str) else {})
+
+
+def _first_scores(model: SeriesModel, source: Source, jobs: int) -> Floats:
+    """The scores of the training rows, or of as many as show a batch's usual share of flags."""
+    chunks = model.scorer.follow(model, source, jobs, (), explain=False)
+    first = takewhile(lambda scored: scored.chunk.start < _ROWS_SCORED, chunks)
+    return np.concatenate([scored.scores for scored in first])[:_ROWS_SCORED]
+
+
+def _check_zone(zone: Any) -> None:
+    try:
+        utc_offsets(np.zeros(1), zone)
+    except (FastanomError, TypeError) as error:
+        raise FastanomError(
+            f"This machine knows no zone {zone!r}. Give a name such as 'America/New_York'."
+        ) from error
 
 
 def _other_clocks(source: Source) -> Iterator[str]:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastanom.io.blocks import matrix_block
 from fastanom.kernels.arrays import Array3D, Flags, Floats, Integers, Matrix
-from fastanom.kernels.monitor.forecast import CROSS_CLIP, WILD, Dynamics
+from fastanom.kernels.monitor.forecast import CROSS_CLIP, Dynamics
 from fastanom.methods.monitor.readings import means, padded, robust_scales
 from fastanom.methods.monitor.season import FOLDS, without_each
 from fastanom.stats.moments import Moments
@@ -15,14 +15,16 @@ from fastanom.stats.moments import Moments
 # The first two are priors, each with the weight of this many rows.
 _POOLED_ROWS = 30  # pulls a series' lag weights towards those of all series
 _RIDGE_ROWS = 100  # pulls the weights of the other columns towards 0
-_PULL = 3.43  # the Dickey-Fuller statistic at 1%
+_PULL, _PULL_TO_TREND = 3.43, 4.2  # the Dickey-Fuller statistics at about 1%
+_SPIKE = 5.0  # standard deviations of a forecast's error
 _FEWEST_ROWS = 10
-_WANDERING_VARIANCE = 8  # times its own is added for a random walk that has no history yet
+_WANDERING = 30  # A random walk may lie so many times as far from its baseline as it has so far.
+_LEVEL_SHARES = 0.1  # The levels keep tighter relations than the errors do.
 _LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
 
 
 def fit_dynamics(
-    z: Matrix, series: Integers, follows: Flags, folds: Integers, sparse: Flags
+    z: Matrix, series: Integers, follows: Flags, folds: Integers, sparse: Flags, trends: Flags
 ) -> list[Dynamics]:
     """Fit the dynamics once without each fold, and last with all rows.
 
@@ -32,7 +34,7 @@ def fit_dynamics(
 
     def fit_own() -> tuple[Array3D[np.float64], Array3D[np.float64], list[Matrix]]:
         lags = _lags(z, follows)
-        own, noise = _own_lags(z, lags, cells, count)
+        own, noise = _own_lags(z, lags, cells, np.where(trends, _PULL_TO_TREND, _PULL))
         errors = z - own[-1, series, 0] * lags[0] - own[-1, series, 1] * lags[1]
         return own, noise, [errors, *lags]
 
@@ -41,7 +43,7 @@ def fit_dynamics(
     errors, before, _ = fit_own()[2]
     # A switch or a setting mostly stays as it was. Its steps are all its noise, and no spikes.
     stays = means(np.where(np.isnan(z + before), np.nan, z == before), series, count) > 0.75
-    most = np.where(sparse | stays, np.inf, WILD * robust_scales(errors, series, count))
+    most = np.where(sparse | stays, np.inf, _SPIKE * robust_scales(errors, series, count))
     z[np.abs(errors) > most[series]] = np.nan
     own, noise, (errors, *lags) = fit_own()
 
@@ -52,17 +54,23 @@ def fit_dynamics(
     grams = [_scatter(moments[:fold] + moments[fold + 1 :]) for fold in range(FOLDS + 1)]
     # With few rows for their columns, the correlations are drawn towards 0.
     shares = _LEAST_VARIANCE + (z.shape[1] / np.maximum(sizes[-1], 1)) ** 2
-    wanders = np.mean(np.abs(own[-1].sum(axis=1) - 1) < 1e-9, axis=0) >= 0.5
+    wanders = np.mean(random_walks(own[-1]), axis=0) >= 0.5
     # With one series, all folds share the weights and the ratios of the columns' noise. Otherwise
     # the folds would blur a tight relation between the columns.
     if count == 1:
         own[:] = own[-1]
         noise[:] = noise[-1] * np.exp(np.log(noise / noise[-1]).mean(axis=2, keepdims=True))
         noise[:FOLDS] /= np.sqrt(1 + 4 / len(z))  # The two weights have seen the held-out rows.
+    strides = np.median(noise, axis=1) * np.sqrt(len(z) / count)
     return [
-        Dynamics(own[fold], noise[fold], *_cross(grams[fold], sizes[fold], shares, wanders))
-        for fold in range(FOLDS + 1)
+        Dynamics(own[f], noise[f], *_cross(grams[f], sizes[f], shares, wanders, strides[f]))
+        for f in range(FOLDS + 1)
     ]
+
+
+def random_walks(own: Array3D[np.float64]) -> Flags:
+    """Which [series, column] has shown no pull back to its baseline, given `Dynamics.own`."""
+    return np.abs(own.sum(axis=1) - 1) < 1e-9
 
 
 def _scatter(parts: list[Moments]) -> Matrix:
@@ -82,14 +90,14 @@ def _lags(z: Matrix, follows: Flags) -> tuple[Matrix, Matrix]:
 
 
 def _own_lags(
-    z: Matrix, lags: tuple[Matrix, Matrix], cells: Integers, count: int
+    z: Matrix, lags: tuple[Matrix, Matrix], cells: Integers, pulls: Matrix
 ) -> tuple[Array3D[np.float64], Array3D[np.float64]]:
     """Regress each column of each series on its own lags, without each fold and with all rows.
 
     Returns the weights [fold, series, lag, column] and the noise [fold, series, column].
     """
     # y is the value, and a and b are its lags. Their sums of products are named alike.
-    known = ~np.isnan(z + lags[0] + lags[1])
+    known, count = ~np.isnan(z + lags[0] + lags[1]), len(pulls)
     y, a, b = (np.where(known, table, 0) for table in (z, *lags))
     pairs = (known, np.ones(1)), (a, a), (a, b), (b, b), (a, y), (b, y), (y, y)
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
@@ -108,7 +116,7 @@ def _own_lags(
     first = (ay - by - ab + bb) / (aa - 2 * ab + bb)
     walk = np.array([first, 1 - first])
     # The pooled prior reuses these rows, so it adds no evidence.
-    margin = 1 + _PULL**2 / np.maximum(np.minimum(size, all_rows) - 3, 1)
+    margin = 1 + pulls**2 / np.maximum(np.minimum(size, all_rows) - 3, 1)
     wanders = _mean_square(walk, leaning) < margin * _mean_square(free, leaning)
     weights = enough * np.where(wanders, walk, free)
     noise = np.where(enough, _mean_square(weights, np.moveaxis(sums + 2 * pooled, 2, 0)) ** 0.5, 1)
@@ -122,7 +130,7 @@ def _mean_square(weights: NDArray[np.float64], sums: NDArray[np.float64]) -> Arr
 
 
 def _cross(
-    gram: Matrix, sizes: Integers, shares: Floats, wanders: Flags
+    gram: Matrix, sizes: Integers, shares: Floats, wanders: Flags, strides: Floats
 ) -> tuple[Array3D[np.float64], Array3D[np.float64]]:
     """The ridge weights and both whitening matrices, from the scatter of [errors, lags, z]."""
     width = len(gram) // 4
@@ -134,11 +142,22 @@ def _cross(
     weights = np.linalg.solve(products + ridge, usable @ gram[lags, errors])
     mix = np.vstack([np.eye(width), -weights])
     rest = mix.T @ gram[: 3 * width, : 3 * width] @ mix
-    whiten = [
-        _whitener(rest, sizes[errors], shares[errors]),
-        _whitener(gram[z, z], sizes[z], shares[z] + _WANDERING_VARIANCE * wanders),
-    ]
-    return np.array(np.split(weights, 2)), np.array(whiten)
+    of_errors = _whitener(rest, sizes[errors], shares[errors])
+    of_levels = _whitener(gram[z, z], sizes[z], shares[z] * _LEVEL_SHARES)
+    # Some mixes of the columns move so slowly that the rows have not shown their range. Others are
+    # tight although each column in them wanders (Johansen, 1991).
+    mixes, speeds, _ = np.linalg.svd(of_levels * strides @ np.linalg.inv(of_errors))
+    weights_of_mixes = np.where(
+        speeds < 2 * _PULL * np.sqrt(max(wanders.sum(), 1)), 1 / _WANDERING, 1
+    )
+    of_levels = symmetric(of_levels @ mixes * weights_of_mixes)
+    return np.array(np.split(weights, 2)), np.array([of_errors, of_levels])
+
+
+def symmetric(whiten: Matrix) -> Matrix:
+    """The symmetric matrix, as the kernels need, that gives the same T²."""
+    vectors, values, _ = np.linalg.svd(whiten)
+    return vectors * values @ vectors.T
 
 
 def _whitener(scatter: Matrix, sizes: Integers, shares: Floats) -> Matrix:

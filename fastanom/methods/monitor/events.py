@@ -1,5 +1,8 @@
 """What Monitor has found in one chunk, for the reasons, the incidents and the report."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from fastanom.features.encoder import Encoder
@@ -8,7 +11,8 @@ from fastanom.io.blocks import take_rows
 from fastanom.kernels.arrays import Integers, Matrix
 from fastanom.kernels.monitor.follow import GAP, SPIKE, Verdicts
 from fastanom.kernels.monitor.times import DAY, HOUR
-from fastanom.methods.monitor.timeline import Timed
+from fastanom.methods.monitor.reader import Timed
+from fastanom.methods.monitor.watch import Watch
 from fastanom.model.model import Context
 from fastanom.records import record
 
@@ -24,21 +28,32 @@ SENTENCES = (
 
 @record
 class Events:
-    encoder: Encoder
+    watch: Watch
     timed: Timed
     verdicts: Verdicts
-    is_dated: bool  # The times are seconds, and not in the units of a number column.
+    earlier: Sequence[Any] = ()  # The first chunk brings the flagged stretches of the history.
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.watch.reader.encoder
 
     def __call__(self, rows: Integers) -> Context:
         values, expected = take_rows(self.timed.chunk.block, rows), self.expected(rows)
         kinds, each = self.verdicts.kinds[rows], np.arange(len(rows))
         sentences, details = np.full(values.shape, SPIKE), np.full(values.shape, "", object)
-        sentences[each, self.encoder.parts_by_input(self.parts(rows)).argmax(axis=1)] = kinds
+        sentences[each, self.blamed(rows)] = kinds
         sentences[~(np.isfinite(values) & np.isfinite(expected))] = -1
         for row in np.flatnonzero(kinds == GAP):
             pause = self.timed.readings.elapsed[rows[row]]
-            sentences[row], details[row] = GAP, duration(pause, self.is_dated)
+            sentences[row], details[row] = (
+                GAP,
+                duration(pause, not self.watch.reader.timeline.is_number),
+            )
         return Context(values, expected, sentences, details, kinds != GAP)
+
+    def blamed(self, rows: Integers) -> Integers:
+        """The input with the largest part in each row's score."""
+        return self.encoder.parts_by_input(self.parts(rows)).argmax(axis=1)
 
     def parts(self, rows: Integers) -> Matrix:
         """Parts that add up to the score. A blank has none, and an infinite value takes all."""

@@ -1,6 +1,6 @@
 """What Monitor has learned, and the state in which it follows the series of one input."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fastanom.kernels.monitor.baseline import Baseline
 from fastanom.kernels.monitor.follow import Limits, Memory, Readings, Tile, Verdicts
 from fastanom.kernels.monitor.forecast import LAG_ROWS, Dynamics
 from fastanom.methods.monitor import dynamics, season
+from fastanom.methods.monitor.months import MONTH_DAYS, Monthly
 from fastanom.methods.monitor.readings import grown, padded
 from fastanom.threads import run_all, spans
 
@@ -23,17 +24,33 @@ class Forecaster(NamedTuple):
     baseline: Baseline
     dynamics: Dynamics
     limits: Limits
+    monthly: Monthly | None = None
 
     def check(self, series: int, width: int) -> None:
-        (_, scale, spread, _, period), learned, limits = self
-        slots, arrays = len(spread), [a for part in self for a in part if isinstance(a, np.ndarray)]
+        baseline, learned, limits, monthly = self
+        slots, cells = len(baseline.spread), (series, width)
         shapes = [
-            *((series, slots, width), (series, width), (slots, width)),
-            *((series, 2, width), (series, width), (2, width, width), (2, width, width)),
-            *((2,), (2,), (series,), (series,), (series, width)),
+            *((baseline.level, (series, slots, width)), (baseline.spread, (slots, width))),
+            *((learned.own, (series, 2, width)), (limits.step, (series,))),
+            *((array, (2, width, width)) for array in (learned.cross, learned.whiten)),
+            *((array, cells) for array in (baseline.scale, learned.noise, limits.repeats)),
+            (limits.pause, (series,)),
         ]
-        expect(slots and [array.shape for array in arrays] == shapes, "its series are misshapen")
-        positive = (scale, spread, period, learned.noise, limits.step, limits.pause, limits.repeats)
+        if baseline.middle.size:
+            shapes += [
+                (baseline.middle, (series,)),
+                (baseline.slope, cells),
+                (baseline.blur, cells),
+            ]
+        shapes += [(baseline.growth, (series, 2, width))] if baseline.growth.size else []
+        shapes += [(limits.common, cells)] if limits.common.size else []
+        shapes += [(monthly.effects, (series, MONTH_DAYS, width))] if monthly else []
+        is_valid = slots and len(limits.offsets) == len(limits.gains) > 0
+        expect(
+            is_valid and all(a.shape == shape for a, shape in shapes), "its series are misshapen"
+        )
+        positive: list[Any] = [baseline.scale, baseline.spread, baseline.period, learned.noise]
+        positive += [limits.step, limits.pause, limits.repeats]
         expect(all(np.all(values > 0) for values in positive), "a scale is not above 0")
 
 
@@ -41,8 +58,14 @@ class Follower:
     """Scores one chunk after another, and remembers the last rows of each series."""
 
     def __init__(self, forecaster: Forecaster, jobs: int = 1) -> None:
-        baseline, learned, limits = forecaster
-        limits = limits._replace(repeats=padded(limits.repeats, np.inf))
+        baseline, learned, limits, self._monthly = forecaster
+        common = limits.common if limits.common.size else limits.repeats * np.nan
+        limits = limits._replace(
+            offsets=padded(limits.offsets),
+            gains=padded(limits.gains),
+            repeats=padded(limits.repeats, np.inf),
+            common=padded(common),
+        )
         self._model = season.for_kernels(baseline), dynamics.for_kernels(learned), limits
         self._width, size = baseline.scale.shape[1], limits.repeats.shape[1]
         self._jobs = jobs
@@ -51,7 +74,7 @@ class Follower:
             np.zeros((0, kernels.COLUMNS, size)),
             np.zeros((0, kernels.TOTALS)),
             np.zeros((0, kernels.WINDOW, size), np.float32),
-            np.zeros((0, kernels.WINDOW)),
+            np.zeros((0, kernels.WINDOW, 2)),
         )
 
     def use(self, learned: Dynamics) -> None:
@@ -60,9 +83,11 @@ class Follower:
 
     def follow(self, rows: Readings, explain: bool = False, statistics: bool = False) -> Verdicts:
         """Score the next rows. Each thread takes a range of the series."""
+        if self._monthly:
+            rows = rows._replace(values=rows.values - (monthly := self._monthly.of(rows)))
         series, (count, size) = rows.series, rows.values.shape
         parts, expected = np.empty((2, count * explain, size))
-        measures = np.empty((count * statistics, 3))
+        measures = np.empty((count * statistics, 4))
         out = Verdicts(np.empty(count), np.empty(count, np.int8), parts, expected, measures)
         low, high = (int(series.min()), int(series.max()) + 1) if count else (0, 0)
         self._memory = Memory(*(grown(array, high) for array in self._memory))
@@ -78,4 +103,6 @@ class Follower:
             kernels.follow(*self._model, rows, first, last, self._memory, tile, out)
 
         run_all(follow_range, spans(high - low, -((low - high) // self._jobs) or 1), self._jobs)
+        if self._monthly and explain:
+            expected += monthly
         return out

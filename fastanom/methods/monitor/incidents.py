@@ -1,25 +1,23 @@
 """Incidents: the neighbouring flags of one series, each with its start, its end and its cause."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastanom.features.codes import as_text
-from fastanom.features.encoder import Encoder
-from fastanom.io.arrow import take
 from fastanom.io.blocks import take_rows
-from fastanom.kernels.monitor.follow import GAP, STUCK, Limits
+from fastanom.kernels.monitor.follow import GAP, SPIKE, STUCK
 from fastanom.methods.monitor.events import KINDS, Events, duration
-from fastanom.methods.monitor.timeline import Timeline
+from fastanom.methods.monitor.watch import Silence, Watch
 from fastanom.model.model import Scored
 from fastanom.text import number
 
 MOST_INCIDENTS = 1000
-_NEAR = 5  # Flags so many rows apart, or fewer, belong to one incident.
+_NEAR = 5  # A lasting fault takes in the flags that are so many rows from it, or fewer.
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799  # of the years 1 to 9999
 _SENTENCES = (
     "spike in {column}: {value} where {expected} was expected",
@@ -31,7 +29,7 @@ _SENTENCES = (
 
 
 class Stretch(NamedTuple):
-    """Flagged rows of one kind that follow each other in a series."""
+    """Flagged rows of one kind that follow each other in a series. Each gap is one on its own."""
 
     series: int
     kind: int
@@ -39,7 +37,7 @@ class Stretch(NamedTuple):
     rows: int
     first_row: int  # in the input
     last_row: int
-    start: list[float]  # the wall clock, and its offset from UTC
+    start: list[float]  # the time in UTC, and the wall clock's offset from that
     end: list[float]
     excess: float  # the sum of squares of the scores above the limit
     score: float  # This field and those below describe the row with the highest score.
@@ -47,137 +45,171 @@ class Stretch(NamedTuple):
     value: float
     expected: float
     pause: float
-    key: list[str | None]
 
 
-def why(kind: int, column: str, value: float, expected: float, pause: float, dated: bool) -> str:
-    """The cause in a few words. `pause` is the time since the row before, in seconds if `dated`."""
-    if np.isnan(expected) and kind != GAP:
-        return f"unusual {column}"
-    figures = {"value": number(value), "expected": number(expected)}
-    return _SENTENCES[kind].format(column=column, pause=duration(pause, dated), **figures)
-
-
-def _stretches(
-    scored: Scored, events: Events, encoder: Encoder, by: Sequence[str]
-) -> Iterator[Stretch]:
+def stretches_of(events: Events, limit: float) -> list[Stretch]:
     """The stretches of one chunk, by series."""
-    chunk, scores, limit = scored.chunk, scored.scores, scored.threshold.limit
-    (_, series, clock, elapsed, ordinals), instants = events.timed.readings, events.timed.instants
-    rows = np.flatnonzero(scores > limit)
-    if not len(rows := rows[series[rows].argsort(kind="stable")]):
-        return iter(())
-    changes = np.diff(
-        [series[rows], events.verdicts.kinds[rows], ordinals[rows] - np.arange(len(rows))]
+    (chunk, readings, instants, _, order), (scores, kinds, *_) = events.timed, events.verdicts
+    series, ordinals, rows = readings.series, readings.ordinals, np.flatnonzero(scores > limit)
+    if not len(rows := rows[np.lexsort([ordinals[rows], series[rows]])]):
+        return []
+    changes = np.diff([series[rows], kinds[rows], ordinals[rows] - np.arange(len(rows))]).any(
+        axis=0
     )
-    starts = np.append(0, np.flatnonzero(changes.any(axis=0)) + 1)
+    starts = np.append(0, np.flatnonzero(changes | (kinds[rows[1:]] == GAP)) + 1)
     sizes = np.diff(starts, append=len(rows))
     first, last = rows[starts], rows[starts + sizes - 1]
     peak = rows[np.lexsort([-scores[rows], np.arange(len(starts)).repeat(sizes)])[starts]]
-    blamed = np.arange(len(peak)), encoder.parts_by_input(scored.parts(peak)).argmax(axis=1)
-    began = clock[first] - np.where(events.verdicts.kinds[first] == GAP, elapsed[first], 0)
-    keys = [as_text(take(chunk.kept[name], peak)).to_pylist() for name in by]
+    blamed = np.arange(len(peak)), events.blamed(peak)
+    began = instants[first] - np.where(kinds[first] == GAP, readings.elapsed[first], 0)
     columns = {
         "series": series[peak],
-        "kind": events.verdicts.kinds[peak],
+        "kind": kinds[peak],
         "first": ordinals[first],
         "rows": sizes,
         "first_row": chunk.start + first,
         "last_row": chunk.start + last,
-        "start": np.column_stack([began, clock[first] - instants[first]]),
-        "end": np.column_stack([clock[last], clock[last] - instants[last]]),
+        "start": np.column_stack([began, readings.clock[first] - instants[first]]),
+        "end": np.column_stack([instants[last], readings.clock[last] - instants[last]]),
         "excess": np.add.reduceat(np.minimum(scores[rows] - limit, 1e100) ** 2, starts),
         "score": scores[peak],
         "column": blamed[1],
-        "value": take_rows(chunk.block, peak)[blamed],
+        "value": take_rows(chunk.block, peak if order is None else order[peak])[blamed],
         "expected": events.expected(peak)[blamed],
-        "pause": elapsed[peak],
-        "key": np.array(keys, object).T.reshape(len(peak), len(keys)),
+        "pause": readings.elapsed[peak],
     }
-    return map(Stretch, *(columns[name].tolist() for name in Stretch._fields))
+    return [*map(Stretch, *(columns[name].tolist() for name in Stretch._fields))]
 
 
 @dataclass
 class _Incident:
-    first: Stretch
+    """It may have begun in the history, but only `start` and `last` go back there."""
+
+    start: list[float]
     last: Stretch
+    is_lasting: bool = False
     rows: int = 0
+    first_row: int = 2**63
+    last_row: int = 0
     score: float = -np.inf
-    stuck_from: float = np.inf
     excess: dict[int, float] = field(default_factory=dict)  # for each kind
     peaks: dict[int, Stretch] = field(default_factory=dict)
 
+    def takes(self, stretch: Stretch) -> bool:
+        between = stretch.first - self.last.first - self.last.rows
+        reach = _NEAR if self.is_lasting or stretch.kind != SPIKE else 1
+        return between < reach and GAP not in (stretch.kind, self.last.kind)
+
     def add(self, stretch: Stretch) -> None:
-        kind, self.last = stretch.kind, stretch
+        kind, ends = stretch.kind, (stretch.first_row, stretch.last_row)
         self.rows, self.score = self.rows + stretch.rows, max(self.score, stretch.score)
-        if kind == STUCK:
-            self.stuck_from = min(self.stuck_from, stretch.start[0])
+        self.first_row, self.last_row = min(self.first_row, *ends), max(self.last_row, *ends)
         self.excess[kind] = self.excess.get(kind, 0) + stretch.excess
         if stretch.score > self.peaks.setdefault(kind, stretch).score:
             self.peaks[kind] = stretch
 
     def cause(self) -> Stretch:
-        """The stretch to report: a stuck value or a gap, or else the kind with the most excess."""
-        return self.peaks[max(self.excess, key=lambda kind: (kind >= STUCK, self.excess[kind]))]
+        """The stretch to report: a stuck value, or else the kind with the most excess."""
+        return self.peaks[max(self.excess, key=lambda kind: (kind == STUCK, self.excess[kind]))]
 
 
 class Incidents:
     """Joins the stretches of one chunk after another, and keeps the highest incidents."""
 
-    def __init__(
-        self, timeline: Timeline, limits: Limits, encoder: Encoder, names: Sequence[str]
-    ) -> None:
-        self._timeline, self._limits, self._encoder, self._names = timeline, limits, encoder, names
-        self._count = 0
+    _watch: Watch  # It comes with the first chunk.
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._count, self._gaps = names, 0, 0
         self._latest: dict[int, _Incident] = {}  # for each series
         self._earlier: list[_Incident] = []
 
-    def find(self, scored: Scored) -> list[Stretch]:
-        events, by = cast(Events, scored.context), self._timeline.by
-        return [*_stretches(scored, events, self._encoder, by)]
+    def find(self, scored: Scored) -> tuple[Watch, Sequence[Stretch], list[Stretch]]:
+        events = cast(Events, scored.context)
+        return events.watch, events.earlier, stretches_of(events, scored.threshold.limit)
 
-    def add(self, found: Sequence[Stretch]) -> None:
-        for stretch in found:
-            incident = self._latest.get(stretch.series)
-            if not incident or stretch.first >= incident.last.first + incident.last.rows + _NEAR:
-                self._earlier += [incident] if incident else []
-                incident = self._latest[stretch.series] = _Incident(stretch, stretch)
-                self._count += 1
+    def add(self, found: Any) -> None:
+        self._watch, of_history, own = found
+        for stretch in of_history:
+            self._join(stretch)
+        for stretch in own:
+            incident = self._join(stretch)
+            self._count += not incident.rows
+            self._gaps += stretch.kind == GAP
             incident.add(stretch)
         self._earlier = _highest(self._earlier)
 
     def figures(self) -> dict[str, Any]:
         """For the summary. The incidents are in the order of their first rows."""
-        kept = _highest([*self._earlier, *self._latest.values()])
-        kept.sort(key=lambda incident: incident.first.first_row)
-        return {"incidents": [*map(self._describe, kept)], "incident_count": self._count}
+        silences = self._watch.silences()
+        found = [*map(self._describe, _highest([*self._earlier, *self._latest.values()]))]
+        found += map(self._describe_silence, silences)
+        found = heapq.nlargest(MOST_INCIDENTS, found, lambda incident: incident["score"])
+        found.sort(key=lambda incident: (not incident["rows"], incident["first_row"] or 0))
+        count, gaps = self._count + len(silences), self._gaps + len(silences)
+        return {"incidents": found, "incident_count": count, "gaps": gaps}
+
+    def _join(self, stretch: Stretch) -> _Incident:
+        incident = self._latest.get(stretch.series)
+        if not (incident and incident.takes(stretch)):
+            self._earlier += [incident] if incident else []
+            incident = self._latest[stretch.series] = _Incident(stretch.start, stretch)
+        if stretch.kind == STUCK:  # It had been stuck for some rows before the first flag.
+            limits, owners = self._watch.limits, self._watch.reader.encoder.owners
+            known = min(stretch.series, len(limits.step) - 1)
+            before = float(
+                limits.repeats[known, owners == stretch.column].min() * limits.step[known]
+            )
+            incident.start = min(incident.start, [stretch.start[0] - before, stretch.start[1]])
+        incident.last = stretch
+        incident.is_lasting |= stretch.kind != SPIKE
+        return incident
 
     def _describe(self, incident: _Incident) -> dict[str, Any]:
-        cause, dated = incident.cause(), not self._timeline.is_number
-        column, (start, offset) = self._names[cause.column], incident.first.start
-        if cause.kind == STUCK:  # It had been stuck for some rows before the first flag.
-            known = min(cause.series, len(self._limits.step) - 1)
-            before = self._limits.repeats[known, self._encoder.owners == cause.column].min()
-            start = min(start, incident.stuck_from - float(before * self._limits.step[known]))
+        cause, is_dated = incident.cause(), not self._watch.reader.timeline.is_number
+        column = None if cause.kind == GAP else self._names[cause.column]
+        figures = {"value": number(cause.value), "expected": number(cause.expected)}
+        sentence = (
+            "unusual {column}" if column and np.isnan(cause.expected) else _SENTENCES[cause.kind]
+        )
         return {
-            "start": _stamp(start, offset) if dated else start,
-            "end": _stamp(*incident.last.end) if dated else incident.last.end[0],
+            "start": self._stamp(*incident.start),
+            "end": self._stamp(*incident.last.end),
             "rows": incident.rows,
-            "why": why(cause.kind, column, cause.value, cause.expected, cause.pause, dated),
+            "why": sentence.format(column=column, pause=duration(cause.pause, is_dated), **figures),
             "kind": KINDS[cause.kind],
-            "column": None if cause.kind == GAP else column,
-            "series": dict(zip(self._timeline.by, cause.key, strict=True)),
+            "column": column,
+            "series": self._watch.keys_of(cause.series),
             "score": incident.score,
-            "first_row": incident.first.first_row,
-            "last_row": incident.last.last_row,
+            "first_row": incident.first_row,
+            "last_row": incident.last_row,
         }
 
+    def _describe_silence(self, silence: Silence) -> dict[str, Any]:
+        watch = self._watch
+        end = float(np.fmax.reduce(watch.reader.latest))
+        length = duration(end - silence.start, not watch.reader.timeline.is_number)
+        return {
+            "start": self._stamp(silence.start, watch.offset),
+            "end": self._stamp(end, watch.offset),
+            "rows": 0,
+            "why": "no row in this batch" if silence.is_absent else f"no row in the last {length}",
+            "kind": KINDS[GAP],
+            "column": None,
+            "series": watch.keys_of(silence.series),
+            "score": watch.limits.event * (1 + math.log2(silence.overdue)),
+            "first_row": None,
+            "last_row": None,
+        }
 
-def _highest(incidents: list[_Incident]) -> list[_Incident]:
-    return heapq.nlargest(MOST_INCIDENTS, incidents, lambda one: (one.score, -one.first.first_row))
+    def _stamp(self, instant: float, offset: float) -> str | float:
+        if self._watch.reader.timeline.is_number:
+            return instant
+        zone = timezone(timedelta(seconds=round(offset))) if offset else None
+        clock = min(max(instant + offset, _FIRST_SECOND), _LAST_SECOND)  # A far date means "never".
+        return (datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=clock)).isoformat(" ")
 
 
-def _stamp(clock: float, offset: float) -> str:
-    zone = timezone(timedelta(seconds=round(offset))) if offset else None
-    clock = min(max(clock, _FIRST_SECOND), _LAST_SECOND)  # Databases mark "never" by a far date.
-    return (datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=clock)).isoformat(" ")
+def _highest(incidents: Iterable[_Incident]) -> list[_Incident]:
+    """Of those that reach into the batch."""
+    own = (incident for incident in incidents if incident.rows)
+    return heapq.nlargest(MOST_INCIDENTS, own, lambda one: (one.score, -one.first_row))

@@ -12,21 +12,25 @@ from fastanom.errors import FastanomError, TooFewRowsError
 from fastanom.kernels.monitor.follow import Readings
 from fastanom.kernels.monitor.times import DAY, HOUR
 from fastanom.methods.monitor.season import Cycle
+from fastanom.methods.monitor.timeline import Timeline
 
 WEEK = 7 * DAY
 _UNITS = {"second": 1, "minute": 60, "hour": HOUR, "day": DAY, "week": WEEK, "year": 365.2425 * DAY}
-_MOST_SLOTS, _FEW_CELLS, _MOST_CELLS = 366, 2**18, 2**22
+_MOST_SLOTS, _FEW_CELLS, _MOST_CELLS = 366, 2**19, 2**22
+_SLOTS_IN_A_DAY = (1440, 288, 96, 48)  # the first for which there is room
 
 
 class Period(NamedTuple):
     length: float  # NaN to find it from the data, and 0 for none
     has_unit: bool = False  # The length is in seconds. Otherwise it was a bare number.
-    is_dated: bool = True  # The times are dates, and not numbers.
+    monthly: bool = False  # Also look for days of the month that stand out.
 
 
 def parse_period(period: Any) -> Period:
     if period is None or (isinstance(period, str) and period in ("auto", "none")):
-        return Period(math.nan if period == "auto" else 0.0)
+        return Period(math.nan, monthly=True) if period == "auto" else Period(0.0)
+    if isinstance(period, str) and period.lower() in ("month", "monthly"):
+        return Period(0.0, monthly=True)
     length, has_unit = math.nan, True
     if isinstance(period, timedelta | np.timedelta64):
         length = float(np.timedelta64(period) / np.timedelta64(1, "s"))
@@ -38,16 +42,16 @@ def parse_period(period: Any) -> Period:
         length = float(found[1] or 1) * _UNITS[names[0]] if names else math.nan
     if not 0 < length < math.inf:
         raise FastanomError(
-            "period must be 'auto', None, a duration such as 'day', 'week', '8h' or '15min', "
+            "period must be 'auto', None, a duration such as 'day', 'month' or '15min', "
             f"or a number of steps, not {period!r}."
         )
     return Period(length, has_unit)
 
 
 def choose_cycle(
-    period: Period, head: Readings, sample: Readings, series: int, width: int
-) -> tuple[float, Cycle, list[str]]:
-    """The usual step between rows, the longest cycle that the rows can show, and notes."""
+    period: Period, timeline: Timeline, head: Readings, sample: Readings, series: int, width: int
+) -> tuple[Cycle, list[str]]:
+    """The longest cycle that the rows can show, and notes."""
     pauses = head.elapsed[head.elapsed > 0]
     if not len(pauses):
         raise TooFewRowsError("The time never advances within a series, so it cannot order rows.")
@@ -57,34 +61,34 @@ def choose_cycle(
         notes.append("Many rows repeat a time. If they are several series, name their key in by.")
     origin = float(head.clock[head.elapsed > 0][0])
     span = np.nanmax(sample.clock) - np.nanmin(sample.clock) + step
-    # A number is taken for Unix time, in seconds or a finer unit, if it lies in our decades.
-    unix = [unit for unit in (1, 1e3, 1e6, 1e9) if 5e8 < origin / unit < 5e9]
-    second = 1 if period.is_dated or not unix else unix[0]
+    second = timeline.second or 1
 
     def cycle_of(length: float) -> Cycle:
         if (days := length / (second * DAY)) in (1, 7):
-            # Finer slots follow a sharp edge, as at the start of a shift, if there is room.
-            fine = 288 if days == 1 else 96
-            finest = fine if series * days * fine * max(width, 8) <= _FEW_CELLS else 48
+            room = _FEW_CELLS / (series * days * max(width, 8))
+            finest = next((fine for fine in _SLOTS_IN_A_DAY if fine <= room), _SLOTS_IN_A_DAY[-1])
             inner = min(max(round(second * DAY / step), 1), finest)
             return Cycle(float(length), int(days) * inner, inner, origin, span / length)
         slots = min(max(round(length / step), 1), _MOST_SLOTS)
         return Cycle(length, slots, slots, origin, span / length)
 
-    if math.isnan(period.length) and (period.is_dated or unix):
+    if math.isnan(period.length) and timeline.second:
         lengths = [second * WEEK, second * DAY]
         if step > second * WEEK / 2:  # Weekly and monthly rows can show only the year.
             lengths = [second * _UNITS["year"]]
     elif math.isnan(period.length):
         lengths = [step * _steps_in_a_cycle(head, width)]
     elif lengths := [period.length] * (period.length > 0):
-        lengths[0] *= second if period.has_unit else step if period.is_dated else 1
+        lengths[0] *= second if period.has_unit else 1 if timeline.is_number else step
         if span < 1.99 * lengths[0]:
             raise TooFewRowsError(
                 f"The training rows span {span / lengths[0]:.2g} periods, and a baseline needs "
                 "two. Give more rows or a shorter period. For dates, a bare number counts steps: "
                 "write a duration as '24h'."
             )
+    has_months = timeline.second and span > second * 58 * DAY and step < second * 1.5 * DAY
+    if period.monthly and not period.length and not has_months:
+        raise TooFewRowsError("The period 'month' needs daily or finer dates, over two months.")
     cycles = [cycle_of(length) for length in lengths if span >= 1.99 * length]
     fitting = [cycle for cycle in cycles if series * cycle.slots * max(width, 8) <= _MOST_CELLS]
     if len(fitting) < len(cycles):
@@ -92,7 +96,8 @@ def choose_cycle(
             f"{series:,} series of {width:,} columns are too many to learn a cycle of "
             f"{cycles[0].slots} slots for each. Fit them in several parts."
         )
-    return step, next(iter(fitting), Cycle()), notes
+    day = second * DAY if period.monthly and has_months else 0.0
+    return next(iter(fitting), Cycle())._replace(step=step, day=float(day)), notes
 
 
 def _steps_in_a_cycle(head: Readings, width: int) -> int:

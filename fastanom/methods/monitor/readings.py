@@ -21,6 +21,10 @@ def take(readings: Readings, rows: Integers) -> Readings:
     return Readings._make(array.take(rows, axis=0) for array in readings)
 
 
+def by_series(readings: Readings) -> Readings:
+    return take(readings, readings.series.argsort(kind="stable"))
+
+
 def pick(readings: Readings, shares: Floats, run: int = 1) -> Readings:
     """Take the given share of each series' rows, in runs that are spread evenly over it."""
     rows = np.empty(len(readings.series), np.int64)
@@ -71,3 +75,9 @@ def means(values: Matrix, groups: Integers, count: int) -> Matrix:
 def robust_scales(values: Matrix, groups: Integers, count: int) -> Matrix:
     """A standard deviation around 0 for each [group, column], robust to a tenth of outliers."""
     return quantiles(np.abs(values), groups, count, 0.9) / 1.645
+
+
+def likeness(errors: Matrix, groups: Integers, count: int) -> Matrix:
+    """The correlation of each [group, column]'s errors with those one row earlier, at least 0."""
+    products = means(errors * np.roll(errors, 1, axis=0), groups, count)
+    return np.nan_to_num(products / np.fmax(means(errors**2, groups, count), 1e-300)).clip(0, 1)

@@ -1,10 +1,11 @@
-"""Puts a row's T², and its window's shift and noise, on one scale, using held-out rows."""
+"""Puts a row's T² and the three statistics of lasting faults on one scale, by held-out rows."""
 
 import numpy as np
 
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.monitor.follow import LONG_PAUSE, WINDOW, Limits, Readings
 from fastanom.kernels.monitor.forecast import Dynamics
+from fastanom.methods.monitor.dynamics import symmetric
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.readings import take
 from fastanom.methods.monitor.season import FOLDS, Cycle
@@ -14,6 +15,12 @@ from fastanom.stats.distributions import chi2_quantile
 CLEAR_GAP = Gap(1.5)  # The scores are on the scale of T².
 _FEW_FAULTS, _ROWS_FOR_A_FAULT = 4, 5000
 _MANY_WINDOWS, _MANY_IN_A_SERIES = 50, 4
+_FEWEST_DRAWS = 2**13
+_FEWEST_ABOVE = 5  # Fewer rows cannot show a quantile.
+_SPIKE, _WILD = 2e-3, 3.0  # the chance of a spike's T², and the errors that made it one
+_WINDOWS_FOR_LEVELS = 32  # Levels move slowly, so fewer windows have not shown their range.
+_HEAVY = 1.5  # times the Gaussian quantile
+_CHANCE, _MOST_CHANCE = 0.002, 0.05
 
 
 def scale_statistics(
@@ -23,41 +30,45 @@ def scale_statistics(
     dynamics: list[Dynamics],
     steps: Floats,
     series_rows: float,
-) -> tuple[Limits, Floats, Flags]:
-    """Return the `Limits`, the held-out scores in rising order, and which rows those cover.
+) -> tuple[Limits, Floats]:
+    """Return the `Limits`, and scores in rising order that are distributed as those of new rows.
 
     The rows hold z-scores under the baseline without their fold, and only the `fair` ones count.
     `series_rows` is the mean length of a series. The limits for gaps and stuck values are left
-    infinite. The whitening for rows without history is rescaled in place, in `dynamics`.
+    infinite. The whitening in `dynamics` is adjusted in place.
     """
     series, width = dynamics[0].noise.shape
     standard, never = Cycle().standard(series, width), np.full((series, width), np.inf)
-    zeros = np.zeros(2)
-    limits = Limits(float(width), np.inf, zeros, zeros, 0.0, steps, never[:, 0].copy(), never)
-
+    zeros, high = np.zeros(3), chi2_quantile(width, _SPIKE)
+    limits = Limits(float(width), high, zeros, zeros, 0.0, steps, never[:, 0].copy(), never)
+    limits = limits._replace(wild=_WILD)
     counted = fair & ~np.isnan(rows.values[:, :width]).all(axis=1)
 
-    def held_out(limits: Limits, rows: Readings) -> Matrix:
-        found = np.empty((len(folds), 3))
+    def held_out(limits: Limits, rows: Readings = rows, explain: bool = False) -> Matrix:
+        """Each row's statistics, or else its columns' parts."""
+        found = np.empty((len(folds), width if explain else 4))
         follower = Follower(Forecaster(standard, dynamics[0], limits))
         for fold in range(FOLDS):
             follower.use(dynamics[fold])
             own = np.flatnonzero(folds == fold)
-            found[own] = follower.follow(take(rows, own), statistics=True).statistics
-        # A window across two folds averages two fits' errors, where new rows meet one fit's.
-        found[:, 1] *= 1 + WINDOW * FOLDS / (2 * series_rows)
+            verdicts = follower.follow(take(rows, own), explain, statistics=True)
+            found[own] = verdicts.parts[:, :width] if explain else verdicts.statistics
         return found[counted]
 
     # The first two rows after a long pause have no forecast, and a short series has many such.
     seams = rows.elapsed > LONG_PAUSE * steps[rows.series]
     fresh = (seams | np.roll(seams, 1))[counted]
-    squared = held_out(limits, rows)[~fresh | fresh.all(), 0]
-    without_history = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]
+    forecast = ~fresh | fresh.all()
+    if width > 1:
+        _temper_heavy_tails(held_out(limits, explain=True)[forecast], dynamics)
+    squared = held_out(limits)[forecast, 0]
+    of_levels = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]
     middle, upper, top = np.quantile(squared, [0.5, 0.9, 0.99])
-    for learned in dynamics:
-        learned.whiten[1] /= max(np.quantile(without_history, 0.9) / max(upper, width), 1) ** 0.5
-    high = chi2_quantile(width, 1e-5) * max(middle / chi2_quantile(width, 0.5), 1)
-    limits = limits._replace(typical=float(np.mean(squared[squared <= high])), high=float(high))
+    for learned in dynamics:  # A row without a forecast is judged by its z-scores' T².
+        learned.whiten[1] /= max(np.quantile(of_levels, 0.9) / max(upper, width), 1) ** 0.5
+    high *= max(middle / chi2_quantile(width, 0.5), 1)
+    typical = float(np.mean(np.minimum(squared, high)))
+    limits = limits._replace(typical=typical, high=float(high), spike_cap=typical)
 
     # Few rows hold few windows, and seldom show how far one strays. So a quantile that is below
     # that of Gaussian errors is drawn up towards it.
@@ -65,23 +76,48 @@ def scale_statistics(
         share = WINDOW * max(_MANY_WINDOWS / len(squared), _MANY_IN_A_SERIES / series_rows)
         return found + min(share, 1) * np.maximum(ideal - found, 0)
 
-    found, varying = held_out(limits, rows), np.count_nonzero(dynamics[-1].noise.max(axis=0) > 1e-6)
-    ideal = _gaussian(len(found), int(varying) or 1, limits.typical, 1 + 2 * WINDOW / series_rows)
+    found, varying = held_out(limits), np.count_nonzero(dynamics[-1].noise.max(axis=0) > 1e-6)
+    # A window across two folds averages two fits' errors, where new rows meet one fit's.
+    found[:, 1] *= 1 + WINDOW * FOLDS / (2 * series_rows)
+    ideal = _gaussian(max(len(found), _FEWEST_DRAWS), int(varying) or 1, typical, series_rows)
     anchor = max(min(top, middle + 4 * (upper - middle)), np.quantile(ideal[:, 0], 0.99))
-    # A window's 90th percentile is matched with a row's 99th, since lasting changes matter more.
     marks = drawn_up(*(np.quantile(table[:, 1:], [0.5, 0.9], axis=0) for table in (found, ideal)))
+    low, usual = np.quantile(ideal[:, 1:], [0.5, 0.9], axis=0)
+    far = np.quantile(ideal[:, 1:], 1 - min(_CHANCE * len(found) / WINDOW, _MOST_CHANCE), axis=0)
     # The errors of a switch repeat exactly, and its windows may then all be alike.
-    least = np.ptp(np.quantile(ideal[:, 1:], [0.5, 0.9], axis=0), axis=0) / 10
-    gains = (anchor - middle) / np.maximum(marks[1] - marks[0], least)
+    gains = (anchor - middle) / (
+        (far - low) * np.maximum((marks[1] - marks[0]) / (usual - low), 0.1)
+    )
+    gains[2] *= min(len(found) / WINDOW / _WINDOWS_FOR_LEVELS, 1)
     offsets = middle - gains * marks[0]
     found_scores, ideal_scores = (
         np.maximum(table[:, 0], (offsets + gains * table[:, 1:]).max(axis=1))
         for table in (found, ideal)
     )
-    counted[counted] = usual = ~_in_lasting_faults(found_scores)
-    scores = drawn_up(np.sort(found_scores[usual]), np.sort(ideal_scores[usual]))
+    ideal_scores.sort()
+    ordinary = _extended(np.sort(found_scores[~_in_lasting_faults(found_scores)]), ideal_scores)
+    scores = drawn_up(ordinary, ideal_scores)
     event = 4 * max(2.5 * anchor, np.quantile(scores, 0.995, method="lower"))
-    return limits._replace(offsets=offsets, gains=gains, event=float(event)), scores, counted
+    return limits._replace(offsets=offsets, gains=gains, event=float(event)), scores
+
+
+def _temper_heavy_tails(parts: Matrix, dynamics: list[Dynamics]) -> None:
+    """Weigh each column down until it would take no more than its share of the flags."""
+    chance = max(0.01 / parts.shape[1], _FEWEST_ABOVE / len(parts))
+    usual = (own[own <= apart_limit(own, CLEAR_GAP)] for own in np.nan_to_num(parts.T))
+    marks = np.array([np.quantile(own, 1 - min(chance, 0.5)) for own in usual])
+    weights = 1 / np.maximum(marks / (_HEAVY * chi2_quantile(1, min(chance, 0.5))), 1)
+    for whiten in (
+        (one for learned in dynamics for one in learned.whiten) if weights.min() < 1 else ()
+    ):
+        whiten[:] = symmetric(whiten * np.sqrt(weights))
+
+
+def _extended(found: Floats, ideal: Floats) -> Floats:
+    """The quantiles of `found` at the ranks of `ideal`, whose tail goes on where those run out."""
+    ranks = np.arange(len(ideal)) * len(found) // len(ideal)
+    last = ranks.searchsorted(max(len(found) - _FEWEST_ABOVE, len(found) // 2))
+    return np.append(found[ranks[:last]], ideal[last:] * found[ranks[last]] / ideal[last])
 
 
 def _in_lasting_faults(scores: Floats) -> Flags:
@@ -101,8 +137,10 @@ def _in_lasting_faults(scores: Floats) -> Flags:
     return (faults & ~recur).repeat(sizes)
 
 
-def _gaussian(rows: int, width: int, typical: float, doubt: float) -> Matrix:
-    """Draws of T², shift and noise. `doubt` widens the windows, as estimated parameters do."""
-    draw, unit = np.random.default_rng(0).chisquare, max(typical / width, 0.1)
-    noise = (draw(width * WINDOW, rows) / WINDOW - width) * doubt**0.5
-    return unit * np.column_stack([draw(width, rows), draw(width, rows) * doubt / WINDOW, noise])
+def _gaussian(count: int, width: int, typical: float, rows: float) -> Matrix:
+    """Draws of the four statistics, for Gaussian errors whose mean and spread came from `rows`."""
+    draw, doubt = np.random.default_rng(0).chisquare, 1 + 2 * WINDOW / rows
+    noise = (draw(width * WINDOW, count) / WINDOW - width) * doubt**0.5
+    squared = draw(width, count) * (width * rows) / draw(width * rows, count)
+    table = [squared, draw(width, count) * doubt / WINDOW, noise, noise]
+    return max(typical / width, 0.1) * np.column_stack(table)

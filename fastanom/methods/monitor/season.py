@@ -1,5 +1,6 @@
 """Learning the baseline: each series' level and spread at each time of its cycle."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,14 +8,30 @@ from numpy.typing import NDArray
 
 from fastanom.io.aligned import aligned_zeros
 from fastanom.kernels.arrays import Array3D, Flags, Integers, Matrix
-from fastanom.kernels.monitor.baseline import Baseline, standardise, sum_by_slot
+from fastanom.kernels.monitor.baseline import (
+    FARTHEST,
+    LEAST_FACTOR,
+    Baseline,
+    standardise,
+    sum_by_slot,
+)
 from fastanom.kernels.monitor.follow import Readings
-from fastanom.methods.monitor.readings import means, padded, quantiles, robust_scales, take
+from fastanom.methods.monitor.readings import (
+    likeness,
+    means,
+    padded,
+    quantiles,
+    robust_scales,
+    take,
+)
 
+Table = Array3D[np.float64]
 FOLDS = 5  # Each series is cut into so many blocks of time, which are held out in turn.
-_CLIP = 3.0  # standard deviations
+CLIP = 3.0  # standard deviations
 _LEAST_WEIGHT, _LEAST_SPREAD = 0.4, 0.25
-_STEEP, _TREND_ROUNDS = 1.0, 3  # A trend parts a series' halves by so many standard deviations.
+_CLEAR = 5.0  # standard errors, by which one slot must stand out to count on its own
+_DAY_SLOTS, _WEEK_SLOTS = 288, 672  # Finer patterns are smoothed to about so many slots.
+_COUNT_ODDS = 1.0  # the log of the odds that whole numbers vary as counts do
 _TURNS_FOR_SPREAD = 8  # With fewer cycles, a slot's errors are too dependent to show its spread.
 
 
@@ -24,13 +41,15 @@ class Cycle(NamedTuple):
     inner: int = 1  # the slots in a shorter cycle within it, as a day is in a week
     origin: float = 0.0  # a time at the middle of a first slot
     turns: float = 0.0  # how many periods the training rows span
+    step: float = 1.0  # the usual time between rows
+    day: float = 0.0  # the length of a day, if days of the month may stand out
 
     def lengths(self, turns: float = 0.0) -> list[int]:
         """The slots in the inner and in the whole cycle, if the rows span `turns` of each."""
         lengths = sorted({self.inner, self.slots} - {1})
         return [length for length in lengths if self.turns * self.slots >= turns * length]
 
-    def baseline(self, level: Array3D[np.float64], scale: Matrix) -> Baseline:
+    def baseline(self, level: Table, scale: Matrix) -> Baseline:
         return Baseline(level, scale, np.ones(level.shape[1:]), self.origin, self.period)
 
     def standard(self, series: int, width: int) -> Baseline:
@@ -45,8 +64,12 @@ def without_each(folds: NDArray[Any]) -> NDArray[Any]:
 
 
 def for_kernels(baseline: Baseline) -> Baseline:
-    level, scale, spread = padded(baseline.level), *(padded(array, 1) for array in baseline[1:3])
-    return Baseline(level, scale, spread, baseline.origin, baseline.period)
+    zeros: dict[str, Any] = {
+        name: padded(getattr(baseline, name)) for name in ("level", "slope", "blur", "growth")
+    }
+    return baseline._replace(
+        scale=padded(baseline.scale, 1), spread=padded(baseline.spread, 1), **zeros
+    )
 
 
 def z_scores(baseline: Baseline, rows: Readings) -> Matrix:
@@ -83,47 +106,7 @@ def rough_baseline(
     return cycle.baseline(level, _usable(scale, level)), sparse
 
 
-class Trend(NamedTuple):
-    """A steady rise or fall in each series and column."""
-
-    middles: Matrix  # [series, 1]: the time at which it is 0
-    slopes: Matrix
-
-    def removed_from(self, rows: Readings) -> Readings:
-        if not self.slopes.any():
-            return rows
-        times = np.nan_to_num(rows.clock[:, None] - self.middles[rows.series])
-        return rows._replace(values=rows.values - times * padded(self.slopes)[rows.series])
-
-
-def rough_trend_and_baseline(
-    sample: Readings, cycle: Cycle, series: int, width: int
-) -> tuple[Trend, Baseline, Flags]:
-    """A trend rises within every period too, so it must go before a cycle is learned.
-
-    Its slope joins the medians of a series' two halves. Slope and baseline are refined in turn.
-    """
-    rough, sparse = rough_baseline(sample, cycle, series, width)
-    clock = sample.clock[:, None]
-    trend = Trend(quantiles(clock, sample.series, series), np.zeros((series, width)))
-    halves = 2 * sample.series + (sample.clock > trend.middles[sample.series, 0])
-
-    def rise(table: Matrix) -> Matrix:
-        medians = quantiles(table, halves, 2 * series)
-        return np.nan_to_num(medians[1::2] - medians[::2])
-
-    flat, span = sample, rise(clock)
-    for _ in range(_TREND_ROUNDS if cycle.slots > 1 else 0):
-        left = rise(z_scores(rough, flat))
-        if not (steep := (np.abs(left) > _STEEP) | (trend.slopes != 0)).any():
-            break
-        trend.slopes[:] += steep * left * rough.scale / np.where(span > 0, span, np.inf)
-        flat = trend.removed_from(sample)
-        rough, sparse = rough_baseline(flat, cycle, series, width)
-    return trend, rough, sparse
-
-
-def _usable(scale: Matrix, level: Array3D[np.float64]) -> Matrix:
+def _usable(scale: Matrix, level: Table) -> Matrix:
     """A constant gets a scale just above its rounding error, so that any change is far out."""
     return np.fmax(scale, np.maximum(1e-12 * np.abs(level).max(axis=1), 1e-100))
 
@@ -137,11 +120,9 @@ class SlotSums:
 
     def add(self, rows: Readings, folds: Integers) -> None:
         tables = folds * len(self._rough.scale) + rows.series
-        sum_by_slot(
-            self._padded, rows.values, rows.series, rows.clock, _CLIP, tables, *self._tables
-        )
+        sum_by_slot(self._padded, rows.values, rows.series, rows.clock, CLIP, tables, *self._tables)
 
-    def levels(self, lengths: list[int]) -> tuple[Array3D[np.float64], int]:
+    def levels(self, lengths: list[int]) -> tuple[Table, int]:
         """[fold, series, slot, column]: the levels without each fold, and last with all rows.
 
         Also the fewest slots after which they repeat.
@@ -157,9 +138,7 @@ class SlotSums:
         return out, slots
 
 
-def _shrunk_means(
-    sums: Array3D[np.float64], counts: Array3D[np.float64], lengths: list[int]
-) -> tuple[Array3D[np.float64], int]:
+def _shrunk_means(sums: Table, counts: Table, lengths: list[int]) -> tuple[Table, int]:
     """Build up the means of [fold, series, slot] from ever finer effects.
 
     First come the series' centres, then for each cycle the pattern that all series share and each
@@ -170,23 +149,25 @@ def _shrunk_means(
     rest, sizes = without_each(sums), without_each(counts)
     fitted, used = np.zeros_like(rest), 1
 
-    def effect_by(length: int, shared: bool) -> Array3D[np.float64]:
-        total, size = (
-            table.reshape(FOLDS + 1, series, -1, length).sum(axis=(1, 2) if shared else 2)
-            for table in (rest - sizes * fitted, sizes)
+    def effect_by(length: int, shared: bool, span: int = 1) -> tuple[Table, Table]:
+        """The mean of what is left in each slot, over `span` slots around it, and its rows."""
+        tables = np.array([rest - sizes * fitted, sizes]).reshape(2, FOLDS + 1, series, -1, length)
+        tables = tables.sum(axis=(2, 3) if shared else 3).reshape(2, FOLDS + 1, -1, length)
+        total, size = reduce(
+            np.add, (np.roll(tables, by, -1) for by in range(-(span // 2), span // 2 + 1))
         )
-        effect = (total / np.maximum(size, 1)).reshape(FOLDS + 1, -1, length)
-        return np.tile(effect, slots // length)
+        return np.tile(total / np.maximum(size, 1), slots // length), np.tile(size, slots // length)
 
-    def centred(table: Array3D[np.float64]) -> Array3D[np.float64]:
+    def centred(table: Table) -> Table:
         """A fold may lie high or low as a whole, which says nothing about a cycle."""
         total = (table * counts).sum(axis=2, keepdims=True)
         return table - total / np.maximum(counts.sum(axis=2, keepdims=True), 1)
 
-    fitted += effect_by(1, shared=False)
+    fitted += effect_by(1, shared=False)[0]
     for length in lengths:
         for shared in (True, False)[: min(series, 2)]:
-            effect = effect_by(length, shared)
+            span = length // (_DAY_SLOTS if length == lengths[0] else _WEEK_SLOTS)
+            effect = effect_by(length, shared, span)[0]
             held = centred(effect[:FOLDS])
             agreement = (held * (sums - counts * fitted[:FOLDS])).sum(axis=(1, 2))
             size = (held**2 * counts).sum(axis=(1, 2))
@@ -195,6 +176,10 @@ def _shrunk_means(
                 error = np.std(agreement - weight * size, ddof=1) * FOLDS**0.5 / size.sum()
                 if weight > max(4 * error, _LEAST_WEIGHT):
                     fitted, used = fitted + min(weight + error, 1) * effect, length
+        # One sharp peak is too small a part of the whole cycle to pass that test.
+        effect, rows = effect_by(length, shared=False)
+        if (clear := np.abs(effect[-1]) * np.sqrt(rows[-1]) > _CLEAR).any():
+            fitted, used = fitted + clear * effect, length
     return fitted, used
 
 
@@ -209,11 +194,11 @@ def fit_baselines(
 
     def held_out(scale: Matrix) -> Matrix:
         for level, spread, rows in zip(levels, spreads, places, strict=False):
-            z[rows] = z_scores(
-                cycle.baseline(level, scale)._replace(spread=spread), take(runs, rows)
-            )
+            own = rough._replace(level=level, scale=scale, spread=spread)
+            z[rows] = z_scores(own, take(runs, rows))
         return z
 
+    rough = rough._replace(growth=_growth(runs, held_out(rough.scale), rough.scale))
     factors = np.where(sparse, 1, robust_scales(held_out(rough.scale), runs.series, series))
     scale = _usable(rough.scale * np.nan_to_num(factors, nan=1), levels[-1])
     if lengths := cycle.lengths(_TURNS_FOR_SPREAD):
@@ -221,9 +206,30 @@ def fit_baselines(
         by_slot = SlotSums(cycle.standard(1, width))
         by_slot.add(runs._replace(values=padded(sizes), series=flat), folds)
         found, spread_slots = by_slot.levels(lengths)
-        usual = means(np.minimum(sizes, _CLIP), flat, 1)
+        usual = means(np.minimum(sizes, CLIP), flat, 1)
         spreads = np.where(usual > 0.1, found[:, 0] / np.fmax(usual, 0.1), 1).clip(_LEAST_SPREAD)
         slots = max(slots, spread_slots)
     period = cycle.period * slots / cycle.slots
-    baseline = Baseline(levels[-1, :, :slots], scale, spreads[-1, :slots], cycle.origin, period)
-    return baseline, held_out(scale)
+    level, spread = levels[-1, :, :slots], spreads[-1, :slots]
+    return rough._replace(level=level, scale=scale, spread=spread, period=period), held_out(scale)
+
+
+def _growth(runs: Readings, z: Matrix, scale: Matrix) -> Table:
+    """`Baseline.growth`. The variance of a count is in proportion to its level.
+
+    Few rows seldom tell that from a constant variance, so the two are mixed by their odds.
+    """
+    groups, (count, width) = runs.series, scale.shape
+    values = runs.values[:, :width]
+    is_count = ~((values < 0) | (values > np.floor(values))).any(axis=0)
+    if not is_count.any():
+        return np.empty((0, 0, 0))
+    levels = np.where(np.abs(z) < FARTHEST, values, np.nan) - z * scale[groups]
+    centres, z = np.fmax(means(levels, groups, count), LEAST_FACTOR), z.clip(-4, 4)
+    ratios = np.maximum(levels / centres[groups], LEAST_FACTOR)
+    constant, growing = (np.fmax(means(z**2 / by, groups, count), 1e-12) for by in (1, ratios))
+    gains = np.log(constant / growing) - np.nan_to_num(means(np.log(ratios), groups, count))
+    log_odds = _COUNT_ODDS + np.bincount(groups, minlength=count) @ gains / 2
+    # A count that stays near its last value, as a stock or a meter does, is of another kind.
+    shares = (1 + np.tanh(log_odds / 2)) / 2 * is_count * (likeness(z, groups, count) < 0.5)
+    return np.stack([1 - shares, shares / centres], axis=1)
