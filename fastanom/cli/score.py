@@ -114,6 +114,12 @@ def score(
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write a report to pass on.")
     ] = None,
+    history: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE", help="monitor: earlier rows, as context. Without --model, fit on them."
+        ),
+    ] = None,
     stream: Annotated[
         bool, Option("--stream", help="random-cut-forest: score each row, then learn it.")
     ] = False,
@@ -141,6 +147,7 @@ def score(
     from fastanom.cli.summary import show_summary
     from fastanom.io.atomic import check_distinct
     from fastanom.io.model_file import check_model_target
+    from fastanom.io.sources.inputs import open_source
 
     if model is None:
         method = method or default_method(time, examples)
@@ -163,6 +170,7 @@ def score(
             exclude=split_names(exclude, source.names),
             normal_only=normal_only,
             examples=examples,
+            history=open_source(history, source.csv_options) if history else None,
             keep_all=keep_all,
             only_anomalies=only_anomalies,
             top=top,

@@ -1,11 +1,11 @@
 """Where a job's model comes from: an earlier fit, a fit on the job's input, or a stream."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol, cast, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from fastanom.errors import FastanomError
 from fastanom.io.source import Source
-from fastanom.io.sources.inputs import Data
+from fastanom.io.sources.inputs import Data, open_source
 from fastanom.job.examples import Reviews, open_reviews
 from fastanom.job.fitting import fit_on
 from fastanom.job.roles import Roles
@@ -26,6 +26,7 @@ class Mode(NamedTuple):
     streams: bool
     normal_only: bool
     reviews: Reviews | None
+    history: Source | None = None  # the rows before the input
 
     @classmethod
     def checked(cls, detector: Detector, stream: bool, normal_only: bool, examples: Data) -> "Mode":
@@ -40,6 +41,24 @@ class Mode(NamedTuple):
             )
         return cls(detector, fits, stream, normal_only, open_reviews(examples, detector))
 
+    def with_history(self, history: Data, roles: Roles) -> "Mode":
+        """A detector that is not fitted is fitted on the history, and not on the input."""
+        if history is None:
+            return self
+        if not hasattr(self.detector.model_type, "with_history"):
+            raise FastanomError(
+                "Only Monitor reads a history. Name the column of times, as with --time."
+            )
+        earlier = open_source(history).replayable()
+        if self.fits:
+            fit_on(earlier, self.detector, roles, self.normal_only, self.reviews)
+        return self._replace(fits=False, history=earlier)
+
+    @property
+    def files(self) -> list[str]:
+        """What the job reads besides its input, which no output may replace."""
+        return [name for read in (self.reviews, self.history) if read for name in read.files]
+
     @property
     def default_reasons(self) -> int:
         """For the summary's top rows. A stream would have to work them out for every row."""
@@ -51,4 +70,5 @@ class Mode(NamedTuple):
             return cast(_Streams, self.detector).streaming_model(source, roles.left_out, explain)
         if self.fits:
             return fit_on(source, self.detector, roles, self.normal_only, self.reviews)
-        return self.detector.model_
+        model: Any = self.detector.model_
+        return model.with_history(self.history) if self.history else model

@@ -53,6 +53,7 @@ def score(
     exclude: Sequence[str] = (),
     normal_only: bool = False,
     examples: Data = None,
+    history: Data = None,
     keep_all: bool = False,
     only_anomalies: bool = False,
     top: int | None = None,
@@ -83,6 +84,8 @@ def score(
         top: Write only so many rows, the highest first, each with its reasons.
         per_finding: With `top`: write only flagged rows, and at most so many of each finding.
         unique: Also flag each row that repeats an earlier one in all of these columns.
+        history: For `Monitor`: earlier rows, which are read as context and not scored. A detector
+            that is not fitted is fitted on them.
         report: An HTML file to write the report to.
         stream: For `RandomCutForest`: score each row, then learn it.
         fail_on: Checks among "drift", "volume", "empty", "flagged", "flagged>5%", "flagged>100" and
@@ -100,8 +103,9 @@ def score(
     jobs = thread_count(detector.n_jobs)
     top, per_finding = _checked_top(top, per_finding)
     source = open_source(data)
-    gate = Gate(fail_on, allow_drift, detector, source)
     roles = Roles.checked(source, label, exclude, keep, unique)
+    mode = mode.with_history(history, roles)
+    gate = Gate(fail_on, allow_drift, detector, source)
     keep = roles.with_all(source) if keep_all and output is not None else roles.keep
     if mode.fits or report is not None or roles.unique:
         source = source.replayable([*keep, *roles.unique])
@@ -110,8 +114,8 @@ def score(
     explain = int(bool(top or is_sheet or roles.unique)) if explain is None else explain
     explain = check_integer("explain", explain, 0, MOST_REASONS)
     _check_report(source, output, report)
-    if mode.reviews and output is not None:
-        check_target(output, mode.reviews.files)
+    if mode.files and output is not None:
+        check_target(output, mode.files)
     label, open_report = roles.label, None if report is None else _report_type()
     labelled = source if label is None else Labelled(source, label)
     reasons = explain or (_REASONS_IN_REPORT if open_report else mode.default_reasons)

@@ -19,6 +19,7 @@ _FEWEST_DRAWS = 2**13
 _FEWEST_ABOVE = 5  # Fewer rows cannot show a quantile.
 _SPIKE, _WILD = 2e-3, 3.0  # the chance of a spike's T², and the errors that made it one
 _WINDOWS_FOR_LEVELS = 32  # Levels move slowly, so fewer windows have not shown their range.
+_TAIL = 0.01
 _HEAVY = 1.5  # times the Gaussian quantile
 _CHANCE, _MOST_CHANCE = 0.002, 0.05
 
@@ -103,7 +104,7 @@ def scale_statistics(
 
 def _temper_heavy_tails(parts: Matrix, dynamics: list[Dynamics]) -> None:
     """Weigh each column down until it would take no more than its share of the flags."""
-    chance = max(0.01 / parts.shape[1], _FEWEST_ABOVE / len(parts))
+    chance = max(_TAIL / parts.shape[1], _FEWEST_ABOVE / len(parts))
     usual = (own[own <= apart_limit(own, CLEAR_GAP)] for own in np.nan_to_num(parts.T))
     marks = np.array([np.quantile(own, 1 - min(chance, 0.5)) for own in usual])
     weights = 1 / np.maximum(marks / (_HEAVY * chi2_quantile(1, min(chance, 0.5))), 1)
