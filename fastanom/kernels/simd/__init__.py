@@ -4,103 +4,33 @@ Vectors take + - * / & | ^ and comparisons, between two of one type. A compariso
 Lane counts must be compile-time constants, such as module globals.
 """
 
-import functools
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastanom.kernels.compile import STOCK_NUMBA, Deferred, inline
-from fastanom.kernels.target import REGISTER_BYTES
+from fastanom.kernels.target import REGISTER_BYTES as REGISTER_BYTES
 
-if TYPE_CHECKING:
-    from fastanom.kernels.simd.lanes import (
-        absolute,
-        bits,
-        convert,
-        count,
-        dot_pairs,
-        fma,
-        join,
-        lane,
-        magnitude,
-        reinterpret,
-        select,
-        shift_in,
-        splat,
-        sqrt,
-        total,
-        unzip,
-    )
-    from fastanom.kernels.simd.memory import (
-        fence,
-        load,
-        prefetch,
-        read,
-        store,
-        stream,
-        swap_if,
-        take,
-    )
-    from fastanom.kernels.simd.words import (
-        choose,
-        count_bits,
-        high_product,
-        leading_zeros,
-        lowest_bit,
-    )
-
-__all__ = [
-    "LANES",
-    "REGISTER_BYTES",
-    "Vector",
-    "absolute",
-    "bits",
-    "choose",
-    "convert",
-    "count",
-    "count_bits",
-    "dot_pairs",
-    "fence",
-    "fma",
-    "high_product",
-    "join",
-    "lane",
-    "larger",
-    "leading_zeros",
-    "load",
-    "lowest_bit",
-    "magnitude",
-    "prefetch",
-    "read",
-    "reinterpret",
-    "select",
-    "shift_in",
-    "smaller",
-    "splat",
-    "sqrt",
-    "store",
-    "stream",
-    "swap_if",
-    "take",
-    "total",
-    "unzip",
-]
-
+_PRIMITIVES = {  # by the module that defines them
+    "lanes": "absolute bits convert count dot_pairs fma join lane magnitude reinterpret select "
+    "shift_in splat sqrt total unzip",
+    "memory": "fence load prefetch read store stream swap_if take",
+    "words": "choose count_bits high_product leading_zeros lowest_bit",
+}
 LANES = REGISTER_BYTES // 8  # float64 values in a register
 Vector = Any  # For annotations: vectors exist in compiled code only.
 
 
-@functools.cache
 def __getattr__(name: str) -> Any:
     """A primitive's module imports Numba, so it waits until a kernel is compiled."""
-    if name not in __all__:
+    if not any(name in names.split() for names in _PRIMITIVES.values()):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def find() -> Any:
         # All are imported at once, since Numba overlooks what is defined while it compiles.
-        homes = [import_module(f"{__name__}.{home}") for home in ("lanes", "memory", "words")]
-        return next(getattr(home, name) for home in homes if hasattr(home, name))
+        from fastanom.kernels.simd import lanes, memory, words
 
-    return find() if STOCK_NUMBA else Deferred(find)
+        return (vars(lanes) | vars(memory) | vars(words))[name]
+
+    return globals().setdefault(name, find() if STOCK_NUMBA else Deferred(find))
 
 
 _select = __getattr__("select")
