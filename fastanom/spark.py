@@ -225,7 +225,8 @@ class _FrameSource(Source):
         kinds = {name: self.schema.field(name).type for name in [*inputs.needed, *clocks]}
         numbers = [inputs.names[place] for place in inputs.places_of(NUMBER)]
         # Decimals and text stay apart, to be read as on one machine.
-        packed = [name for name in numbers if pa.types.is_primitive(kinds[name])]
+        exact = (pa.types.is_decimal, pa.types.is_string)
+        packed = [name for name in numbers if not any(test(kinds[name]) for test in exact)]
         apart = [name for name in kinds if name not in packed]
         array = functions.array(*(self.column(name).cast("double") for name in packed))
         columns = [array.cast("array<double>")]

@@ -196,6 +196,14 @@ def test_text_and_times_are_prepared_as_on_one_machine(spread, payments):
     assert set(np.argsort(detector.anomaly_score(payments))[-2:]) == {7, 9}
 
 
+def test_a_word_among_numbers_flags_its_row(spread, rng):
+    prices = [f"{price:.2f}" for price in rng.lognormal(3, 0.4, 2000)]
+    prices[5] = "3.x5"
+    table = pa.table({"id": np.arange(2000), "price": prices, "x": rng.normal(size=2000)})
+    detector = fa.spark.fit(fa.Hotelling(columns=["price", "x"], prepare=True), spread(table))
+    assert np.argmax(results(detector, spread(table))["score"]) == 5
+
+
 def test_reasons_in_words_are_those_of_the_file_job(spread, payments, tmp_path):
     detector = fa.Hotelling(prepare=True).fit(payments)
     fa.score(payments, path := tmp_path / "out.parquet", detector, keep=["id"], explain=2)

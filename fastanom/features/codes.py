@@ -21,6 +21,8 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.codes import UNKNOWN, Slots, combine_codes, hash_texts, number_codes
 from fastanom.text import MISSING
 
+_LEAST_ROOM = 1024  # In a sparse table the first slot nearly always decides, which is predictable.
+
 
 def codes_of(array: pa.Array) -> Floats:
     """The code of each value's text, so that 7 and "7.0" share one. A blank of any kind is NaN."""
@@ -138,7 +140,7 @@ class CodeTable:
         """Like `find`, but new codes get numbers until the table holds `most`."""
         most = min(most, self._count + len(codes))
         if most > len(self._slots.codes):
-            held, room = self.codes, 1 << (most - 1).bit_length()
+            held, room = self.codes, max(1 << (most - 1).bit_length(), _LEAST_ROOM)
             self._slots = Slots(np.full(2 * room, UNKNOWN, np.int32), np.empty(room))
             number_codes(held, self._slots, 0, len(held), np.empty(len(held), np.int64))
         numbers = np.empty(len(codes), np.int64)

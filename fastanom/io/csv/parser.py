@@ -153,7 +153,7 @@ class Parser:
 
 def _empty_rows(columns: Iterable[pa.Array]) -> Flags:
     empty: Any = np.True_
-    for column in columns:
+    for column in sorted(columns, key=lambda column: column.type == pa.string()):  # text is slower
         is_text = column.type == pa.string()
         empty = empty & (cells.blanks(cells.trimmed(column)) if is_text else ~validity_of(column))
         if not empty.any():
