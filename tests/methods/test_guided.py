@@ -12,7 +12,7 @@ import fastanom as fa
 from fastanom.features.row_codes import row_codes
 from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Request
-from fastanom.methods.guided.likeness import Lesson, Likeness
+from fastanom.methods.guided.likeness import Lesson, fit_likeness
 from fastanom.model.protocols import Settings
 
 KNOWN = np.array([1.5, -1.5, 1.5, 0, 0, 0])  # Auto sees nothing strange there.
@@ -48,7 +48,8 @@ def guided(training):
 def test_trees_give_the_mean_of_the_leaves_that_a_plain_walk_reaches(rng):
     rows = rng.normal(size=(600, 4))
     targets, codes = 1.0 * (rows[:, 0] * rows[:, 1] > 1), row_codes(matrix_block(rows))
-    forest, held_out = Likeness.fit(Lesson(rows, codes, 1 + 5 * targets, 3), targets, Settings())
+    lesson = Lesson(rows, codes, 1 + 5 * targets, targets[None], 100, 3)
+    ((forest, held_out),) = fit_likeness(lesson, Settings())
     (roots, column, cut, child), new = forest.trees, rng.normal(size=(400, 4))
 
     def walk(row, root):

@@ -47,7 +47,10 @@ class TreeRules(NamedTuple):
 
 
 class GrowingTree(NamedTuple):
-    """One tree while it grows. Each node owns a run of the drawn rows."""
+    """One tree while it grows. Each node owns a run of the drawn rows.
+
+    The last draws may have no weight. They follow the cuts, and have no say in them.
+    """
 
     draws: Draws
     nodes: Words  # cut number r of a column lies between its levels r and r + 1
@@ -189,12 +192,14 @@ def _column(examples: RankedRows, column: int) -> PackedColumn:
 def _weigh(draws: Draws, least_rows: int, totals: Integers) -> Node:
     for label in range(totals.size):
         totals[label] = 0
+    rows = 0
     for i in range(draws.size):
         totals[gini.class_of(draws[i])] += gini.weight_of(draws[i])
+        rows += gini.weight_of(draws[i]) > 0
     weight = squares = 0
     for label in range(totals.size):
         weight, squares = weight + totals[label], squares + totals[label] * totals[label]
-    return Node(draws.size, weight, squares, least_rows)
+    return Node(rows, weight, squares, least_rows)
 
 
 @inline

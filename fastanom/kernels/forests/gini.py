@@ -176,7 +176,7 @@ def cut_at_random(
     uniform over its values, which soon sets far ones apart.
     """
     keys, totals = scratch.keys, scratch.totals
-    lowest, highest = _fill_keys(column, draws, keys)
+    lowest, highest = _fill_keys(column, draws[: node.rows], keys)
     fraction = random_fraction(chance, 0)
     below = signed(lowest) + int(fraction * signed(highest - lowest))
     if random_fraction(chance, 1) < 0.5:

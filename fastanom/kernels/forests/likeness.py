@@ -27,12 +27,15 @@ class Bagging(NamedTuple):
 
 @kernel
 def draw(bagging: Bagging, tree: int, out: Draws) -> int:
-    """List all the rows, and count them. Those that this tree leaves out get no weight."""
+    """List all the rows, and count them. Those that this tree leaves out come last."""
     stream = random_bits(np.uint64(bagging.seed), -1 - tree)
+    drawn = 0
     for row in range(out.size):
         label = bagging.labels[row]
         is_in = random_fraction(stream, int(bagging.codes[row])) < bagging.shares[label]
-        out[row] = gini.pack(row, label, bagging.weights[row] * is_in)
+        place = drawn if is_in else out.size - 1 - (row - drawn)
+        out[place] = gini.pack(row, label, bagging.weights[row] * is_in)
+        drawn += is_in
     return out.size
 
 

@@ -6,15 +6,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastanom.features.row_codes import row_codes
-from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.blocks import take_rows
 from fastanom.io.source import Chunk, Source
-from fastanom.kernels.arrays import Floats, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.model.model import Model
 from fastanom.model.protocols import Settings, sample_for_limit
 from fastanom.stats.sample import Reservoir, Sample, among_lowest
 
-_MOST_CLEARED = 4096
+_MOST_CLEARED = 2048
 
 
 class Labels(NamedTuple):
@@ -41,9 +41,13 @@ class _Cleared(NamedTuple):
 
     def merge(self, other: Self) -> Self:
         scores = np.append(self.scores, other.scores)
-        kept = among_lowest(np.fmin(-scores, 0), _MOST_CLEARED)
+        kept = _strangest(scores)
         rows = np.concatenate([self.rows, other.rows])[kept]
         return type(self)(rows, scores[kept], self.total + other.total)
+
+
+def _strangest(scores: Floats) -> Flags:
+    return among_lowest(np.fmin(-scores, 0), _MOST_CLEARED)  # A row without a score comes last.
 
 
 def gather(
@@ -55,14 +59,17 @@ def gather(
 ) -> Gathered:
     """`auto` was fitted on `source`. The `examples` are further rows, with their verdicts."""
     width = auto.encoder.inputs.width + bool(auto.encoder.inputs.keys)
-    reservoir = Reservoir(width, sample_for_limit(width, auto.rows, settings), settings.seed)
+    size = sample_for_limit(max(len(auto.encoder.owners), width), auto.rows, settings)
+    reservoir = Reservoir(width, size, settings.seed)
     reservoir.cutoff = min(reservoir.likely_cutoff(auto.rows), 1)
 
     def judged(block: Block, verdicts: Floats) -> tuple[Matrix, _Cleared]:
-        anomalies, cleared = (take_rows(block, np.flatnonzero(verdicts == v)) for v in (1, 0))
-        auto.score_block(matrix_block(cleared), scores := np.empty(len(cleared)))
-        kept = among_lowest(np.fmin(-scores, 0), _MOST_CLEARED)
-        return anomalies, _Cleared(cleared[kept], scores[kept], len(scores))
+        fine, scores = np.flatnonzero(verdicts == 0), np.empty(block.rows)
+        if len(fine):
+            auto.score_block(block, scores)
+        kept = fine[_strangest(scores[fine])]
+        cleared = _Cleared(take_rows(block, kept), scores[kept], len(fine))
+        return take_rows(block, np.flatnonzero(verdicts == 1)), cleared
 
     def work(chunk: Chunk) -> tuple[Matrix, _Cleared, Sample]:
         verdicts = labels.of(chunk)

@@ -10,7 +10,7 @@ from fastanom.features.row_codes import ByCode, row_codes
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.methods.guided.gathering import Gathered
-from fastanom.methods.guided.likeness import Lesson, Likeness
+from fastanom.methods.guided.likeness import Lesson, fit_likeness
 from fastanom.methods.guided.model import Excuses, Floor, Guide, GuidedModel, Terms, with_last
 from fastanom.model.fitting import Fitted
 from fastanom.model.limit import choose_threshold
@@ -20,6 +20,7 @@ from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.thresholds import DEFAULT_ALPHA, empirical
 
 _FEWEST_SAMPLED, _SAMPLED_PER_ANOMALY = 4096, 4  # the sampled rows that the trees learn from
+_TREES, _TREES_FOR_EXCUSES = 100, 24
 _BALANCE = 0.75  # At 1, the rows with one verdict would together weigh as much as the sampled ones.
 _LEAST_CLEARED_WEIGHT = 4
 _ORDINARY = 0.95  # This share of the rows is not strange, and needs no excuse.
@@ -54,17 +55,17 @@ def learn_guide(auto: Model, rows: Gathered, settings: Settings) -> Fitted:
 
     anomalies, excuses, likeness = None, None, np.zeros(block.rows)
     if is_anomaly.any():
-        values = take_rows(with_last(features, strangeness))
-        lesson = Lesson(values, codes, weights(is_cleared), int(1.5 * math.sqrt(width + 1)))
-        anomalies, likeness = Likeness.fit(lesson, 1.0 * is_anomaly, settings)
+        values, targets = take_rows(with_last(features, strangeness)), 1.0 * is_anomaly[None]
+        columns = int(1.5 * math.sqrt(width + 1))
+        lesson = Lesson(values, codes, weights(is_cleared), targets, _TREES, columns)
+        ((anomalies, likeness),) = fit_likeness(lesson, settings)
     ordinary = float(np.quantile(strangeness[sets_limit], _ORDINARY))
     excess = np.where(is_cleared & np.isfinite(strangeness), strangeness - ordinary, 0).clip(0)
     if excess.any():
         # With every column to choose from, the trees cut those that made the cleared rows strange.
-        lesson = Lesson(take_rows(features), codes, weights(excess > 0), width)
-        (first, alike), (second, theirs) = (
-            Likeness.fit(lesson, targets, settings) for targets in (np.sign(excess), excess)
-        )
+        values, targets = take_rows(features), np.array([np.sign(excess), excess])
+        lesson = Lesson(values, codes, weights(excess > 0), targets, _TREES_FOR_EXCUSES, width)
+        (first, alike), (second, theirs) = fit_likeness(lesson, settings)
         excuses = Excuses(ordinary, first, second)
         strangeness = excuses.lowered(strangeness, alike, theirs)
 

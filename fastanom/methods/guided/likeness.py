@@ -1,8 +1,9 @@
 """How much a row is like some marked ones, by extremely randomised trees (Geurts et al., 2006)."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from fastanom.records import record
 from fastanom.stats.growing import grow_trees, join_trees, rank_examples
 from fastanom.stats.trees import PlainTrees, unpack_trees
 
-_TREES, _MOST_DEPTH, _MOST_LEAVES = 100, 20, 4096
+_MOST_DEPTH, _MOST_LEAVES = 20, 4096
 _UNIT, _MOST_WEIGHT = 16, 2**16 - 1  # The kernels take weights as small whole numbers.
 # The shares of the trees that learn from an unmarked and from a marked row. The unmarked rows set
 # the limit, which would be too high if only a few trees scored each of them.
@@ -34,6 +35,8 @@ class Lesson(NamedTuple):
     rows: Matrix
     codes: Floats
     weights: Floats  # A row of weight 0 is only scored.
+    targets: Matrix  # [target, row]. The rows whose targets are above 0 are the marked ones.
+    trees: int
     columns_to_try: int  # in each node
 
 
@@ -44,44 +47,6 @@ class Likeness:
     trees: PlainTrees  # a leaf's number is its own place in its tree
     values: Floats  # of the nodes
     width: int
-
-    @classmethod
-    def fit(cls, lesson: Lesson, targets: Floats, settings: Settings) -> tuple[Self, Floats]:
-        """The rows whose target is above 0 are the marked ones.
-
-        Also returns each row's value from the trees that saw no row with its code.
-        """
-        rows, codes, weights, columns_to_try = lesson
-        used = np.flatnonzero(weights)
-        targets, labels = targets[used], (targets[used] > 0).astype(np.int32)
-        whole = np.rint(_UNIT * weights[used]).clip(1, _MOST_WEIGHT).astype(np.int64)
-        bagging = kernels.Bagging(labels, whole, np.array(_SHARES), codes[used], settings.seed)
-        # A few marked rows must each stand for a wide region. Many can draw a fine border.
-        leaf_rows = max(
-            int(np.clip(40 / math.sqrt(labels.sum()), 2, 10)), len(used) // _MOST_LEAVES
-        )
-        rules = TreeRules(settings.seed, _MOST_DEPTH, columns_to_try, leaf_rows, random_cuts=True)
-        ranked = rank_examples(_finite(rows[used]), labels, settings.jobs)
-
-        def read(tree: GrowingTree) -> tuple[Floats, Floats]:
-            found = np.empty(tree.counts[NODES]), np.empty(len(used))
-            kernels.average(tree, targets, *found)
-            return found
-
-        nodes, values, (sums, counts) = [], [], np.zeros((2, len(used)))
-        grown = grow_trees(
-            ranked, 2, rules, _TREES, settings.jobs, partial(kernels.draw, bagging), read
-        )
-        for tree_nodes, (tree_values, held_out) in grown:
-            nodes.append(tree_nodes)
-            values.append(tree_values)
-            sums += np.fmax(held_out, 0)
-            counts += ~np.isnan(held_out)
-        trees = unpack_trees(join_trees(nodes, ranked))
-        np.copyto(trees.child, trees.place_in_tree(), where=trees.column < 0)
-        likeness = cls(trees, np.concatenate(values), rows.shape[1])
-        by_code = ByCode.of(codes[used], sums / np.fmax(counts, 1))
-        return likeness, by_code.replaced(codes, likeness.predict(matrix_block(rows)))
 
     def predict(self, block: Block) -> Floats:
         self._scorer.score(block, scores := np.empty(block.rows))
@@ -112,6 +77,42 @@ class Likeness:
         fences = RangeFences(*np.outer([-LARGEST, LARGEST, 1], np.ones(self.width)))
         state = IsolationState(self.trees, self._top - self.values, fences)
         return IsolationScorer.from_state(state, self.width)
+
+
+def fit_likeness(lesson: Lesson, settings: Settings) -> Iterator[tuple[Likeness, Floats]]:
+    """Grow one set of trees. For each target, yield them with its values.
+
+    Each comes with every row's value from the trees that saw no row with its code.
+    """
+    rows, codes, used = lesson.rows, lesson.codes, np.flatnonzero(lesson.weights)
+    targets = lesson.targets.take(used, axis=1)
+    labels = (targets[0] > 0).astype(np.int32)
+    weights = np.rint(_UNIT * lesson.weights[used]).clip(1, _MOST_WEIGHT).astype(np.int64)
+    bagging = kernels.Bagging(labels, weights, np.array(_SHARES), codes[used], settings.seed)
+    # A few marked rows must each stand for a wide region. Many can draw a fine border.
+    leaf_rows = max(int(np.clip(20 / math.sqrt(labels.sum()), 1, 5)), len(used) // _MOST_LEAVES)
+    rules = TreeRules(settings.seed, _MOST_DEPTH, lesson.columns_to_try, leaf_rows, True)
+    ranked = rank_examples(_finite(rows[used]), labels, settings.jobs)
+
+    def read(tree: GrowingTree) -> tuple[Matrix, Matrix]:
+        found = np.empty((len(targets), tree.counts[NODES])), np.empty_like(targets)
+        for arrays in zip(targets, *found, strict=True):
+            kernels.average(tree, *arrays)
+        return found
+
+    nodes, values, (sums, counts) = [], [], np.zeros((2, *targets.shape))
+    draw = partial(kernels.draw, bagging)
+    for own, found in grow_trees(ranked, 2, rules, lesson.trees, settings.jobs, draw, read):
+        nodes.append(own)
+        values.append(found[0])
+        sums += np.fmax(found[1], 0)
+        counts += ~np.isnan(found[1])
+    trees = unpack_trees(join_trees(nodes, ranked))
+    np.copyto(trees.child, trees.place_in_tree(), where=trees.column < 0)
+    for own_values, held_out in zip(np.hstack(values), sums / np.fmax(counts, 1), strict=True):
+        likeness = Likeness(trees, own_values, rows.shape[1])
+        predicted = likeness.predict(matrix_block(rows))
+        yield likeness, ByCode.of(codes[used], held_out).replaced(codes, predicted)
 
 
 def _finite(rows: Matrix) -> Matrix:
