@@ -1,10 +1,12 @@
 """Keeps NumPy's linear algebra on one thread, since its last bits depend on the thread count."""
 
+import functools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Limit:
@@ -14,31 +16,33 @@ class _Limit:
         import numpy  # noqa: F401  (Only a library that is loaded can be limited.)
         from threadpoolctl import ThreadpoolController
 
-        self._blas = ThreadpoolController().select(user_api="blas")
+        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
         self._lock, self._users = threading.Lock(), 0
-        self._lowered: Any = None
+        self._threads: list[int] = []
 
-    def enter(self) -> None:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._lowered = self._blas.limit(limits=1)
+                self._threads = [library.get_num_threads() for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
             self._users += 1
 
-    def leave(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._lowered.restore_original_limits()
+                for library, threads in zip(self._libraries, self._threads, strict=True):
+                    library.set_num_threads(threads)
 
 
 _limits: dict[int, _Limit] = {}  # by process, because a forked child may inherit a held lock
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    limit = _limits.get(os.getpid()) or _limits.setdefault(os.getpid(), _Limit())
-    limit.enter()
-    try:
-        yield
-    finally:
-        limit.leave()
+def on_one_blas_thread(function: Function) -> Function:
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with _limits.get(process := os.getpid()) or _limits.setdefault(process, _Limit()):
+            return function(*arguments, **keywords)
+
+    return cast(Function, call)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, cast, dataclass_transform
 
-from fastanom.blas import one_blas_thread
+from fastanom.blas import on_one_blas_thread
 from fastanom.errors import FastanomError, NotFittedError, check_integer, unknown
 from fastanom.records import restore
 
@@ -52,7 +52,9 @@ class Estimator:
         """Run every public method on one BLAS thread, so that results repeat to the bit."""
         for name, member in list(vars(cls).items()):
             if inspect.isfunction(member) and not name.startswith("_"):
-                setattr(cls, name, one_blas_thread()(member))
+                setattr(cls, name, on_one_blas_thread(member))
+            elif isinstance(member, classmethod):
+                setattr(cls, name, classmethod(on_one_blas_thread(member.__func__)))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _parameters_of(cast(Any, type(self)))}

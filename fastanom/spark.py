@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from fastanom.blas import one_blas_thread
+from fastanom.blas import on_one_blas_thread
 from fastanom.errors import FastanomError, check_integer, needs_extra
 from fastanom.features.inputs import NUMBER, TIME, Inputs
 from fastanom.io.arrow import numbers_of, single
@@ -44,7 +44,7 @@ _CLOCK = pa.timestamp("us")
 _ZONE_SETTING = "spark.sql.session.timeZone"
 
 
-@one_blas_thread()
+@on_one_blas_thread
 def fit(detector: AnyDetector, frame: DataFrame) -> AnyDetector:
     """Fit the detector and return it. The driver sees only summaries and a bounded sample.
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from fastanom.blas import on_one_blas_thread
 from fastanom.catalog import GUIDED, default_method, detector_class
 from fastanom.errors import FastanomError, TooFewRowsError
 from fastanom.features.inputs import choose_keys
@@ -16,6 +17,7 @@ from fastanom.model.detector import Detector
 from fastanom.model.model import Model
 
 
+@on_one_blas_thread
 def fit(
     data: Data,
     detector: Detector | None = None,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from fastanom.blas import on_one_blas_thread
 from fastanom.errors import CheckFailed, FastanomError, check_integer
 from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
@@ -42,6 +43,7 @@ class _Result(NamedTuple):
     shown: Any  # in the report
 
 
+@on_one_blas_thread
 def score(
     data: Data,
     output: PathLike | None = None,

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,9 @@ import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.features.inputs import TIME, Inputs
-from fastanom.io.arrow import decoded, is_numeric, is_text, zone_of
+from fastanom.io.arrow import decoded, holds_text, is_numeric, zone_of
 from fastanom.io.blocks import column_values
-from fastanom.io.source import Chunk, Request, Source
+from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.stats.histograms import weighted_quantiles
 
@@ -62,14 +61,13 @@ def time_columns(source: Source, inputs: Inputs | None = None) -> Iterator[TimeC
     for field in source.schema:
         if field.name in known or is_numeric(field.type) or source.names.count(field.name) > 1:
             continue
-        from fastanom.io.timestamps import is_time, spells_times
+        from fastanom.io.timestamps import is_time
 
         if is_time(field.type):
             yield TimeColumn(field.name, "", zone_of(field.type))
-        elif is_text(getattr(field.type, "value_type", field.type)) and not source.is_stream:
+        elif holds_text(field.type) and not source.is_stream:
             with suppress(FastanomError):  # Some files lack it, or its dates are ambiguous.
-                chunk = next(chain.from_iterable(source.pieces(Request((), [field.name], 1))), None)
-                if chunk and spells_times(chunk.kept[field.name]):
+                if source.spells_times(field.name):
                     yield TimeColumn(field.name, source.time_format(field.name).order or "", "")
 
 

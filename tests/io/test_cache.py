@@ -69,11 +69,15 @@ def test_a_short_parquet_file_is_read_once(group_rows, tmp_path, opened):
 
 
 def test_a_job_that_fits_and_scores_reads_no_more_than_one_that_scores(path, opened, tmp_path):
-    detector = fa.Hotelling()
+    source, detector = open_source(path), fa.Hotelling()
+    opened.clear()
+    source.spells_times("id")  # A fit also looks at the first rows of text, to find dates.
+    look = len(opened)
+    opened.clear()
     fa.score(path, tmp_path / "fitted.arrow", detector, keep=["id"])
     both = len(opened)
     fa.score(path, tmp_path / "scored.arrow", detector, keep=["id"])
-    assert len(opened) == 2 * both
+    assert len(opened) == 2 * both - look
     assert_array_equal(*(numbers(tmp_path / f"{n}.arrow", "score") for n in ("fitted", "scored")))
     assert kept(tmp_path / "fitted.arrow", "id").to_pylist() == IDS
 
