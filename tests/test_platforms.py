@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastanom as fa
+from fastanom.io.arrow import spell_utc
 from fastanom.io.timestamps import seconds_of
 
 
@@ -33,7 +34,8 @@ def test_utc_needs_no_time_zone_database(zone, tmp_path, monkeypatch):
     assert_array_equal(seconds_of(times), [86_400, np.nan, 0])
     rows = pa.table({"x": [1.0, 2, 4], "at": times})
     fa.score(rows, output := tmp_path / "out.csv", fa.ZScore(), keep=["at"])
-    assert '"1970-01-02 00:00:00Z"' in output.read_text()
+    assert spell_utc(times).to_pylist() == times.cast(pa.string()).to_pylist()
+    assert f'"{spell_utc(times)[0]}"' in output.read_text()
 
 
 def test_annotate_keeps_the_attrs_of_a_frame(rng):

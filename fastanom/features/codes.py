@@ -12,6 +12,7 @@ from fastanom.io.arrow import (
     decoded,
     for_each_level,
     numbers_of,
+    spell_utc,
     text_array,
     text_layout,
     validity_of,
@@ -102,7 +103,7 @@ def codes_in(chunk: Chunk, by: Sequence[str]) -> Floats:
 
 def as_text(array: pa.Array) -> pa.Array:
     """The values as plain Arrow text. Bytes that are no text, as in a UUID, are spelled in hex."""
-    array = decoded(array)
+    array = spell_utc(decoded(array))
     try:
         return array if array.type == pa.string() else array.cast(pa.large_string())
     except pa.ArrowException as error:

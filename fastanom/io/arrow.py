@@ -11,6 +11,7 @@ from fastanom.kernels.arrays import Flags, Floats, Integers
 
 _PLAIN = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 _DTYPE_OF_ID = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in _PLAIN}
+UTC = {"UTC": "Z", "Etc/UTC": "+0000"}  # its names, and how Arrow ends a time in each
 EXACT_INTEGER, _EXACT_POWER_OF_TEN = 2**53, 22  # the largest that float64 holds
 
 
@@ -144,6 +145,16 @@ def decoded(array: pa.Array) -> pa.Array:
 
         return pc.run_end_decode(array)
     return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def spell_utc(array: pa.Array) -> pa.Array:
+    """Times in UTC as Arrow spells them, but without its zone database. Other arrays stay."""
+    if (zone := getattr(array.type, "tz", None)) not in UTC:
+        return array
+    import pyarrow.compute as pc
+
+    text, end = array.view(pa.timestamp(array.type.unit)).cast(pa.string()), 2**31 - 1
+    return pc.binary_replace_slice(text, end, end, UTC[zone])
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastanom.errors import AmbiguousDatesError, FastanomError
-from fastanom.io.arrow import arrow_array, cast_text, decoded, for_each_level, numbers_of
+from fastanom.io.arrow import UTC, arrow_array, cast_text, decoded, for_each_level, numbers_of
 from fastanom.io.missing import is_missing
 from fastanom.kernels.arrays import Flags, Floats
 
@@ -49,7 +49,6 @@ _BY_ORDER = {
     "YMD": ("%y-%m-%d",),
 }
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-UTC = ("UTC", "Etc/UTC")
 _SAMPLE = 100
 
 

@@ -14,13 +14,13 @@ from fastanom.io.arrow import (
     arrow_array,
     decoded,
     is_numeric,
+    spell_utc,
     text_array,
     text_layout,
     without_views,
 )
 from fastanom.io.csv.cells import matches
 from fastanom.io.formats import Format
-from fastanom.io.timestamps import UTC
 from fastanom.kernels.arrays import Flags
 from fastanom.threads import ordered_map
 
@@ -28,7 +28,6 @@ from fastanom.threads import ordered_map
 _FORMULA = r"^([\t\r]|\s*[-+=@])"
 _SIGNED_NUMBER = r"^ *[-+][0-9.,]*([0-9][eE][-+]?[0-9]+)? *$"
 _STARTS_A_FORMULA = np.isin(np.arange(256), [*b"-+=@ \t\n\f\r"])  # by the first byte
-_END = 2**31 - 1  # past the end of any text
 _TASK_ROWS, _FORMAT_ROWS = 2**15, 2**13
 
 
@@ -68,10 +67,8 @@ def _cells(column: pa.Array) -> pa.Array:
         column = decoded(column)
     kind = without_views(column.type)
     is_span = pa.types.is_duration(kind) or pa.types.is_interval(kind)
-    if getattr(kind, "tz", None) in UTC:
-        return as_spelled(column)
     if is_numeric(kind) or (pa.types.is_temporal(kind) and not is_span):
-        return column
+        return spell_utc(column)
     return as_spelled(column) if pa.types.is_duration(kind) else _inert(as_spelled(column))
 
 
@@ -79,11 +76,8 @@ def as_spelled(column: pa.Array) -> pa.Array:
     """Decoded values of any type, as text."""
     if pa.types.is_duration(column.type):
         return pc.replace_substring_regex(column.cast(pa.string()), "$", column.type.unit)
-    if getattr(column.type, "tz", None) in UTC:  # Arrow would need the time zone database.
-        text = column.view(pa.timestamp(column.type.unit)).cast(pa.string())
-        return pc.binary_replace_slice(text, _END, _END, "Z")
     try:
-        text = None if isinstance(column, pa.UuidArray) else column.cast(pa.string())
+        text = None if isinstance(column, pa.UuidArray) else spell_utc(column).cast(pa.string())
     except pa.ArrowException:
         text = None
     return text_array([_spelled(value) for value in column.to_pylist()]) if text is None else text
