@@ -116,3 +116,13 @@ def test_another_process_reads_the_files_for_itself(path, opened, monkeypatch):
     monkeypatch.setattr(os, "getpid", lambda: -1)
     assert_array_equal(numbers(source, jobs=1), VALUES)
     assert opened
+
+
+def test_a_long_csv_file_whose_numbers_are_kept_is_parsed_again(tmp_path, opened, monkeypatch):
+    monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", 2**20)
+    pyarrow.csv.write_csv(pa.table({"a": VALUES[:, 1]}), path := tmp_path / "in.csv")
+    source = open_source(path).replayable(["a"])
+    for _ in range(2):
+        opened.clear()
+        assert_array_equal(numbers(source), VALUES[:, 1:])
+        assert opened

@@ -11,6 +11,7 @@ from itertools import chain
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
+from fastanom.io.formats import format_of
 from fastanom.io.source import Piece, Request, Source, View
 from fastanom.io.sources.batches import Batches, LazyBatches, loaded, pieces_of
 from fastanom.io.sources.dataset import FileSource, bundle_share
@@ -59,9 +60,7 @@ class CachedFiles(View):
         if self._fits_in_memory(wider):
             read = run_all(lambda some: list(loaded([some])), files.batches(wider), request.jobs)
             return list(self._saving(chain.from_iterable(read), wider))
-        # A saved copy is much faster only than files that are text or small.
-        is_slow = all(r.keeps_text or bundle_share(r, request) < 1 for r in files.readers)
-        if self._has_room and is_slow:
+        if self._has_room and self._is_slow(request):
             return self._saving(loaded(files.batches(wider)), wider)
         return files.batches(request)
 
@@ -73,6 +72,16 @@ class CachedFiles(View):
             return False
         return 8 * self.rows * len(request.columns) <= _IN_MEMORY_BYTES
 
+    def _is_slow(self, request: Request) -> bool:
+        """Whether a saved copy reads much faster, as it does for files that are text or small."""
+        readers = self.source.readers
+        # Numbers that are also kept would be saved twice, and plain text parses faster than that.
+        twice = 2 * len({*self._keep} & {*request.numbers}) > len(request.numbers)
+        plain = (r.file for r in readers if r.file.is_local and _is_plain_csv(r.file.info.path))
+        if twice and sum(file.info.size for file in plain) > _IN_MEMORY_BYTES / 2:
+            return False
+        return all(reader.keeps_text or bundle_share(reader, request) < 1 for reader in readers)
+
     def _saving(self, batches: Iterable[pa.RecordBatch], request: Request) -> Iterator[Batches]:
         copy: _SavedPass | None = _SavedPass(request)
         for batch in batches:
@@ -80,6 +89,11 @@ class CachedFiles(View):
                 copy, self._has_room = None, False
             yield batch
         self._copy = copy
+
+
+def _is_plain_csv(path: str) -> bool:
+    form = format_of(path)
+    return form.kind == "csv" and not form.compression
 
 
 class _SavedPass:
