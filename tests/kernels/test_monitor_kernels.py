@@ -54,13 +54,17 @@ def forecaster(rng, width, trend=False):
         slope, blur = 1e-3 * positive(2, SERIES, width)
         baseline = baseline._replace(middle=100 * positive(SERIES), slope=slope, blur=blur)
     own, cross = 0.3 * rng.random((SERIES, 2, width)), 0.05 * rng.normal(size=(2, width, width))
-    dynamics = Dynamics(own, positive(SERIES, width), cross, np.array([whitener(), whitener()]))
+    dynamics = Dynamics(
+        own, positive(SERIES, width), cross, np.array([whitener() for _ in range(3)])
+    )
     never = np.full(SERIES, np.inf), np.full((SERIES, width), np.inf)
     scaling = np.array([1.0, 2.0, 1.5]), np.array([30.0, 3.0, 2.0])
     limits = Limits(1.0 * width, 20.0 + 5 * width, *scaling, 0.0, 3 * positive(SERIES), *never)
     # The twin does not say how a trend bears on a column whose lags were guessed.
     return Forecaster(
-        baseline, dynamics, limits._replace(wild=np.inf if trend else 3.0, spike_cap=2.0)
+        baseline,
+        dynamics,
+        limits._replace(wild=np.inf if trend else 3.0, spike_cap=2.0, hindsight=0.8),
     )
 
 

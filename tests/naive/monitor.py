@@ -34,7 +34,7 @@ def follow(forecaster, series, values, clock, elapsed):
         for_blanks = blank.sum() * limits.typical / width
         rest = np.sum((shrink * error / wider)[alone] ** 2) + for_blanks
         squared, slow = np.sum(white**2 / (1 + left**2)) + rest, white / np.sqrt(1 + 160 * left**2)
-        levels = np.sum(whitened(dynamics.whiten[1], z, ~blank) ** 2 / (1 + blur**2)) + for_blanks
+        levels = np.sum(whitened(dynamics.whiten[-1], z, ~blank) ** 2 / (1 + blur**2)) + for_blanks
 
         lasting = previous > max(limits.high, squared / 4)
         spike = squared > limits.high and not lasting and not fresh
@@ -50,11 +50,13 @@ def follow(forecaster, series, values, clock, elapsed):
         found.append((squared, mean @ mean, *excess))
 
         guessed = blank | (spike & (np.abs(error) > limits.wild))
-        doubts = [np.where(guessed, doubts[0] + (1e100 if fresh else 1), 0), doubts[0]]
+        guess = np.where(doubts[0] > 32, lags[0] * (not fresh), forecast)
+        value = np.where(guessed, guess, z)
         lags = [
-            np.where(guessed, np.where(doubts[0] > 32, lags[0] * (not fresh), forecast), z),
-            lags[0],
+            value,
+            lags[0] + limits.hindsight * (not fresh) * (doubts[0] > 0) * (value - forecast),
         ]
+        doubts = [np.where(guessed, doubts[0] + (1e100 if fresh else 1), 0), doubts[0]]
         known, previous = known + 1, squared
     return np.array(found)
 

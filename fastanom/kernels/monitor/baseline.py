@@ -115,6 +115,16 @@ def sum_by_slot(
             simd.store(counts, cell, simd.load(counts, cell, 8) + simd.select(known, one, zero))
 
 
+@lean_kernel
+def group_sums(values: Matrix, groups: Integers, sums: Matrix, counts: Matrix) -> None:
+    """Add up and count each [group, column]'s values that are not blank."""
+    for row in range(groups.size):
+        own, total, count = values[row], sums[groups[row]], counts[groups[row]]
+        for column in range(own.size):
+            total[column] += 0.0 if np.isnan(own[column]) else own[column]
+            count[column] += not np.isnan(own[column])
+
+
 @kernel
 def group_quantiles(
     values: Matrix, rows: Integers, starts: Integers, share: float, fewest: int, out: Matrix

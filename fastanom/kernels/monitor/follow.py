@@ -56,6 +56,7 @@ class Limits(NamedTuple):
     common: Matrix = np.empty((0, 0))  # [series, column]: a value that is never stuck, or NaN
     wild: float = 5.0  # In a spike, a larger error is not remembered. In standard deviations.
     spike_cap: float = np.inf  # on a spike's T² in the window
+    hindsight: float = 0.0  # the share of an error that also corrects a guess for the row before
 
 
 class Readings(NamedTuple):
@@ -176,10 +177,10 @@ def _compare_with_forecast(
         whiten, noise, white = dynamics.whiten[signed(fresh)], dynamics.noise[known], own[_WHITE]
         if forecast(dynamics, known, lags, fresh, own[_Z], own[_FORECAST], own[_ERROR]):
             whitened(own[_ERROR], whiten, white)
-            whitened(own[_Z], dynamics.whiten[1], own[_LEVEL])
+            whitened(own[_Z], dynamics.whiten[-1], own[_LEVEL])
         else:
             blanks = whiten_with_blanks(whiten, noise, lags, fresh, own[_ERROR], tile.basis, white)
-            whiten = dynamics.whiten[1]
+            whiten = dynamics.whiten[-1]
             whiten_with_blanks(whiten, noise, lags, True, own[_Z], tile.basis, own[_LEVEL])
         if elapsed > 1.5 * step and not fresh:
             # The error grows with time as a random walk does, up to the series' own spread.
@@ -198,9 +199,8 @@ def _compare_with_forecast(
             totals[_LAST_SQUARED] > max(limits.high, squared / 4),
         )
         spike = high & (not lasting) & (not fresh)
-        remember(
-            lags, own[_Z], own[_FORECAST], own[_ERROR], fresh, limits.wild if spike else np.inf
-        )
+        wild, hindsight = limits.wild if spike else np.inf, 0.0 if fresh else limits.hindsight
+        remember(lags, own[_Z], own[_FORECAST], own[_ERROR], fresh, wild, hindsight)
         cap = limits.high * (_LASTING_CAP if lasting else _LONE_CAP)
         cap = min(cap, limits.spike_cap) if spike else cap
         totals[_LAST_SQUARED], found = squared, tile.totals[place]
@@ -281,7 +281,7 @@ def _judge(
                 score = _event(limits, overdue, score)
         out.scores[row], out.kinds[row] = score, kind
         if out.parts.size:
-            whiten = dynamics.whiten[1 if in_level else signed(found[_FRESH])]
+            whiten = dynamics.whiten[-1 if in_level else signed(found[_FRESH])]
             white = memory.columns[series, _WINDOW_SUM] if in_window else own[_WHITE]
             white = own[_LEVEL] if in_level else white
             _explain(kind, whiten, white, memory.window[series], own[_OVERDUE], out.parts[row])

@@ -23,7 +23,7 @@ class Dynamics(NamedTuple):
     own: Array3D[np.float64]  # [series, lag, column]: the weights of a column's own lags
     noise: Matrix  # [series, column]: the standard deviation of the forecast's error
     cross: Array3D[np.float64]  # [lag, from, to]: further weights, in units of the noise
-    whiten: Array3D[np.float64]  # symmetric: [0] for errors, and [1] for z-scores
+    whiten: Array3D[np.float64]  # symmetric, for: errors, z-scores, and (the last) lasting levels
 
 
 @inline
@@ -136,7 +136,13 @@ def _doubt(lags: Matrix, fresh: bool, column: int) -> float:
 
 @inline
 def remember(
-    lags: Matrix, z: Floats, expected: Floats, error: Floats, fresh: bool, wild: float
+    lags: Matrix,
+    z: Floats,
+    expected: Floats,
+    error: Floats,
+    fresh: bool,
+    wild: float,
+    hindsight: float,
 ) -> None:
     """The row becomes the first lag. Its forecast stands in for a blank or a `wild` error."""
     zero, most = simd.splat(0.0, 8), simd.splat(wild, 8)
@@ -147,7 +153,10 @@ def remember(
         last = simd.load(lags, (_LAG_1, at), 8)
         held = zero if fresh else last
         guess = simd.select(doubt > simd.splat(_LONGEST_GUESS, 8), held, simd.load(expected, at, 8))
-        simd.store(lags, (_LAG_2, at), last)
-        simd.store(lags, (_LAG_1, at), simd.select(trusted, simd.load(z, at, 8), guess))
+        value = simd.select(trusted, simd.load(z, at, 8), guess)
+        # The step from a guess to a real value would otherwise pass for momentum.
+        surprise = simd.select(before > zero, value - simd.load(expected, at, 8), zero)
+        simd.store(lags, (_LAG_2, at), last + simd.splat(hindsight, 8) * surprise)
+        simd.store(lags, (_LAG_1, at), value)
         simd.store(lags, (_DOUBT_2, at), before)
         simd.store(lags, (_DOUBT_1, at), simd.select(trusted, zero, doubt))

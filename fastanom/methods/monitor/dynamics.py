@@ -18,7 +18,10 @@ _RIDGE_ROWS = 100  # pulls the weights of the other columns towards 0
 _PULL, _PULL_TO_TREND = 3.43, 4.2  # the Dickey-Fuller statistics at about 1%
 _SPIKE = 5.0  # standard deviations of a forecast's error
 _FEWEST_ROWS = 10
-_WANDERING = 30  # A random walk may lie so many times as far from its baseline as it has so far.
+# A random walk may lie so many times as far from its baseline as it has so far: in a row that has
+# no forecast, and before that counts as a fault in the levels.
+_WANDERING = 4, 30
+_LEAST_CARRY = 0.25  # Few rows prove no pull, but lags that weigh less than this make no walk.
 _LEVEL_SHARES = 0.1  # The levels keep tighter relations than the errors do.
 _LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
 
@@ -118,7 +121,7 @@ def _own_lags(
     # The pooled prior reuses these rows, so it adds no evidence.
     margin = 1 + pulls**2 / np.maximum(np.minimum(size, all_rows) - 3, 1)
     wanders = _mean_square(walk, leaning) < margin * _mean_square(free, leaning)
-    weights = enough * np.where(wanders, walk, free)
+    weights = enough * np.where(wanders & (free.sum(axis=0) > _LEAST_CARRY), walk, free)
     noise = np.where(enough, _mean_square(weights, np.moveaxis(sums + 2 * pooled, 2, 0)) ** 0.5, 1)
     return np.moveaxis(weights, 0, 2), np.maximum(noise, _LEAST_NOISE)
 
@@ -147,11 +150,9 @@ def _cross(
     # Some mixes of the columns move so slowly that the rows have not shown their range. Others are
     # tight although each column in them wanders (Johansen, 1991).
     mixes, speeds, _ = np.linalg.svd(of_levels * strides @ np.linalg.inv(of_errors))
-    weights_of_mixes = np.where(
-        speeds < 2 * _PULL * np.sqrt(max(wanders.sum(), 1)), 1 / _WANDERING, 1
-    )
-    of_levels = symmetric(of_levels @ mixes * weights_of_mixes)
-    return np.array(np.split(weights, 2)), np.array([of_errors, of_levels])
+    is_slow = speeds < 2 * _PULL * np.sqrt(wanders.sum())  # the Dickey-Fuller test, for any mix
+    wider = (symmetric(of_levels @ mixes / np.where(is_slow, by, 1)) for by in _WANDERING)
+    return np.array(np.split(weights, 2)), np.array([of_errors, *wider])
 
 
 def symmetric(whiten: Matrix) -> Matrix:

@@ -32,7 +32,7 @@ class Forecaster(NamedTuple):
         shapes = [
             *((baseline.level, (series, slots, width)), (baseline.spread, (slots, width))),
             *((learned.own, (series, 2, width)), (limits.step, (series,))),
-            *((array, (2, width, width)) for array in (learned.cross, learned.whiten)),
+            *((array, (2, width, width)) for array in (learned.cross, learned.whiten[:2])),
             *((array, cells) for array in (baseline.scale, learned.noise, limits.repeats)),
             (limits.pause, (series,)),
         ]

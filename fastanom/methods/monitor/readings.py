@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastanom.io.aligned import aligned_zeros
 from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.monitor.baseline import group_quantiles
+from fastanom.kernels.monitor.baseline import group_quantiles, group_sums
 from fastanom.kernels.monitor.follow import Readings
 from fastanom.kernels.monitor.times import pick_rows
 
@@ -64,11 +64,8 @@ def quantiles(
 
 def means(values: Matrix, groups: Integers, count: int) -> Matrix:
     """The mean of each [group, column], ignoring blanks. A group without values gets NaN."""
-    known = ~np.isnan(values)
-    sums, sizes = (
-        np.column_stack([np.bincount(groups, column, count) for column in table.T])
-        for table in (np.where(known, values, 0), known)
-    )
+    sums, sizes = np.zeros((2, count, values.shape[1]))
+    group_sums(np.ascontiguousarray(values, np.float64), groups, sums, sizes)
     return sums / np.where(sizes, sizes, np.nan)
 
 

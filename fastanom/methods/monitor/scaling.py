@@ -19,7 +19,7 @@ _FEWEST_DRAWS = 2**13
 _FEWEST_ABOVE = 5  # Fewer rows cannot show a quantile.
 _SPIKE, _WILD = 2e-3, 3.0  # the chance of a spike's T², and the errors that made it one
 _WINDOWS_FOR_LEVELS = 32  # Levels move slowly, so fewer windows have not shown their range.
-_TAIL = 0.01
+_TAIL = 0.002
 _HEAVY = 1.5  # times the Gaussian quantile
 _CHANCE, _MOST_CHANCE = 0.002, 0.05
 
@@ -42,7 +42,7 @@ def scale_statistics(
     standard, never = Cycle().standard(series, width), np.full((series, width), np.inf)
     zeros, high = np.zeros(3), chi2_quantile(width, _SPIKE)
     limits = Limits(float(width), high, zeros, zeros, 0.0, steps, never[:, 0].copy(), never)
-    limits = limits._replace(wild=_WILD)
+    limits = limits._replace(wild=_WILD, hindsight=1.0)
     counted = fair & ~np.isnan(rows.values[:, :width]).all(axis=1)
 
     def held_out(limits: Limits, rows: Readings = rows, explain: bool = False) -> Matrix:
@@ -66,7 +66,7 @@ def scale_statistics(
     of_levels = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]
     middle, upper, top = np.quantile(squared, [0.5, 0.9, 0.99])
     for learned in dynamics:  # A row without a forecast is judged by its z-scores' T².
-        learned.whiten[1] /= max(np.quantile(of_levels, 0.9) / max(upper, width), 1) ** 0.5
+        learned.whiten[1:] /= max(np.quantile(of_levels, 0.9) / max(upper, width), 1) ** 0.5
     high *= max(middle / chi2_quantile(width, 0.5), 1)
     typical = float(np.mean(np.minimum(squared, high)))
     limits = limits._replace(typical=typical, high=float(high), spike_cap=typical)
@@ -107,11 +107,12 @@ def _temper_heavy_tails(parts: Matrix, dynamics: list[Dynamics]) -> None:
     chance = max(_TAIL / parts.shape[1], _FEWEST_ABOVE / len(parts))
     usual = (own[own <= apart_limit(own, CLEAR_GAP)] for own in np.nan_to_num(parts.T))
     marks = np.array([np.quantile(own, 1 - min(chance, 0.5)) for own in usual])
-    weights = 1 / np.maximum(marks / (_HEAVY * chi2_quantile(1, min(chance, 0.5))), 1)
-    for whiten in (
-        (one for learned in dynamics for one in learned.whiten) if weights.min() < 1 else ()
-    ):
-        whiten[:] = symmetric(whiten * np.sqrt(weights))
+    wider = np.sqrt(np.maximum(marks / (_HEAVY * chi2_quantile(1, min(chance, 0.5))), 1))
+    # The weight applies after the whitening, so that relations between the columns still hold.
+    for _, noise, cross, whiten in dynamics if wider.max() > 1 else ():
+        noise *= wider
+        cross /= wider
+        whiten[:] = [symmetric(one / wider) for one in (wider[:, None] * whiten[0], *whiten[1:])]
 
 
 def _extended(found: Floats, ideal: Floats) -> Floats:

@@ -207,7 +207,9 @@ def fit_baselines(
         by_slot.add(runs._replace(values=padded(sizes), series=flat), folds)
         found, spread_slots = by_slot.levels(lengths)
         usual = means(np.minimum(sizes, CLIP), flat, 1)
-        spreads = np.where(usual > 0.1, found[:, 0] / np.fmax(usual, 0.1), 1).clip(_LEAST_SPREAD)
+        spreads = np.where(
+            (usual > 0.1) & ~sparse.any(axis=0), found[:, 0] / np.fmax(usual, 0.1), 1
+        ).clip(_LEAST_SPREAD)
         slots = max(slots, spread_slots)
     period = cycle.period * slots / cycle.slots
     level, spread = levels[-1, :, :slots], spreads[-1, :slots]

@@ -10,7 +10,7 @@ from fastanom.methods.monitor.season import CLIP, Cycle, rough_baseline, z_score
 
 _ROUNDS = 3
 _LEAST_RISE = 1.0  # standard deviations, by which a trend must move the level in training
-_CLEAR = 3.0  # standard errors, by which a slope must differ from 0
+_CLEAR = 1.5  # standard errors, by which a slope must differ from 0
 _ROWS_FOR_SCALES = 2048
 _UNITS = (
     1,
@@ -53,14 +53,15 @@ def rough_with_trend(
 def _slopes(z: Matrix, since: Matrix, groups: Integers, count: int) -> tuple[Matrix, Matrix]:
     """The slopes of least squares, and standard errors that allow for alike neighbours."""
     z = z - means(z, groups, count)[groups]
-    variance, rows = means(since**2 + 0 * z, groups, count), np.bincount(groups, minlength=count)
+    variance = means(since**2 + 0 * z, groups, count)
+    rows = np.bincount(groups, minlength=count)[:, None] * means(1.0 * (z == z), groups, count)
     with np.errstate(divide="ignore", invalid="ignore"):
         slope = means(z * since, groups, count) / variance
         rest = z - slope[groups] * since
         squares = means(rest**2, groups, count)
         alike = likeness(rest, groups, count)
-        independent = np.fmax(rows[:, None] * (1 - alike) / (1 + alike), 1)
-        return slope, np.sqrt(squares / variance / independent) * (1 + 2 * alike)
+        independent = np.fmax(rows * (1 - alike) / (1 + alike), 1)
+        return slope, np.sqrt(squares / variance / independent) * (1 + 5 * alike)
 
 
 def log_units(sample: Readings, cycle: Cycle, features: Integers) -> Floats:
@@ -99,7 +100,7 @@ def log_units(sample: Readings, cycle: Cycle, features: Integers) -> Floats:
 
     plain, best = errors(values), _LEAST_GAIN + _LEAST_GAIN_PER_ROW * len(values)
     for unit in np.outer(_UNITS, medians):
-        logs = errors(np.log1p(values / unit))
+        logs = errors(np.log(values + unit))
         used = np.fmin(np.abs(plain[0]), np.abs(logs[0])) < _GROSS
         gains = likelihood(*logs, used) - np.log(floored + unit) - likelihood(*plain, used)
         # Neighbours that are alike are less evidence.
