@@ -28,7 +28,6 @@ from fastanom.threads import ordered_map, run_all, spans
 Result = TypeVar("Result")
 
 _VALUES_PER_TASK = 2**16
-_FEW_VALUES = 1000  # If a root tries no more, threads would only wait for the GIL.
 _ROWS_PER_TASK = 2**11  # summed over the task's trees
 
 
@@ -103,7 +102,6 @@ def grow_trees(
         return [grow(tree, *room) for tree in range(*span)]
 
     tasks = spans(count, max(_ROWS_PER_TASK // rows, 1))
-    jobs = jobs if rows * rules.max_features > _FEW_VALUES else 1
     with closing(ordered_map(grow_several, tasks, jobs)) as finished, running:
         for done, grown in enumerate(chain.from_iterable(finished), 1):
             progress.report("Growing trees", done, count)

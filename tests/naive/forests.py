@@ -63,7 +63,7 @@ def fences(values, rows):
             for place in range(2, most + 1)
             if falling[place - 1] - falling[place] > share * (falling[place] - falling[-1 - most])
         ]
-        return falling[max(gaps) if gaps and falling[most] > falling[-1 - most] else 1]
+        return falling[max(gaps) if gaps else 1]
 
     def fence(rising):
         low, high = -high_edge(-rising), high_edge(rising[::-1])

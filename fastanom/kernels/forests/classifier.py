@@ -1,4 +1,4 @@
-"""Grow classification trees on bootstrap samples, and count their votes (Breiman, 2001)."""
+"""Grow classification trees, and count their votes (Breiman, 2001)."""
 
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from fastanom.kernels.simd import choose
 from fastanom.kernels.tiles import Block
 from fastanom.kernels.words import signed
 
-_WORK_PER_CALL = 2**23  # rows times columns tried, so that Ctrl-C is heard
-PENDING, MIXED, NODES = range(3)
+_WORK_PER_CALL = 2**23  # rows times columns tried. A call returns then, so that Ctrl-C works.
+PENDING, MIXED, NODES = range(3)  # the places in `GrowingTree.counts`
 
 
 class VotingForest(NamedTuple):
@@ -59,7 +59,7 @@ class GrowingTree(NamedTuple):
     mixed: Integers  # the leaves that hold several classes
     gaps: Array2D[np.int64]  # (node, level below, level above) of cuts that skip levels
     middles: Floats  # of those gaps
-    counts: Integers  # how many there are of each, at the places PENDING, MIXED and NODES
+    counts: Integers  # of the pending nodes, of the mixed leaves and of all nodes
     columns: Integers  # in the order that they were last tried
     gains: Floats  # the impurity that each column has removed
 

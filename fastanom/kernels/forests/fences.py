@@ -14,8 +14,8 @@ from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.tiles import LARGEST
 from fastanom.kernels.words import first_bits, pop_bit, signed, unsigned
 
-_MOST_EXCESS = 2.0**20
-_FEWEST_TO_TRIM = 32
+_MOST_EXCESS = 2.0**20  # in one column. A change in a constant column has this much.
+_FEWEST_TO_TRIM = 32  # rows. With fewer, no extreme value is taken for an outlier.
 _LOW, _HIGH = signed(0), signed(1)  # Numba would compile a helper again for each literal.
 
 
@@ -139,10 +139,9 @@ def _edge(ends: Matrix, end: int, left_out: tuple[int, int], share: float) -> fl
     """
     inner = ends.shape[1] - 2
     edge, opposite = _outer(ends, end, inner, left_out), _outer(ends, 1 - end, inner, left_out)
-    nearly_constant = edge == -opposite
     for place in range(inner - 1, 0, -1):
         value = _outer(ends, end, place, left_out)
-        if value - edge > share * (edge + opposite) and not nearly_constant:
+        if value - edge > share * (edge + opposite):
             break
         edge = value
     return edge

@@ -25,8 +25,7 @@ Draws = Array1D[np.uint64]
 TALLY_SIZE = 2**13
 _HALF, _QUARTER = np.uint64(32), np.uint64(16)
 _LOW_HALF, _LOW_QUARTER = np.uint64(2**32 - 1), np.uint64(2**16 - 1)
-_FEWEST_INTERVALS = 14
-_FEW = 24  # rows that are quicker to sort by insertion than by radix
+_FEWEST_INTERVALS = 14  # A node with room for fewer is sorted whole.
 _MOST_DIGIT_BITS = 11
 DIGITS = 2**_MOST_DIGIT_BITS
 _ROWS_PER_CELL = 3  # With fewer, counting takes longer than the sorting that it saves.
@@ -138,9 +137,7 @@ def cut_by_sorting(
         if intervals.number > 1
         else node.rows
     )
-    if count <= _FEW:
-        _insertion_sort(keys, count)
-    else:
+    if count > 1:
         _radix_sort(keys, count, lowest, highest, scratch.spare, scratch.digits)
     interval = rows = weight = squares = products = -1
     below = signed(lowest)
@@ -285,16 +282,6 @@ def _purity(node: Node, rows: int, weight: int, squares: int, products: int) -> 
     left, right = float(weight), float(node.weight - weight)
     purity = (squares * right + (node.squares - 2 * products + squares) * left) / (left * right)
     return purity if min(rows, node.rows - rows) >= node.least_rows else 0.0
-
-
-@inline
-def _insertion_sort(keys: Draws, count: int) -> None:
-    """Sort a few keys. Each is compared with all before it, so no branch depends on their order."""
-    for i in range(1, count):
-        key = keys[i]
-        for j in range(i):
-            key, keys[j] = max(key, keys[j]), min(key, keys[j])
-        keys[i] = key
 
 
 @helper

@@ -17,11 +17,12 @@ from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.forests import trees
 from fastanom.kernels.words import signed, unsigned
 
-_PREFETCHED_BYTES = 256  # of each drawn row
 _ANY = signed(-1)  # stands for any column. Numba would compile a helper again for each literal.
 
 
 class Recipe(NamedTuple):
+    """What all the trees of a forest are grown by."""
+
     seed: int
     columns: Integers  # that trees may cut
     average_lengths: Floats  # c(0), c(1) and so on, up to c(the rows in a tree)
@@ -59,7 +60,6 @@ def grow(
     for tree in range(out.sizes.size):
         stream = random_bits(np.uint64(recipe.seed), first + tree + 1)
         _draw_rows(random_bits(stream, 0), scratch.taken, scratch.rows)
-        _prefetch_rows(values, scratch.rows)
         for i in range(recipe.columns.size):
             scratch.columns[i] = recipe.columns[i]
         node, start, stop, depth, nodes, waiting = 0, 0, size, 0, 1, 0
@@ -137,14 +137,6 @@ def _draw_rows(chance: np.uint64, taken: Flags, out: Integers) -> None:
         taken[out[i]] = True
     for i in range(out.size):
         taken[out[i]] = False
-
-
-@inline
-def _prefetch_rows(values: Matrix, rows: Integers) -> None:
-    row_bytes = values.strides[0]
-    for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), 64):
-        for i in range(rows.size):
-            simd.prefetch(np.int64(values.ctypes.data) + rows[i] * row_bytes + offset)
 
 
 @inline

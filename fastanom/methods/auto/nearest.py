@@ -28,16 +28,19 @@ from fastanom.threads import spans
 
 _KNOTS = 129
 _NEIGHBOURS = 4
-_RUNS = 10
+_RUNS = 10  # of consecutive rows, which are held out in turn
 _MOST_MIXED = 512  # features. More than that, or more than a tenth of the rows, stay as they are.
 _ROWS_FOR_METRIC = 4096
 _RIDGE = 0.01  # times the mean variance of the gaps between neighbours
-_CUSHION = 0.3  # times the mean sparseness
+_CUSHION = 0.3  # times the mean sparseness, added to each so that no divisor is near 0
 
 
 @record
 class NearestRows:
-    """A row's distance is the mean to its neighbours, over the root of their own sparseness."""
+    """Scores the mean distance to a row's neighbours, divided by the root of their sparseness.
+
+    A held row's sparseness is its own mean distance, so a gap counts less where rows lie far apart.
+    """
 
     views: Views
     mixing: Matrix  # from the views to the held rows' coordinates; empty if they are the same
