@@ -193,9 +193,8 @@ def _gather(
 
 
 def _for_review(source: Source, model: Model, named: Sequence[str]) -> list[str]:
-    """A reviewer must see all that the model read, and `examples` must read it back."""
-    times = [name for name, why in model.skipped.items() if why == "time"]
-    shown = {*named, *model.names, *model.keys_in(source), *times}
+    """All that the fit read. A later fit may score a skipped column, and ask `examples` for it."""
+    shown = {*named, *model.names, *model.keys_in(source), *model.skipped}
     return [name for name in source.names if name in shown]
 
 
