@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+import fastanom as fa
 from fastanom.io.blocks import matrix_block
 from fastanom.kernels.auto import parts
 from fastanom.methods.auto.ensemble import Ensemble, Weights
-from fastanom.methods.auto.nearest import NearestRows
 from fastanom.methods.auto.views import features_of
 from tests.naive import auto as naive
 
@@ -40,7 +40,7 @@ def test_views_and_scores_match_the_twin(count, width, seed):
 @pytest.mark.parametrize(("count", "width"), [(400, 1), (400, 6), (40, 9)])
 def test_the_nearest_rows_match_the_twin(rng, count, width):
     training, new = draw(rng, count, width), draw(rng, 70, width)
-    member, _ = NearestRows.fit(training, training, 1)
+    member = fa.Auto(clean=True, prepare=False).fit(training).model_.scorer.nearest
     member.score(matrix_block(new), scores := np.empty(len(new)))
     assert_allclose(scores, naive.nearest_score(member, new), rtol=1e-3)
 

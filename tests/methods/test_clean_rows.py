@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import fastanom as fa
+from fastanom.io.blocks import matrix_block
 
 
 def test_neighbours_in_time_do_not_set_the_limit(rng):
@@ -13,6 +14,28 @@ def test_neighbours_in_time_do_not_set_the_limit(rng):
 
     fits = [fa.Auto(clean=True).fit(wandering(3000)) for _ in range(3)]
     assert 0.003 < np.mean([fit.predict(wandering(5000)) < 0 for fit in fits]) < 0.04
+
+
+def nearest_scores(rows, new):
+    member = fa.Auto(clean=True).fit(rows).model_.scorer.nearest
+    member.score(matrix_block(new), scores := np.empty(len(new)))
+    return scores
+
+
+def test_a_direction_in_which_neighbours_agree_counts_more(rng):
+    def draw(rows, gap):
+        values = rng.normal(size=(rows, 8))
+        values[:, 1] = values[:, 0] + gap + rng.normal(0, 0.01, rows)
+        return values
+
+    scores = nearest_scores(draw(3000, 0), np.vstack([draw(300, 0), draw(300, 0.4)]))
+    assert fa.metrics.roc_auc(np.arange(600) >= 300, scores) > 0.95
+
+
+def test_a_row_beside_equal_ones_gets_no_huge_score(rng):
+    rows = rng.normal(size=(2000, 3))
+    rows[:10] = 0.5
+    assert nearest_scores(rows, np.array([[0.5, 0.5, 0.52]])) < 2
 
 
 def test_normal_only_holds_no_rows(rng):

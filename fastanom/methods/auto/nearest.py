@@ -26,12 +26,11 @@ from fastanom.model.protocols import Training
 from fastanom.records import record
 from fastanom.threads import spans
 
-_KNOTS = 129
+_KNOTS = 13
 _NEIGHBOURS = 4
 _RUNS = 10  # of consecutive rows, which are held out in turn
 _MOST_MIXED = 512  # features. More than that, or more than a tenth of the rows, stay as they are.
 _ROWS_FOR_METRIC = 4096
-_RIDGE = 0.01  # times the mean variance of the gaps between neighbours
 _CUSHION = 0.3  # times the mean sparseness, added to each so that no divisor is near 0
 
 
@@ -155,7 +154,7 @@ def _learn_metric(rows: Matrix, jobs: int) -> Matrix:
     gaps = (tree.rows[nearest.rows] - tree.rows[:, None]) * np.sqrt(tree.copies)[:, None, None]
     gaps = gaps.reshape(-1, width)
     variances, axes = np.linalg.eigh(gaps.T @ gaps / len(gaps))
-    ridge = max(_RIDGE, width / len(rows)) * variances.mean() + 1e-8
+    ridge = width / len(rows) * variances.mean() + 1e-8
     return (axes / np.sqrt(variances + ridge)) @ axes.T
 
 
