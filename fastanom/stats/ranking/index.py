@@ -18,7 +18,7 @@ def distinct(parts: Iterable[Floats]) -> tuple[Floats, Integers]:
 
 
 def index_of(levels: Floats) -> ScoreIndex:
-    """Index the levels. Its table leaves out the outermost ones, which affects only the speed."""
+    """Index the levels. The table leaves out the outermost, or a few gross ones would use it up."""
     edge = len(levels) // 256  # The low end leaves out fewer, as most normal rows lie there.
     places = [min(edge, WINDOW // 2), len(levels) // 2, -1 - edge]
     spanned = levels[places] if len(levels) else np.zeros(3)

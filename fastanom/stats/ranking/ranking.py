@@ -32,7 +32,7 @@ from fastanom.threads import ordered_map, run_all, spans, thread_count
 Result = TypeVar("Result")
 
 RUN_ROWS = 2**19
-MOST_LEVELS = 2**17  # Up to this many distinct positive scores, one band is enough.
+MOST_LEVELS = 2**17  # Up to this many positives, one band is enough.
 _CLASSES = (POSITIVE, NEGATIVE)
 
 
@@ -206,18 +206,10 @@ class Ranking:
         return self._swept
 
     def _one_band(self) -> list[Band]:
-        """Return all rows as one band, or none if the positives have too many distinct scores."""
-        if self.positives <= MOST_LEVELS:
-            levels, positives = distinct(run.scores(POSITIVE) for run in self._runs)
-        else:
-            levels = np.empty(0)
-            for found, _ in ordered_map(
-                lambda run: distinct([run.scores(POSITIVE)]), self._runs, self._jobs
-            ):
-                levels, _ = distinct([levels, found])
-                if len(levels) > MOST_LEVELS // 8:  # There are too few ties for one band to pay.
-                    return []
-            positives = self._count(POSITIVE, index_of(levels))[1::2].copy()
+        """Return all rows as one band, or none if the positives are too many to sort at once."""
+        if self.positives > MOST_LEVELS:
+            return []
+        levels, positives = distinct(run.scores(POSITIVE) for run in self._runs)
         negatives = self._count(NEGATIVE, index_of(levels))
         return [Band(levels, positives, negatives, self.positives, self.negatives)]
 
