@@ -66,7 +66,7 @@ def fit_dynamics(
         noise[:FOLDS] /= np.sqrt(1 + 4 / len(z))  # The two weights have seen the held-out rows.
     strides = np.median(noise, axis=1) * np.sqrt(len(z) / count)
     return [
-        Dynamics(own[f], noise[f], *_cross(grams[f], sizes[f], shares, wanders, strides[f]))
+        Dynamics(own[f], noise[f], *_cross(grams[f], sizes[f], shares, wanders | trends.any(axis=0), wanders.sum(), strides[f]))
         for f in range(FOLDS + 1)
     ]
 
@@ -133,7 +133,7 @@ def _mean_square(weights: NDArray[np.float64], sums: NDArray[np.float64]) -> Arr
 
 
 def _cross(
-    gram: Matrix, sizes: Integers, shares: Floats, wanders: Flags, strides: Floats
+    gram: Matrix, sizes: Integers, shares: Floats, wanders: Flags, walks: int, strides: Floats
 ) -> tuple[Array3D[np.float64], Array3D[np.float64]]:
     """The ridge weights and both whitening matrices, from the scatter of [errors, lags, z]."""
     width = len(gram) // 4
@@ -150,7 +150,7 @@ def _cross(
     # Some mixes of the columns move so slowly that the rows have not shown their range. Others are
     # tight although each column in them wanders (Johansen, 1991).
     mixes, speeds, _ = np.linalg.svd(of_levels * strides @ np.linalg.inv(of_errors))
-    is_slow = speeds < 2 * _PULL * np.sqrt(wanders.sum())  # the Dickey-Fuller test, for any mix
+    is_slow = speeds < 2 * _PULL * np.sqrt(walks)  # the Dickey-Fuller test, for any mix
     wider = (symmetric(of_levels @ mixes / np.where(is_slow, by, 1)) for by in _WANDERING)
     return np.array(np.split(weights, 2)), np.array([of_errors, *wider])
 

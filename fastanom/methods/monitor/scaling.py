@@ -117,9 +117,11 @@ def _temper_heavy_tails(parts: Matrix, dynamics: list[Dynamics]) -> None:
 
 def _extended(found: Floats, ideal: Floats) -> Floats:
     """The quantiles of `found` at the ranks of `ideal`, whose tail goes on where those run out."""
-    ranks = np.arange(len(ideal)) * len(found) // len(ideal)
-    last = ranks.searchsorted(max(len(found) - _FEWEST_ABOVE, len(found) // 2))
-    return np.append(found[ranks[:last]], ideal[last:] * found[ranks[last]] / ideal[last])
+    found = found[found <= apart_limit(found, CLEAR_GAP)]
+    shown = 1 - min(_FEWEST_ABOVE / len(found), 0.5)
+    last = int(shown * len(ideal))
+    body = np.interp(np.linspace(0, shown * len(found), last + 1), np.arange(len(found)), found)
+    return np.append(body[:-1], ideal[last:] * body[-1] / ideal[last])
 
 
 def _in_lasting_faults(scores: Floats) -> Flags:
