@@ -66,7 +66,13 @@ def fit_dynamics(
         noise[:FOLDS] /= np.sqrt(1 + 4 / len(z))  # The two weights have seen the held-out rows.
     strides = np.median(noise, axis=1) * np.sqrt(len(z) / count)
     return [
-        Dynamics(own[f], noise[f], *_cross(grams[f], sizes[f], shares, wanders | trends.any(axis=0), wanders.sum(), strides[f]))
+        Dynamics(
+            own[f],
+            noise[f],
+            *_cross(
+                grams[f], sizes[f], shares, wanders | trends.any(axis=0), wanders.sum(), strides[f]
+            ),
+        )
         for f in range(FOLDS + 1)
     ]
 

@@ -138,10 +138,13 @@ def _folds(rows: Readings, counts: Integers) -> Integers:
 
 
 def _common_values(sample: Readings, series: int, width: int) -> Matrix:
-    values = sample.values[:, :width]
-    medians = quantiles(values, sample.series, series)
-    shares = means(1.0 * (values == medians[sample.series]), sample.series, series)
-    return np.where(shares > _COMMON, medians, np.nan)
+    """Each [series, column]'s common value, or NaN. It mostly lies at an end, or in the middle."""
+    values, common = sample.values[:, :width], np.full((series, width), np.nan)
+    for share in (0.1, 0.9, 0.5):
+        found = quantiles(values, sample.series, series, share)
+        shares = means(1.0 * (values == found[sample.series]), sample.series, series)
+        common = np.where(shares > _COMMON, found, common)
+    return common
 
 
 def _with_pooled(forecaster: Forecaster, own: Flags) -> Forecaster:

@@ -20,7 +20,6 @@ _FEWEST_ABOVE = 5  # Fewer rows cannot show a quantile.
 _SPIKE, _WILD = 2e-3, 3.0  # the chance of a spike's T², and the errors that made it one
 _WINDOWS_FOR_LEVELS = 32  # Levels move slowly, so fewer windows have not shown their range.
 _TAIL = 0.002
-_HEAVY = 1.5  # times the Gaussian quantile
 _CHANCE, _MOST_CHANCE = 0.002, 0.05
 
 
@@ -45,7 +44,7 @@ def scale_statistics(
     limits = limits._replace(wild=_WILD, hindsight=1.0)
     counted = fair & ~np.isnan(rows.values[:, :width]).all(axis=1)
 
-    def held_out(limits: Limits, rows: Readings = rows, explain: bool = False) -> Matrix:
+    def held_out(limits: Limits, explain: bool = False) -> Matrix:
         """Each row's statistics, or else its columns' parts."""
         found = np.empty((len(folds), width if explain else 4))
         follower = Follower(Forecaster(standard, dynamics[0], limits))
@@ -63,13 +62,9 @@ def scale_statistics(
     if width > 1:
         _temper_heavy_tails(held_out(limits, explain=True)[forecast], dynamics)
     squared = held_out(limits)[forecast, 0]
-    of_levels = held_out(limits, rows._replace(elapsed=np.full(len(folds), np.inf)))[:, 0]
     middle, upper, top = np.quantile(squared, [0.5, 0.9, 0.99])
-    for learned in dynamics:  # A row without a forecast is judged by its z-scores' T².
-        learned.whiten[1:] /= max(np.quantile(of_levels, 0.9) / max(upper, width), 1) ** 0.5
-    high *= max(middle / chi2_quantile(width, 0.5), 1)
     typical = float(np.mean(np.minimum(squared, high)))
-    limits = limits._replace(typical=typical, high=float(high), spike_cap=typical)
+    limits = limits._replace(typical=typical, spike_cap=typical)
 
     # Few rows hold few windows, and seldom show how far one strays. So a quantile that is below
     # that of Gaussian errors is drawn up towards it.
@@ -107,7 +102,7 @@ def _temper_heavy_tails(parts: Matrix, dynamics: list[Dynamics]) -> None:
     chance = max(_TAIL / parts.shape[1], _FEWEST_ABOVE / len(parts))
     usual = (own[own <= apart_limit(own, CLEAR_GAP)] for own in np.nan_to_num(parts.T))
     marks = np.array([np.quantile(own, 1 - min(chance, 0.5)) for own in usual])
-    wider = np.sqrt(np.maximum(marks / (_HEAVY * chi2_quantile(1, min(chance, 0.5))), 1))
+    wider = np.sqrt(np.maximum(marks / chi2_quantile(1, min(chance, 0.5)), 1))
     # The weight applies after the whitening, so that relations between the columns still hold.
     for _, noise, cross, whiten in dynamics if wider.max() > 1 else ():
         noise *= wider

@@ -28,10 +28,10 @@ from fastanom.methods.monitor.readings import (
 Table = Array3D[np.float64]
 FOLDS = 5  # Each series is cut into so many blocks of time, which are held out in turn.
 CLIP = 3.0  # standard deviations
-_LEAST_WEIGHT, _LEAST_SPREAD = 0.4, 0.25
+_LEAST_WEIGHT = 0.4  # A pattern that deserves less is mostly noise.
+_LEAST_SPREAD = 0.25  # of the usual one
 _CLEAR = 5.0  # standard errors, by which one slot must stand out to count on its own
 _DAY_SLOTS, _WEEK_SLOTS = 288, 672  # Finer patterns are smoothed to about so many slots.
-_COUNT_ODDS = 1.0  # the log of the odds that whole numbers vary as counts do
 _TURNS_FOR_SPREAD = 8  # With fewer cycles, a slot's errors are too dependent to show its spread.
 
 
@@ -90,19 +90,15 @@ def rough_baseline(
     centre = np.nan_to_num(quantiles(values, sample.series, series))
     rest, level = values - centre[sample.series], centre[:, None].repeat(cycle.slots, axis=1)
     places = np.nan_to_num(sample.clock - cycle.origin) / cycle.period * cycle.slots
-    patterns = []
     for slots in cycle.lengths():
         cells = sample.series * slots + np.rint(places).astype(np.int64) % slots
         medians = np.nan_to_num(quantiles(rest, cells, series * slots, fewest=2))
         rest -= medians[cells]
-        patterns.append(np.tile(medians.reshape(series, slots, -1), (1, cycle.slots // slots, 1)))
+        level += np.tile(medians.reshape(series, slots, -1), (1, cycle.slots // slots, 1))
     scale = robust_scales(rest, sample.series, series)
     sparse = means(np.where(np.isnan(rest), rest, rest == 0), sample.series, series) > 0.75
     if sparse.any():
         scale = np.where(sparse, np.sqrt(means(rest**2, sample.series, series)), scale)
-    if len(patterns) > 1:  # Each of these medians rests on few rows, so keep only the clear ones.
-        patterns[1] *= np.abs(patterns[1]) > 1.5 * scale[:, None]
-    level += sum(patterns)
     return cycle.baseline(level, _usable(scale, level)), sparse
 
 
@@ -158,24 +154,19 @@ def _shrunk_means(sums: Table, counts: Table, lengths: list[int]) -> tuple[Table
         )
         return np.tile(total / np.maximum(size, 1), slots // length), np.tile(size, slots // length)
 
-    def centred(table: Table) -> Table:
-        """A fold may lie high or low as a whole, which says nothing about a cycle."""
-        total = (table * counts).sum(axis=2, keepdims=True)
-        return table - total / np.maximum(counts.sum(axis=2, keepdims=True), 1)
-
     fitted += effect_by(1, shared=False)[0]
     for length in lengths:
         for shared in (True, False)[: min(series, 2)]:
             span = length // (_DAY_SLOTS if length == lengths[0] else _WEEK_SLOTS)
             effect = effect_by(length, shared, span)[0]
-            held = centred(effect[:FOLDS])
+            held = effect[:FOLDS]
             agreement = (held * (sums - counts * fitted[:FOLDS])).sum(axis=(1, 2))
             size = (held**2 * counts).sum(axis=(1, 2))
             if size.sum() > 1e-6:
                 weight = agreement.sum() / size.sum()
                 error = np.std(agreement - weight * size, ddof=1) * FOLDS**0.5 / size.sum()
                 if weight > max(4 * error, _LEAST_WEIGHT):
-                    fitted, used = fitted + min(weight + error, 1) * effect, length
+                    fitted, used = fitted + min(weight, 1) * effect, length
         # One sharp peak is too small a part of the whole cycle to pass that test.
         effect, rows = effect_by(length, shared=False)
         if (clear := np.abs(effect[-1]) * np.sqrt(rows[-1]) > _CLEAR).any():
@@ -231,7 +222,7 @@ def _growth(runs: Readings, z: Matrix, scale: Matrix) -> Table:
     ratios = np.maximum(levels / centres[groups], LEAST_FACTOR)
     constant, growing = (np.fmax(means(z**2 / by, groups, count), 1e-12) for by in (1, ratios))
     gains = np.log(constant / growing) - np.nan_to_num(means(np.log(ratios), groups, count))
-    log_odds = _COUNT_ODDS + np.bincount(groups, minlength=count) @ gains / 2
+    log_odds = np.bincount(groups, minlength=count) @ gains / 2
     # A count that stays near its last value, as a stock or a meter does, is of another kind.
     shares = (1 + np.tanh(log_odds / 2)) / 2 * is_count * (likeness(z, groups, count) < 0.5)
     return np.stack([1 - shares, shares / centres], axis=1)

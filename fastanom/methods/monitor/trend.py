@@ -8,7 +8,7 @@ from fastanom.kernels.monitor.follow import Readings
 from fastanom.methods.monitor.readings import likeness, means, padded, take
 from fastanom.methods.monitor.season import CLIP, Cycle, rough_baseline, z_scores
 
-_ROUNDS = 3
+_ROUNDS = 2
 _LEAST_RISE = 1.0  # standard deviations, by which a trend must move the level in training
 _CLEAR = 1.5  # standard errors, by which a slope must differ from 0
 _ROWS_FOR_SCALES = 2048
@@ -84,19 +84,14 @@ def log_units(sample: Readings, cycle: Cycle, features: Integers) -> Floats:
     medians = np.nanmedian(values, axis=0)
     floored = np.maximum(values, medians / 10)  # A few zeros must not be what favours the log.
 
-    # Where the spread can follow the time of day, that is no reason for another scale.
-    parts = min(cycle.inner, 24) if cycle.inner in cycle.lengths(8) else 1
-    turns = np.nan_to_num(sample.clock - cycle.origin) * cycle.slots / (cycle.period * cycle.inner)
-    cells = sample.series * parts + np.rint(turns * parts).astype(np.int64) % parts
-
     def errors(scaled: Matrix) -> tuple[Matrix, Matrix]:
         rows = sample._replace(values=padded(scaled))
         rough = rough_with_trend(rows, cycle, series, len(places))[0]
         return z_scores(rough, rows).clip(-_GROSS, _GROSS), rough.scale[sample.series]
 
     def likelihood(z: Matrix, scale: Matrix, used: Flags) -> Matrix:
-        squares = means(np.where(used, z**2, np.nan), cells, cells.max() + 1)
-        return -np.log(scale) - np.log(np.fmax(squares, 1e-12))[cells] / 2
+        squares = means(np.where(used, z**2, np.nan), sample.series, series)
+        return -np.log(scale) - np.log(np.fmax(squares, 1e-12))[sample.series] / 2
 
     plain, best = errors(values), _LEAST_GAIN + _LEAST_GAIN_PER_ROW * len(values)
     for unit in np.outer(_UNITS, medians):

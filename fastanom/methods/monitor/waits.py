@@ -70,5 +70,4 @@ class Waits:
         sizes, total = 2 ** np.arange(1, OCTAVES + 1, dtype=np.float32), rows[:, None, None]
         filled = self._runs * sizes / total.astype(np.float32)
         usual = (sizes * ((filled > 0.01) & (self._runs >= 3))).max(axis=2).astype(np.float64)
-        steady = ((filled >= 0.25) & (8 * sizes >= total)).any(axis=2)
-        return np.where(steady, np.inf, np.maximum(4 * usual, 6))
+        return np.maximum(4 * usual, 6)
