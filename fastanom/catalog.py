@@ -62,16 +62,12 @@ def load(path: "PathLike") -> Any:
         >>> fa.load("amounts.model").predict([55, 9000]).tolist()
         [1, -1]
     """
-    from fastanom.io.model_file import open_model
+    from fastanom.io.model_file import FORMAT_VERSION, open_model
 
     with open_model(path) as file:
         kind = resolve(SAVED_KINDS[check_choice("kind of model", file.kind, SAVED_KINDS)])
-        if file.version == 1:
-            from fastanom.migrations import from_format_1
+        if file.version < FORMAT_VERSION:
+            from fastanom.migrations import migrated
 
-            file = from_format_1(file)
-        if file.kind == "random-cut-forest":
-            from fastanom.migrations import shingles_from_format_2
-
-            file = shingles_from_format_2(file)
+            file = migrated(file)
         return kind.from_file(file)

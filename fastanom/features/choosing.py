@@ -1,28 +1,38 @@
-"""Choosing the features: which input columns to skip, and how to transform the others."""
+"""Describing each column: its values decide its role, and with that its features."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastanom.errors import TooFewRowsError, listing
-from fastanom.features.categories import MOST_INDICATORS, Category, LevelCounts
-from fastanom.features.encoder import Encoder, Transform
-from fastanom.features.identifiers import (
-    find_identifiers,
-    is_shared_key,
-    names_a_calendar_part,
-    spell_decimals,
-    spell_periods,
-)
-from fastanom.features.inputs import NUMBER, TIME, Inputs
-from fastanom.features.skew import choose_log_scales
+from fastanom.features.categories import Category, LevelCounts
+from fastanom.features.encoder import Column, Encoder
+from fastanom.features.inputs import CATEGORY, DURATION, NUMBER, TIME, Inputs
+from fastanom.features.marginal import Marginal
+from fastanom.features.quantities import Quantity, dawn_of, in_a_sum, log_unit, rounding_steps
+from fastanom.features.relations import follows_closely
+from fastanom.features.running import IDENTIFIER, RISING, Running, running_numbers, stay_together
 from fastanom.features.times import Clock
-from fastanom.kernels.arrays import Integers, Matrix
+from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.stats.apart import MOST_SHARE
+from fastanom.stats.order import sorted_columns
 from fastanom.stats.sample import Sample
 
+_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 8192, 1024, 2**18  # of the sample, to describe it by
 _MOSTLY_NEW = 0.5  # Text whose level is new in more rows than this is a key, or free text.
+_SMALL_SHARE = 0.025
+_FAR_IN_SERIES = 100  # spreads, from which one value is a placeholder and no level of the series
+_YEAR = re.compile(r"(?<!\d)20\d\d")
+_SERIAL = re.compile(r"\d|\.\w{2,7}$")  # a number, or a file's ending
+
+
+class Options(NamedTuple):
+    named: bool  # The user chose the columns, so that none is skipped or taken to be running.
+    prepare: bool
+    is_series: bool  # The method follows trends and changes of level, so they are kept.
 
 
 class Choice(NamedTuple):
@@ -31,65 +41,176 @@ class Choice(NamedTuple):
     skipped: dict[str, str]  # why, for each other input
 
 
-def choose_features(
-    inputs: Inputs, sample: Sample, levels: Mapping[int, LevelCounts], named: bool, prepare: bool
+def describe_columns(
+    inputs: Inputs, sample: Sample, levels: Mapping[int, LevelCounts], options: Options
 ) -> Choice:
-    """`named` says that the user chose the columns, so that none may be skipped."""
-    values = sample.values[:, : inputs.width]
-    blanks = np.isnan(values).sum(axis=0) if sample.has_blanks else np.zeros(len(inputs.names))
-    reasons = dict.fromkeys(np.flatnonzero(blanks == len(values)).tolist(), "no values")
-    transforms: dict[int, Transform] = {
-        **{at: Category.of(at, counts) for at, counts in levels.items() if at not in reasons},
-        **{at: Clock.of(at, values[:, at]) for at in inputs.places_of(TIME) if at not in reasons},
-    }
-    reasons |= {at: "too short a time" for at, found in transforms.items() if not found.width}
-    if reasons and (named or len(reasons) == len(inputs.names)):
-        raise _nothing_to_fit([inputs.names[at] for at in reasons], {*reasons.values()})
-    if not named:
-        judged = _unwanted(inputs, values, sample.positions, transforms) | reasons
-        reasons = judged if len(judged) < len(inputs.names) else reasons  # Something must be left.
-    places = [at for at in range(len(inputs.names)) if at not in reasons]
-    if prepare:
-        numbers = [at for at in places if inputs.kinds[at] == NUMBER]
-        transforms |= {scale.column: scale for scale in choose_log_scales(values, numbers)}
-    kept = [
-        replace(transforms[at], column=new) for new, at in enumerate(places) if at in transforms
-    ]
-    chances = (blanks[places] + 1) / (len(values) + 1) if prepare else np.empty(0)
-    encoder = replace(Encoder.plain(inputs.select(places)), transforms=kept, blank_chances=chances)
-    skipped = {inputs.names[at]: reasons[at] for at in sorted(reasons)}
-    return Choice(encoder, np.array(places, np.int64), skipped)
-
-
-def _unwanted(
-    inputs: Inputs, values: Matrix, positions: Integers, transforms: Mapping[int, Transform]
-) -> dict[int, str]:
-    """Why to skip the columns that name rows and do not describe them."""
-    found = find_identifiers(inputs.names, values, positions)
-    reasons = {at: why for at, why in found.items() if inputs.kinds[at] == NUMBER}
-    for at, transform in transforms.items():
-        if isinstance(transform, Category):
-            name, levels = inputs.names[at], len(transform.codes)
-            if levels > MOST_INDICATORS and spell_decimals(transform.names):
-                reasons[at] = "numbers stored as text"
-            elif transform.new_share > _MOSTLY_NEW:
-                reasons[at] = "free text or unique key"
-            elif names_a_calendar_part(name) or spell_periods(transform.names):
-                reasons[at] = "calendar part"
-            elif levels > 1 and is_shared_key(
-                name, values[:, at], levels > MOST_INDICATORS, transform.rows / levels
-            ):
-                reasons[at] = "identifier"
-    return reasons
-
-
-def _nothing_to_fit(names: list[str], reasons: set[str]) -> TooFewRowsError:
-    if "no values" in reasons:
-        return TooFewRowsError(
-            f"Every value is missing or infinite in {listing(names)}, so there is nothing to fit. "
-            "Leave out the columns that are empty."
+    """Describe the inputs by a sample. With `by`, its last column has the groups' codes."""
+    width = inputs.width
+    rows = sample.thinned(min(max(_MOST_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)).values
+    ordered, last = sorted_columns(rows[:, :width])
+    skipped = dict.fromkeys(np.flatnonzero(last < 0).tolist(), "no values")
+    if skipped and (options.named or len(skipped) == width):
+        raise TooFewRowsError(
+            f"Every value is missing or infinite in {listing([inputs.names[at] for at in skipped])}"
+            ", so there is nothing to fit. Leave out the columns that are empty."
         )
-    return TooFewRowsError(
-        f"The times in {listing(names)} span under two days, or are dates that span under two "
-        "weeks, so they show no daily or weekly pattern. Leave them out."
+    values = {at: ordered[at, : last[at] + 1] for at in range(width) if at not in skipped}
+    columns: dict[int, Column] = {}
+    for at, own in values.items():
+        if inputs.kinds[at] == CATEGORY:
+            label = Category.of(at, levels[at]).with_checks(is_text=True)
+            columns[at] = label.with_turnover(sample.values[:, at].copy())
+        elif inputs.kinds[at] == TIME:
+            columns[at] = _clock(at, own, rows, inputs.places_of(TIME))
+    numbers = [at for at in values if at not in columns]
+    if not options.named:
+        changed, unwanted = _running(inputs, rows, values, columns, options)
+        others = {at: changed.get(at) or columns.get(at) for at in values if at not in unwanted}
+        if any(own is None or own.width for own in others.values()):  # Something must be left.
+            columns, skipped = columns | changed, skipped | unwanted
+    numbers = [at for at in numbers if at not in columns and at not in skipped]
+    if options.prepare and not (inputs.array_width or options.is_series):
+        codes = (Category.of_codes(at, values[at]) for at in numbers if inputs.kinds[at] == NUMBER)
+        columns |= {own.column: own.with_checks(is_text=False) for own in codes if own}
+    groups = rows[:, width] if inputs.keys else None
+    columns |= _quantities(
+        inputs, rows, {at: values[at] for at in numbers if at not in columns}, groups, options
     )
+    places = sorted(columns.keys() - skipped.keys())
+    if not any(columns[at].width for at in places):
+        raise TooFewRowsError(
+            f"The times in {listing([inputs.names[at] for at in places])} span under two days, or "
+            "are dates that span under two weeks, so they show no daily or weekly pattern. Give "
+            "other columns too."
+        )
+    kept = [_moved(columns[at], new) for new, at in enumerate(places)]
+    optional = [inputs.names[at] for at in places if not columns[at].width]
+    chances = _blank_chances(sample, places, kept) if options.prepare else np.empty(0)
+    encoder = Encoder.of(replace(inputs.select(places), optional=optional), kept, chances)
+    reasons = {inputs.names[at]: skipped[at] for at in sorted(skipped)}
+    return Choice(encoder, np.array(places, np.int64), reasons)
+
+
+def _moved(column: Column, place: int) -> Column:
+    return column if column.column == place else replace(column, column=place)
+
+
+def _clock(column: int, ordered: Floats, rows: Matrix, times: Sequence[int]) -> Clock:
+    """A time that closely follows another gets no cycles, which would part at midnight."""
+    clock, earlier = Clock.of(column, ordered), times[: times.index(column)]
+    if any(follows_closely(rows[:, column], rows[:, at]) for at in earlier):
+        return replace(clock, hours=clock.hours[:0], weekdays=clock.weekdays[:0])
+    return clock
+
+
+def _running(
+    inputs: Inputs,
+    rows: Matrix,
+    values: Mapping[int, Floats],
+    columns: Mapping[int, Column],
+    options: Options,
+) -> tuple[dict[int, Column], dict[int, str]]:
+    """Describe the running columns anew, and say why some columns are not to be read at all."""
+    numbers = [at for at in values if inputs.kinds[at] == NUMBER]
+    times = [rows[:, at] for at in values if inputs.kinds[at] == TIME]
+    names, ordered = [inputs.names[at] for at in numbers], [values[at] for at in numbers]
+    found, orders = running_numbers(rows[:, numbers], ordered, names, times)
+    # A series may trend, as a meter does. Elsewhere, without the cell check to watch it, only
+    # whole numbers are left out for that.
+    kept = {RISING, IDENTIFIER} if options.is_series and options.prepare else {RISING}
+    reasons = {
+        numbers[at]: why
+        for at, why in found.items()
+        if why not in kept
+        or not (options.is_series or (not options.prepare and (ordered[at] % 1).any()))
+    }
+    changed: dict[int, Column] = {at: Running.of(at, values[at], is_time=False) for at in reasons}
+    skipped = {}
+    for at, label in columns.items():
+        if not isinstance(label, Category):
+            reasons |= {} if label.width and not options.is_series else {at: "running"}
+        elif label.new_share > _MOSTLY_NEW:
+            skipped[at] = "free text or unique key"
+        elif _is_running_label(label, rows[:, at], orders, len(times)):
+            changed[at], reasons[at] = replace(label, is_running=True), "running"
+    # Only the cell check can judge a running column.
+    return (
+        (changed, skipped) if options.prepare and not options.is_series else ({}, skipped | reasons)
+    )
+
+
+def _is_running_label(label: Category, codes: Floats, orders: list[Integers], times: int) -> bool:
+    """Whether the levels are periods, files or orders, each of which comes and goes."""
+    names = [name for name, count in zip(label.names, label.counts, strict=False) if count > 1]
+    if _most(_YEAR.search, names):
+        return True
+    if not _most(_SERIAL.search, names):
+        # A table may be sorted by any words. Only its times can tell those from names of months.
+        orders = [] if len(names) < 3 else orders[1 : times + 1] if times else orders
+    return any(stay_together(codes[order]) for order in orders)
+
+
+def _most(matches: Callable[[str], object], names: Sequence[str]) -> bool:
+    return 2 * sum(bool(matches(name)) for name in names) > len(names)
+
+
+def _quantities(
+    inputs: Inputs,
+    rows: Matrix,
+    values: Mapping[int, Floats],
+    groups: Floats | None,
+    options: Options,
+) -> dict[int, Quantity]:
+    steps = rounding_steps([*values.values()]).tolist()
+    marginals = _marginals(rows, values, groups, options)
+    found = {
+        at: Quantity(at, marginals[at], step=step) for at, step in zip(values, steps, strict=True)
+    }
+    for at, quantity in found.items() if options.prepare and not options.is_series else ():
+        folded = values[at] if quantity.is_plain else np.sort(quantity.folded(values[at]))
+        dawn, day = dawn_of(values[at], inputs.kinds[at] == DURATION)
+        if dawn:
+            found[at] = replace(quantity, marginal=Marginal.of(values[at]), dawn=dawn, day=day)
+        elif unit := log_unit(folded[~np.isnan(folded)]):
+            found[at] = replace(quantity, unit=unit)
+    if any(own.unit for own in found.values()):
+        for at in in_a_sum(rows[:: len(rows) // 2048 + 1], [*found]):
+            found[at] = replace(found[at], unit=0.0)
+    return found
+
+
+def _marginals(
+    rows: Matrix, values: Mapping[int, Floats], groups: Floats | None, options: Options
+) -> dict[int, Marginal]:
+    def described(at: int, least_share: float) -> Marginal:
+        marginal = Marginal.of(values[at], least_share)
+        *others, main = marginal.populations
+        # A series may switch between levels, and groups may be what the populations are.
+        is_near = any(
+            own.spread or abs(own.centre - main.centre) < _FAR_IN_SERIES * main.spread
+            for own in others
+        )
+        is_explained = (
+            is_near
+            if options.is_series
+            else groups is not None and marginal.follows(groups, rows[:, at])
+        )
+        return Marginal.of(values[at]) if is_explained else marginal
+
+    if not options.prepare:
+        return {at: Marginal.of(own) for at, own in values.items()}
+    found = {at: described(at, MOST_SHARE) for at in values}
+    gross = {at: own.is_gross(rows[:, at]) for at, own in found.items()}
+    if gross and np.logical_or.reduce([*gross.values()]).mean() > MOST_SHARE:
+        # The small clusters of all columns together are too many rows to flag.
+        found |= {
+            at: described(at, _SMALL_SHARE) for at in values if gross[at].mean() > _SMALL_SHARE
+        }
+    return found
+
+
+def _blank_chances(sample: Sample, places: list[int], columns: Sequence[Column]) -> Floats:
+    """A column without features may be absent from a later batch, so its blanks are no surprise."""
+    blanks = np.isnan(sample.values).sum(axis=0)[places] if sample.has_blanks else 0
+    chances = (blanks + 1) / (len(sample.values) + 1)
+    return np.where([column.width > 0 for column in columns], chances, 1.0)

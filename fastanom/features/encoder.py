@@ -1,47 +1,75 @@
 """The encoder: a block of input columns becomes a block of features, and parts come back."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from fastanom.features.categories import RARE, Category
+from fastanom.features.categories import Category
 from fastanom.features.gaussian import Gaussian
 from fastanom.features.groups import Baselines
-from fastanom.features.inputs import NUMBER, Inputs
-from fastanom.features.skew import LogScale
+from fastanom.features.inputs import Inputs
+from fastanom.features.marginal import Marginal
+from fastanom.features.quantities import Quantity
+from fastanom.features.running import Running
 from fastanom.features.times import Clock
 from fastanom.io.blocks import column_values, select_columns, take_rows, with_columns
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.blanks import UNSCORED
 from fastanom.kernels.tiles import Block
 from fastanom.records import record
 
-# Each turns the values of one input `column` into `width` features, and says how rare each is.
-Transform = LogScale | Category | Clock
+# The description of one input `column`: its `role`, and how it becomes `width` features.
+Column = Quantity | Category | Running | Clock
 _TASK_VALUES = 2**22
 
 
 class Encoded(NamedTuple):
     features: Block  # NaN where the input is blank
-    chances: dict[int, Floats]  # for some inputs: each row's chance of a value at least as rare
+    levels: dict[int, Integers]  # for each input that has levels: that of each row
 
 
 @record
 class Encoder:
     inputs: Inputs
-    transforms: list[Transform]  # Any other column is a feature as it is.
+    columns: list[Column]  # one for each input
     blank_chances: Floats  # for each input; empty unless rare blanks count
     gaussian: Gaussian  # of the features
     most_blanks: int  # A row with more blank features than this gets no score.
-    baselines: Baselines | None = None  # With `by`, these apply after the transforms.
+    baselines: Baselines | None = None  # With `by`, these apply to the features of quantities.
 
     @classmethod
     def plain(cls, inputs: Inputs) -> "Encoder":
         """An encoder that passes the columns through, and leaves rows with blanks unscored."""
+        columns: list[Column] = [Quantity(at, Marginal.unknown()) for at in range(inputs.width)]
+        return cls.of(inputs, columns, np.empty(0))
+
+    @classmethod
+    def of(cls, inputs: Inputs, columns: list[Column], blank_chances: Floats) -> "Encoder":
+        """An encoder that cannot fill blanks yet."""
         nothing = Gaussian.independent(np.zeros(inputs.width), np.zeros(inputs.width))
-        return cls(inputs, [], np.empty(0), nothing, most_blanks=0)
+        return cls(inputs, columns, blank_chances, nothing, most_blanks=0)
+
+    @cached_property
+    def transforms(self) -> list[Column]:
+        """The columns that are not features as they are."""
+        return [column for column in self.columns if not column.is_plain]
+
+    @property
+    def running(self) -> list[int]:
+        """The places of the inputs in which later rows will leave the training rows behind."""
+        return [column.column for column in self.transforms if column.role == "running"]
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        return [column for column in self.columns if isinstance(column, Quantity)]
+
+    @property
+    def residuals(self) -> dict[int, Marginal]:
+        """With `by`: how each quantity's feature is distributed, by the quantity's place."""
+        own = self.baselines
+        return dict(zip(own.columns.tolist(), own.residuals, strict=False)) if own else {}
 
     @property
     def is_plain(self) -> bool:
@@ -51,10 +79,11 @@ class Encoder:
     @cached_property
     def owners(self) -> Integers:
         """For each feature, the place of the input that it comes from."""
-        widths = np.ones(self.inputs.width, np.int64)
-        for transform in self.transforms:
-            widths[transform.column] = transform.width
-        return np.arange(self.inputs.width).repeat(widths)
+        return np.arange(self.inputs.width).repeat([column.width for column in self.columns])
+
+    @property
+    def has_one_feature_each(self) -> bool:
+        return all(column.width == 1 for column in self.transforms)
 
     @property
     def task_rows(self) -> int | None:
@@ -64,73 +93,81 @@ class Encoder:
         return max(_TASK_VALUES // len(self.owners), 2**10)
 
     def encode(self, block: Block, training: bool = False) -> Encoded:
-        """Return the features and the chances of a block of inputs.
-
-        Set `training` for rows that the fit has counted, so that they get the chances of new rows.
-        """
+        """Encode a block of inputs. Set `training` for rows that the fit has counted."""
         if self.is_plain:
             return Encoded(block, {})
         made: dict[int, Floats] = {}
-        chances = {}
+        levels = {}
         for transform in self.transforms:
             column = transform.column
-            features, chance = transform.encode(column_values(block, column), training)
+            features, own = transform.encode(column_values(block, column), training)
             made |= enumerate(features, int(self.owners.searchsorted(column)))
-            if chance is not None:
-                chances[column] = chance
+            if own is not None:
+                levels[column] = own
         encoded = with_columns(select_columns(block, self._unchanged), made)
         if baselines := self.baselines:
             places = self.owners.searchsorted(baselines.columns)
             residuals = baselines.encode(select_columns(encoded, places), self._codes(block))
             others = select_columns(encoded, np.delete(np.arange(len(self.owners)), places))
             encoded = with_columns(others, dict(zip(places.tolist(), residuals, strict=True)))
-        return Encoded(encoded, chances)
+        return Encoded(encoded, levels)
+
+    def gross(self, block: Block, features: Block) -> dict[int, Integers]:
+        """The rows in which each feature is gross. The features are those of the inputs `block`."""
+        found, residuals = {}, self.residuals
+        for quantity in self.quantities:
+            at = quantity.column
+            feature = int(self.owners.searchsorted(at))
+            own = column_values(features, feature) if residuals else column_values(block, at)
+            if (rows := np.flatnonzero(residuals.get(at, quantity.marginal).is_gross(own))).size:
+                found[feature] = rows
+        return found
 
     def decode(self, block: Block, column: int, features: Floats) -> Floats:
         """Convert one feature value for each row of `block` back to the units of its column."""
         if self.baselines and column in self.baselines.columns:
             features = self.baselines.decode(self._codes(block), column, features)
-        scale = next((t for t in self.transforms if t.column == column), None)
-        return scale.decode(features) if isinstance(scale, LogScale) else features
+        own = self.columns[column]
+        return own.decode(features) if isinstance(own, Quantity) else features
 
-    def with_rare_blanks(self, block: Block, chances: dict[int, Floats]) -> dict[int, Floats]:
-        """Return `chances` with those of blanks added, in the columns that rarely have one."""
-        chances = chances.copy()
-        for column in self._rarely_blank:
-            if (blank := np.isnan(column_values(block, column))).any():
-                others = chances.get(column, 1.0)
-                chances[column] = np.where(blank, self.blank_chances[column], others)
-        return chances
-
-    def filled(self, features: Block, rows: Integers | None = None) -> tuple[Matrix, Integers]:
+    def filled(
+        self, features: Block, rows: Integers | None = None, inputs: Block | None = None
+    ) -> tuple[Matrix, Integers]:
         """A finite copy of some rows of features, and the counts that `Gaussian.fill` gives."""
         values = take_rows(features, rows)
-        return values, self.gaussian.fill(values, self.most_blanks)
+        blanks = self.gaussian.fill(values, self.most_blanks)
+        if inputs is not None and self.most_blanks == len(self.owners):
+            # A point mass has a blank feature, so only the inputs tell that a row is empty.
+            blanks[np.isnan(take_rows(inputs, rows)[:, self.owners]).all(axis=1)] = UNSCORED
+        return values, blanks
 
     def parts_by_input(self, parts: Matrix) -> Matrix:
         """Add up the parts of each input column's features."""
-        count = len(self.inputs.names)
-        if len(self.owners) == count:
+        if self.has_one_feature_each:
             return parts
+        owners, firsts = np.unique(self.owners, return_index=True)
+        by_input = np.zeros((len(parts), self.inputs.width))
         with np.errstate(over="ignore"):
-            return np.add.reduceat(parts, self.owners.searchsorted(np.arange(count)), axis=1)
+            by_input[:, owners] = np.add.reduceat(parts, firsts, axis=1)
+        by_input[np.isnan(parts[:, 0])] = np.nan  # The row has no score.
+        return by_input
 
     def feature_names(self) -> list[str]:
         """For messages. A feature that is only a piece of its column has no name."""
-        pieces = {t.column for t in self.transforms if not isinstance(t, LogScale)}
-        return ["" if at in pieces else self.inputs.names[at] for at in self.owners.tolist()]
+        whole = {column.column for column in self.quantities}
+        return [self.inputs.names[at] if at in whole else "" for at in self.owners.tolist()]
 
     def check(self) -> None:
         self.inputs.check()
-        count, columns = len(self.inputs.names), [t.column for t in self.transforms]
-        expect(columns == sorted({*columns} & {*range(count)}), "a transform has no column")
-        for transform in self.transforms:
-            transform.check()
+        count, places = self.inputs.width, [column.column for column in self.columns]
+        expect(places == [*range(count)], "its columns are not all described")
+        for column in self.columns:
+            column.check()
         expect(len(self.blank_chances) in (0, count), "its shares of blanks are misshapen")
         self.gaussian.check(len(self.owners))
         expect(bool(self.inputs.keys) == bool(self.baselines), "its groups lack keys or baselines")
         if self.baselines:
-            self.baselines.check(self.inputs.places_of(NUMBER))
+            self.baselines.check([column.column for column in self.quantities])
 
     def _codes(self, block: Block) -> Floats:
         return column_values(block, self.inputs.width)
@@ -138,7 +175,3 @@ class Encoder:
     @cached_property
     def _unchanged(self) -> Integers:
         return np.delete(np.arange(self.inputs.width), [t.column for t in self.transforms])
-
-    @cached_property
-    def _rarely_blank(self) -> Sequence[int]:
-        return np.flatnonzero(self.blank_chances < RARE).tolist()

@@ -16,7 +16,7 @@ from fastanom.stats.order import sorted_columns
 _MOST_CORRELATED = 512  # Beyond so many columns, each is taken alone.
 # How much of the sample to use. Without blanks the Gaussian is rarely needed, so it gets less.
 _FEW_VALUES, _MANY_VALUES, _FEWEST_ROWS = 2**15, 2**20, 256
-_GROSS = 11  # half-ranges of the middle 90% from the median, which is 18 σ for Gaussian values
+_LONG_TAIL = 11  # half-ranges of the middle 90% from the median
 _RIDGE = 1e-9  # the least eigenvalue, so that dependent columns can be inverted
 _EM_STEPS = 6
 _NONE = np.empty((0, 0))
@@ -42,20 +42,23 @@ class Gaussian:
 
     @classmethod
     def estimate(cls, values: Matrix, has_blanks: bool, seed: int) -> "Gaussian":
-        """Estimate it from some rows, ignoring gross errors. Each column must have a value."""
+        """Estimate it from some rows without gross cells. Each column must have a value."""
         width = values.shape[1]
         wanted = max((_MANY_VALUES if has_blanks else _FEW_VALUES) // width, _FEWEST_ROWS)
         rows = np.ascontiguousarray(values[:: -(-len(values) // wanted)])
         centre, unit = _centre_and_unit(rows, values)
         with np.errstate(over="ignore"):
             scaled = ((rows - centre) / np.where(unit > 0, unit, 1)).clip(-1e6, 1e6)
-        usual = ~(np.abs(scaled) > _GROSS).any(axis=1)
+        # The end of a long tail is not gross, and yet it would set the mean that fills a blank.
+        usual = ~(np.abs(scaled) > _LONG_TAIL).any(axis=1)
         if len(rows) <= 2 * usual.sum() < 2 * len(rows):
             scaled = scaled[usual]
         if width > _MOST_CORRELATED or len(scaled) < 2 * width:
             found = _by_column(scaled)
         else:
-            found = _by_stochastic_em(scaled, seed) if has_blanks else _of_complete(scaled)
+            found = (
+                _by_stochastic_em(scaled, seed) if np.isnan(scaled).any() else _of_complete(scaled)
+            )
             # Few rows overstate the correlations, so shrink them. Many rows shrink almost nothing.
             shrinkage = (width / len(scaled)) ** 2
             found.correlation[~np.eye(width, dtype=np.bool_)] *= 1 - shrinkage
@@ -126,7 +129,9 @@ def _by_stochastic_em(rows: Matrix, seed: int) -> Gaussian:
     steps = _EM_STEPS
     if (complete := present.all(axis=1)).sum() >= max(10 * width, 50):
         found = _of_complete(rows[complete])
-        steps = 2 if complete.mean() > 0.9 else steps  # It starts near the answer.
+        steps = (
+            0 if complete.mean() > 0.98 else 2 if complete.mean() > 0.9 else steps
+        )  # It starts near the answer.
     else:  # Start from the correlation of each pair, over the rows that have both.
         alone = _by_column(rows)
         z = np.where(present, rows - alone.mean, 0) / np.where(alone.std > 0, alone.std, 1)

@@ -12,9 +12,9 @@ from fastanom.features.codes import CodeTable
 from fastanom.features.encoder import Encoder
 from fastanom.features.group_sample import GroupSample
 from fastanom.features.groups import Baselines
-from fastanom.features.inputs import NUMBER
+from fastanom.features.marginal import Marginal
+from fastanom.features.quantities import Quantity
 from fastanom.features.shrinkage import Estimate, Prior, SortedColumn
-from fastanom.features.skew import LogScale
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.groups import FARTHEST
 from fastanom.threads import run_all
@@ -22,7 +22,7 @@ from fastanom.threads import run_all
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CORRELATED = 30, 8192, 256  # for figures of many groups together
 _RELATED, _CLOSELY_RELATED = 0.7, 0.9  # correlations of two amounts that keep a ratio
 _WIDE = 0.3  # as the spread of a logarithm
-_SIZE_CLASSES = np.array([0, 1, 3, 7, 15])  # the largest group in each, before that of all others
+_SIZE_CLASSES = np.array([2, 4, 7, 15])  # the largest group in each, before that of all others
 _GAUSSIAN_MEDIAN, _GAUSSIAN_TAIL = 0.674, 2.576  # 50% and 1% of values lie beyond so many σ.
 
 
@@ -31,7 +31,7 @@ class _Column(NamedTuple):
     values: Floats  # of the training rows
     groups: Estimate
     others: Estimate  # for each training row, from the rest of its group
-    scale: LogScale | None = None
+    quantity: Quantity  # whose scale all these are on
 
 
 def with_baselines(
@@ -53,25 +53,34 @@ def with_baselines(
         raise TooFewRowsError(f"No row has a value in {listing(encoder.inputs.keys)} to group by.")
     groups = CodeTable(codes).find(rows[:, -1].copy())
     groups[groups < 0] = len(codes)  # One more group, with no rows, stands for any other.
-    sizes, places = np.append(sizes, 0), encoder.inputs.places_of(NUMBER)
-    transforms = {transform.column: transform for transform in encoder.transforms}
+    sizes, places = np.append(sizes, 0), [own.column for own in encoder.quantities]
 
-    def survey(sampled: Floats, values: Floats) -> _Column:
+    def survey(sampled: Floats, values: Floats, quantity: Quantity) -> _Column:
         ordered = SortedColumn(sampled, sizes)
         own, others = ordered.estimate(slice(None)), ordered.estimate(groups, values)
-        return _Column(sampled, values, own, others)
+        return _Column(sampled, values, own, others, quantity)
 
-    def logged(place: int) -> _Column:
-        scale, both = (
-            LogScale(place, _unit(rows[:, place])),
-            (stored[:, read[place]], rows[:, place]),
-        )
-        return survey(*(scale.encode(own, False)[0][0] for own in both))._replace(scale=scale)
+    def on_scale(quantity: Quantity, unit: float) -> _Column:
+        scaled, place = replace(quantity, unit=unit), quantity.column
+        both = stored[:, read[place]], rows[:, place]
+        sampled, values = (scaled.encode(own)[0][0] for own in both)
+        return survey(sampled, values, scaled)
 
-    columns = run_all(lambda place: survey(stored[:, read[place]], rows[:, place]), places, jobs)
-    amounts = [at for at, c in enumerate(columns) if prepare and np.mean(c.values < 0) < 0.05]
-    logs = dict(zip(amounts, run_all(logged, [places[at] for at in amounts], jobs), strict=True))
-    chosen = {at for at in amounts if places[at] in transforms or _is_proportional(columns[at])}
+    def logged(at: int) -> _Column:
+        return on_scale(columns[at].quantity, _unit(columns[at].values))
+
+    columns = run_all(lambda quantity: on_scale(quantity, 0.0), encoder.quantities, jobs)
+    usual = np.empty((len(sizes), 2 * len(places)))
+    for at, column in enumerate(columns):
+        usual[:, 2 * at], usual[:, 2 * at + 1] = column.groups.least, column.groups.most
+    amounts = [
+        at
+        for at, c in enumerate(columns)
+        if prepare and not c.quantity.dawn and np.mean(c.values < 0) < 0.05
+    ]
+    logs = dict(zip(amounts, run_all(logged, amounts, jobs), strict=True))
+    skewed = [bool(own.unit) for own in encoder.quantities]
+    chosen = {at for at in amounts if skewed[at] or _is_proportional(columns[at])}
     # A ratio shows only where both of its amounts are on a log scale.
     wide = {at: logs[at] for at in amounts if _varies_by_factors(logs[at])}
     chosen |= {*_partners(wide, _CLOSELY_RELATED)}
@@ -82,16 +91,16 @@ def with_baselines(
     residuals, pooled = (np.empty((len(own), len(places))) for own in (rows, _some(rows)))
 
     def shrink(at: int) -> None:
-        sampled, values, own, others, scale = columns[at]
+        sampled, values, own, others, quantity = columns[at]
         if related := at in partners:
             # The ratio of two medians is a poor stand-in for the median of the ratios.
             theirs = columns[partners[at]]
             with np.errstate(invalid="ignore"):
-                total = survey(sampled + theirs.sampled, values + theirs.values)
-                ratio = survey(sampled - theirs.sampled, values - theirs.values)
+                total = survey(sampled + theirs.sampled, values + theirs.values, quantity)
+                ratio = survey(sampled - theirs.sampled, values - theirs.values, quantity)
             own = own.centred_by(total.groups, ratio.groups)
             others = others.centred_by(total.others, ratio.others)
-        prior = Prior.of(own, most_slope=scale is None)
+        prior = Prior.of(own, most_slope=not quantity.unit)
         table[:, 2 * at], table[:, 2 * at + 1] = prior.baseline(own, related)
         centres, spreads = prior.baseline(others, related)
         with np.errstate(over="ignore"):
@@ -105,18 +114,17 @@ def with_baselines(
             pooled[:, at] = (_some(values) - table[-1, 2 * at]) / table[-1, 2 * at + 1]
 
     run_all(shrink, range(len(places)), jobs)
-    # One row less makes another kind of group only of the very smallest.
-    classes = _SIZE_CLASSES.searchsorted(sizes - (sizes <= 2))[groups]
+    classes = _SIZE_CLASSES.searchsorted(sizes)[groups]
     factors = _tightening(residuals, classes)
     if jointly:
         factors = np.maximum(factors, _blurring(residuals, classes, pooled))
     table[:, 1::2] *= factors[_SIZE_CLASSES.searchsorted(sizes), None]
-    transforms = {place: own for place, own in transforms.items() if place not in places}
-    transforms |= {column.scale.column: column.scale for column in columns if column.scale}
-    in_order = [transforms[place] for place in sorted(transforms)]
-    baselines = Baselines(np.array(places, np.int64), codes, table)
     residuals /= factors[classes, None]
-    return replace(encoder, transforms=in_order, baselines=baselines), residuals
+    scaled = {column.quantity.column: column.quantity for column in columns}
+    described = [scaled.get(own.column, own) for own in encoder.columns]
+    marginals = [Marginal.of(np.sort(own[~np.isnan(own)])) for own in _some(residuals).T]
+    baselines = Baselines(np.array(places, np.int64), codes, table, usual, marginals)
+    return replace(encoder, columns=described, baselines=baselines), residuals
 
 
 def _is_proportional(column: _Column) -> bool:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
 from fastanom.features.codes import group_codes, level_codes
-from fastanom.features.placeholders import WithoutPlaceholders
-from fastanom.io.arrow import holds_text, is_numeric, zone_of
+from fastanom.features.spans import seconds_of_spans, spells_spans
+from fastanom.io.arrow import holds_text, is_numeric, is_span, zone_of
 from fastanom.io.blocks import with_columns
 from fastanom.io.model_file import expect
 from fastanom.io.rows import Columns, Rows, bind_columns, choose_columns, column_names, one_or_many
@@ -19,14 +20,18 @@ from fastanom.io.source import Chunk, Piece, Request, Source, View
 from fastanom.kernels.arrays import Floats
 from fastanom.records import record
 
-NUMBER, CATEGORY, TIME = "number", "category", "time"
+if TYPE_CHECKING:
+    from fastanom.io.timestamps import TimeFormat
+
+NUMBER, CATEGORY, TIME, DURATION = "number", "category", "time", "duration"
 
 
 @record
 class Inputs:
     """A model's input columns.
 
-    In a block of them, a category is its code and a time is its seconds by the wall clock.
+    In a block of them, a category is its code and a time is its seconds by the wall clock. A
+    duration is its seconds, and so is a time of day.
     With `keys`, the block ends with one further column: the code of each row's group.
     """
 
@@ -37,9 +42,8 @@ class Inputs:
     numeric: list[str]  # the number columns before any was skipped, to bind an array by place
     keys: list[str] = field(default_factory=list)  # the columns of `by`, which are no features
     zones: dict[str, str] = field(default_factory=dict)  # Later batches keep these clocks.
-    # For each column, the number that is read as a blank, or 0. Empty if no column has one.
-    placeholders: list[float] = field(default_factory=list)
     takes_words: bool = False  # A word in a number column is a wrong cell, and is read as infinity.
+    optional: list[str] = field(default_factory=list)  # These are blank if an input lacks them.
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], array_width: int) -> "Inputs":
@@ -68,7 +72,6 @@ class Inputs:
             names=chosen(self.names),
             kinds=chosen(self.kinds),
             date_orders=chosen(self.date_orders),
-            placeholders=chosen(self.placeholders),
         )
 
     def names_in(self, source: Source) -> Sequence[str]:
@@ -96,21 +99,26 @@ class Inputs:
         names, source = self.names_in(source), self._lenient(source)
         if self.kinds.count(NUMBER) < len(self.kinds):
             source = _AsNumbers(source, self)
-        if self.placeholders:
-            source = WithoutPlaceholders(source, dict(zip(names, self.placeholders, strict=True)))
         if self.keys:
             source = _WithGroups(source, self.keys_in(source))
         return Rows(source, names, jobs)
 
+    def reads_words(self, source: Source) -> bool:
+        """Whether an infinite number from this source is likely to stand for a word."""
+        texts = {field.name for field in source.schema if holds_text(field.type)}
+        numbers = (self.names[place] for place in self.places_of(NUMBER))
+        return self.takes_words and (source.keeps_text or not texts.isdisjoint(numbers))
+
     def _lenient(self, source: Source) -> Source:
+        if source.named and (absent := [n for n in self.optional if n not in source.names]):
+            source = _WithBlanks(source, absent)
         numbers = [self.names[place] for place in self.places_of(NUMBER)]
         return _taking_words(source, numbers) if self.takes_words and source.named else source
 
     def check(self) -> None:
         count = len(self.names)
         expect(0 < count == len(self.kinds) == len(self.date_orders), "its columns are misshapen")
-        expect(len(self.placeholders) in (0, count), "its placeholders are misshapen")
-        expect({*self.kinds} <= {NUMBER, CATEGORY, TIME}, "a column is of no known kind")
+        expect({*self.kinds} <= {NUMBER, CATEGORY, TIME, DURATION}, "a column is of no known kind")
         if self.array_width:
             places = [int(name.removeprefix("x")) for name in self.needed]
             expect(0 <= min(places) <= max(places) < self.array_width, "its columns are wrong")
@@ -178,6 +186,8 @@ def _kind_of(source: Source, name: str) -> tuple[str, str] | None:
     is_text = holds_text(stored)
     if is_time(stored) or (is_text and source.spells_times(name)):
         return TIME, source.time_format(name).order or ""
+    if is_span(stored) or (is_text and spells_spans(source.first_values([name])[name])):
+        return DURATION, ""
     return (CATEGORY, "") if is_text else None
 
 
@@ -217,6 +227,8 @@ class _AsNumbers(View):
         self._convert: dict[str, Callable[[pa.Array], Floats]] = {
             inputs.names[place]: level_codes for place in inputs.places_of(CATEGORY)
         }
+        for place in inputs.places_of(DURATION):
+            self._convert[inputs.names[place]] = partial(seconds_of_spans, inputs.names[place])
         for place in times:
             from fastanom.io.timestamps import seconds_of
 
@@ -226,6 +238,40 @@ class _AsNumbers(View):
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         return self.converted(request, self._convert)
+
+
+class _WithBlanks(View):
+    """A source with further columns, which are blank."""
+
+    def __init__(self, source: Source, names: Sequence[str]) -> None:
+        super().__init__(source)
+        self._added = names
+        self.schema = pa.schema([*source.schema, *((name, pa.null()) for name in names)])
+
+    def require(self, names: Iterable[str]) -> None:
+        self.source.require(self._present(names))
+
+    def require_numeric(self, names: Sequence[str]) -> None:
+        self.source.require_numeric(self._present(names))
+
+    def time_format(self, name: str, default: str | None = None) -> "TimeFormat":
+        return (Source if name in self._added else View).time_format(self, name, default)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        places = [at for at, name in enumerate(request.numbers) if name in self._added]
+        numbers, keep, codes = map(self._present, (request.numbers, request.keep, request.codes))
+        narrower = request._replace(numbers=numbers, keep=keep, codes=codes)
+
+        def extend(chunk: Chunk) -> Chunk:
+            rows = chunk.block.rows
+            block = with_columns(chunk.block, dict.fromkeys(places, np.full(rows, np.nan)))
+            blanks = dict.fromkeys(self._added, pa.nulls(rows, pa.string()))
+            return Chunk(chunk.start, block, chunk.kept | blanks)
+
+        return (map(extend, piece) for piece in self.source.pieces(narrower))
+
+    def _present(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self._added]
 
 
 class _WithGroups(View):

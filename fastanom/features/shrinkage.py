@@ -18,14 +18,11 @@ class Estimate(NamedTuple):
     """What some groups' own values say about one column. All is 0 for a group without any."""
 
     size: Integers  # how many values it has
-    low: Floats  # The median lies halfway between these two middle values.
-    high: Floats
+    median: Floats
     spread: Floats  # between the first and the last decile, as a Gaussian's σ; 0 under four values
     tied: Floats  # the share of the other values that equal the median
-
-    @property
-    def median(self) -> Floats:
-        return (self.low + self.high) / 2
+    least: Floats  # the first and the last decile; NaN for under three values
+    most: Floats
 
     @property
     def freedom(self) -> Floats:
@@ -34,7 +31,7 @@ class Estimate(NamedTuple):
     def centred_by(self, total: "Estimate", gap: "Estimate") -> "Estimate":
         """With the median that this column's sum with another, and its gap from it, imply."""
         shift = np.where(2 * gap.size > self.size, (total.median + gap.median) / 2 - self.median, 0)
-        return self._replace(low=self.low + shift, high=self.high + shift)
+        return self._replace(median=self.median + shift)
 
 
 class SortedColumn:
@@ -75,9 +72,11 @@ class SortedColumn:
         outer = np.maximum(count // 10, 1)
         share = ((count - outer - 0.375) / (count + 0.25)).clip(0.55, 1)  # Blom's plotting position
         sigmas = 4.91 * (share**0.14 - (1 - share) ** 0.14)  # its Gaussian quantile, within 1%
-        spread = np.where(count > 3, ranked(count - 1 - outer) - ranked(outer), 0) / (2 * sigmas)
+        least, most = (np.where(count > 2, ranked(at), np.nan) for at in (outer, count - 1 - outer))
+        spread = np.where(count > 3, most - least, 0) / (2 * sigmas)
         tied = np.maximum(ties - 1, 0) / np.maximum(count - 1, 1)
-        return Estimate(count, ranked((count - 1) // 2), ranked(count // 2), spread, tied)
+        median = (ranked((count - 1) // 2) + ranked(count // 2)) / 2
+        return Estimate(count, median, spread, tied, least, most)
 
     def _count_below(self, groups: Integers | slice, bounds: Floats | float) -> Integers:
         """A binary search in each of these groups at once."""
@@ -136,9 +135,11 @@ class Prior(NamedTuple):
         A column that is `related` to another keeps a ratio to it. Ordinary rows would seem to break
         that if its centres were shrunk, or if its spreads strayed far from the usual one.
         """
-        # Of two middle values that lie far apart, the one nearer to the other groups is trusted.
-        nearer = np.where(own.size > 0, np.clip(self.centre, own.low, own.high), self.centre)
-        usual, share = self.usual_spread(nearer), self.freedom / (self.freedom + own.freedom)
+        # One wrong value could set the median of one or two, so those go by the other groups.
+        size = np.where(own.size > 2, own.size, 0)
+        median = np.where(size > 0, own.median, self.centre)
+        own = own._replace(size=size, tied=own.tied * (size > 0))
+        usual, share = self.usual_spread(median), self.freedom / (self.freedom + own.freedom)
         # Variances are pooled as by Smyth (2004), but never beyond what a group's own values allow.
         spread = np.hypot(np.sqrt(share) * usual, np.sqrt(1 - share) * own.spread)
         allowed = own.spread * np.exp(4 / np.sqrt(own.freedom.clip(1)))
@@ -146,11 +147,10 @@ class Prior(NamedTuple):
         spread = np.maximum(spread, _TIED_SPREAD * own.tied * usual)
         if related:
             spread = usual.clip(spread / _LEEWAY, spread * _LEEWAY)
-        median = np.where(own.size > 0, own.median.clip(nearer - spread, nearer + spread), nearer)
-        error = spread * np.where(own.size > 2, _MEDIAN_ERROR, 1) / np.sqrt(own.size.clip(1))
+        error = spread * _MEDIAN_ERROR / np.sqrt(size.clip(1))
         trust = np.where(own.size > 0, (self.between / np.hypot(self.between, error)) ** 2, 0)
         # A group that truly differs is moved by one error at most (Efron and Morris, 1971).
-        most = 0 if related else np.where(own.size > 1, error * (1 - own.tied), np.inf)
+        most = 0 if related else error * (1 - own.tied)
         centre = median + ((1 - trust) * (self.centre - median)).clip(-most, most)
         shown = np.where(own.size > 3, own.size - 1, 0)
         # An uncertain spread gives Student's t, whose 1% point lies further out by this factor.

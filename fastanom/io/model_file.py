@@ -10,6 +10,7 @@ import types
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -22,7 +23,7 @@ from fastanom.kernels.arrays import array_spec
 
 Record = TypeVar("Record")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = "fastanom.json"
 
 
@@ -63,7 +64,7 @@ def write_archive(
             "params": params,
             "records": {name: _encode(value, name, archive) for name, value in records.items()},
         }
-        text = json.dumps(header, indent=1, default=_plain)
+        text = json.dumps(header, default=_plain)
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
 
 
@@ -91,18 +92,35 @@ class ModelFile:
         """Whether the record of this name was saved from that class."""
         return bool(self._records[name]["record"] == kind.__name__)
 
+    def as_stored(self) -> dict[str, Any]:
+        """All records as dicts, lists and arrays, for a migration to rearrange."""
+
+        def plain(stored: Any, name: str) -> Any:
+            if isinstance(stored, list):
+                return [plain(item, f"{name}.{i}") for i, item in enumerate(stored)]
+            if isinstance(stored, dict) and isinstance(stored.get("shape"), list):
+                return self._array(np.dtype(stored["dtype"]), stored["shape"], name)
+            if isinstance(stored, dict):
+                return {key: plain(item, f"{name}.{key}") for key, item in stored.items()}
+            return stored
+
+        return {name: plain(stored, name) for name, stored in self._records.items()}
+
+    def _array(self, dtype: np.dtype[Any], shape: list[int], name: str) -> Any:
+        flat = np.frombuffer(self._archive.read(name), dtype.newbyteorder("<"))
+        return flat.astype(dtype).reshape(shape)
+
     def _decode(self, stored: Any, annotation: Any, name: str) -> Any:
         if spec := array_spec(annotation):
             dtype, form = spec
             shape = stored["shape"]
             expect(stored["dtype"] == dtype.name and len(shape) == form.ndim, f"{name} is mistyped")
-            flat = np.frombuffer(self._archive.read(name), dtype.newbyteorder("<"))
-            return flat.astype(dtype).reshape(shape)
+            return self._array(dtype, shape, name)
         if isinstance(annotation, types.UnionType):
             options = {option.__name__: option for option in get_args(annotation)}
             annotation = options["NoneType" if stored is None else stored["record"]]
         if known := _field_names(annotation):
-            hints, found = get_type_hints(annotation, include_extras=True), {}
+            hints, found = _hints(annotation), {}
             for field in known:  # One that is not stored gets its default, if it has one.
                 if field in stored:
                     found[field] = self._decode(stored[field], hints[field], f"{name}.{field}")
@@ -137,6 +155,11 @@ def open_model(path: PathLike) -> Iterator[ModelFile]:
         ) from error
 
 
+@cache
+def _hints(record: Any) -> dict[str, Any]:
+    return get_type_hints(record, include_extras=True)
+
+
 def _field_names(record: Any) -> Sequence[str]:
     """The fields of a named tuple or a dataclass, or of such a class. Anything else has none."""
     if dataclasses.is_dataclass(record):
@@ -159,6 +182,8 @@ def _encode(value: Any, name: str, archive: zipfile.ZipFile) -> Any:
     if known := _field_names(value):
         fields = {key: _encode(getattr(value, key), f"{name}.{key}", archive) for key in known}
         return {"record": type(value).__name__, **fields}
+    if isinstance(value, dict):
+        return {key: _encode(item, f"{name}.{key}", archive) for key, item in value.items()}
     if isinstance(value, list):
         return [_encode(item, f"{name}.{i}", archive) for i, item in enumerate(value)]
     # JSON has no infinity or NaN.

@@ -54,7 +54,9 @@ def facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if blanks := summary.get("missing"):
         ranked = sorted(blanks, key=blanks.get, reverse=True)
         yield "Blanks", some([f"{name} ({blanks[name]:,})" for name in ranked], 8)
-    yield "Columns", f"{len(summary['columns']):,}: {some(summary['columns'], 30)}"
+    for role, title in (("quantity", "Quantities"), ("label", "Labels"), ("running", "Running")):
+        if names := [name for name, own in summary["roles"].items() if own == role]:
+            yield title, some(names, 30)
     if skipped := summary["skipped"]:
         yield "Skipped", some([f"{name} ({why})" for name, why in skipped.items()], 12)
     yield "Method", summary["method"] + (f", by {some(summary['by'], 8)}" if summary["by"] else "")

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fastanom.blas import on_one_blas_thread
@@ -126,7 +127,8 @@ def score(
     roles.require_allowed(model.encoder.inputs.names_in(source))
 
     page = open_report and open_report(report, model, source, jobs)
-    profiled = (detector.model_ if mode.fits else model).bound_to(source)
+    profiled = replace(detector.model_, is_own=model.is_own) if mode.fits else model
+    profiled = profiled.bound_to(source)
     if is_sheet:
         keep = _for_review(source, profiled, [*keep, *roles.shown])
     repeats = Repeats.find(source, roles.unique, jobs) if roles.unique else None

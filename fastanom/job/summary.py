@@ -192,6 +192,10 @@ def describe(detector: Detector, source: Source, names: Sequence[str], roles: Ro
     return Summary(
         method=detector.method,
         columns=list(names),
+        roles={
+            name: column.role
+            for name, column in zip(names, detector.model_.encoder.columns, strict=True)
+        },
         by=list(keys),
         skipped={
             field.name: roles.role_of(field.name) or why_skipped(field)

@@ -1,19 +1,23 @@
-"""Two corrections to a scorer's scores: for rows with blanks, and for rows with rare values."""
+"""Two corrections to a scorer's scores: for rows with blanks, and for surprising cells."""
 
 from functools import cached_property
 
 import numpy as np
 
-from fastanom.features.categories import RARE
+from fastanom.features.cells import LEAST_SURPRISE
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.blanks import make_comparable
+from fastanom.kernels.tiles import LARGEST
 from fastanom.records import record
 
 _CHI2_TAILS = np.append([1, 0.95, 0.8, 0.5, 0.2, 0.05], 10.0 ** -np.array([2, 3, 4, 6, 9, 12]))
 _FEWEST_IN_A_CLASS, _MOST_CLASSES = 150, 8
 _FEWEST_IN_THE_TAIL = 15
 _MOST_STRETCH = 3
+# A cell must be this many nats more surprising than a row's score to rank with it.
+_MARGIN = 1.75
+_GROWTH = 0.1  # Beyond the highest ordinary row, each nat adds this share of that row's score.
 
 
 @record
@@ -21,45 +25,40 @@ class Calibration:
     """Adjusts a scorer's scores in two cases.
 
     A row whose blanks were filled with expected values scores too low, so its score is mapped to
-    that of a complete row of the same rank. A scorer may overlook a single rare value, so a row
-    that has one gets a least score, called its floor.
+    that of a complete row of the same rank. A scorer may overlook one wrong cell among many, so
+    the surprise of a row's worst cell gives it a least score, called its floor.
     """
 
     quantiles: Matrix  # [k]: some quantiles of the scores of rows with k blanks; empty if unknown
     degrees: int  # If above 0, the scores are χ², and the quantiles follow from that.
     width: int  # the number of features that vary
-    chances: Floats  # the distinct chances of the rare values in training, rising
-    floors: Floats  # [i]: the least score of a row whose chance reaches i of those
+    surprises: Floats  # rising. A cell that is less surprising than the first sets no floor.
+    floors: Floats  # at each of those surprises, and linear between them
 
     @classmethod
     def none(cls) -> "Calibration":
-        return cls(np.empty((0, 0)), 0, 0, np.empty(0), np.zeros(1))
+        return cls(np.empty((0, 0)), 0, 0, np.array([np.inf]), np.zeros(1))
 
     def make_comparable(self, scores: Floats, blanks: Integers) -> None:
         """Give each row with blanks the score of a complete row at the same rank, in place."""
         make_comparable(blanks, self._chi2 if self.degrees else self.quantiles, scores)
 
-    def raise_to_floors(
-        self, chances: dict[int, Floats], scores: Floats
-    ) -> tuple[Integers, Integers]:
-        """Change the scores in place. Returns the rows that rose, and each one's rarest column."""
-        rows, columns, floors = self.floors_of(chances)
+    def floors_of(self, surprises: Floats) -> Floats:
+        return np.interp(surprises, self.surprises, self.floors, left=-np.inf)
+
+    def raise_to_floors(self, surprises: Floats, scores: Floats) -> Integers:
+        """Change the scores in place, and return the rows that rose."""
+        rows = np.flatnonzero(surprises >= self.surprises[0])
+        floors = self.floors_of(surprises[rows])
         low = scores[rows] < floors
         scores[rows[low]] = floors[low]
-        return rows[low], columns[low]
-
-    def floors_of(self, chances: dict[int, Floats]) -> tuple[Integers, Integers, Floats]:
-        """Return the rows that have a rare value, each one's rarest column, and their floors."""
-        rows = np.flatnonzero(np.logical_or.reduce([own < RARE for own in chances.values()]))
-        by_column = np.array([own[rows] for own in chances.values()])
-        floors = self.floors[self.chances.searchsorted(by_column.min(axis=0), "right")]
-        return rows, np.array(list(chances))[by_column.argmin(axis=0)], floors
+        return rows[low]
 
     def check(self, width: int) -> None:
         quantiles = self.quantiles
         rising = not quantiles.size or (quantiles.shape[1] > 1 and (np.diff(quantiles) > 0).all())
         expect(rising and 0 <= self.degrees <= self.width <= width, "its calibration is not valid")
-        expect(len(self.floors) == len(self.chances) + 1, "its rare values are misshapen")
+        expect(0 < len(self.floors) == len(self.surprises), "its floors are misshapen")
 
     @cached_property
     def _chi2(self) -> Matrix:
@@ -97,12 +96,19 @@ def quantiles_by_blanks(scores: Floats, blanks: Integers, alpha: float) -> Matri
     return np.column_stack([0.0 * counts, *(np.interp(counts, middles, own) for own in found.T)])
 
 
-def rare_floors(chances: Floats, scores: Floats) -> tuple[Floats, Floats]:
-    """Return the fields `chances` and `floors`, from each training row's least chance and score.
+def cell_floors(scores: Floats, least_top: float) -> tuple[Floats, Floats]:
+    """Return the fields `surprises` and `floors`, from the scores of the ordinary training rows.
 
-    If n rows have a value at least this rare, its floor is the score of the 8n-th highest row. So
-    rare values add at most an eighth to the flags, and a value that is new is always flagged.
+    A surprise of s nats is a chance of exp(-s). Its floor is the score that so many rows exceed.
+    A cell beyond all of those rows gets at least `least_top`, and more the more surprising it is.
     """
-    distinct, counts = np.unique(chances[chances < RARE], return_counts=True)
-    ranks = np.append(0, 8 * counts.cumsum()).clip(max=len(scores) - 1)
-    return distinct, np.nextafter(np.sort(scores)[::-1][ranks], np.inf)
+    ordered = np.sort(scores)[::-1]
+    surprises = np.linspace(
+        LEAST_SURPRISE, max(np.log(len(scores)) + _MARGIN, LEAST_SURPRISE + 1), 24
+    )
+    floors = ordered[(len(scores) * np.exp(_MARGIN - surprises)).astype(np.int64)]
+    top = max(float(ordered[0]), least_top, 1e-9)
+    beyond = np.array([0.1, 1e4])
+    with np.errstate(over="ignore"):
+        higher = (top * (1 + _GROWTH * beyond)).clip(max=LARGEST)
+    return np.append(surprises, surprises[-1] + beyond), np.append(floors, higher)

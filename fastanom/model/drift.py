@@ -63,7 +63,6 @@ class Profile:
     blank_shares: Floats
     blank_rows: int  # that those were measured on
     inertia: Matrix  # for values, then for blanks: how much neighbouring rows are alike
-    usual: Matrix  # for the reasons: each column's 0.1%, 5% and 95% quantiles
     levels: list[Category]
     # the columns of times, meters and groups, where a later value or another mix is no drift
     free: Integers
@@ -168,7 +167,6 @@ class Profile:
         shapes = [a.shape for a in (self.cuts, self.counts, self.blank_shares, self.inertia)]
         shaped = shapes == [(width, cuts), (width, cuts + 1), (width,), (2, width)]
         expect(shaped and cuts, "its profile is amiss")
-        expect(self.usual.shape == (3, width), "its usual ranges are misshapen")
         columns = [*self.free, *(level.column for level in self.levels)]
         expect(all(0 <= column < width for column in columns), "its profile has unknown columns")
         for level in self.levels:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastanom.kernels.arrays import Floats, Integers
+from fastanom.kernels.arrays import Flags, Floats
 from fastanom.model.protocols import Settings
 from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
@@ -20,14 +20,18 @@ def choose_threshold(
     own: Floats,
     rule: Rule | None = None,
     conventional: float | None = None,
-    lone: Integers | None = None,
+    wrong: Flags | None = None,
+    own_wrong: Flags | None = None,
 ) -> Threshold:
-    """A method's own `rule`, or its `conventional` limit, replaces the empirical rule."""
-    same = own is held_out
-    apart = None if lone is None else _apart_with_lone(held_out, lone, gap)
+    """A method's own `rule`, or its `conventional` limit, replaces the empirical rule.
+
+    The held-out rows that are known to be `wrong`, and the own ones, stand apart without a gap.
+    """
+    (apart, usual), (own_apart, own_usual) = (
+        _apart(held_out, wrong, gap),
+        _apart(own, own_wrong, gap),
+    )
     held_out, own = np.sort(held_out[np.isfinite(held_out)]), own[np.isfinite(own)]
-    apart = apart_limit(held_out, gap) if apart is None else apart
-    own_apart = apart if same else apart_limit(own, gap)
     if settings.fixed_limit is not None:
         threshold = thresholds.fixed(settings.fixed_limit, held_out)
     elif settings.rule == "apart":
@@ -39,16 +43,22 @@ def choose_threshold(
     elif settings.asks_for_rate:
         threshold = thresholds.empirical(held_out, own, settings.alpha)
     else:
-        threshold = thresholds.empirical(held_out, own, None, apart, own_apart)
+        threshold = thresholds.empirical(
+            held_out, own, None, len(held_out) - usual, len(own) - own_usual
+        )
     return threshold._replace(apart=apart, own_apart=own_apart)
 
 
-def _apart_with_lone(held_out: Floats, lone: Integers, gap: Gap) -> float:
-    """Rows that break a constant column stand apart, however many they are."""
-    theirs, others = held_out[lone], np.delete(held_out, lone)
-    others = others[np.isfinite(others)]
-    least = theirs.min(where=theirs > others.max(initial=0), initial=np.inf)
-    return min(apart_limit(others, gap), float(np.nextafter(least, 0))) if len(others) else np.inf
+def _apart(scores: Floats, wrong: Flags | None, gap: Gap) -> tuple[float, int]:
+    """The score above which rows stand apart, and how many rows are neither apart nor wrong."""
+    known = np.isfinite(scores)
+    wrong = known & (wrong if wrong is not None and (known & ~wrong).any() else False)
+    others, theirs = scores[known & ~wrong], scores[wrong]
+    apart = apart_limit(others, gap)
+    usual = others[others <= apart]
+    # Wrong rows that score above all the usual ones stand apart too.
+    least = theirs.min(where=theirs > usual.max(initial=0), initial=np.inf)
+    return min(apart, float(np.nextafter(least, 0))), len(usual)
 
 
 def threshold_notes(threshold: Threshold, own: Floats, settings: Settings) -> Iterator[str]:

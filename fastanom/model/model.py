@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastanom.errors import FastanomError
+from fastanom.errors import FastanomError, listing
+from fastanom.features.cells import WRONG, CellCheck, Rules
 from fastanom.features.encoder import Encoder
+from fastanom.features.marginal import Population
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
@@ -21,6 +23,7 @@ from fastanom.model.drift import NO_PROFILE, Profile
 from fastanom.model.protocols import Scorer
 from fastanom.records import record
 from fastanom.stats.thresholds import Threshold
+from fastanom.text import number, percent
 
 Result = TypeVar("Result")
 Explain = Callable[[Block, Matrix], None]
@@ -45,7 +48,7 @@ class Scored(NamedTuple):
     threshold: Threshold
     clusters: Integers | None
     is_complete: bool  # False if any row may have a blank or an infinite value
-    parts: Callable[[Integers], Matrix]  # gives each feature's part in the scores of these rows
+    parts: Callable[[Integers], Matrix]  # gives each input's part in the scores of these rows
     context: Callable[[Integers], Context] | None = None  # gives that of these rows
 
 
@@ -85,7 +88,14 @@ class Model:
     skipped: dict[str, str]  # the reason, for each column that the fit read and left out
     notes: list[str]
     profile: Profile | None = None  # Models of format 1, and streams without a fit, have none.
-    known: KnownScores | None = None  # only in the model that scores the training input itself
+    rules: Rules = Rules()
+    # The last two are set only in the model that scores the training input itself.
+    is_own: bool = False
+    known: KnownScores | None = None
+
+    @cached_property
+    def cells(self) -> CellCheck:
+        return CellCheck(self.encoder, self.rules, self.is_own)
 
     @property
     def names(self) -> list[str]:
@@ -95,6 +105,24 @@ class Model:
     def details(self) -> dict[str, Any]:
         return self.scorer.details(self.encoder.feature_names(), self.threshold.limit)
 
+    def populations(self) -> list[dict[str, Any]]:
+        """The far parts of the table that are too large to flag. One in many columns comes once."""
+        found: dict[float, dict[str, Any]] = {}
+        for quantity in self.encoder.quantities:
+            (*others, main), name = quantity.marginal.populations, self.names[quantity.column]
+            for own in others:
+                why = (
+                    f"{name} is {_span(own)} in {percent(own.share, 2)} of the training rows, "
+                    f"and otherwise mostly {_span(main)}."
+                )
+                entry: dict[str, Any] = {"why": why, "column": name, "share": own.share, "also": []}
+                if (first := found.setdefault(own.share, entry)) is not entry:
+                    first["also"].append(name)
+        for entry in found.values():
+            if also := entry.pop("also"):
+                entry["why"] += f" As many rows lie apart in {listing(also)}."
+        return [*found.values()]
+
     def with_threshold(self, threshold: Threshold) -> Self:
         return replace(self, threshold=threshold)
 
@@ -102,7 +130,9 @@ class Model:
         """The same model, with its columns called as this source calls them."""
         names = [*self.encoder.inputs.names_in(source)]
         keys = [*self.encoder.inputs.keys_in(source)]
-        inputs = replace(self.encoder.inputs, names=names, numeric=names, array_width=0, keys=keys)
+        inputs = self.encoder.inputs
+        inputs = replace(inputs, takes_words=inputs.reads_words(source))
+        inputs = replace(inputs, names=names, numeric=names, array_width=0, keys=keys)
         return replace(self, encoder=replace(self.encoder, inputs=inputs))
 
     def keys_in(self, source: Source) -> Sequence[str]:
@@ -157,11 +187,7 @@ class Model:
         """Each input column's part in each row's score. `explain` replaces the scorer's own."""
 
         def fill(chunk: Chunk, out: Matrix) -> None:
-            one_each = len(self.encoder.owners) == out.shape[1]
-            parts = out if one_each else np.empty((len(out), len(self.encoder.owners)))
-            self._explain(chunk.block, explain, parts)
-            if not one_each:
-                out[:] = self.encoder.parts_by_input(parts)
+            self.parts(chunk.block, explain, out)
 
         return self.rows_of(source, jobs).collect(fill, "Explaining", len(self.names))
 
@@ -182,19 +208,48 @@ class Model:
         All rows are first scored as they are. Those with blanks get NaN, and are then filled and
         scored a second time, so complete rows pay nothing for blanks.
         """
-        features, chances = self.encoder.encode(block)
-        clusters = self.scorer.score(features, out)
-        if not (is_complete := bool(np.isfinite(out).all())):
+        encoded, rows = self.encoder.encode(block), None
+        clusters = self.scorer.score(encoded.features, out)
+        if not np.isfinite(out).all():
             rows = np.flatnonzero(~np.isfinite(out))
-            (values, blanks), scores = self.encoder.filled(features, rows), np.empty(len(rows))
-            found = self.scorer.score(matrix_block(values), scores)
+            values, blanks = self.encoder.filled(encoded.features, rows, block)
+            found = self.scorer.score(matrix_block(values), scores := np.empty(len(rows)))
             self.calibration.make_comparable(scores, blanks)
-            out[rows], chances = scores, self.encoder.with_rare_blanks(block, chances)
+            out[rows] = scores
             if clusters is not None and found is not None:
                 clusters[rows] = np.where(blanks >= 0, found, NO_CLUSTER)
-        if chances:
-            self.calibration.raise_to_floors(chances, out)
-        return clusters, is_complete
+        if not self.cells.is_idle:
+            self.calibration.raise_to_floors(self.cells.worst(block, encoded, rows), out)
+        return clusters, rows is None and not self.encoder.running
+
+    def parts(self, block: Block, explain: Explain | None, out: Matrix) -> None:
+        """Fill in each input's part in each row's score. `explain` replaces the scorer's own."""
+        if self.encoder.has_one_feature_each:
+            self._explain(block, explain, out)
+        else:
+            self._explain(block, explain, parts := np.empty((len(out), len(self.encoder.owners))))
+            out[:] = self.encoder.parts_by_input(parts)
+        self.blame_cells(block, partial(self._scores_of, block), out)
+
+    def blame_cells(
+        self, block: Block, scores_of: Callable[[Integers], Floats], parts: Matrix
+    ) -> None:
+        """Where a cell is wrong, or its floor sets the score, give its input the largest part."""
+        if self.cells.is_idle:
+            return
+        self.cells.fill(block, worst := np.empty(block.rows))
+        rows = np.flatnonzero(worst >= self.calibration.surprises[0])
+        scores = scores_of(rows)
+        blamed = (worst[rows] >= WRONG - 2) | (self.calibration.floors_of(worst[rows]) >= scores)
+        blamed &= np.isfinite(scores)
+        if (rows := rows[blamed]).size:
+            own = matrix_block(take_rows(block, rows))
+            cells, sizes = self.cells.by_cell(own, self.encoder.encode(own)), np.abs(parts[rows])
+            # The scorer's own parts decide between cells that are about as surprising.
+            shares = (cells / cells.max(axis=1)[:, None]) ** 4
+            shares += 0.3 * np.nan_to_num(sizes / (sizes.max(axis=1)[:, None] + 1e-300), nan=1)
+            shares *= (scores[blamed] / shares.sum(axis=1))[:, None]
+            parts[rows] = np.copysign(shares, parts[rows]) if self.scorer.signed_parts else shares
 
     def _score_into(self, chunk: Chunk, out: Floats) -> tuple[Integers | None, bool]:
         if self.known is None:
@@ -220,14 +275,13 @@ class Model:
 
     def _parts(self, chunk: Chunk, rows: Integers) -> Matrix:
         values = take_rows(chunk.block, rows)
-        parts = np.empty((len(rows), len(self.encoder.owners)))
-        self._explain(matrix_block(values), None, parts)
+        self.parts(matrix_block(values), None, parts := np.empty((len(rows), len(self.names))))
         if (known := self.known) and (explain_own := known.explain):
             span, places = known.within(chunk)
             held = np.isin(rows, places)
             scores = known.scores[span][places.searchsorted(rows[held])]
             own = parts[held]
-            self._explain(
+            self.parts(
                 matrix_block(values[held]),
                 lambda block, out: np.copyto(out, explain_own(block, scores)),
                 own,
@@ -237,36 +291,30 @@ class Model:
 
     def _explain(self, block: Block, explain: Explain | None, out: Matrix) -> None:
         """Fill in each feature's part."""
-        features, chances = self.encoder.encode(block)
+        features = self.encoder.encode(block).features
         if is_finite(features):
             (explain or self.scorer.explain)(features, out)
         else:
             values = take_rows(features)
             blank, rows = np.isnan(values), _nonfinite_rows(values)
             unfilled = values[rows]
-            values[rows], blanks = self.encoder.filled(features, rows)
+            values[rows], blanks = self.encoder.filled(features, rows, block)
             explain = explain or partial(self.scorer.explain_filled, blank=blank)
             explain(matrix_block(values), out)
             parts = out[rows]
             blame_nonfinite(unfilled, blanks, self.scorer.signed_parts, parts)
             out[rows] = parts
-            chances = self.encoder.with_rare_blanks(block, chances)
-        if chances:
-            self.blame_rare_values(chances, partial(self._scores_of, block), out)
 
     def _scores_of(self, block: Block, rows: Integers) -> Floats:
         self.score_block(matrix_block(take_rows(block, rows)), scores := np.empty(len(rows)))
         return scores
 
-    def blame_rare_values(
-        self, chances: dict[int, Floats], scores_of: Callable[[Integers], Floats], out: Matrix
-    ) -> None:
-        """Where a rare value's floor sets a row's score, give that column the largest part."""
-        rows, columns, floors = self.calibration.floors_of(chances)
-        sets = floors >= scores_of(rows)
-        rows, features = rows[sets], self.encoder.owners.searchsorted(columns[sets])
-        others = np.abs(self.encoder.parts_by_input(out[rows]))
-        out[rows, features] = np.abs(out[rows, features]) + others.max(axis=1) + floors[sets]
+
+def _span(population: Population) -> str:
+    low, high = (
+        number(end, 4 if population.spread else 7) for end in (population.low, population.high)
+    )
+    return f"{low} to {high}" if population.spread else low
 
 
 def _nonfinite_rows(values: Matrix) -> Integers:

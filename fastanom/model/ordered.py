@@ -38,7 +38,7 @@ class OrderedModel(Model):
         return np.concatenate([scored.scores for scored in chunks])
 
     def explain(self, source: Source, jobs: int, explain: Explain | None = None) -> Matrix:
-        def by_input(scored: Scored) -> Matrix:
-            return self.encoder.parts_by_input(scored.parts(np.arange(len(scored.scores))))
+        def parts(scored: Scored) -> Matrix:
+            return scored.parts(np.arange(len(scored.scores)))
 
-        return np.concatenate([*self.map(source, jobs, by_input)])
+        return np.concatenate([*self.map(source, jobs, parts)])

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.features.categories import Category
-from fastanom.features.inputs import TIME
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.histograms import NEAR_ZERO, place_cuts
 from fastanom.model.batches import Batches
@@ -17,7 +16,6 @@ from fastanom.model.training import Prepared
 from fastanom.stats.order import sorted_columns
 
 _CUTS, _ROWS_FOR_CUTS = 32, 2048
-_USUAL = np.array([[0.001], [0.05], [0.95]])
 _RUNS, _VALUES_IN_RUNS = 32, 2**17
 _MOST_PARTS, _FEWEST_ROWS_OF_A_PART = 512, 50
 _STRETCHES = 8  # A median that rises from each to the next does so by chance once in 40,320.
@@ -99,7 +97,7 @@ def _with_cuts(scan: Scan, prepared: Prepared, per_batch: Flags) -> Profile:
     """
     encoder, sample, training, *_ = prepared
     inputs, width = encoder.inputs, sample.values.shape[1]
-    levels = [transform for transform in encoder.transforms if isinstance(transform, Category)]
+    levels = [own for own in encoder.transforms if isinstance(own, Category) and own.width]
     if scan.groups:
         levels.append(Category.of(len(inputs.names), scan.groups.level_counts()))
     ordered, last = sorted_columns(sample.values[training.subsample(_ROWS_FOR_CUTS)])
@@ -110,13 +108,9 @@ def _with_cuts(scan: Scan, prepared: Prepared, per_batch: Flags) -> Profile:
     with np.errstate(over="ignore", invalid="ignore"):
         far = np.where(low < high, [2 * low - high, 2 * high - low], np.inf)
     cuts = np.sort(np.column_stack([cuts, *far, np.full(width, -NEAR_ZERO)]))
-    places = np.rint(last * _USUAL).astype(np.int64)
-    # Even in a tiny table, the usual range leaves out the lowest and the highest value.
-    places[1:] = np.where(last > 1, places[1:].clip(1, last - 1), places[1:])
-    usual = ordered[np.arange(width), places]
-    free = np.array([*inputs.places_of(TIME), *range(len(inputs.names), width)], np.int64)
+    free = np.array([*encoder.running, *range(len(inputs.names), width)], np.int64)
     cuts[[*free, *(level.column for level in levels)]] = np.inf
-    return Profile(cuts, cuts[:0], np.empty(0), 0, cuts[:0], usual, levels, free, inputs.keys)
+    return Profile(cuts, cuts[:0], np.empty(0), 0, cuts[:0], levels, free, inputs.keys)
 
 
 def _cut_parts(

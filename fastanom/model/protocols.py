@@ -12,12 +12,7 @@ from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
-from fastanom.stats.order import sorted_columns
 from fastanom.stats.thresholds import Threshold
-
-_GROSS = 20  # standard deviations
-_ROWS_FOR_SPREADS = 512
-_INNER_SHARE, _INNER_REACH = 0.85, 1.44  # So many Gaussian values lie within so many deviations.
 
 
 class BaseScorer(ABC):
@@ -111,6 +106,14 @@ class Training(NamedTuple):
     rows: Rows  # reads all rows again, or only the sample if the input is gone
     summary: Callable[[], Any]  # gives the method's summary of all rows
     settings: Settings
+    # The rows in which each feature is gross. With `prepare` those cells have been made blank.
+    gross: dict[int, Integers]
+
+    @property
+    def masked_rows(self) -> Integers:
+        """The rows that have lost a gross cell."""
+        lost = (rows[np.isnan(self.unfilled[rows, at])] for at, rows in self.gross.items())
+        return np.unique(np.concatenate([np.empty(0, np.int64), *lost]))
 
     @property
     def has_blanks(self) -> bool:
@@ -122,32 +125,21 @@ class Training(NamedTuple):
         rows = Rows.of(values, jobs)._replace(task_rows=scorer.task_rows(len(values), jobs))
         return rows.fill(scorer.score, "Setting the limit")
 
-    def without_gross_errors(self, spreads: Floats) -> Matrix:
-        """Return the sample with placeholders such as -9999 replaced by the column's mean.
+    def tamed(self) -> Matrix:
+        """The sample for estimating scales: gross cells that would set one become their mean.
 
-        Use it to estimate scales. `spreads` has a spread for each column that is not robust: only
-        the columns where it is far above the robust one are searched.
+        Those stand apart, beyond 20 deviations, in a column whose deviation they would triple.
         """
-        (mean, std), values = self._centres_and_spreads(), self.values
-        for column in np.flatnonzero((spreads / 3 > std) & (std > 0)):
+        values, (mean, std) = self.values, (self.gaussian.mean, self.gaussian.std)
+        for at, rows in self.gross.items():
             with np.errstate(over="ignore"):
-                z = np.abs((values[:, column] - mean[column]) / std[column]).clip(max=1e300)
-            if (gross := z > max(apart_limit(z, Gap()), _GROSS)).any():
+                z = np.abs((values[:, at] - mean[at]) / (std[at] or np.inf)).clip(max=1e100)
+            is_spoilt = np.square(z[rows]).sum() > 8 * len(z)
+            rows = rows[z[rows] > max(apart_limit(z, Gap()), 20)] if is_spoilt else rows
+            if is_spoilt and rows.size:
                 values = values.copy() if values is self.values else values
-                values[gross, column] = mean[column]
+                values[rows, at] = mean[at]
         return values
-
-    def _centres_and_spreads(self) -> tuple[Floats, Floats]:
-        """The Gaussian's, unless a column has more gross errors than that can ignore."""
-        mean, std = self.gaussian.mean, self.gaussian.std
-        ordered, last = sorted_columns(self.unfilled[self.subsample(_ROWS_FOR_SPREADS)])
-        each = np.arange(len(ordered))
-        median = ordered[each, last // 2]
-        with np.errstate(over="ignore"):
-            gaps = np.sort(np.abs(ordered - median[:, None]))
-        spread = gaps[each, np.ceil(_INNER_SHARE * last).astype(np.int64)] / _INNER_REACH
-        spoilt = (std / 3 > spread) & (spread > 0)
-        return np.where(spoilt, median, mean), np.where(spoilt, spread, std)
 
     def with_sparse_columns_drawn(self) -> Matrix:
         """Return the sample with random draws for the blanks of columns that are mostly blank.
@@ -198,7 +190,10 @@ class Method(NamedTuple):
     most_columns: int = 100_000
     rules: tuple[str, ...] = ()  # the names of its own threshold rules
     conventional_limit: float | None = None  # applies without `alpha` or `threshold`
-    keeps_scales: bool = False  # Its held-out scores use the scales that all rows gave the columns.
+    # It leaves rows out of a finished fit, so a lone row takes a second fit to be held out.
+    keeps_scales: bool = False
+    checks_cells: bool = False  # Each quantity's tails and the relations also set floors.
+    is_for_series: bool = False  # Trends, changes of level and spikes reach it as they are.
 
 
 class Plan(NamedTuple):
@@ -207,3 +202,7 @@ class Plan(NamedTuple):
     name: str  # of the detector's class, for messages
     method: Method
     settings: Settings
+
+    @property
+    def conventional_limit(self) -> float | None:
+        return None if self.settings.asks_for_rate else self.method.conventional_limit

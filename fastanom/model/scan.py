@@ -11,9 +11,7 @@ import numpy as np
 from fastanom.errors import FastanomError, listing
 from fastanom.features.categories import LevelCounts
 from fastanom.features.group_sample import GroupSample
-from fastanom.features.identifiers import find_identifiers
-from fastanom.features.inputs import CATEGORY, NUMBER, choose_inputs, choose_keys
-from fastanom.features.placeholders import find_placeholders
+from fastanom.features.inputs import CATEGORY, choose_inputs, choose_keys
 from fastanom.io.arrow import take
 from fastanom.io.blocks import column_values, matrix_block, slice_columns, take_rows
 from fastanom.io.source import Chunk, Source
@@ -23,7 +21,6 @@ from fastanom.model.clocks import ClockLog, RunningClock, time_columns
 from fastanom.model.protocols import Plan
 from fastanom.stats.histograms import EmptyRows
 from fastanom.stats.sample import Reservoir, Sample
-from fastanom.text import number
 
 
 class Mask(NamedTuple):
@@ -65,31 +62,6 @@ class Scan:
         if source.rows is None:
             return self.read_below(source, mask, 1.0)
         return self.fill(partial(self.read_below, source, mask), self.rows + source.rows)
-
-    def read_whole(self, source: Source, mask: Mask | None) -> "Scan":
-        """Read all the rows of a fit. If they turn out to hold placeholders, read them again."""
-        scan, numbers = self.read(source, mask), self.inputs.places_of(NUMBER)
-        if not self.plan.settings.prepare:
-            return scan
-        values, positions, *_ = scan.reservoir.sample()
-        found = find_placeholders(values, numbers)
-        if found and not self.has_named_columns:  # Identifiers will be skipped, and do not count.
-            names = self.inputs.names
-            skipped = find_identifiers(names, values[:, : len(names)], positions)
-            found = find_placeholders(values, [at for at in numbers if at not in skipped])
-        if not found:
-            return scan
-        again, marks = copy.copy(self), [found.get(at, 0.0) for at in range(self.inputs.width)]
-        again.inputs = replace(self.inputs, placeholders=marks)
-        again._start_samples(self.reservoir.capacity, shard=0)
-        return again.read(source, mask)
-
-    def notes(self) -> Iterator[str]:
-        names, marks = self.inputs.names, self.inputs.placeholders
-        for mark in sorted({*marks} - {0}):
-            columns = listing([name for name, own in zip(names, marks, strict=True) if own == mark])
-            spelled = number(mark, 15 if mark.is_integer() else 7)  # It may have been a float32.
-            yield f"{spelled} is read as a blank in {columns}: it is common, and far out."
 
     def batches(self, positions: Integers) -> tuple[RunningClock | None, Batches | None]:
         """A fit in parts may have had a clock, or files, for only some rows. Those do not count."""
@@ -149,10 +121,6 @@ class Scan:
             raise FastanomError(
                 "Only fits of the same columns, in the same order, can be merged. "
                 f"One has {listing(ours.needed)} and the other {listing(theirs.needed)}."
-            )
-        if ours.placeholders != theirs.placeholders:
-            raise FastanomError(
-                "The fits read different numbers as blanks. Set those to NaN first."
             )
         merged = self._copy()
         drawn = merged.reservoir.redraw(other.reservoir, self.rows)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from fastanom.features.cells import Rules
 from fastanom.features.encoder import Encoder
 from fastanom.io.atomic import PathLike
 from fastanom.io.model_file import ModelFile, expect, write_model
@@ -22,6 +23,7 @@ class SavedModel(NamedTuple):
     skipped: dict[str, str]
     notes: list[str]
     profile: Profile | None = None
+    rules: Rules = Rules()
 
 
 def save(path: PathLike, kind: str, params: dict[str, Any], model: Model) -> None:
@@ -38,6 +40,7 @@ def load(
     expect(len(saved.encoder.inputs.names) <= plan.method.most_columns, "its columns are too many")
     saved.calibration.check(width)
     saved.threshold.check()
+    saved.rules.check(saved.encoder)
     if saved.profile:
         saved.profile.check(saved.encoder.inputs)
     state = file.record("scorer", scorer_type.state_type or scorer_type)

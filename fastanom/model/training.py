@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastanom.errors import TooFewRowsError
-from fastanom.features.choosing import choose_features
+from fastanom.features.choosing import Options, describe_columns
 from fastanom.features.encoder import Encoder
 from fastanom.features.gaussian import Gaussian
 from fastanom.features.grouping import with_baselines
-from fastanom.features.inputs import CATEGORY, NUMBER
-from fastanom.io.blocks import matrix_block, select_columns, take_rows
+from fastanom.features.inputs import CATEGORY
+from fastanom.io.blocks import column_values, matrix_block, select_columns, take_rows, with_columns
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Piece, Request, Source
+from fastanom.kernels.arrays import Integers
+from fastanom.kernels.tiles import Block
 from fastanom.model.protocols import Training
 from fastanom.model.scan import Mask, Scan, check_width, only
 from fastanom.stats.sample import Sample
@@ -33,10 +35,12 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
     """Fit the encoder and encode the sample. Without a `source`, the sample replaces the input."""
     plan, read = scan.plan, _checked_sample(scan)
     levels = {place: scan.summaries[place] for place in scan.inputs.places_of(CATEGORY)}
-    encoder, columns, skipped = choose_features(
-        scan.inputs, read, levels, scan.has_named_columns, plan.settings.prepare
-    )
+    options = Options(scan.has_named_columns, plan.settings.prepare, plan.method.is_for_series)
+    encoder, columns, skipped = describe_columns(scan.inputs, read, levels, options)
+    masks = options.prepare and not options.is_series
     sample = read.select(columns, scan.inputs.width) if skipped or scan.groups else read
+    if sample.has_blanks and encoder.running:  # An id alone does not make a row.
+        sample = sample.only(np.any(~np.isnan(sample.values[:, np.unique(encoder.owners)]), axis=1))
     # Empty rows were never sampled, and those left empty by skipping columns have been dropped.
     filled = max(1 - scan.summaries["empty"].rows / scan.rows, 0)
     filled *= len(sample.values) / len(read.values)
@@ -61,20 +65,26 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
             jointly,
             plan.settings.jobs,
         )
-        values[:, encoder.owners.searchsorted(encoder.inputs.places_of(NUMBER))] = residuals
-    gaussian = Gaussian.estimate(unfilled, sample.has_blanks, plan.settings.seed)
-    encoder = replace(encoder, gaussian=gaussian, most_blanks=values.shape[1] - 1)
-    if sample.has_blanks:
-        values = encoder.filled(matrix_block(unfilled))[0]
+        places = encoder.owners.searchsorted([own.column for own in encoder.quantities])
+        values[:, places] = residuals
+    gross = encoder.gross(matrix_block(sample.values), matrix_block(values))
+    masked = take_rows(_without(matrix_block(values), gross)) if gross else values
+    has_masses = any(own.has_point_mass for own in encoder.quantities)
+    has_blanks = (sample.has_blanks or has_masses) and bool(np.isnan(values).any())
+    gaussian = Gaussian.estimate(masked, has_blanks, plan.settings.seed)
+    encoder = replace(encoder, gaussian=gaussian, most_blanks=values.shape[1] - (not has_masses))
+    unfilled = values = masked if masks else values
+    if has_blanks or (masks and gross):
+        gaussian.fill(values := unfilled.copy(), values.shape[1])
     if source is None:
         rows = Rows.of(unfilled, plan.settings.jobs)
     else:
-        features = _Features(encoder, source, mask)
+        features = _Features(encoder, source, mask, masks)
         rows = Rows(features, features.names, plan.settings.jobs)
 
     def summary() -> Any:
         """Reuse the scan's summary if it covers the same features and rows, or make a new one."""
-        if encoder.is_plain and not (skipped and read.has_blanks):
+        if encoder.is_plain and not (masks or (skipped and read.has_blanks)):
             return scan.summaries["method"].select(columns)
         summarise: Any = plan.method.summarise
         return reduce(lambda a, b: a.merge(b), rows.map(lambda c: summarise(c.block), "Fitting"))
@@ -90,6 +100,7 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         rows,
         summary,
         plan.settings,
+        gross,
     )
     return Prepared(encoder, sample, training, scan.skipped | skipped, filled)
 
@@ -106,11 +117,20 @@ def _checked_sample(scan: Scan) -> Sample:
     return sample._replace(has_blanks=sample.has_blanks and bool(np.isnan(sample.values).any()))
 
 
-class _Features(Source):
-    """The features of the rows that a fit may use."""
+def _without(features: Block, cells: dict[int, Integers]) -> Block:
+    """The features with blanks in some rows of some columns."""
+    changed = {place: column_values(features, place) for place in cells}
+    for place, rows in cells.items():
+        changed[place][rows] = np.nan
+    others = np.delete(np.arange(features.address.size), [*cells])
+    return with_columns(select_columns(features, others), changed)
 
-    def __init__(self, encoder: Encoder, source: Source, mask: Mask | None) -> None:
-        self._encoder, self._source, self._mask = encoder, source, mask
+
+class _Features(Source):
+    """The features of the rows that a fit may use. With `masks`, gross cells are blank."""
+
+    def __init__(self, encoder: Encoder, source: Source, mask: Mask | None, masks: bool) -> None:
+        self._encoder, self._source, self._mask, self._masks = encoder, source, mask, masks
         self._names = [f"x{place}" for place in range(len(encoder.owners))]
         self.rows, self.files = None if mask else source.rows, source.files
 
@@ -123,13 +143,16 @@ class _Features(Source):
         places = np.array([int(name[1:]) for name in request.numbers])
         rows = encoder.inputs.rows(self._source, request.jobs)
         # Where the features are just columns, only those that are asked for need to be read.
-        direct = encoder.is_plain
+        direct = encoder.is_plain and not self._masks
         names = [rows.names[place] for place in places] if direct else rows.names
 
         def encode(chunk: Chunk) -> Chunk:
             block = only(chunk, mask.of(chunk) if mask else None).block
             if not direct:
-                block = select_columns(encoder.encode(block, training=True).features, places)
+                features = encoder.encode(block, training=True).features
+                if self._masks:
+                    features = _without(features, encoder.gross(block, features))
+                block = select_columns(features, places)
             return Chunk(chunk.start, block, {})
 
         asked = request._replace(numbers=names, keep=[mask.column] if mask else [])

@@ -20,6 +20,7 @@ class Gap(NamedTuple):
 
     ratio: float = math.sqrt(1.5)
     offset: float = 0.0
+    for_many: float = 1.0  # Over 1% of the rows need a gap so many times as wide.
 
 
 def apart_limit(scores: Floats, gap: Gap) -> float:
@@ -44,7 +45,11 @@ def apart_limit(scores: Floats, gap: Gap) -> float:
         below = logs[above:][: min(max(above, _FEWEST_BELOW), (count - above) // 2) + 1]
         excess = float(np.mean(below[:-1] - below[-1])) if len(below) > 1 else 0.0
         tied = 4 * np.count_nonzero(np.diff(below)) < len(below) - 1
-        return max(least * (_TIED_GAPS if tied else 1), excess * (1 + 4 / max(above, 1)))
+        many = above > max(count / 100, _FEWEST_BELOW / 2)
+        return max(
+            least * (_TIED_GAPS if tied else gap.for_many if many else 1),
+            excess * (1 + 4 / max(above, 1)),
+        )
 
     gaps = logs[:most] - logs[1 : most + 1]
     for last in np.flatnonzero(gaps >= least)[::-1].tolist():

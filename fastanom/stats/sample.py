@@ -44,6 +44,13 @@ class Sample(NamedTuple):
         has_blanks = self.has_blanks and bool(blank[kept].any())
         return Sample(self.values[kept], self.positions[kept], priorities[kept], has_blanks)
 
+    def only(self, kept: Flags) -> "Sample":
+        return (
+            self
+            if kept.all()
+            else self._replace(**{f: getattr(self, f)[kept] for f in self._fields[:3]})
+        )
+
     def select(self, columns: Integers, width: int) -> "Sample":
         """A copy with these columns, less the rows that have no value in them.
 

@@ -110,18 +110,16 @@ def empirical(
     held_out: Floats,
     own: Floats,
     alpha: float | None,
-    apart: float = math.inf,
-    own_apart: float = math.inf,
+    above: int = 0,
+    own_above: int = 0,
 ) -> Threshold:
     """The limit that a new row exceeds with probability at most `alpha`.
 
     Only scores above a limit are flagged, so ties at the limit lower the rate. Without an `alpha`,
-    rows too few for the default get the most extreme limit that they support. Scores above
-    `apart`, or `own_apart` for the training rows, take no part in setting the limit.
+    rows too few for the default get the most extreme limit that they support. The highest `above`
+    held-out scores, and `own_above` of the own ones, take no part in setting the limit.
     """
-    some_apart = bool((own > own_apart).any())
-    held_out, own = _descending(held_out), own[np.isfinite(own) & (own <= own_apart)]
-    above = int(np.count_nonzero(held_out > apart))
+    held_out, own = _descending(held_out), own[np.isfinite(own)]
     count = len(held_out) - above
     if not count or not len(own):
         raise TooFewRowsError("There is no usable row to set a threshold from.")
@@ -131,7 +129,8 @@ def empirical(
     rank = above + min(_rank(rate, count), count)
     # Few rows raise the rate for new rows only. The highest training row is always flagged,
     # unless others stand apart.
-    own_flagged = min(max(round((alpha or DEFAULT_ALPHA) * len(own)), not some_apart), len(own) - 1)
+    own_flagged = round((alpha or DEFAULT_ALPHA) * (len(own) - own_above)) + own_above
+    own_flagged = min(max(own_flagged, 1), len(own) - 1)
     own.partition(-1 - own_flagged)
     limit, own_limit = float(held_out[rank - 1]), float(own[-1 - own_flagged])
     return Threshold("empirical", rate, limit, own_limit, _tail(held_out, rank))

@@ -32,7 +32,7 @@ def test_the_findings_lead_in_sentences_without_explain(score, payments):
     assert lines[0] == "1 of 1,000 rows flagged (0.1%). 1 stands apart."
     assert lines[4].split()[:2] == ["1", "7"]
     assert "amount is 26,763,475.78" in lines[4]
-    assert "Blanks     fee (250)" in lines
+    assert ["Blanks", "fee", "(250)"] in map(str.split, lines)
 
 
 def test_drift_comes_before_all_else(score, payments, tmp_path):

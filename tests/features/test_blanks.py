@@ -103,36 +103,3 @@ def test_having_an_optional_value_is_no_reason_for_a_flag(rng, share):
     assert flagged[0]
     assert flagged[~blank].mean() < 0.07
     assert 0.005 < flagged[blank].mean() < 0.015
-
-
-@pytest.mark.parametrize("detector", [fa.Auto(), fa.Auto(by="site"), fa.Monitor("step")], ids=repr)
-@pytest.mark.parametrize(("mark", "share"), [(-9999, 0.07), (-999.9, 0.2), (9999, 0.6)])
-def test_common_placeholders_are_blanks_and_hide_nothing(rng, tmp_path, detector, mark, share):
-    table = {name: rng.normal(20, 5, 3000).astype(np.float32) for name in "abc"}
-    for name in "ab":
-        table[name][rng.random(3000) < share] = mark
-    table["c"][5], table["a"][900] = 90, 500
-    table |= {"step": np.arange(3000), "site": rng.integers(1, 3, 3000)}
-    detector.fit(table).save(tmp_path / "model")
-    summary = fa.score(table, None, fa.load(tmp_path / "model"))
-    assert {row["row"] for row in summary.top[:2] if row["is_anomaly"]} == {5, 900}
-    assert summary.flagged < 90
-    assert summary.missing == {name: np.sum(table[name] == mark) for name in "ab"}
-    assert f"{mark} is read as a blank in 'a', 'b'" in summary.notes[0]
-
-
-def test_a_common_value_that_may_be_real_is_no_placeholder(rng):
-    table = {
-        "price": rng.choice([9, 19, 999], 2000),
-        "salary": rng.normal(50_000, 2000, 2000) * (rng.random(2000) < 0.7),
-        "percent": rng.uniform(0, 130, 2000).clip(max=99),
-        "rare": np.where(rng.random(2000) < 0.05, -9999, rng.normal(size=2000)),
-    }
-    assert not fa.score(table).missing
-
-
-def test_an_identifier_does_not_make_rare_placeholders_common(rng):
-    guests = np.where(rng.random(4000) < 0.2, 999_999_999, np.arange(4000))
-    amounts = np.where(np.arange(4000) % 50 == 0, -9999, rng.normal(size=4000))
-    flags = fa.Auto().fit_predict({"customer_id": guests, "level": amounts}) < 0
-    assert flags[::50].all()

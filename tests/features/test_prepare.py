@@ -86,7 +86,9 @@ def test_common_blanks_are_no_reason(payments, rng):
 
 def test_one_day_of_training_says_nothing_of_other_days(payments):
     day = payments.assign(when=payments.when.dt.time.map(lambda t: pd.Timestamp(f"2024-01-01 {t}")))
-    assert fa.Hotelling(prepare=True).fit(day).model_.skipped["when"] == "too short a time"
+    detector = fa.Hotelling(prepare=True).fit(day)
+    later = day.assign(when=day.when + pd.Timedelta(days=5, hours=9))
+    assert (detector.anomaly_score(later) == detector.anomaly_score(day)).all()
 
 
 def test_a_skewed_amount_is_odd_also_when_it_is_tiny(rng):

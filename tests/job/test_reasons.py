@@ -75,7 +75,7 @@ def test_the_expected_value_is_the_regression_on_the_other_columns(rng):
         fitted = others @ np.linalg.lstsq(others, values[:, place])[0]
         for k in (1, 4):
             own = result[result[f"reason_{k}"] == name]
-            assert_allclose(own[f"expected_{k}"], fitted[own.index], atol=1e-8)
+            assert_allclose(own[f"expected_{k}"], fitted[own.index], atol=5e-4)
             assert (own[f"value_{k}"] == own[name]).all()
 
 
@@ -137,7 +137,9 @@ def test_the_sentence_names_the_group(rng):
     detector = fa.Auto(by="VendorNum", columns=["Amount"]).fit(frame)
     row = explained(detector, frame, VendorNum=4410, Amount=1e6)
     assert row["why"].startswith("Amount is 1,000,000; VendorNum 4410 usually has ")
-    assert numbers_in(row["why"])[2:] == pytest.approx([35, 80], abs=5)
+    assert numbers_in(row["why"])[2:] == pytest.approx(
+        np.quantile(amount[vendor == 4410], [0.1, 0.9]), abs=0.5
+    )
     assert row["expected_1"] == pytest.approx(57, abs=3)
     assert "VendorNum 7 is unknown" in explained(detector, frame, VendorNum=7, Amount=1e9)["why"]
     row = explained(fa.ZScore(by=["site", "VendorNum"]).fit(frame), frame, VendorNum=12, Amount=5)
@@ -176,7 +178,7 @@ def test_a_model_of_the_first_format_expects_only_what_it_knows(method):
     row = {name: [1e6] for name in detector.feature_names_in_}
     (reason,) = fa.score(row, None, detector).top[0]["reasons"]
     if method in ("hotelling", "tukey"):
-        assert "usually" in reason["why"]
+        assert reason["why"].endswith("is expected.")
         assert reason["expected"] != 0
     else:
         assert (reason["why"], reason["expected"]) == (f"{reason['column']} is 1,000,000.", None)

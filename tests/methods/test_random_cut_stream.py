@@ -159,7 +159,7 @@ def test_a_streaming_job_says_what_it_skipped(rng, tmp_path):
     table = pa.table({"order_id": np.arange(600), "a": values[0], "b": values[1]})
     out, detector = tmp_path / "out.parquet", small(shingle_size=1)
     summary = fa.score(table, out, detector, stream=True, explain=1)
-    assert (summary["columns"], summary["skipped"]) == (["a", "b"], {"order_id": "identifier"})
+    assert (summary["columns"], summary["skipped"]) == (["a", "b"], {"order_id": "counter"})
     assert pq.read_table(out)["reason_1"][500].as_py() == "b"
 
 

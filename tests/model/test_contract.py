@@ -156,7 +156,7 @@ def test_alpha_holds_with_many_blanks_and_favours_no_rows(make, rng):
         assert flags[rows].mean() == pytest.approx(0.05, rel=0.45)
 
 
-def test_identifiers_are_skipped(make, rng):
+def test_running_columns_do_not_count(make, rng):
     def day(first):
         measured = {"a": rng.normal(size=2000), "b": rng.normal(size=2000)}
         return {
@@ -166,7 +166,7 @@ def test_identifiers_are_skipped(make, rng):
 
     detector = make(alpha=0.01).fit(day(2000))
     summary = fa.score(day(4000), None, detector)
-    assert summary.skipped == {"order_id": "identifier", "month": "calendar part"}
+    assert [name for name, role in summary.roles.items() if role != "running"] == ["a", "b"]
     assert summary.flagged_rate < 0.025
 
 

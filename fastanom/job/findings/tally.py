@@ -63,7 +63,7 @@ class Findings:
         self._usual.add(found.drawn)
 
     def figures(self, summary: Mapping[str, Any]) -> dict[str, Any]:
-        """Drift comes first, since it is about the whole batch. The rest follow by score."""
+        """Drift is about the whole batch, so it leads. Rows follow by score, then populations."""
         figures = self.incidents.figures() if self.incidents else {}
         found = [*of_incidents(figures.get("incidents", ())), *self._gathered(summary)]
         if summary["flagged"] and not found:  # as for a stream without `explain`
@@ -75,7 +75,11 @@ class Findings:
             entry(why, "drift", name, summary["rows"])
             for name, why in summary["drift_reasons"].items()
         ]
-        return figures | {"findings": [*drift, *found]}
+        populations = [
+            entry(own["why"], "population", own["column"], round(own["share"] * summary["rows"]))
+            for own in self._layout.model.populations()
+        ]
+        return figures | {"findings": [*drift, *found, *populations]}
 
     def _gathered(self, summary: Mapping[str, Any]) -> list[Entry]:
         values, positions, priorities, _ = self._usual.sample()

@@ -5,15 +5,27 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.features.categories import RARE, Category
-from fastanom.features.inputs import NUMBER
+from fastanom.features.inputs import TIME
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations
 from fastanom.job.reasons.explainer import Explainer
 from fastanom.kernels.arrays import Integers
 
 # Each completes "The column is ...". The first few are measured against the row's group.
-KINDS = ("high", "low", "negative", "zero", "blank", "infinite", "new", "rare", "unusual")
-HIGH, LOW, NEGATIVE, ZERO, BLANK, INFINITE, NEW, RARE_LEVEL, UNUSUAL = range(len(KINDS))
+KINDS: tuple[str, ...] = (
+    "high",
+    "low",
+    "negative",
+    "zero",
+    "blank",
+    "infinite",
+    "new",
+    "rare",
+    "unusual",
+)
+KINDS += ("misspelt", "early", "late")
+HIGH, LOW, NEGATIVE, ZERO, BLANK, INFINITE, NEW, RARE_LEVEL, UNUSUAL = range(9)
+MISSPELT, EARLY, LATE = range(9, len(KINDS))
 LAST_BY_GROUP = ZERO
 
 
@@ -29,13 +41,15 @@ def causes_of(explainer: Explainer, evidence: Evidence) -> Causes:
         evidence.values[each, columns],
         Expectations(explainer.model, evidence.values),
     )
-    is_number = (np.array(encoder.inputs.kinds) == NUMBER)[columns]
-    low, high = expectations.usual(columns)
-    is_low = values < low
-    if (inside := np.flatnonzero(is_number & ~is_low & (values <= high))).size:
-        rest = Expectations(explainer.model, evidence.values[inside])
-        is_low[inside] = values[inside] < rest.numbers(columns[inside])
-    kinds = np.where(is_number, np.where(is_low, LOW, HIGH), UNUSUAL)
+    is_level = np.array([isinstance(own, Category) for own in encoder.columns])[columns]
+    is_time = (np.array(encoder.inputs.kinds) == TIME)[columns]
+    is_number, (low, high) = ~(is_level | is_time), expectations.usual(columns)
+    is_low, is_high = values < low, values > high
+    if (inside := np.flatnonzero(~(is_level | is_low | is_high))).size:
+        expected = Expectations(explainer.model, evidence.values[inside]).of(columns[inside]).values
+        is_low[inside], is_high[inside] = values[inside] < expected, values[inside] >= expected
+    kinds = np.select([is_low, is_high], [LOW, HIGH], UNUSUAL)
+    kinds[is_time & is_low], kinds[is_time & is_high] = EARLY, LATE
     kinds[is_number & (values < 0) & (low >= 0)] = NEGATIVE
     kinds[is_number & (values == 0) & (low > 0)] = ZERO
     for category in encoder.transforms:
@@ -46,5 +60,6 @@ def causes_of(explainer: Explainer, evidence: Evidence) -> Causes:
             levels = category.numbers(values[at])
             kinds[at[category.counts.take(levels, mode="clip") < RARE * category.rows]] = RARE_LEVEL
             kinds[at[levels < 0]] = NEW
+            kinds[at[category.meant(values[at]) >= 0]] = MISSPELT
     kinds[np.isinf(values)], kinds[np.isnan(values)] = INFINITE, BLANK
     return Causes(columns, kinds)

@@ -1,97 +1,131 @@
-"""What a model expects in the cells of some rows, from its encoder's Gaussian and its profile."""
+"""What a model expects in the cells of some rows, from its columns' descriptions and relations."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from fastanom.features.categories import Category
+from fastanom.features.cells import marginals
 from fastanom.features.encoder import Encoder
-from fastanom.features.inputs import NUMBER
-from fastanom.features.skew import LogScale
+from fastanom.features.quantities import Quantity
+from fastanom.features.relations import Pairing, Relation
 from fastanom.io.blocks import matrix_block, take_rows
-from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Flags, Floats, Integers, Matrix
+from fastanom.kernels.cells import NONE
 from fastanom.model.model import Model
 
-_GROSS = 6  # standard deviations
-_USUAL = 1.645  # standard deviations, which hold 90% of Gaussian values
 _EXPLAINED = 0.5  # A relation accounts for at least this share of a column's variance.
 _MOST_NAMED, _NAMED_SHARE = 3, 0.9  # So many partners are named, if they have this share of it.
 
 
-class Relation(NamedTuple):
-    """How the rest of a row predicts one feature."""
+class Expected(NamedTuple):
+    """What the rest of each row says of one of its cells."""
 
-    is_strong: bool
-    partners: list[int]  # the few inputs that do most of it; empty if it takes many
+    values: Floats  # a number, a time, or the place of a level; NaN if nothing is known
+    given: Integers  # the place in `Expectations.partners` of the columns that say so, or NONE
 
 
 class Expectations:
     """The expected values in the cells of `values`, which holds rows of the model's inputs."""
 
     def __init__(self, model: Model, values: Matrix) -> None:
-        self.encoder, self.values = model.encoder, values
-        self._gaussian, self._profile = model.encoder.gaussian, model.profile
+        self.model, self.encoder, self.values = model, model.encoder, values
+        self.partners: list[Sequence[int]] = []  # An empty one stands for the whole row.
+        self._marginals = marginals(model.encoder, model.is_own)
 
-    def numbers(self, columns: Integers) -> Floats:
-        """The expected value of one number in each row, given the rest of that row."""
-        features = first_features(self.encoder)[columns]
-        if not self._gaussian.correlation.size:
-            return self._decoded(columns, self._gaussian.mean[features][None])[0]
-        rows, cells = self._trusted.copy(), (np.arange(len(columns)), features)
-        rows[cells] = np.nan
-        self._gaussian.fill(rows, rows.shape[1])
-        return self._decoded(columns, rows[cells][None])[0]
+    def of(self, columns: Integers) -> Expected:
+        """For one cell in each row. A relation of the cell check goes before the Gaussian."""
+        found = Expected(np.full(len(columns), np.nan), np.full(len(columns), NONE))
+        own = self.values[np.arange(len(columns)), columns]
+        for relation in self.model.rules.relations:
+            if (rows := self._trusting(columns == relation.column, relation.partners)).size:
+                expected = relation.expected(
+                    values := self.values[rows], self._levels(relation, values)
+                )
+                # Of several relations, the one that the cell breaks most has the word.
+                gaps = np.abs(own[rows] - [expected, found.values[rows]])
+                better = np.isfinite(expected) & ~(gaps[0] <= gaps[1])
+                self._set(found, rows[better], expected[better], relation.partners)
+        for pairing in self.model.rules.pairings:
+            if (rows := np.flatnonzero((columns == pairing.column) & (found.given == NONE))).size:
+                levels = pairing.expected_levels(self._levels(pairing, self.values[rows]))
+                self._set(found, rows[levels != NONE], levels[levels != NONE], pairing.partners)
+        for column in np.unique(columns[found.given == NONE]).tolist():
+            self._by_gaussian(
+                found, np.flatnonzero((columns == column) & (found.given == NONE)), column
+            )
+        return found
 
     def usual(self, columns: Integers) -> Matrix:
-        """The low and the high end of the usual range of one number in each row."""
-        if self._profile and not self.encoder.baselines:
-            return self._profile.usual[1:, columns]
-        features = first_features(self.encoder)[columns]
-        with np.errstate(over="ignore"):
-            reach = np.array([[-_USUAL], [_USUAL]]) * self._gaussian.std[features]
-            ends = self._decoded(columns, self._gaussian.mean[features] + reach)
-        if self._profile:  # A count or a truth value has no usual range such as 0.51 to 1.34.
-            own = self.values[np.arange(len(columns)), columns]
-            known = np.vstack([own, self._profile.usual[:, columns]])
-            ends = np.where((known == np.rint(known)).all(axis=0), np.rint(ends), ends)
+        """The ends of the usual range of one cell in each row. They are values that were seen."""
+        ends = np.full((2, len(columns)), np.nan)
+        for column in self._marginals.keys() & np.unique(columns).tolist():
+            rows = np.flatnonzero(columns == column)
+            main = self._marginals[column].main
+            ends[:, rows] = [[main.low], [main.high]]
+            for population, own in self._marginals[column].members(self.values[rows, column]):
+                ends[:, rows[own]] = [[population.low], [population.high]]
+        in_group = self.usual_in_group(columns)
+        return np.where(np.isnan(in_group), ends, in_group)
+
+    def usual_in_group(self, columns: Integers) -> Matrix:
+        """As `usual`, but NaN where the row has no group with enough rows to tell."""
+        ends, baselines = np.full((2, len(columns)), np.nan), self.encoder.baselines
+        if baselines and baselines.usual.size:
+            rows = np.flatnonzero(np.isin(columns, baselines.columns))
+            groups = baselines.numbers.find(self.values[rows, -1]).clip(min=-1)
+            places = 2 * baselines.columns.searchsorted(columns[rows])
+            ends[:, rows] = baselines.usual[groups, places], baselines.usual[groups, places + 1]
         return ends
 
-    def indicators(self, rows: Integers, column: int) -> Matrix:
-        """The expected features of one input in these rows, given the other inputs."""
-        own, features = self.encoder.owners == column, self._trusted[rows]
-        features[:, own] = np.nan
-        self._gaussian.fill(features, len(own))
-        return features[:, own]
+    def _by_gaussian(self, found: Expected, rows: Integers, column: int) -> None:
+        own, gaussian = self.encoder.columns[column], self.encoder.gaussian
+        if not (
+            isinstance(own, Quantity | Category) and (gaussian.std.any() or gaussian.mean.any())
+        ):
+            return  # It runs, or no fit has seen the rows.
+        is_own, features = self.encoder.owners == column, self._features[rows]
+        features[:, is_own] = np.nan
+        gaussian.fill(features, len(is_own))
+        if isinstance(own, Category):
+            found.values[rows] = own.likeliest(features[:, is_own]) if own.width else np.nan
+            return
+        block = matrix_block(self.values[rows])
+        expected = self.encoder.decode(block, column, features[:, is_own][:, 0])
+        # A Gaussian does not know that an amount is never negative.
+        found.values[rows] = expected.clip(min=0 if own.marginal.main.low >= 0 else -np.inf)
+        if (partners := _partners(self.encoder, column)) is not None:
+            rows = rows[~self.doubtful[rows][:, partners].any(axis=1)]
+            self._set(found, rows, found.values[rows], partners)
 
-    def trusts(self, rows: Integers, columns: Integers) -> Flags:
-        """Whether the cells at these rows and inputs take part in predicting others."""
-        return ~np.isnan(self._trusted[rows, first_features(self.encoder)[columns]])
+    def _set(
+        self, found: Expected, rows: Integers, values: Floats | Integers, partners: Sequence[int]
+    ) -> None:
+        found.values[rows], found.given[rows] = values, len(self.partners)
+        self.partners.append(sorted(partners))
+
+    def _levels(self, rule: Relation | Pairing, values: Matrix) -> Integers:
+        return self.model.cells.levels_of(rule.by, values)
+
+    def _trusting(self, chosen: Flags, partners: Sequence[int]) -> Integers:
+        rows = np.flatnonzero(chosen)
+        return rows[~self.doubtful[rows][:, partners].any(axis=1)] if rows.size else rows
 
     @cached_property
-    def _trusted(self) -> Matrix:
-        """The features, with NaN for a gross number, which would spoil what it predicts."""
-        encoder, (mean, std) = self.encoder, (self._gaussian.mean, self._gaussian.std)
-        features = self.values
-        if not encoder.is_plain:
-            features = take_rows(encoder.encode(matrix_block(features)).features)
-        is_number = (np.array(encoder.inputs.kinds) == NUMBER)[encoder.owners]
-        with np.errstate(over="ignore"):
-            most = np.where(is_number, (_GROSS * std).clip(max=1e308), 1e308)
-            return np.where(np.abs(features - mean) > most, np.nan, features)
+    def doubtful(self) -> Array2D[np.bool_]:
+        """Rows × inputs: the cells that are blank or gross, and so predict nothing."""
+        doubtful = ~np.isfinite(self.values)
+        for column, marginal in self._marginals.items():
+            doubtful[:, column] |= marginal.is_gross(self.values[:, column])
+        return doubtful
 
-    def _decoded(self, columns: Integers, features: Matrix) -> Matrix:
-        """Some values of a feature for each row, in the units of that row's column."""
-        if not (self._profile or self._gaussian.std.any() or self._gaussian.mean.any()):
-            return np.full(features.shape, np.nan)  # No fit has seen the rows.
-        if not self.encoder.is_plain:
-            scaled = [t.column for t in self.encoder.transforms if isinstance(t, LogScale)]
-            for column in {*columns.tolist()} if self.encoder.baselines else scaled:
-                block = matrix_block(self.values[rows := np.flatnonzero(columns == column)])
-                for own in features:
-                    own[rows] = self.encoder.decode(block, column, own[rows])
-        if self._profile:  # A Gaussian does not know that an amount is never negative.
-            is_amount = self._profile.usual[0, columns] >= 0
-            features[is_amount & (features < 0)] = 0
+    @cached_property
+    def _features(self) -> Matrix:
+        """The features, with NaN for those of doubtful cells."""
+        features = take_rows(self.encoder.encode(matrix_block(self.values)).features)
+        features[self.doubtful[:, self.encoder.owners]] = np.nan
         return features
 
 
@@ -100,30 +134,31 @@ def blank_shares(model: Model) -> Floats:
     profile, chances = model.profile, model.encoder.blank_chances
     if not profile:
         return np.full(len(model.names), np.nan)
+    shares = profile.blank_shares[: len(model.names)]
     if len(chances) and model.rows > profile.blank_rows:
         # The encoder saw more rows than the profile, but counts one blank more than it saw.
-        return np.where(chances * profile.blank_rows > 1, chances, 0)
-    return profile.blank_shares
+        return np.where(
+            chances == 1, shares, np.where(chances * profile.blank_rows > 1, chances, 0)
+        )
+    return shares
 
 
-def first_features(encoder: Encoder) -> Integers:
-    """For each column of a block of inputs, the place of its first feature."""
-    places = np.arange(encoder.inputs.width)
-    return places if encoder.is_plain else encoder.owners.searchsorted(places)
+def _partners(encoder: Encoder, column: int) -> list[int] | None:
+    """The few inputs that predict a quantity under the Gaussian; empty if it takes many.
 
-
-def relation_of(encoder: Encoder, column: int) -> Relation:
-    gaussian, feature = encoder.gaussian, first_features(encoder)[column]
+    It is None if the rest of the row says little.
+    """
+    gaussian, feature = encoder.gaussian, int(encoder.owners.searchsorted(column))
     if not gaussian.correlation.size:
-        return Relation(False, [])
+        return None
     precision = gaussian.conditional.precision[feature, : len(gaussian.mean)]
+    if precision[feature] <= 1 / (1 - _EXPLAINED):
+        return None
     weights = np.square(precision / precision[feature])
     weights[feature] = 0
     by_input = np.bincount(encoder.owners, weights)
     order = np.argsort(-by_input)
     count = int(by_input[order].cumsum().searchsorted(_NAMED_SHARE * by_input.sum())) + 1
     # A small term of an exact sum has little weight, and yet the sum needs it.
-    needed = np.count_nonzero(by_input * precision[feature] > 100)
-    count = max(count, int(needed))
-    partners = sorted(order[:count].tolist()) if count <= _MOST_NAMED else []
-    return Relation(precision[feature] > 1 / (1 - _EXPLAINED), partners)
+    count = max(count, int(np.count_nonzero(by_input * precision[feature] > 100)))
+    return order[:count].tolist() if count <= _MOST_NAMED else []

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastanom.features.categories import Category
 from fastanom.features.inputs import NUMBER
+from fastanom.features.quantities import Quantity
 from fastanom.io.arrow import arrow_array, text_array
 from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.reasons.expected import Expectations
+from fastanom.job.reasons.expected import Expectations, Expected
 from fastanom.job.reasons.sentences import Figures, Words, filled
 from fastanom.job.reasons.wording import ReasonCells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
+from fastanom.kernels.cells import NONE
 from fastanom.kernels.tiles import LARGEST
 from fastanom.model.model import Model
 
@@ -34,6 +37,7 @@ class Explainer:
     def __init__(self, model: Model) -> None:
         self.model, self._names = model, text_array(model.names)
         self._is_number = np.array(model.encoder.inputs.kinds) == NUMBER
+        self._is_level = np.array([isinstance(own, Category) for own in model.encoder.columns])
         self._numbers = {*compress(model.names, self._is_number)}
         self._wording = Wording(model)
 
@@ -44,15 +48,21 @@ class Explainer:
         blames = context.blames if context else np.ones(len(each), np.bool_)
         for place, (columns, parts) in enumerate(self.ranked(evidence.parts, values, count)):
             value = values[each, columns]
-            expected = context.expected[each, columns] if context else expectations.numbers(columns)
+            expected = expectations.of(columns)
             is_number, is_cause = self._is_number[columns], evidence.flagged & (place == 0)
-            value[~blames], expected[~(blames & is_number)] = np.nan, np.nan
-            cells = ReasonCells(evidence, columns, value, expected, is_number, is_cause)
-            labels = self._wording.labels(cells, expectations)
+            if context:
+                known = np.where(
+                    self._is_level[columns], expected.values, context.expected[each, columns]
+                )
+                expected = Expected(known, np.where(self._is_level[columns], expected.given, NONE))
+            value[~blames], expected.values[~blames] = np.nan, np.nan
+            self._round(expected.values, columns)
+            cells = ReasonCells(evidence, columns, value, expected, is_cause)
+            labels = self._wording.labels(cells)
             yield Reason(
                 filled(len(each), [(blames, "{name}")], {"name": Words.of(self._names, columns)}),
                 self._typed(value, is_number, labels.value),
-                self._typed(expected, is_number, labels.expected),
+                self._typed(self._as_numbers(expected.values, columns), is_number, labels.expected),
                 arrow_array(parts, blames),
                 self._wording.sentences(cells, expectations, labels) if place < sentences else None,
             )
@@ -72,8 +82,8 @@ class Explainer:
         self, parts: Matrix, values: Matrix, count: int
     ) -> Iterator[tuple[Integers, Floats]]:
         """For each place in turn: the input to show, and its part in the score."""
-        encoder, width, each = self.model.encoder, len(self._names), np.arange(len(parts))
-        signed, by_input = self.model.scorer.signed_parts, encoder.parts_by_input(parts)
+        width, each = len(self._names), np.arange(len(parts))
+        signed, by_input = self.model.scorer.signed_parts, parts
         own = values[:, :width]
         blame = np.abs(by_input) if signed else by_input.copy()
         overflowed = ~(np.abs(blame) < LARGEST).all(axis=1)  # Only a huge value does that.
@@ -85,6 +95,20 @@ class Explainer:
             inputs = blame.argmax(axis=1)
             blame[each, inputs] = -np.inf
             yield inputs, by_input[each, inputs]
+
+    def _round(self, expected: Floats, columns: Integers) -> None:
+        for column in np.unique(columns).tolist():
+            if isinstance(own := self.model.encoder.columns[column], Quantity):
+                expected[columns == column] = own.rounded(expected[columns == column])
+
+    def _as_numbers(self, expected: Floats, columns: Integers) -> Floats:
+        """The expected values, with the codes themselves in the place of their levels."""
+        numbers = expected.copy()
+        for own in self.model.encoder.transforms:
+            if isinstance(own, Category):
+                at = np.flatnonzero((columns == own.column) & ~np.isnan(expected))
+                numbers[at] = own.codes[expected[at].astype(np.int64)]
+        return numbers
 
     def _typed(self, numbers: Floats, is_number: Flags, labels: Words) -> pa.Array:
         """Floats if the model reads only numbers. Otherwise text, as a column has one type."""

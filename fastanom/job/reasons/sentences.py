@@ -60,6 +60,14 @@ class Words:
     def of(cls, texts: pa.Array, places: Integers) -> "Words":
         return cls(len(places)).set(slice(None), texts, places)
 
+    def or_else(self, figures: Figures) -> "Figures | Words":
+        """These words, and the figures in the rows that have none."""
+        if len(unset := np.flatnonzero(self.places == 0)) == len(self.places):
+            return figures
+        return Words.of(self.texts(np.arange(len(self.places))), np.arange(len(self.places))).set(
+            unset, figures.texts(unset)
+        )
+
     def texts(self, rows: Integers, valid: Flags | None = None) -> pa.Array:
         return _call("take", pa.concat_arrays(self.tables), arrow_array(self.places[rows], valid))
 

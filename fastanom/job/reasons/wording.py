@@ -1,22 +1,25 @@
 """The sentence that says what is odd about a cell."""
 
-from functools import cache, partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastanom.features.categories import RARE, Category
-from fastanom.features.times import DAY, HOUR, Clock, phase_of
-from fastanom.io.arrow import arrow_array, text_array, validity_of
+from fastanom.features.inputs import DURATION, TIME
+from fastanom.features.times import DAY, HOUR, Clock, phase_of, spelled_durations, spelled_times
+from fastanom.io.arrow import text_array, validity_of
 from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.reasons.expected import Expectations, blank_shares, relation_of
+from fastanom.job.reasons.expected import Expectations, Expected, blank_shares
 from fastanom.job.reasons.sentences import Cases, Figures, Words, filled
 from fastanom.kernels.arrays import Flags, Floats, Integers
+from fastanom.kernels.cells import NONE
 from fastanom.model.model import Model
 
 _HOURS = [f"{hour:02}:00 to {hour:02}:59" for hour in range(24)]
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_ONLY_HERE = "{name} is {value}, which is usual by itself but not in such a row."
 Slots = dict[str, Figures | Words]
 
 
@@ -26,19 +29,19 @@ class ReasonCells(NamedTuple):
     evidence: Evidence
     columns: Integers  # in a block of inputs
     values: Floats
-    expected: Floats  # NaN if it is not known, or is no number
-    is_number: Flags
+    expected: Expected  # rounded like the column's values
     is_cause: Flags  # It is the first reason of a flagged row.
 
 
 class Labels(NamedTuple):
-    """What there is to say of the cells that hold text or times."""
+    """What there is to say of the cells that hold levels, times or durations."""
 
     value: Words
     expected: Words
     phase: Words  # a time's hour or weekday
     share: Floats  # of the training rows that had the level, hour or weekday; else NaN
     differs: Flags  # from the expected level
+    is_misspelt: Flags
     is_common: Flags  # Its hour and weekday are each at least half as common as the average one.
 
 
@@ -49,72 +52,109 @@ class Wording:
         self._subjects, self._sentences = text_array(model.names), model.scorer.sentences
         # Only a method that weighs columns together can find a usual value odd for its row.
         self._is_joint = model.encoder.inputs.width > 1 and not model.scorer.signed_parts
-        self._relation = cache(partial(relation_of, model.encoder))
+        self._kinds, columns = np.array(model.encoder.inputs.kinds), model.encoder.columns
+        self._is_level = np.array([isinstance(own, Category) for own in columns])
+        self._is_running = np.isin(np.arange(len(columns)), model.encoder.running)
 
-    def labels(self, cells: ReasonCells, expectations: Expectations) -> Labels:
+    def labels(self, cells: ReasonCells) -> Labels:
         count = len(cells.columns)
         words = Words(count), Words(count), Words(count)
-        labels = Labels(*words, np.full(count, np.nan), *np.zeros((2, count), np.bool_))
-        for transform in self._encoder.transforms:
-            at = np.flatnonzero((cells.columns == transform.column) & np.isfinite(cells.values))
-            if len(at) and isinstance(transform, Category):
-                labels.value.set(at, cells.evidence.texts[self._names[transform.column]], at)
-                features = expectations.indicators(at, transform.column)
+        labels = Labels(*words, np.full(count, np.nan), *np.zeros((3, count), np.bool_))
+        self._spell_times(labels.value, cells.values, cells.columns)
+        self._spell_times(labels.expected, cells.expected.values, cells.columns)
+        for column in self._encoder.transforms:
+            at = np.flatnonzero((cells.columns == column.column) & np.isfinite(cells.values))
+            if len(at) and isinstance(column, Category):
                 _label_levels(
-                    transform, cells.values[at], transform.likeliest(features), at, labels
+                    column, cells, cells.evidence.texts.get(self._names[column.column]), at, labels
                 )
-            elif len(at) and isinstance(transform, Clock):
-                _label_times(transform, cells.values[at], at, labels)
+            elif len(at) and isinstance(column, Clock):
+                _label_cycles(column, cells, at, labels)
         return labels
 
     def sentences(self, cells: ReasonCells, expectations: Expectations, labels: Labels) -> pa.Array:
-        values, expected, share = cells.values, cells.expected, labels.share
-        low, high = expectations.usual(cells.columns)
+        values, expected, columns = cells.values, cells.expected.values, cells.columns
+        low, high = expectations.usual(columns)
         blank, outside = np.isnan(values), (values < low) | (values > high)
-        share = np.where(blank, self._blank_shares[cells.columns], share)
-        is_time, is_level = labels.phase.places > 0, ~cells.is_number
+        share = np.where(blank, self._blank_shares[columns], labels.share)
+        is_level, is_running = self._is_level[columns], self._is_running[columns]
         with np.errstate(over="ignore", invalid="ignore"):
             gap, spread = np.abs(values - expected), high - low
+            beyond = np.maximum(low - values, values - high)
+            # The rest of the row has the word unless it, too, expects an unusual value.
+            is_broken = (gap > 0) & np.where(
+                outside, gap > beyond / 2, (gap > spread / 4) | cells.is_cause
+            )
+            is_far = is_running & expectations.doubtful[np.arange(len(columns)), columns]
             slots: Slots = {
-                "name": Words.of(self._subjects, cells.columns),
-                "value": Figures(values, _step_of_value(values, gap)),
-                "expected": Figures(expected, np.fmin(_step(expected, spread), gap / 20)),
-                "low": Figures(low, _step(low, spread)),
-                "high": Figures(high, _step(high, spread)),
+                "name": Words.of(self._subjects, columns),
+                "value": labels.value.or_else(Figures(values, _step_of_value(values, gap))),
+                "expected": labels.expected.or_else(
+                    Figures(expected, np.fmin(_step(expected, spread), gap / 20))
+                ),
+                "low": self._spelled(
+                    low, columns, np.fmin(_step_of_value(low, spread), np.abs(values - low) / 2)
+                ),
+                "high": self._spelled(
+                    high, columns, np.fmin(_step_of_value(high, spread), np.abs(values - high) / 2)
+                ),
                 "share": Figures(100 * share, np.where(share < RARE, 100, 10) * share),
-                "label": labels.value,
-                "likeliest": labels.expected,
                 "phase": labels.phase,
+                "given": Words.of(
+                    text_array([*map(self._given, expectations.partners), ""]),
+                    cells.expected.given % (len(expectations.partners) + 1),
+                ),
             }
-        in_context = cells.is_cause & self._is_joint
-        only_here = ", which is usual by itself but not in such a row."
+        in_context, is_given = cells.is_cause & self._is_joint, cells.expected.given != NONE
+        has_phase = labels.phase.places > 0
         cases: Cases = [
             *self._context_cases(cells, slots),
             (blank & (share > 0), "{name} is blank, as in {share}% of rows."),
             (blank & (share == 0), "{name} is blank, which it hardly ever is."),
             (blank, "{name} is blank."),
+            ((values == np.inf) & self._encoder.inputs.takes_words, "{name} is not a number."),
             (np.isinf(values), "{name} is infinite."),
-            (is_time & (share == 0), "{name} is {label}; no row was ever seen {phase}."),
-            (labels.is_common & in_context, "{name} is {label}" + only_here),
-            (is_time, "{name} is {label}; {share}% of rows are {phase}."),
-            (is_level & (share == 0), "{name} {label} was never seen."),
-            (is_level & (share < RARE), "{name} {label} is rare: {share}% of rows have it."),
+            (labels.is_misspelt, "{name} is {value}; the common spelling is {expected}."),
+            (is_level & (share == 0), "{name} {value} was never seen."),
+            (labels.differs & is_given, "{name} is {value}; {given}, {expected} is expected."),
+            (is_level & (share < RARE), "{name} {value} is rare: {share}% of rows have it."),
             (
                 labels.differs & self._is_joint,
-                "{name} is {label}; in such a row, {likeliest} is expected.",
+                "{name} is {value}; in such a row, {expected} is expected.",
             ),
-            (is_level & in_context, "{name} is {label}" + only_here),
-            (is_level, "{name} is {label}, as in {share}% of rows."),
-            (np.isnan(expected), "{name} is {value}."),
-            *self._relation_cases(cells, expectations, slots, outside | (gap > spread / 4)),
+            (is_level & in_context, _ONLY_HERE),
+            (is_level, "{name} is {value}, as in {share}% of rows."),
+            (is_given & is_broken, "{name} is {value}; {given}, about {expected} is expected."),
+            (is_far & (low == high), "{name} is {value}; in training it was {low}."),
+            (is_far, "{name} is {value}; in training it ran from {low} to {high}."),
+            (has_phase & (share == 0), "{name} is {value}; no row was ever seen {phase}."),
+            (labels.is_common & in_context, _ONLY_HERE),
+            (has_phase, "{name} is {value}; {share}% of rows are {phase}."),
             *self._group_cases(cells, expectations, slots, outside, low == high),
+            (np.isnan(low) & (gap > 0), "{name} is {value}; about {expected} is expected."),
+            (np.isnan(low), "{name} is {value}."),
             (outside & (low == high), "{name} is {value}; it is usually {low}."),
             (outside, "{name} is {value}; it is usually {low} to {high}."),
-            (in_context, "{name} is {value}" + only_here),
+            (in_context, _ONLY_HERE),
             (cells.is_cause, "{name} is {value}, which is uncommon."),
             (True, "{name} is {value}, which is usual."),
         ]
         return filled(len(values), cases, slots)
+
+    def _spelled(self, numbers: Floats, columns: Integers, step: Floats) -> Figures | Words:
+        self._spell_times(words := Words(len(numbers)), numbers, columns)
+        return words.or_else(Figures(numbers, step))
+
+    def _spell_times(self, words: Words, seconds: Floats, columns: Integers) -> None:
+        for kind, spelled in ((TIME, spelled_times), (DURATION, spelled_durations)):
+            if (at := np.flatnonzero((self._kinds == kind)[columns] & np.isfinite(seconds))).size:
+                words.set(at, text_array(spelled(seconds[at])))
+
+    def _given(self, partners: Sequence[int]) -> str:
+        if not partners:
+            return "given the rest of the row"
+        *others, last = (self._names[partner] for partner in partners)
+        return f"with this {', '.join(others)}{' and ' * bool(others)}{last}"
 
     def _context_cases(self, cells: ReasonCells, slots: Slots) -> Cases:
         """For a scorer that goes by earlier rows, and so has sentences of its own."""
@@ -124,26 +164,6 @@ class Wording:
         slots["detail"] = Words.of(text_array(context.details[each, cells.columns].tolist()), each)
         chosen = context.sentences[each, cells.columns]
         return [(chosen == place, sentence) for place, sentence in enumerate(self._sentences)]
-
-    def _relation_cases(
-        self, cells: ReasonCells, expectations: Expectations, slots: Slots, is_odd: Flags
-    ) -> Cases:
-        """For cells of which the rest of the row says more than the usual range."""
-        columns, places = np.unique(cells.columns, return_inverse=True)
-        relations = [self._relation(column) for column in columns.tolist()]
-        is_related = np.array([found.is_strong for found in relations], np.bool_)[places]
-        phrases = ["given the rest of the row"] * len(columns)
-        for place, (is_strong, partners) in enumerate(relations):
-            if is_strong and partners:
-                *others, last = (self._names[partner] for partner in partners)
-                phrases[place] = f"with this {', '.join(others)}{' and ' * bool(others)}{last}"
-                rows = np.flatnonzero(places == place)
-                is_related[rows] = expectations.trusts(rows[:, None], np.array(partners)).all(
-                    axis=1
-                )
-        slots["given"] = Words.of(text_array(phrases), places)
-        template = "{name} is {value}; {given}, about {expected} is expected."
-        return [(is_related & (is_odd | cells.is_cause), template)]
 
     def _group_cases(
         self,
@@ -169,51 +189,62 @@ class Wording:
             ]
             group = Words.of(filled(len(each), cases, own), each)
         slots["group"] = group
+        by_group, opening = np.isin(cells.columns, baselines.columns), "{name} is {value}; "
+        if not baselines.usual.size:
+            return [(by_group, opening + "for {group}, about {expected} is expected.")]
+        has_range = ~np.isnan(expectations.usual_in_group(cells.columns)[0])
         is_new = baselines.numbers.find(expectations.values[:, -1].copy()) < 0
-        alike = "{name} is {value}; {group} usually has {low} to {high}."
-        others = "{name} is {value}; {group} is unknown, and others usually have {low} to {high}."
-        same = "{name} is {value}; {group} usually has {low}."
-        return [(outside & is_new, others), (outside & fixed, same), (outside, alike)]
+        others = ", and others usually have {low} to {high}."
+        return [
+            (by_group & outside & is_new, opening + "{group} is unknown" + others),
+            (by_group & outside & ~has_range, opening + "{group} has few rows" + others),
+            (by_group & outside & fixed, opening + "{group} usually has {low}."),
+            (by_group & outside, opening + "{group} usually has {low} to {high}."),
+        ]
 
 
 def _label_levels(
-    category: Category, codes: Floats, likeliest: Integers, at: Integers, labels: Labels
+    category: Category, cells: ReasonCells, texts: pa.Array | None, at: Integers, labels: Labels
 ) -> None:
-    levels = category.numbers(codes)
-    labels.expected.set(at, text_array(category.names), likeliest)
+    codes, names = cells.values[at], np.array([*category.names, ""], object)
+    if texts is None:
+        labels.value.set(at, Figures(codes, grouped=False).texts(np.arange(len(at))))
+    else:
+        labels.value.set(at, texts, at)
+    levels, meant = category.numbers(codes), category.meant(codes)
+    expected = np.where(meant < 0, np.nan_to_num(cells.expected.values[at], nan=-1), meant)
+    expected = expected.astype(np.int64).clip(max=len(names) - 1)
+    is_named = names[expected] != ""  # Of very many rare levels, no name was kept.
+    labels.expected.set(at[is_named], text_array(category.names), expected[is_named])
     labels.share[at] = np.where(levels < 0, 0, category.counts.take(levels, mode="clip"))
     labels.share[at] /= category.rows
-    is_named = np.array(category.names) != ""  # Of very many rare levels, no name was kept.
-    labels.differs[at] = (levels != likeliest) & is_named[likeliest]
+    labels.differs[at], labels.is_misspelt[at] = (levels != expected) & is_named, meant >= 0
 
 
-def _label_times(clock: Clock, seconds: Floats, at: Integers, labels: Labels) -> None:
+def _label_cycles(clock: Clock, cells: ReasonCells, at: Integers, labels: Labels) -> None:
     """Label each time by its hour or its weekday, whichever is rarer against an even spread."""
-    unit = "s" if len(clock.hours) else "D"
-    times = np.floor(seconds).astype("M8[s]").astype(f"M8[{unit}]").astype(np.int64)
-    stored = times if len(clock.hours) else times.astype(np.int32)
-    kind = pa.timestamp("s") if len(clock.hours) else pa.date32()
-    labels.value.set(at, arrow_array(stored).view(kind).cast(pa.string()))
     least = np.full(len(at), np.inf)
     cycles = ((HOUR, clock.hours, _HOURS, "from {}"), (DAY, clock.weekdays, _DAYS, "on a {}"))
     for step, counts, names, phrase in cycles:
         if len(counts):
-            phases = phase_of(seconds, step, len(counts))
+            phases = phase_of(cells.values[at], step, len(counts))
             shares = counts[phases] / counts.sum()
             rarer, least = shares * len(counts) < least, np.minimum(shares * len(counts), least)
             phrases = text_array([phrase.format(name) for name in names])
             labels.phase.set(at[rarer], phrases, phases[rarer])
-            labels.expected.set(at[rarer], text_array(names), counts.argmax())
             labels.share[at[rarer]] = shares[rarer]
+            unpredicted = at[rarer & (cells.expected.given[at] == NONE)]
+            labels.expected.set(unpredicted, text_array(names), counts.argmax())
     labels.is_common[at] = least > 0.5
 
 
 def _step(numbers: Floats, spread: Floats) -> Floats:
     """Round an estimate to two digits, or to as many as show its place in the usual range."""
-    return np.minimum(spread / 16, np.maximum(np.abs(numbers) / 10, spread / 1e4))
+    return np.fmin(spread / 16, np.fmax(np.abs(numbers) / 10, spread / 1e4))
 
 
 def _step_of_value(values: Floats, gap: Floats) -> Floats:
     """Amounts keep their cents. Other values keep four digits, and all before the point."""
     cents = np.abs(np.round(values, 2) - values) <= 1e-7 * np.abs(values)
-    return np.fmin(np.minimum(np.abs(values) / 1000, np.where(cents, 0.02, 2)), gap / 20)
+    step = np.minimum(np.abs(values) / 1000, np.where(cents, 0.02, 2))
+    return np.fmin(step, np.where(gap > 0, gap / 20, np.nan))

@@ -35,7 +35,9 @@ class AutoScorer(Scorer):
     ensemble: Ensemble
     nearest: NearestRows | None = None
 
-    gap = Gap(offset=2.0)  # A typical row scores 1, and lies about 3 deviations from the centre.
+    # A typical row scores 1, and lies about 3 deviations from the centre. The rows of an uncommon
+    # level lie a small gap beyond the others, and are not odd for that.
+    gap = Gap(offset=2.0, for_many=2.5)
 
     def score(self, block: Block, out: Floats) -> None:
         self.ensemble.score(block, out)
@@ -111,7 +113,12 @@ class Auto(Detector):
     def _method(self) -> Method:
         clean = check_flag("clean", self.clean)
         weights = _WEIGHTS_IN_GROUPS if self.by is not None and one_or_many(self.by) else _WEIGHTS
-        return Method(partial(_fit, weights, clean), most_columns=_MOST_COLUMNS, keeps_scales=True)
+        return Method(
+            partial(_fit, weights, clean),
+            most_columns=_MOST_COLUMNS,
+            keeps_scales=True,
+            checks_cells=True,
+        )
 
 
 def _blend(ensemble: Floats, nearest: Floats) -> Floats:

@@ -54,7 +54,7 @@ class RobustHotelling(TSquared):
 def fit_robust(training: Training, trim: float) -> Fit:
     sample, settings = shared.completed_sample(training), training.settings
     overall = shared.moments_of_all(training, sample, len(training.names) + 1)
-    cleaned = training.without_gross_errors(np.sqrt(overall.covariance.diagonal()))
+    cleaned = training.tamed()
     gross = np.zeros(len(sample), np.bool_)
     if trim and cleaned is not training.values:  # A few left in the fit would mask them all.
         gross = np.any(cleaned != training.values, axis=1)

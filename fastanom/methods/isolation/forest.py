@@ -72,7 +72,7 @@ def fit_forest(training: Training, trees: int, size: int | float) -> Fit:
     _check_size(trees, min(size, len(values)), values.shape[1])
     fences, divisors, held_out_divisors = fence_in(values, jobs)
     # The fences pass over a few extreme values, but many placeholders would set them far too wide.
-    if (cleaned := training.without_gross_errors(fences.unit / 4)) is not values:
+    if (cleaned := training.tamed()) is not values:
         fences, divisors, held_out_divisors = fence_in(cleaned, jobs)
     average = average_lengths(min(size, len(values)))
     recipe = Recipe(training.settings.seed, np.flatnonzero(fences.unit), average)

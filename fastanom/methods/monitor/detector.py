@@ -10,7 +10,9 @@ import numpy as np
 
 from fastanom.errors import FastanomError
 from fastanom.estimator import parameters
+from fastanom.features.cells import level_surprises
 from fastanom.features.inputs import choose_keys
+from fastanom.features.marginal import NOTABLE
 from fastanom.io.blocks import matrix_block
 from fastanom.io.rows import column_names
 from fastanom.io.source import Source
@@ -81,7 +83,7 @@ class Monitor(Detector):
         parse_period(self.period)
         if self.zone is not None:
             _check_zone(self.zone)
-        return Method(_refuse_a_sample, most_columns=MOST_COLUMNS)
+        return Method(_refuse_a_sample, most_columns=MOST_COLUMNS, is_for_series=True)
 
     def learn(
         self, source: Source, left_out: Iterable[str] = (), mask: Mask | None = None
@@ -98,19 +100,22 @@ class Monitor(Detector):
             named = [name for name in column_names(source, settings.columns) if name not in roles]
             settings = settings._replace(columns=named)
         plan = plan._replace(settings=settings)
-        scan = Scan(plan, source, [*left_out, *roles]).read_whole(source, mask)
+        # The encoder reads the time too, to know the columns that repeat its month or its day.
+        shown = {timeline.time} if is_time(source.schema.field(timeline.time).type) else set()
+        scan = Scan(plan, source, {*left_out, *roles} - shown).read(source, mask)
         encoder, sample, _, skipped, _ = prepared = prepare(scan, None, None)
         encoder, scorer, scores, notes = fit_series(
             source, mask, encoder, timeline, parse_period(self.period), settings
         )
         threshold = choose_threshold(settings, scorer.gap, scores, scores)
-        notes += [*scan.notes(), *threshold_notes(threshold, scores, settings)]
-        chances = encoder.encode(matrix_block(sample.values), training=True).chances.values()
-        rarest = np.array([min((seen.min() for seen in chances), default=1.0)])
-        floors = np.array([scorer.forecaster.limits.event, 0])
-        calibration = replace(Calibration.none(), chances=rarest, floors=floors)
+        notes += [*threshold_notes(threshold, scores, settings)]
+        block = matrix_block(sample.values)
+        seen = level_surprises(encoder, block, encoder.encode(block).levels, training=True)
+        rarest = max([NOTABLE, *(own.max() for own in seen.values())]) + 1e-9
+        floor = np.array([scorer.forecaster.limits.event])
+        calibration = replace(Calibration.none(), surprises=np.array([rarest]), floors=floor)
         model = SeriesModel(
-            encoder, scorer, calibration, threshold, scan.rows, roles | skipped, notes
+            encoder, scorer, calibration, threshold, scan.rows, skipped | roles, notes
         )
         own, limit = _first_scores(model, source, settings.jobs), threshold.limit
         sampled = np.append(own, np.nan).take(sample.positions, mode="clip")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastanom.features.encoder import Encoder
-from fastanom.features.skew import LogScale
+from fastanom.features.quantities import Quantity
 from fastanom.io.blocks import take_rows
 from fastanom.kernels.arrays import Integers, Matrix
 from fastanom.kernels.monitor.follow import GAP, SPIKE, Verdicts
@@ -53,7 +53,7 @@ class Events:
 
     def blamed(self, rows: Integers) -> Integers:
         """The input with the largest part in each row's score."""
-        return self.encoder.parts_by_input(self.parts(rows)).argmax(axis=1)
+        return self.parts(rows).argmax(axis=1)
 
     def parts(self, rows: Integers) -> Matrix:
         """Parts that add up to the score. A blank has none, and an infinite value takes all."""
@@ -62,7 +62,8 @@ class Events:
         parts = np.where(np.isnan(values), 0, self.verdicts.parts[rows, :width])
         shares = parts / np.maximum(parts.sum(axis=1, keepdims=True), 1e-300)
         infinite = np.isinf(scores)
-        return np.where(np.isinf(values), np.inf, shares * np.where(infinite, 0, scores))
+        parts = np.where(np.isinf(values), np.inf, shares * np.where(infinite, 0, scores))
+        return self.encoder.parts_by_input(parts)
 
     def expected(self, rows: Integers) -> Matrix:
         """For these rows and each input column. It is NaN for text."""
@@ -70,7 +71,7 @@ class Events:
         expected = self.verdicts.expected[rows][:, firsts]
         for transform in self.encoder.transforms:
             own = expected[:, transform.column]
-            own[:] = transform.decode(own) if isinstance(transform, LogScale) else np.nan
+            own[:] = transform.decode(own) if isinstance(transform, Quantity) else np.nan
         return expected
 
 

@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastanom.features.encoder import Encoder, Transform
-from fastanom.features.inputs import NUMBER
-from fastanom.features.skew import LogScale
+from fastanom.features.encoder import Encoder
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.monitor.follow import Readings
@@ -33,9 +31,7 @@ def fit_series(
     settings: Settings,
 ) -> tuple[Encoder, SeriesScorer, Floats, list[str]]:
     """Return the encoder with Monitor's own scales, the scorer, scores of new rows, and notes."""
-    # The encoder chose its scales by the values, where a series needs them for its errors.
-    others: list[Transform] = [own for own in encoder.transforms if not isinstance(own, LogScale)]
-    encoder, width, jobs = replace(encoder, transforms=others), len(encoder.owners), settings.jobs
+    width, jobs = len(encoder.owners), settings.jobs
     reader = Reader(encoder, timeline, None, None, jobs)
     head, sample, counts = survey = Survey.of(reader.all_of(source, mask), width)
     cycle, notes = choose_cycle(period, timeline, head, sample, len(counts), width)
@@ -58,12 +54,10 @@ def fit_series(
 
 def _with_log_scales(encoder: Encoder, sample: Readings, cycle: Cycle) -> Encoder:
     """The sample's values are put on the new scales, in place."""
-    columns, transforms = encoder.inputs.places_of(NUMBER), [*encoder.transforms]
-    features = encoder.owners.searchsorted(columns)
-    for column, feature, unit in zip(
-        columns, features, log_units(sample, cycle, features), strict=True
-    ):
-        if unit:
-            transforms.append(scale := LogScale(column, float(unit)))
-            sample.values[:, feature] = scale.encode(sample.values[:, feature], True)[0][0]
-    return replace(encoder, transforms=sorted(transforms, key=lambda own: own.column))
+    columns, quantities = [*encoder.columns], encoder.quantities
+    features = encoder.owners.searchsorted([own.column for own in quantities])
+    units = log_units(sample, cycle, features).tolist()
+    for quantity, feature, unit in zip(quantities, features, units, strict=True):
+        columns[quantity.column] = scaled = replace(quantity, unit=unit)
+        sample.values[:, feature] = scaled.encode(sample.values[:, feature])[0][0]
+    return replace(encoder, columns=columns)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self, cast
 
+import numpy as np
+
 from fastanom.features.codes import CodeTable
 from fastanom.io.model_file import expect
 from fastanom.io.source import Source
@@ -47,8 +49,8 @@ class SeriesScorer(OrderedScorer):
         )
         earlier: list[Any] = []
         for timed, verdicts, is_of_batch in watch.follow(source, history, keep, explain):
-            if timed.chances:
-                _flag_new_levels(model, timed.chances, verdicts)
+            if timed.surprises:
+                _flag_new_levels(model, timed.surprises, verdicts)
             if not is_of_batch:
                 earlier += stretches_of(Events(watch, timed, verdicts), model.threshold.limit)
                 continue
@@ -108,9 +110,11 @@ class SeriesModel(OrderedModel):
         return replace(self, history=history)
 
 
-def _flag_new_levels(model: Model, chances: dict[int, Floats], verdicts: Verdicts) -> None:
+def _flag_new_levels(model: Model, surprises: dict[int, Floats], verdicts: Verdicts) -> None:
     """A text that is rarer than any in training may have no feature that shows it."""
-    rows, columns = model.calibration.raise_to_floors(chances, verdicts.scores)
+    by_column = np.array([*surprises.values()])
+    rows = model.calibration.raise_to_floors(by_column.max(axis=0), verdicts.scores)
+    columns = np.array([*surprises])[by_column[:, rows].argmax(axis=0)]
     verdicts.kinds[rows] = SPIKE
     if verdicts.parts.size:
         verdicts.parts[rows] = 0

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
+from fastanom.features.cells import level_surprises
 from fastanom.features.codes import CodeTable, as_text, codes_in
 from fastanom.features.encoder import Encoder
 from fastanom.io import arrow
@@ -33,7 +34,7 @@ class Timed(NamedTuple):
     chunk: Chunk  # in the order of the input. Its block holds the model's input columns.
     readings: Readings
     instants: Floats  # the times in UTC
-    chances: dict[int, Floats]  # as in `Encoded`
+    surprises: dict[int, Floats]  # as `level_surprises` gives them
     order: Integers | None = None  # the chunk's row for each reading, if they had to be sorted
 
 
@@ -130,15 +131,16 @@ class Reader:
             clock, instants = read_times(chunk)
             chunk = chunk._replace(block=slice_columns(chunk.block, 0, encoder.inputs.width))
             values = aligned_zeros((chunk.block.rows, self._width))
-            features, chances = encoder.encode(chunk.block)
+            features, levels = encoder.encode(chunk.block)
+            surprises = level_surprises(encoder, chunk.block, levels)
             tiles.take_rows(features, np.arange(len(values)), values)
             used = np.isfinite(instants)
             values[~(used & mask.of(chunk) if mask else used), : len(encoder.owners)] = np.nan
-            return chunk, values, clock, instants, codes_in(chunk, by), chances
+            return chunk, values, clock, instants, codes_in(chunk, by), surprises
 
         found = rows.map(decode, stage, keep, codes=by, holds_rows=True)
         first = next(found, None) or decode(rows.empty_chunk([*keep, *by]))
-        for chunk, values, clock, instants, keys, chances in chain([first], found):
+        for chunk, values, clock, instants, keys, surprises in chain([first], found):
             series, elapsed = self.table.add(keys), np.empty(len(keys))
             if len(self.table) > (most := _MOST_CELLS // self._width):
                 raise FastanomError(
@@ -146,26 +148,26 @@ class Reader:
                     "and by gives more. Split the input by series, or choose a coarser key."
                 )
             readings = Readings(values, series, clock, elapsed, elapsed, np.empty_like(series))
-            yield Timed(chunk, readings, instants, chances)
+            yield Timed(chunk, readings, instants, surprises)
 
 
 def with_rows(timed: Timed, rows: Integers) -> Timed:
     """Some of the readings, in the given order. The chunk stays whole."""
     readings = Readings._make(array.take(rows, axis=0) for array in timed.readings)
     instants = readings.clock if timed.instants is timed.readings.clock else timed.instants[rows]
-    chances = {column: own[rows] for column, own in timed.chances.items()}
+    surprises = {column: own[rows] for column, own in timed.surprises.items()}
     order = rows if timed.order is None else timed.order[rows]
-    return Timed(timed.chunk, readings, instants, chances, order)
+    return Timed(timed.chunk, readings, instants, surprises, order)
 
 
 def _sorted(parts: Sequence[Timed]) -> Timed:
     """The parts as one chunk. Rows of the same time keep their order."""
-    chunks, readings, instants, chances, _ = zip(*parts, strict=True)
+    chunks, readings, instants, surprises, _ = zip(*parts, strict=True)
     block = matrix_block(np.concatenate([take_rows(chunk.block) for chunk in chunks]))
     kept = {name: _joined([chunk.kept[name] for chunk in chunks]) for name in chunks[0].kept}
     rows = Readings(*map(np.concatenate, zip(*readings, strict=True)))
     times = rows.clock if instants[0] is readings[0].clock else np.concatenate(instants)
-    rare = {column: np.concatenate([own[column] for own in chances]) for column in chances[0]}
+    rare = {column: np.concatenate([own[column] for own in surprises]) for column in surprises[0]}
     return with_rows(Timed(Chunk(0, block, kept), rows, times, rare), times.argsort(kind="stable"))
 
 

@@ -208,14 +208,18 @@ def _explain(scorer: ClusterScorer, block: Block, scores: Floats) -> Matrix:
     return out
 
 
+def _above(scores: Floats, limit: float) -> int:
+    return int(np.count_nonzero(np.isfinite(scores) & (scores > limit)))
+
+
 def _limit_of_1(settings: Settings, held_out: Floats, own: Floats) -> Threshold:
     """eps was chosen so that the limit is 1, but for rounding and ties."""
     apart = math.inf if settings.asks_for_rate else apart_limit(held_out, ClusterScorer.gap)
-    found = thresholds.empirical(held_out, own, settings.alpha, apart)
+    found = thresholds.empirical(held_out, own, settings.alpha, _above(held_out, apart))
     # A limit far above 1 is no rounding: it means that over alpha of the rows are lone ones.
     if (limit := found.limit) > 2 and settings.asks_for_rate:
         return found._replace(own_limit=1.0)
     scores = np.where(held_out >= limit, np.maximum(held_out, 1), np.minimum(held_out, 1))
     scores[held_out == limit] = 1
-    found = thresholds.empirical(scores, own, settings.alpha, max(apart, 1))
+    found = thresholds.empirical(scores, own, settings.alpha, _above(scores, max(apart, 1)))
     return found._replace(own_limit=1.0)

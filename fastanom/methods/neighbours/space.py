@@ -54,9 +54,7 @@ def plain_space(rows: Matrix) -> Space:
 
 def robust_space(training: Training) -> tuple[Space, Matrix]:
     """The standard space of the sample without its gross errors, and that sample."""
-    space = standard_space(training.values)
-    cleaned = training.without_gross_errors(1 / space.scale)
-    return space if cleaned is training.values else standard_space(cleaned), cleaned
+    return standard_space(tamed := training.tamed()), tamed
 
 
 def standard_space(rows: Matrix) -> Space:

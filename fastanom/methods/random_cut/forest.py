@@ -122,7 +122,13 @@ class RandomCutForest(Detector):
     def _method(self) -> Method:
         shape = self._shape()
         summarise = _LastShingle.of if shape.shingle_size > 1 else None
-        return Method(partial(_fit, shape), shape.sample_size, summarise, keeps_scales=True)
+        return Method(
+            partial(_fit, shape),
+            shape.sample_size,
+            summarise,
+            keeps_scales=True,
+            is_for_series=shape.shingle_size > 1,
+        )
 
     def learn(
         self, source: Source, left_out: Iterable[str] = (), mask: Mask | None = None
@@ -132,7 +138,7 @@ class RandomCutForest(Detector):
         if size == 1:
             return super().learn(source, left_out, mask)
         shingles.check_settings(settings := plan.settings)
-        scan = Scan(plan, source, left_out).read_whole(source, mask)
+        scan = Scan(plan, source, left_out).read(source, mask)
         prepared = prepare(scan, None, None)
         inputs = prepared.encoder.inputs
         table = shingles.WholeShingles(source, inputs, size, scan.rows, settings.jobs)

@@ -12,8 +12,8 @@ import numpy as np
 from fastanom.errors import FastanomError
 from fastanom.features.encoder import Encoder
 from fastanom.features.gaussian import Gaussian
-from fastanom.features.identifiers import find_identifiers
 from fastanom.features.inputs import Inputs, choose_inputs
+from fastanom.features.running import RISING, running_numbers
 from fastanom.io.blocks import matrix_block
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Floats, Matrix
@@ -61,7 +61,7 @@ def regrown(model: Model, inputs: Inputs, settings: Settings) -> tuple[Model, In
     blank, wide = np.isnan(rows), shingle_inputs(inputs, size)
     values = np.where(blank.all(axis=0), 0, rows)  # The estimate needs a value in each column.
     gaussian = Gaussian.estimate(values, bool(blank.any()), settings.seed)
-    encoder = replace(model.encoder, inputs=wide, gaussian=gaussian, most_blanks=wide.width - 1)
+    encoder = replace(Encoder.plain(wide), gaussian=gaussian, most_blanks=wide.width - 1)
     scale = np.tile(_scales(gaussian, len(places)), size)
     before = old.before.take(places, axis=1)
     trees = CutTrees.empty(old.forest.seeds, old.capacity, before, old.decay)
@@ -79,7 +79,10 @@ def _identifiers(scorer: CutScorer, inputs: Inputs, settings: Settings) -> dict[
     if is_early or settings.columns is not None or inputs.array_width:
         return {}
     values = scorer.opening[:, -len(inputs.names) :]  # A shingle ends with the row itself.
-    found = find_identifiers(inputs.names, values, np.arange(len(values)))
+    known = np.flatnonzero(~np.isnan(values).all(axis=0)).tolist()
+    ordered = [np.sort(own[~np.isnan(own)]) for own in values.T[known]]
+    running, _ = running_numbers(values[:, known], ordered, [inputs.names[at] for at in known], [])
+    found = {known[at]: why for at, why in running.items() if why != RISING}
     if np.isnan(np.delete(values, [*found], axis=1)).all():
         return {}
     return {inputs.names[place]: why for place, why in found.items()}

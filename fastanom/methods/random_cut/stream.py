@@ -19,7 +19,7 @@ from fastanom.io.blocks import matrix_block, select_columns, slice_block, take_r
 from fastanom.io.source import Chunk, Request, Source
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.blanks import UNSCORED
-from fastanom.kernels.tiles import LARGEST
+from fastanom.kernels.tiles import LARGEST, Block
 from fastanom.methods.random_cut import revisions
 from fastanom.methods.random_cut.opening import regrown
 from fastanom.methods.random_cut.scorer import CutScorer
@@ -46,7 +46,7 @@ class _Run(NamedTuple):
     unfilled: Matrix
     values: Matrix  # with the blanks filled
     blanks: Integers  # the counts that `Gaussian.fill` gives
-    chances: dict[int, Floats]  # as in `Encoded`
+    inputs: Block
 
 
 class Stream:
@@ -94,17 +94,19 @@ class Stream:
         block = shingle(self._before, chunk.block)[0]
         size = scorer.trees.shingle_size
         columns = shingle_columns(used, self._inputs.width, size)
-        features, chances = model.encoder.encode(select_columns(block, columns) if used else block)
-        unfilled, (values, blanks) = take_rows(features), model.encoder.filled(features)
+        inputs = select_columns(block, columns) if used else block
+        features = model.encoder.encode(inputs).features
+        unfilled, (values, blanks) = (
+            take_rows(features),
+            model.encoder.filled(features, None, inputs),
+        )
         blanks[: max(size - 1 - model.rows, 0)] = UNSCORED
         if not (
             stop := self._run_length(blanks >= 0, np.any(np.isnan(unfilled), axis=1), every_limit)
         ):
             self._estimate_again()
             return self._next_run(chunk, explain, every_limit)
-        chances = model.encoder.with_rare_blanks(block, chances)
-        chances = {column: chance[:stop] for column, chance in chances.items()}
-        run = _Run(unfilled[:stop], values[:stop], blanks[:stop], chances)
+        run = _Run(unfilled[:stop], values[:stop], blanks[:stop], slice_block(inputs, 0, stop))
         scores, parts = self._learn(run, explain)
         if used:  # A skipped column has no part.
             narrow, parts = parts, np.zeros((len(parts), size * self._inputs.width))
@@ -128,13 +130,14 @@ class Stream:
         scores, parts = np.zeros(len(usable)), np.zeros((len(usable) * explain, len(scorer.scale)))
         scores[usable], found = scorer.trees.advance(rows, explain, self._settings.jobs)
         model.calibration.make_comparable(scores, run.blanks)
-        if run.chances:
-            model.calibration.raise_to_floors(run.chances, scores)
+        if not model.cells.is_idle:
+            model.cells.fill(run.inputs, surprises := np.empty(len(scores)))
+            model.calibration.raise_to_floors(surprises, scores)
         if explain:
             parts[usable] = found
             blame_nonfinite(run.unfilled, run.blanks, scorer.signed_parts, parts)
-            if run.chances:
-                model.blame_rare_values(run.chances, scores.take, parts)
+            parts = model.encoder.parts_by_input(parts)
+            model.blame_cells(run.inputs, scores.take, parts)
         return scores, parts
 
     def _run_length(self, usable: Flags, has_blank: Flags, every_limit: bool) -> int:

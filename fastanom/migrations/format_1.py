@@ -1,11 +1,9 @@
-"""Model files of earlier formats, rewritten in memory as the current one.
+"""Format 1 held the kernels' layouts of release 0.2.0.
 
-Format 1 held the kernels' layouts of release 0.2.0. The records here describe those, so that
+The records here describe those, so that
 tuning a kernel cannot break an old file. They must never change, and list only what is read.
 """
 
-import io
-import zipfile
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +15,7 @@ from fastanom.digits.forest.state import ClassifierState
 from fastanom.features.encoder import Encoder
 from fastanom.features.gaussian import Gaussian
 from fastanom.features.inputs import Inputs
-from fastanom.io.model_file import ModelFile, expect, write_archive
+from fastanom.io.model_file import ModelFile, expect
 from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Integers, Matrix
 from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.neighbours.outlier_factor import Reach
@@ -154,47 +152,30 @@ class Clusters1(NamedTuple):
     cores: Cores1
 
 
-def from_format_1(file: ModelFile) -> ModelFile:
+def from_format_1(file: ModelFile) -> dict[str, Any]:
     """Such a model knows nothing of blanks, so a row with one still gets no score."""
     if file.kind == "random-forest-classifier":
         trees, shares, importances = file.record("forest", Classifier1)
         forest = ClassifierState(trees.plain(), shares[shares.shape[1] :], importances)
-        records: dict[str, Any] = {
-            "vocabulary": file.record("vocabulary", Vocabulary),
-            "forest": forest,
-        }
-    else:
-        names, array_width, rows, threshold, notes = file.record("fitted", Fitted1)
-        scorer = _SCORERS[file.kind](file)
-        inputs = Inputs.of_numbers(names, array_width)
-        inputs.check()
-        # The parameters may have been changed after the fit, so the trees tell the shingle's size.
-        size = len(scorer.trees.before) + 1 if isinstance(scorer, ScaledCutState) else 1
-        encoder = replace(Encoder.plain(shingle_inputs(inputs, size)), inputs=inputs)
-        if isinstance(scorer, Ellipsoid | ColumnScorer):  # These tell the reasons what to expect.
-            encoder = replace(encoder, gaussian=_gaussian_of(scorer, inputs.width))
-        saved = SavedModel(encoder, Calibration.none(), threshold, rows, {}, notes)
-        records = {"model": saved, "scorer": scorer}
-    return _rewritten(file, records)
+        return {"vocabulary": file.record("vocabulary", Vocabulary), "forest": forest}
+    names, array_width, rows, threshold, notes = file.record("fitted", Fitted1)
+    scorer, inputs = _SCORERS[file.kind](file), Inputs.of_numbers(names, array_width)
+    inputs.check()
+    encoder, calibration = Encoder.plain(inputs), Calibration.none()
+    if isinstance(scorer, Ellipsoid | ColumnScorer):  # These tell the reasons what to expect.
+        encoder = replace(encoder, gaussian=_gaussian_of(scorer, inputs.width))
+    # The parameters may have been changed after the fit, so the trees tell the shingle's size.
+    if isinstance(scorer, ScaledCutState) and (size := len(scorer.trees.before) + 1) > 1:
+        wide = Encoder.plain(shingle_inputs(inputs, size))
+        encoder, calibration, scorer = with_shingles(inputs, wide, calibration, scorer)
+    return {"model": SavedModel(encoder, calibration, threshold, rows, {}, notes), "scorer": scorer}
 
 
-def shingles_from_format_2(file: ModelFile) -> ModelFile:
+def with_shingles(
+    inputs: Inputs, encoder: Any, calibration: Any, cuts: Any
+) -> tuple[Encoder, Calibration, ShingleState]:
     """Up to format 2, the encoder and the calibration of shingles were the model's own."""
-    if not file.has_record("scorer", ScaledCutState):
-        return file
-    saved, cuts = file.record("model", SavedModel), file.record("scorer", ScaledCutState)
-    if (size := len(cuts.trees.before) + 1) == 1:
-        return file
-    inputs = saved.encoder.inputs
-    wide = replace(saved.encoder, inputs=shingle_inputs(inputs, size))
-    scorer = ShingleState(wide, saved.calibration, cuts)
-    saved = saved._replace(encoder=Encoder.plain(inputs), calibration=Calibration.none())
-    return _rewritten(file, {"model": saved, "scorer": scorer})
-
-
-def _rewritten(file: ModelFile, records: dict[str, Any]) -> ModelFile:
-    write_archive(memory := io.BytesIO(), file.kind, file.params, records)
-    return ModelFile(zipfile.ZipFile(memory))
+    return Encoder.plain(inputs), Calibration.none(), ShingleState(encoder, calibration, cuts)
 
 
 def _gaussian_of(scorer: Ellipsoid | ColumnScorer, width: int) -> Gaussian:
