@@ -23,7 +23,7 @@ def job(path: Path) -> Callable[[], object]:
 
 
 def without_findings(path: Path) -> Callable[[], object]:
-    idle = {"look": lambda _, scored, __: (scored, mock.Mock()), "add": lambda *_: None}
+    idle = {"look": lambda _, scored: (scored, mock.Mock()), "add": lambda *_: None}
     return mock.patch.multiple(Findings, **idle)(job(path))  # type: ignore[call-overload]
 
 

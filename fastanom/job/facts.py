@@ -60,6 +60,11 @@ def facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if skipped := summary["skipped"]:
         yield "Skipped", some([f"{name} ({why})" for name, why in skipped.items()], 12)
     yield "Method", summary["method"] + (f", by {some(summary['by'], 8)}" if summary["by"] else "")
+    if "cleared_rows" in (details := summary["details"]):
+        anomalies, cleared = details["known_anomalies"], details["cleared_rows"]
+        yield "Verdicts", f"{anomalies:,} anomaly, {cleared:,} fine"
+    if summary.get("unique"):
+        yield "Unique", some(summary["unique"], 30)
     rate = "" if summary["alpha"] is None else f", alpha {summary['alpha']:.3g}"
     when = ", at the end of the stream" if summary.get("stream") else ""
     yield "Threshold", f"{number(summary['threshold'], 6)} ({summary['rule']}{rate}){when}"

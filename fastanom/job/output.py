@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError
-from fastanom.io.arrow import numbers_of, take
+from fastanom.io.arrow import numbers_of, stored_values, take
 from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.source import Source
 from fastanom.io.writers.output import check_output, is_workbook, open_writer
 from fastanom.job.findings.flagged import Flagged, ranks_within
 from fastanom.job.results import Draft, OutputColumns, highest
-from fastanom.kernels.arrays import Floats, Integers
 from fastanom.model.model import Scored
 
 _MOST_WAITING_BYTES = 2**23  # Drafts are collected up to this size, and worded together.
@@ -54,21 +53,17 @@ class Output:
     def draft(self, scored: Scored, flagged: Flagged | None) -> Draft | None:
         if self._top is None:
             return self._layout.draft(scored, None, flagged and flagged.evidence)
-        if self._per_finding and flagged:
-            best = self._best(flagged.scores, flagged.causes, self._least)
-            draft = self._layout.draft(
-                scored, flagged.rows[best] - scored.chunk.start, flagged.evidence.take(best)
-            )
-            return draft._replace(causes=flagged.causes[best])
         only_flagged = self._layout.only_anomalies or self._per_finding
-        limit = scored.threshold.limit if only_flagged else -math.inf
-        rows = highest(scored.scores, self._top, max(self._least, limit))
+        least = max(self._least, scored.threshold.limit if only_flagged else -math.inf)
+        # Which rows a finding has room for is known only once their causes are, in `add`.
+        rows = highest(scored.scores, len(scored.scores) if self._per_finding else self._top, least)
         return self._layout.draft(scored, rows) if len(rows) or not self._held else None
 
-    def add(self, draft: Draft) -> None:
+    def add(self, draft: Draft, flagged: Flagged | None) -> None:
         self._drafts.append(draft)
-        if draft.causes is not None:
-            self._causes.append(draft.causes)
+        if self._per_finding and flagged:
+            rows = stored_values(draft.batch["row"], np.int64)
+            self._causes.append(flagged.causes[flagged.rows.searchsorted(rows)])
         if draft.evidence and not self._top:
             self._waiting += draft.batch.nbytes + 8 * draft.evidence.parts.nbytes
         if not 0 < self._waiting < _MOST_WAITING_BYTES:
@@ -79,7 +74,8 @@ class Output:
         if self.is_sheet:
             from fastanom.job.sheet import write_review_list  # It needs the `excel` extra.
 
-            write_review_list(self._workbook, self._sort(), self._layout, self._source, summary)
+            rows, most = self._sort(), self._per_finding
+            write_review_list(self._workbook, rows, most, self._layout, self._source, summary)
         elif self._held:
             self._write(self._sort())
 
@@ -103,20 +99,15 @@ class Output:
     def _sort(self) -> pa.RecordBatch:
         """Reduce the held rows to those to write. Rows without a score come last."""
         batch = pa.concat_batches(self._held)
-        scores = numbers_of(batch["score"])
+        negated = -numbers_of(batch["score"])
+        order = np.argsort(negated, kind="stable")
         if self._per_finding:
             causes = np.concatenate(self._causes)
-            order = self._best(scores, causes, -math.inf)
-            self._causes = [causes[order]]
-        else:
-            order = np.argsort(-scores, kind="stable")[: self._top]
-        self._held, self._rows = [take(batch, order)], len(order)
-        return self._held[0]
-
-    def _best(self, scores: Floats, causes: Floats, above: float) -> Integers:
-        """The places of the top rows above a bound, with only the highest few of each cause."""
-        is_allowed = ranks_within(causes, -scores) < (self._per_finding or 1)
-        return highest(np.where(is_allowed, scores, np.nan), self._top or len(scores), above)
+            order = order[ranks_within(causes, negated)[order] < self._per_finding]
+            self._causes = [causes[order[: self._top]]]
+        self._held = [best := take(batch, order[: self._top])]
+        self._rows = len(best)
+        return best
 
     def _require_room(self, rows: int) -> None:
         if self.is_sheet:

@@ -28,7 +28,6 @@ class Draft(NamedTuple):
     batch: pa.RecordBatch
     explained: Integers  # the places in `batch` of the rows that will get reasons
     evidence: Evidence | None
-    causes: Floats | None = None  # of the rows, where the list has few of each finding
 
 
 @record

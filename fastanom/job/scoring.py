@@ -2,29 +2,27 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from fastanom.blas import on_one_blas_thread
 from fastanom.errors import CheckFailed, FastanomError, check_integer
-from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, check_distinct, check_target
 from fastanom.io.formats import names_data
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
 from fastanom.job.findings.tally import Findings, Found
 from fastanom.job.fitting import or_default
-from fastanom.job.gate import Gate, Seen
+from fastanom.job.gate import Gate
 from fastanom.job.labels import Labelled
 from fastanom.job.mode import Mode
 from fastanom.job.output import Output
 from fastanom.job.repeats import Repeats
 from fastanom.job.results import MOST_REASONS, Draft, OutputColumns
 from fastanom.job.roles import Roles
-from fastanom.job.summary import Counts, Summary, Tally, describe, rate_against_labels
-from fastanom.kernels.arrays import Floats
+from fastanom.job.summary import Summary, Tally, describe, rate_against_labels
 from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
 from fastanom.stats.ranking import Ranking
@@ -33,15 +31,12 @@ from fastanom.threads import thread_count
 _REASONS_IN_REPORT = 3
 
 
-class _Result(NamedTuple):
-    """What a chunk leaves while it waits for its turn. Parts that nothing will read are None."""
+class _Observer(Protocol):
+    """It looks at each scored chunk on any thread, and adds up what it saw in input order."""
 
-    counts: Counts
-    found: Found
-    seen: Seen
-    draft: Draft | None
-    labelled: tuple[Floats, Floats] | None  # the labels and the scores
-    shown: Any  # in the report
+    def look(self, scored: Scored) -> Any: ...
+
+    def add(self, seen: Any, /) -> None: ...
 
 
 @on_one_blas_thread
@@ -126,37 +121,38 @@ def score(
     model = mode.model(source, roles, reasons > 0 or needs_causes)
     roles.require_allowed(model.encoder.inputs.names_in(source))
 
-    page = open_report and open_report(report, model, source, jobs)
+    page = open_report and open_report(report, model, source, label, jobs)
     profiled = replace(detector.model_, is_own=model.is_own) if mode.fits else model
     profiled = profiled.bound_to(source)
     if is_sheet:
         keep = _for_review(source, profiled, [*keep, *roles.shown])
     repeats = Repeats.find(source, roles.unique, jobs) if roles.unique else None
     layout = OutputColumns(profiled, keep, explain, only_anomalies, repeats=repeats)
-    tally = Tally(model, layout, roles, reasons)
-    findings = Findings(model, layout, roles.keep, source.rows)
-    finds_causes = needs_causes or (reasons > 0 and not findings.incidents)
-
-    def work(scored: Scored) -> _Result:
-        scored, found = findings.look(scored, finds_causes)
-        labels = None if label is None else numbers_of(scored.chunk.kept[label])
-        draft = file.draft(scored, found.flagged) if file else None
-        pair = None if labels is None else (labels, scored.scores)
-        shown = page and page.look(scored, labels)
-        return _Result(tally.count(scored, labels), found, gate.look(scored), draft, pair, shown)
-
-    results = model.map(labelled, jobs, work, gate.with_clock(keep, model))
+    findings = Findings(model, layout, roles.keep, source.rows, reasons > 0, needs_causes)
     with ExitStack() as stack:
         if file:
             file.open(stack, layout, jobs)
         ranking = None if label is None else stack.enter_context(Ranking(jobs))
-        _gather(results, tally, findings, gate, file, ranking, page)
+        tally = Tally(model, layout, roles, reasons, ranking)
+        observers: list[_Observer] = [tally, gate, *([page] if page else [])]
+
+        def work(scored: Scored) -> tuple[Found, Draft | None, list[Any]]:
+            scored, found = findings.look(scored)
+            draft = file.draft(scored, found.flagged) if file else None
+            return found, draft, [observer.look(scored) for observer in observers]
+
+        for found, draft, looks in model.map(labelled, jobs, work, gate.with_clock(keep, model)):
+            findings.add(found)
+            if file and draft:
+                file.add(draft, found.flagged)
+            for observer, seen in zip(observers, looks, strict=True):
+                observer.add(seen)
         tally.require_scores()
         model = model.finish()
         names = model.encoder.inputs.names_in(source)
         summary = describe(detector, source, names, roles)
         summary.update(tally.figures() | gate.drift(names), threshold=model.threshold.limit)
-        summary.update(output=output and str(output), stream=stream)
+        summary.update(output=output and str(output), stream=stream, unique=roles.unique)
         if math.isinf(model.threshold.apart) and not summary.apart:
             summary["apart"] = None  # A model of format 1 cannot tell.
         summary.notes.extend([*tally.notes(), *gate.notes()])
@@ -167,31 +163,10 @@ def score(
             file.finish(summary)
         summary["seconds"] = time.perf_counter() - started
         if page:
-            page.write(summary, detector, ranking if rated else None, findings.samples, roles.shown)
+            page.write(summary, detector, ranking if rated else None, findings.dots, roles.shown)
     if summary.failed:
         raise CheckFailed(" ".join(summary.failed), summary)
     return summary
-
-
-def _gather(
-    results: Iterator[_Result],
-    tally: Tally,
-    findings: Findings,
-    gate: Gate,
-    file: Output | None,
-    ranking: Ranking | None,
-    page: Any,
-) -> None:
-    for result in results:
-        tally.add(result.counts)
-        findings.add(result.found)
-        gate.add(result.seen)
-        if file and result.draft:
-            file.add(result.draft)
-        if ranking and result.labelled:
-            ranking.add(*result.labelled)
-        if page:
-            page.add(result.shown)
 
 
 def _for_review(source: Source, model: Model, named: Sequence[str]) -> list[str]:

@@ -17,6 +17,7 @@ from fastanom.io.writers.excel import Line, SheetColumn, write_workbook
 from fastanom.io.writers.names import kept_names
 from fastanom.job.facts import facts, headline, some
 from fastanom.job.results import REASON_COLUMNS, OutputColumns
+from fastanom.text import counted
 
 _WORTH_SHOWING, _WORTH_MARKING = 0.2, 0.5  # of the first reason's contribution
 
@@ -24,6 +25,7 @@ _WORTH_SHOWING, _WORTH_MARKING = 0.2, 0.5  # of the first reason's contribution
 def write_review_list(
     path: Path,
     batch: pa.RecordBatch,
+    per_finding: int | None,
     layout: OutputColumns,
     source: Source,
     summary: Mapping[str, Any],
@@ -43,7 +45,9 @@ def write_review_list(
     first = {"verdict": verdict} | ({"why": columns.pop("why")} if "why" in columns else {})
     names = kept_names([*columns], ["verdict"])
     others = {names[name]: column for name, column in columns.items()}
-    write_workbook(path, first | others, _findings_sheet(summary, source.files))
+    few = f", at most {per_finding:,} of each finding" if per_finding else ""
+    chosen = f"{counted(len(batch), 'row')}, the highest first{few}. `row` counts from 0."
+    write_workbook(path, first | others, _findings_sheet(summary, source.files, chosen))
 
 
 def _lay_out_reason(
@@ -72,7 +76,9 @@ def _lay_out_reason(
         columns[name] = columns[name]._replace(marked=marks if earlier is None else marks | earlier)
 
 
-def _findings_sheet(summary: Mapping[str, Any], files: Sequence[str]) -> Iterator[Line]:
+def _findings_sheet(
+    summary: Mapping[str, Any], files: Sequence[str], chosen: str
+) -> Iterator[Line]:
     yield Line(["column", "finding", "rows", "example row", "score"], is_heading=True)
     for finding in summary["findings"]:
         yield Line([finding[key] for key in ("column", "why", "rows", "example", "score")])
@@ -80,6 +86,7 @@ def _findings_sheet(summary: Mapping[str, Any], files: Sequence[str]) -> Iterato
     yield Line(["This run", headline(summary)], is_heading=True)
     if files:
         yield Line(["Input", some([Path(file).name for file in files], 20)])
+    yield Line(["The list", chosen])
     yield from map(Line, facts(summary))
     made = f"{datetime.now().astimezone():%Y-%m-%d at %H:%M %Z}"
     yield Line(["Made", f"with fastanom {fastanom.__version__} on {made}"])

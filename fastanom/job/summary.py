@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.errors import FastanomError, listing
-from fastanom.io.arrow import is_numeric, text_array
+from fastanom.io.arrow import is_numeric, numbers_of, text_array
 from fastanom.io.json_values import json_value
 from fastanom.io.source import Source
 from fastanom.job.facts import finding_cells, leading, left_over
@@ -54,7 +54,7 @@ class Summary(dict[str, Any]):
 
 
 class Counts(NamedTuple):
-    """What one chunk adds to the summary. All fields but the last are summed over chunks."""
+    """What one chunk adds to the summary. All fields but the last two are summed over chunks."""
 
     rows: int = 0
     flagged: int = 0
@@ -65,16 +65,26 @@ class Counts(NamedTuple):
     missing: Any = 0  # for each column
     column_flags: Any = 0  # flags in each column, for a method that judges each alone
     top: Sequence[dict[str, Any]] = ()
+    labelled: tuple[Floats, Floats] | None = None  # the labels and the scores
 
 
 class Tally:
-    """`count` each chunk on any thread, then `add` the counts in input order."""
+    """`look` at each chunk on any thread, then `add` the counts in input order."""
 
-    def __init__(self, model: Model, layout: OutputColumns, roles: Roles, reasons: int) -> None:
-        self._model, self._roles, self._reasons = model, roles, reasons
+    def __init__(
+        self,
+        model: Model,
+        layout: OutputColumns,
+        roles: Roles,
+        reasons: int,
+        ranking: Ranking | None,
+    ) -> None:
+        self._model, self._roles, self._reasons, self._ranking = model, roles, reasons, ranking
         self._total, self._layout, self._names = Counts(), layout, layout.model.names
 
-    def count(self, scored: Scored, labels: Floats | None) -> Counts:
+    def look(self, scored: Scored) -> Counts:
+        label = self._roles.label
+        labels = None if label is None else numbers_of(scored.chunk.kept[label])
         scores, block, model = scored.scores, scored.chunk.block, self._model
         flags, apart = scores > scored.threshold.limit, scores > scored.threshold.apart
         missing = np.zeros(block.address.size, np.int64)
@@ -96,11 +106,14 @@ class Tally:
             missing,
             0 if column_flags is None else column_flags,
             self._top_rows(scored),
+            None if labels is None else (labels, scores),
         )
 
     def add(self, counts: Counts) -> None:
         top = sorted([*self._total.top, *counts.top], key=lambda row: -row["score"])[:TOP_ROWS]
-        self._total = Counts(*map(operator.add, self._total[:-1], counts[:-1]))._replace(top=top)
+        self._total = Counts(*map(operator.add, self._total[:-2], counts[:-2]))._replace(top=top)
+        if self._ranking and counts.labelled:
+            self._ranking.add(*counts.labelled)
 
     def require_scores(self) -> None:
         """Raise an error if no row got a score, as that would look like a clean batch."""

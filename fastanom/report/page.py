@@ -13,6 +13,7 @@ import numpy as np
 import fastanom
 from fastanom import progress, text
 from fastanom.features.inputs import NUMBER
+from fastanom.io.arrow import numbers_of
 from fastanom.io.atomic import PathLike, replacing
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
@@ -48,15 +49,18 @@ class Shown(NamedTuple):
 class Report:
     """`look` at each chunk on any thread, `add` the results in input order, then `write`."""
 
-    def __init__(self, path: PathLike, model: Model, source: Source, jobs: int) -> None:
+    def __init__(
+        self, path: PathLike, model: Model, source: Source, label: str | None, jobs: int
+    ) -> None:
         self._path, self._model, self._source, self._jobs = path, model, source, jobs
-        self._scores, self._flagged = ScoreProfile(), ScoreProfile()
+        self._scores, self._flagged, self._label = ScoreProfile(), ScoreProfile(), label
         self._outcome, self._inputs = Confusion(0, 0, 0, 0), model.bound_to(source).encoder.inputs
         self._numbers = [self._inputs.names[place] for place in self._inputs.places_of(NUMBER)]
 
-    def look(self, scored: Scored, labels: Floats | None) -> Shown:
-        scores, limit = scored.scores, scored.threshold.limit
-        outcome = None if labels is None else Confusion.of(labels, scores, limit)
+    def look(self, scored: Scored) -> Shown:
+        scores, limit, outcome = scored.scores, scored.threshold.limit, None
+        if self._label is not None:
+            outcome = Confusion.of(numbers_of(scored.chunk.kept[self._label]), scores, limit)
         return Shown(scores, scores > limit, outcome)
 
     def add(self, shown: Shown) -> None:

@@ -1,6 +1,6 @@
 """Counts the flagged rows of each cause, and holds a few of them, in bounded memory.
 
-A fault's rows that stand apart are counted separately from its other rows. If they are far
+A fault's rows that stand apart are counted separately from its other rows. If they are all far
 graver, they make a finding of their own, so that ordinary flags do not swell its count.
 """
 
@@ -37,6 +37,7 @@ class Gathering:
         width, self._apart = len(model.names), model.threshold.apart
         self._room = max(MOST_CELLS // (width + len(model.encoder.owners)), 2 * _EXAMPLES)
         self._fault_rows = np.zeros(2 * width * len(KINDS), np.int64)
+        self._mildest = np.full(len(self._fault_rows), np.inf)  # each fault's least score
         self._causes, self._cause_rows = CodeTable(), np.zeros(0, np.int64)
         self._held: list[Flagged] = []
         self._waiting = 0
@@ -45,6 +46,7 @@ class Gathering:
         is_apart = (flagged.scores > self._apart) & (flagged.faults != REPEAT)
         flagged = flagged._replace(faults=2 * flagged.faults + is_apart)
         np.add.at(self._fault_rows, flagged.faults, 1)
+        np.minimum.at(self._mildest, flagged.faults, flagged.scores)
         numbers = self._causes.add(flagged.causes, _MOST_CAUSES)
         if (room := len(self._cause_rows)) < len(self._causes):
             self._cause_rows = np.pad(self._cause_rows, (0, 2 * len(self._causes) - room))
@@ -61,7 +63,7 @@ class Gathering:
         held = self._trimmed()
         excess, gravest = held.scores - limit, np.zeros(len(self._fault_rows))
         np.maximum.at(gravest, held.faults, excess)
-        joins = gravest[held.faults | 1] / _FAR_GRAVER <= gravest[held.faults & ~1]
+        joins = (self._mildest[held.faults | 1] - limit) / _FAR_GRAVER <= gravest[held.faults & ~1]
         twins = held._replace(faults=held.faults ^ 1)
         rows = np.maximum(self._rows_of(held), 1) + joins * self._rows_of(twins)
         totals = self._fault_rows[held.faults] + joins * self._fault_rows[twins.faults]

@@ -29,24 +29,32 @@ class Findings:
     """`look` at each chunk on any thread, `add` the results in input order, then take `figures`."""
 
     def __init__(
-        self, model: Model, layout: OutputColumns, keep: Sequence[str], rows: int | None
+        self,
+        model: Model,
+        layout: OutputColumns,
+        keep: Sequence[str],
+        rows: int | None,
+        has_parts: bool,
+        needs_causes: bool,
     ) -> None:
+        """Causes come from the scores' parts. A series has its incidents, and needs none."""
         self._layout, self._keep = layout, keep
-        self.incidents = model.incidents(layout.model.names)
+        self._incidents = model.incidents(layout.model.names)
+        self._finds_causes = needs_causes or (has_parts and not self._incidents)
         self._gathering = Gathering(layout.model.with_threshold(model.threshold))
         self._width = width = len(model.names) + bool(model.encoder.inputs.keys)
         self._usual = Reservoir(
             width + 1, min(_USUAL_ROWS, MOST_CELLS // width + 100), 0, usable_only=False
         )
         self._usual.cutoff = min(1.0, self._usual.likely_cutoff(rows or 0))
-        self.samples: dict[int, Any] = {}  # for the report's charts, by example
+        self.dots: dict[int, Any] = {}  # for the report's charts, by example
 
-    def look(self, scored: Scored, finds_causes: bool) -> tuple[Scored, Found]:
+    def look(self, scored: Scored) -> tuple[Scored, Found]:
         """Also return the chunk with its repeats flagged."""
-        stretches = self.incidents.find(scored) if self.incidents else ()
+        stretches = self._incidents.find(scored) if self._incidents else ()
         scored = repeats.flag(scored) if (repeats := self._layout.repeats) else scored
         flags, flagged = scored.scores > scored.threshold.limit, None
-        if finds_causes and len(places := np.flatnonzero(flags)):
+        if self._finds_causes and len(places := np.flatnonzero(flags)):
             flagged = Flagged.of(self._layout, scored, places, self._keep)
         block = with_columns(scored.chunk.block, {self._width: flags.astype(np.float32)})
         return scored, Found(
@@ -55,8 +63,8 @@ class Findings:
 
     def add(self, found: Found) -> None:
         flagged = found.flagged
-        if self.incidents:
-            self.incidents.add(found.stretches)
+        if self._incidents:
+            self._incidents.add(found.stretches)
             flagged = flagged and flagged.take(np.flatnonzero(flagged.faults == REPEAT))
         if flagged:
             self._gathering.add(flagged)
@@ -64,7 +72,7 @@ class Findings:
 
     def figures(self, summary: Mapping[str, Any]) -> dict[str, Any]:
         """Drift is about the whole batch, so it leads. Rows follow by score, then populations."""
-        figures = self.incidents.figures() if self.incidents else {}
+        figures = self._incidents.figures() if self._incidents else {}
         found = [*of_incidents(figures.get("incidents", ())), *self._gathered(summary)]
         if summary["flagged"] and not found:  # as for a stream without `explain`
             why = f"Ask for reasons to see why {counted(summary['flagged'], 'row')} had a flag."
@@ -90,10 +98,5 @@ class Findings:
         held, findings = gathered
         for _, example, sample, group in findings:
             at, column = np.append(example, sample), held.faults[example] // len(KINDS)
-            self.samples[held.rows[example]] = (
-                column,
-                group,
-                held.rows[at],
-                held.evidence.values[at],
-            )
+            self.dots[held.rows[example]] = column, group, held.rows[at], held.evidence.values[at]
         return FindingWords(self._layout, self._keep, held, usual).entries(findings)
