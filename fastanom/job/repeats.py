@@ -22,11 +22,12 @@ from fastanom.io.arrow import (
     text_array,
     validity_of,
 )
+from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.repeats import mix_words
-from fastanom.model.model import Scored
+from fastanom.model.model import Model, Scored
 from fastanom.text import IDENTIFIER
 
 
@@ -60,12 +61,13 @@ class Repeats(NamedTuple):
         places = self.rows.searchsorted(rows).clip(max=len(self.rows) - 1)
         return np.where(self.rows[places] == rows, self.earlier[places], -1)
 
-    def flag(self, scored: Scored) -> Scored:
-        """Raise each repeat's score, so that only the rows that stand apart come before it."""
+    def flag(self, scored: Scored, model: Model) -> Scored:
+        """Raise the repeats that no review has cleared to just below the rows that stand apart."""
         limit, apart = scored.threshold.limit, scored.threshold.apart
         floor = max(math.nextafter(limit, math.inf), apart if apart < math.inf else limit)
         scores, start = scored.scores.copy(), scored.chunk.start
         places = self.rows[slice(*self.rows.searchsorted([start, start + len(scores)]))] - start
+        places = places[~model.cleared(matrix_block(take_rows(scored.chunk.block, places)))]
         scores[places] = np.fmax(scores[places], floor)
         return scored._replace(scores=scores)
 

@@ -57,7 +57,8 @@ class IncidentTally(Protocol):
 
     def find(self, scored: Scored) -> Sequence[Any]: ...
 
-    def add(self, found: Sequence[Any]) -> None: ...
+    def add(self, found: Sequence[Any]) -> Sequence[tuple[Integers, int]]:
+        """Returns runs of flagged rows, each with the number of the incident that it joined."""
 
     def figures(self) -> dict[str, Any]: ...
 
@@ -151,6 +152,10 @@ class Model:
     def finish(self) -> "Model":
         """The model as a job has left it. One that learns as it scores now keeps what it has."""
         return self
+
+    def cleared(self, block: Block) -> Flags:
+        """Which of these rows a review found to be fine. Only `Guided` knows of any."""
+        return np.zeros(block.rows, np.bool_)
 
     def rows_of(self, source: Source, jobs: int) -> Rows:
         """The source's rows, in blocks of the input columns."""

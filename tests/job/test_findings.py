@@ -177,3 +177,22 @@ def test_ranks_within_keys_agree_with_pandas(rng):
     keys, values = rng.integers(20, size=(2, 500))
     expected = pd.Series(values).groupby(keys).rank(method="first") - 1
     assert ranks_within(keys, values.astype(float)).tolist() == expected.tolist()
+
+
+def test_per_finding_counts_by_incident_in_a_series(rng, tmp_path):
+    flow = rng.normal(size=3000)
+    flow[[500, 1500]], flow[2500:2520] = 40, 25
+    series, output = {"hour": np.arange(3000), "flow": flow}, tmp_path / "out.parquet"
+    summary = fa.score(series, output, fa.Monitor("hour"), top=1000, per_finding=1)
+    rows = sorted(pq.read_table(output)["row"].to_pylist())
+    spans = [range(one["first_row"], one["last_row"] + 1) for one in summary.incidents]
+    assert all(row in span for row, span in zip(rows, spans, strict=True))
+    assert {500, 1500} < {*rows}
+
+
+def test_a_population_is_among_the_first_findings(rng):
+    table = pd.DataFrame(rng.normal(400, 10, (4000, 12))).add_prefix("x")
+    table.loc[::6, "x3"] = 65535
+    first = fa.score(table).findings[0]
+    assert (first["kind"], first["column"]) == ("population", "x3")
+    assert first["rows"] == pytest.approx(667, rel=0.05)

@@ -103,3 +103,10 @@ def test_no_rows_and_unfit_columns(tmp_path):
     for name, message in (("tags", "cannot compare 'tags'"), ("y", "column 'y'")):
         with pytest.raises(fa.FastanomError, match=message):
             found(table, tmp_path, name, detector)
+
+
+def test_a_repeat_that_was_cleared_does_not_come_back(rng, tmp_path):
+    table = pa.table({"x": rng.normal(size=500), "id": [*range(498), 3, 4]})
+    examples = table.take([498]).append_column("verdict", [["fine"]])
+    _, output = found(table, tmp_path, "id", fa.Guided(columns=["x"]), examples=examples)
+    assert output["is_anomaly"][498:] == [False, True]

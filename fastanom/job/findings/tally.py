@@ -38,7 +38,7 @@ class Findings:
         needs_causes: bool,
     ) -> None:
         """Causes come from the scores' parts. A series has its incidents, and needs none."""
-        self._layout, self._keep = layout, keep
+        self._layout, self._keep, self._apart = layout, keep, model.threshold.apart
         self._incidents = model.incidents(layout.model.names)
         self._finds_causes = needs_causes or (has_parts and not self._incidents)
         self._gathering = Gathering(layout.model.with_threshold(model.threshold))
@@ -52,7 +52,8 @@ class Findings:
     def look(self, scored: Scored) -> tuple[Scored, Found]:
         """Also return the chunk with its repeats flagged."""
         stretches = self._incidents.find(scored) if self._incidents else ()
-        scored = repeats.flag(scored) if (repeats := self._layout.repeats) else scored
+        if repeats := self._layout.repeats:
+            scored = repeats.flag(scored, self._layout.model)
         flags, flagged = scored.scores > scored.threshold.limit, None
         if self._finds_causes and len(places := np.flatnonzero(flags)):
             flagged = Flagged.of(self._layout, scored, places, self._keep)
@@ -64,14 +65,19 @@ class Findings:
     def add(self, found: Found) -> None:
         flagged = found.flagged
         if self._incidents:
-            self._incidents.add(found.stretches)
-            flagged = flagged and flagged.take(np.flatnonzero(flagged.faults == REPEAT))
+            joined = self._incidents.add(found.stretches)
+            if flagged:  # For `per_finding`, the cause of any row but a repeat is its incident.
+                is_repeat = flagged.faults == REPEAT
+                for rows, number in joined:
+                    flagged.groups[flagged.rows.searchsorted(rows)] = number
+                flagged.faults[~is_repeat], flagged.groups[is_repeat] = 0, 0
+                flagged = flagged.take(np.flatnonzero(is_repeat))
         if flagged:
             self._gathering.add(flagged)
         self._usual.add(found.drawn)
 
     def figures(self, summary: Mapping[str, Any]) -> dict[str, Any]:
-        """Drift is about the whole batch, so it leads. Rows follow by score, then populations."""
+        """Drift is about the whole batch, so it leads. Populations follow what stands apart."""
         figures = self._incidents.figures() if self._incidents else {}
         found = [*of_incidents(figures.get("incidents", ())), *self._gathered(summary)]
         if summary["flagged"] and not found:  # as for a stream without `explain`
@@ -87,7 +93,8 @@ class Findings:
             entry(own["why"], "population", own["column"], round(own["share"] * summary["rows"]))
             for own in self._layout.model.populations()
         ]
-        return figures | {"findings": [*drift, *found, *populations]}
+        apart = sum(one["score"] >= self._apart for one in found)
+        return figures | {"findings": [*drift, *found[:apart], *populations, *found[apart:]]}
 
     def _gathered(self, summary: Mapping[str, Any]) -> list[Entry]:
         values, positions, priorities, _ = self._usual.sample()

@@ -9,7 +9,7 @@ import numpy as np
 from fastanom.features.row_codes import ByCode, row_codes
 from fastanom.io.blocks import matrix_block, take_rows, with_columns
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.methods.guided.likeness import Likeness
 from fastanom.model.model import Explain, Model
@@ -107,6 +107,10 @@ class GuidedModel(Model):
 
     def details(self) -> dict[str, Any]:
         return super().details() | self.guide.counts
+
+    def cleared(self, block: Block) -> Flags:
+        self.guide.fixed.replaced(row_codes(block), scores := np.ones(block.rows))
+        return scores == 0
 
     def score_block(self, block: Block, out: Floats) -> tuple[Integers | None, bool]:
         found, guide = self._auto.score_block(block, out), self.guide

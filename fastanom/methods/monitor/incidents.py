@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastanom.io.blocks import take_rows
+from fastanom.kernels.arrays import Integers
 from fastanom.kernels.monitor.follow import GAP, SPIKE, STUCK
 from fastanom.methods.monitor.events import KINDS, Events, duration
 from fastanom.methods.monitor.watch import Silence, Watch
@@ -45,6 +46,7 @@ class Stretch(NamedTuple):
     value: float
     expected: float
     pause: float
+    members: Integers  # its rows in the input
 
 
 def stretches_of(events: Events, limit: float) -> list[Stretch]:
@@ -78,7 +80,8 @@ def stretches_of(events: Events, limit: float) -> list[Stretch]:
         "expected": events.expected(peak)[blamed],
         "pause": readings.elapsed[peak],
     }
-    return [*map(Stretch, *(columns[name].tolist() for name in Stretch._fields))]
+    fields = (columns[name].tolist() for name in Stretch._fields[:-1])
+    return [*map(Stretch, *fields, np.split(chunk.start + rows, starts[1:]))]
 
 
 @dataclass
@@ -87,6 +90,7 @@ class _Incident:
 
     start: list[float]
     last: Stretch
+    number: int = 0
     is_lasting: bool = False
     rows: int = 0
     first_row: int = 2**63
@@ -127,16 +131,20 @@ class Incidents:
         events = cast(Events, scored.context)
         return events.watch, events.earlier, stretches_of(events, scored.threshold.limit)
 
-    def add(self, found: Any) -> None:
+    def add(self, found: Any) -> list[tuple[Integers, int]]:
         self._watch, of_history, own = found
+        joined = []
         for stretch in of_history:
             self._join(stretch)
         for stretch in own:
             incident = self._join(stretch)
-            self._count += not incident.rows
+            if not incident.rows:
+                incident.number = self._count = self._count + 1
+            joined.append((stretch.members, incident.number))
             self._gaps += stretch.kind == GAP
             incident.add(stretch)
         self._earlier = _highest(self._earlier)
+        return joined
 
     def figures(self) -> dict[str, Any]:
         """For the summary. The incidents are in the order of their first rows."""
