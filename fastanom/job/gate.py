@@ -15,7 +15,7 @@ from fastanom.model.clocks import HOUR, TimeColumn, time_columns
 from fastanom.model.detector import Detector
 from fastanom.model.drift import NO_PROFILE, Excerpt
 from fastanom.model.model import Model, Scored
-from fastanom.text import counted, number, percent
+from fastanom.text import number, percent
 
 _FLAGGED = re.compile(r"flagged *> *(?:(\d{1,18})|(\d{1,2}|\d{0,2}\.\d+) *%)")
 _STALE = re.compile(r"stale *> *(\d{1,9}(?:\.\d+)?) *(min|h|d|w)")
@@ -78,7 +78,7 @@ class Gate:
         return Seen(
             profile.excerpt(chunk) if profile else None,
             int(np.count_nonzero(scored.scores > history.limit)) if history else 0,
-            clock.least_age(chunk.kept[clock.name]) if clock else np.inf,
+            clock.least_age(chunk.kept[clock.name]) if clock and chunk.block.rows else np.inf,
         )
 
     def add(self, seen: Seen) -> None:
@@ -120,9 +120,9 @@ class Gate:
             yield f"{share} of the rows were flagged, more than {checks.most_percent}%."
 
     def _volume(self, summary: Summary) -> Iterator[str]:
-        if gaps := summary.get("gaps"):
-            first = [found["why"] for found in summary.incidents if found["kind"] == "gap"][:1]
-            yield " ".join([f"Rows are missing in {counted(gaps, 'place')}.", *first])
+        if summary.get("gaps"):
+            gaps = [found["why"] for found in summary.findings if found["kind"] == "gap"]
+            yield " ".join(["Rows are missing.", *gaps[:_REASONS_SAID]])
         elif self._profile and (volume := self._history and self._history.volume):
             _, weights, times = self._profile.joined(self._excerpts)
             files = max(len(self._source.file_rows), 1)
@@ -140,7 +140,7 @@ class Gate:
     def _require_history(self, detector: Detector) -> None:
         checks, history = self._checks, self._history
         # A series shows by itself where rows are missing.
-        volume = checks.volume and not (self._is_fitted and detector.model_.incidents(()))
+        volume = checks.volume and detector.method != "monitor"
         asked = {"drift": checks.drift, "volume": volume, "flagged": checks.flagged}
         if not (name := next(filter(asked.get, asked), None)):
             return
@@ -158,16 +158,16 @@ class Gate:
             )
         if checks.flagged and not (history and len(history.ranges.flags)):
             raise FastanomError(
-                "This model does not know its training batches' share of flags. Fit it again, or "
-                "give the share, as in flagged>5%."
+                "This model does not know its training batches' share of flags. Give a share, as "
+                "in flagged>5%, or fit it again if an earlier release saved it."
             )
 
     def _stale_clock(self) -> TimeColumn:
         known = self._history and self._history.clock
         clock = known.column if known else next(time_columns(self._source), None)
-        if not clock:
-            raise FastanomError("The check stale needs a column of dates or times. Add one.")
-        self._source.require([clock.name])
+        if not (clock and clock.is_in(self._source)):
+            called = f" called {clock.name!r}" if clock else ""
+            raise FastanomError(f"The check stale needs a column of dates or times{called}.")
         return clock
 
 

@@ -76,7 +76,7 @@ def check_unit(unit: str | None, clocks: Sequence[TimeColumn]) -> None:
     if unit is not None and check_choice("batch", unit, UNITS) != "file" and not clocks:
         raise FastanomError(
             f"Cutting the rows by the {unit} needs a column of dates or times, and the input has "
-            "none. Add one, or give a file for each batch."
+            "none that can be read. For dates such as 01/02/2024, give --date-format."
         )
 
 

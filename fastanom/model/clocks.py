@@ -29,6 +29,15 @@ class TimeColumn(NamedTuple):
     order: str  # of day, month and year, if the times are text
     zone: str
 
+    def is_in(self, source: Source) -> bool:
+        """Whether a later input has this column, in a form that can hold times."""
+        from fastanom.io.timestamps import is_time
+
+        if source.names.count(self.name) != 1:
+            return False
+        kind = source.schema.field(self.name).type
+        return is_time(kind) or holds_text(kind) or kind == pa.null()
+
     def seconds(self, array: pa.Array) -> Floats:
         """By the wall clock. What is not a time is NaN."""
         from fastanom.io.timestamps import TimeFormat, seconds_of

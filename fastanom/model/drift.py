@@ -72,7 +72,7 @@ class Profile:
     def clock_in(self, source: Source) -> list[str]:
         """The clock's name if the source has it. `excerpt` needs that column kept."""
         clock = self.history and self.history.clock
-        return [clock.column.name] if clock and clock.column.name in source.names else []
+        return [clock.column.name] if clock and clock.column.is_in(source) else []
 
     def excerpt(self, chunk: Chunk) -> Excerpt:
         rows, weights = thinned(chunk.start, chunk.block.rows)
@@ -238,8 +238,6 @@ class Profile:
 
         is_text = np.zeros(len(self.cuts), np.bool_)
         is_text[[level.column for level in self.levels]] = True
-        rows[_NOW, is_text, 0] = filled[is_text]
-        rows[_THEN, is_text, 0] /= 2  # The estimate of new levels varies more than a count does.
         rows[_NOW, is_text, _SPAN] = rows[_NOW, :, _BLANKS - 1] = 0
         rows[_NOW, self.free, 1:_BLANKS] = rows[_NOW, self.free, _SPAN:] = 0
         rows[_NOW, self.free, 0] *= is_text[self.free]
@@ -269,7 +267,7 @@ class Profile:
         elif level:
             place = level.numbers(np.array([median]))[0] if check == _CONSTANT else check - 1
             name = level.names[place] if 0 <= place < len(level.names) else ""
-            what = f"is {cell(name)}" if name else "has one and the same value"
+            what = f"is {cell(name)}" if name else f"has one {'new' if place < 0 else 'rare'} value"
             what = "has a value that was never seen" if check == 0 else what
         elif check == _CONSTANT:
             what = f"is {number(median + 0.0, 7)}"

@@ -92,7 +92,16 @@ def test_a_smaller_or_larger_batch_is_no_drift_but_a_fault_in_it_is(model, rng):
     batch = day(rng, 40)
     for rows in (batch[:1], batch[:60], batch[-250:], batch.sample(30), days(rng, range(40, 70))):
         assert not drifted(model, rows)
-    assert drifted(model, batch[:60].eval("shift = shift * 60")) == ["shift"]
+    batch.loc[::3, "shift"] *= 60
+    assert drifted(model, batch[:60]) == ["shift"]
+
+
+def test_a_value_that_neighbours_share_may_fill_a_small_batch(month, rng):
+    def with_hour(rows):
+        return rows.assign(hour=rows["when"].dt.hour).drop(columns="when")
+
+    detector = fa.ZScore(columns=["hour", "km"]).fit(with_hour(month))
+    assert not drifted(detector, with_hour(day(rng, 40)).query("hour == 9"))
 
 
 def test_volume_goes_by_the_span_of_the_batch(model, rng):
@@ -156,6 +165,8 @@ def orders(rng, number):
         {
             "when": START + pd.Timedelta(days=number),
             "customer": np.char.add("C", customers.repeat(lines).astype(str)),
+            "invoice": np.char.add(f"I{number}-", np.arange(60).repeat(lines).astype(str)),
+            "month": f"M{number // 10}",
             "product": np.char.add("P", products.astype(str)),
             "amount": rng.lognormal(3, 1, lines.sum()),
         }
@@ -164,12 +175,46 @@ def orders(rng, number):
 
 def test_levels_that_accrue_or_come_and_go_are_no_drift_but_other_codes_are(rng):
     training = pd.concat([orders(rng, number) for number in range(30)])
-    detector = fa.ZScore(prepare=True, columns=["customer", "product", "amount"]).fit(training)
+    detector = fit(training)
     assert not any(drifted(detector, orders(rng, number)) for number in range(30, 110))
     batch = orders(rng, 31)
     assert drifted(detector, batch.assign(customer=batch["customer"].str.lower())) == ["customer"]
     batch.loc[::5, "product"] = "unknown"
     assert drifted(detector, batch) == ["product"]
+
+
+def test_a_fleet_may_be_renewed_and_any_vehicle_may_have_a_busy_day(rng):
+    def trips(number, *busy):
+        vehicles = np.append(rng.integers(0, 300, 1000) + number, np.repeat(busy, 100))
+        names = [f"V{vehicle:.0f}" for vehicle in vehicles]
+        return pd.DataFrame({"when": START + pd.Timedelta(days=number), "vehicle": names})
+
+    training = [trips(number, *[100][: number % 10 == 0]) for number in range(30)]
+    detector = fit(pd.concat(training).assign(km=lambda rows: rng.random(len(rows))))
+    common = int(detector.model_.profile.levels[0].names[20][1:])
+    assert not drifted(detector, trips(120).assign(km=rng.random(1000)))
+    assert not drifted(detector, trips(31, common).assign(km=rng.random(1100)))
+
+
+def test_a_day_without_refunds_is_no_drift_if_there_were_such_days(rng):
+    table = days(rng, range(30))[["when", "km"]]
+    table["refund"] = (rng.random(len(table)) < 0.05) & (table["when"].dt.day % 7 > 0)
+    assert not drifted(fit(table), day(rng, 40).assign(refund=False))
+
+
+def test_zeros_in_the_middle_of_the_range_are_drift(rng):
+    batch = rng.normal(size=(1000, 1))
+    batch[::5] = 0
+    assert drifted(fa.ZScore().fit(rng.normal(size=(500, 1))[:300]), batch) == ["x0"]
+
+
+def test_the_gate_stays_sharp_on_sorted_rows_single_figures_and_a_long_history(rng):
+    assert drifted(fa.ZScore().fit(np.sort(rng.random(5000))), 60 * rng.random(5000)) == ["x0"]
+    when = START + pd.to_timedelta(np.arange(365), "D")
+    daily = fa.ZScore().fit({"when": when, "sales": rng.normal(size=365)})
+    assert drifted(daily, {"sales": rng.normal(1.2, 1, 90)}) == ["sales"]
+    long = fa.ZScore().fit(rng.normal(size=(100_000, 40)))
+    assert len(drifted(long, rng.normal(0.7, 1, (600, 40)))) == 40
 
 
 def test_a_level_that_the_sample_has_once_need_not_be_new(rng):
@@ -193,6 +238,32 @@ def test_a_meter_may_go_on_and_a_figure_of_the_day_may_be_constant(rng):
     detector = fa.ZScore(columns=["meter", "rate", "km"]).fit(table(range(30)))
     assert not any(drifted(detector, table([number])) for number in range(60, 160))
     assert drifted(detector, table([60]).eval("rate = rate + 5")) == ["rate"]
+
+
+def test_a_column_that_follows_the_weather_drifts_only_well_beyond_its_range(rng):
+    def table(numbers, more=0):
+        rows = days(rng, numbers, rows=100)[["when"]]
+        return rows.assign(
+            temp=rng.normal(more, 2, len(numbers)).repeat(100) + rng.normal(size=len(rows))
+        )
+
+    detector = fa.ZScore().fit(table(range(30)))
+    assert sum(bool(drifted(detector, table([number]))) for number in range(30, 230)) <= 2
+    assert drifted(detector, table([30], more=15)) == ["temp"]
+
+
+def test_a_clock_that_has_changed_its_type_is_passed_over(month, rng):
+    detector = fa.Hotelling().fit(month)
+    assert not failed(detector, (batch := day(rng, 40)).assign(when=[[1]] * len(batch)))
+    assert "may be stale" in failed(fit(month), batch[:0], "stale>1d")[0]
+
+
+def test_volume_fails_on_the_gaps_of_a_series(rng):
+    rows = pd.DataFrame({"when": pd.date_range(START, periods=120), "x": rng.normal(size=120)})
+    monitor = fa.Monitor("when").fit(rows[:90])
+    assert not failed(monitor, rows[90:], "volume")
+    assert failed(monitor, rows[90:].drop(100), "volume")[0].startswith("Rows are missing. From")
+    assert failed(fa.Monitor("when"), rows.drop(100), "volume")
 
 
 def test_far_more_flags_than_usual_fail_whatever_the_limit_is_now(model, rng):
@@ -267,6 +338,11 @@ def test_the_clock_is_found_in_any_form_and_role(month, form, role):
         fa.score(table, None, detector, **{role: ["when"]} if role in ("exclude", "keep") else {})
     assert (detector.batches_["unit"], detector.batches_["count"]) == ("day", 30)
     assert role == "monitor" or not detector.batches_["failed"]  # Its flags come in runs.
+    sizes, volume = (
+        month.groupby(month["when"].dt.date).size(),
+        detector.model_.profile.history.volume,
+    )
+    assert (volume.fewest, volume.most) == (sizes.min(), sizes.max())
     last = table[month["when"] >= "2024-01-28"]
     assert role == "monitor" or not failed(detector, last, "drift,volume")
 
@@ -314,6 +390,8 @@ def test_batch_names_the_unit(month):
 def test_stray_dates_and_a_day_that_is_not_whole_are_no_batches(month, rng):
     table = pd.concat([days(rng, [-900, -500, -3], rows=2), month, day(rng, 30)[:200]])
     assert fit(table).batches_ == {"unit": "day", "count": 30, "failed": {}}
+    shrunk = pd.concat([month, days(rng, range(30, 50), rows=200)])
+    assert not failed(fit(shrunk), day(rng, 50, 200), "volume")
 
 
 def test_the_fit_names_its_own_broken_days_and_they_do_not_blind_it(month, rng, cli, tmp_path):

@@ -119,7 +119,7 @@ class Monitor(Detector):
         )
         own, limit = _first_scores(model, source, settings.jobs), threshold.limit
         sampled = np.append(own, np.nan).take(sample.positions, mode="clip")
-        profile = profile_of(scan, prepared, sampled, limit, is_series=True)
+        profile = profile_of(scan, prepared, sampled, limit)
         # The training rows score lower than new ones. Only a given alpha makes up for that.
         if settings.alpha and len(own) == scan.rows:
             threshold = choose_threshold(settings, scorer.gap, scores, own).for_own_rows()

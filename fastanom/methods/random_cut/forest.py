@@ -145,7 +145,7 @@ class RandomCutForest(Detector):
         wide = fitting.fit(plan._replace(settings=settings._replace(columns=None)), table, (), mask)
         model = shingles.of_series(wide.model, inputs)
         model = replace(model, rows=scan.rows, skipped=prepared.skipped)
-        profiled = replace(model, profile=profile_of(scan, prepared, is_series=True))
+        profiled = replace(model, profile=profile_of(scan, prepared))
         own_model = model.with_threshold(wide.own_model.threshold)
         return self.adopt(Fitted(profiled, own_model))._own_model
 
