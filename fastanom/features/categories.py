@@ -7,13 +7,13 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from fastanom.features.codes import CodeTable, as_text
+from fastanom.features.codes import CodeTable, as_text, level_codes
 from fastanom.features.marginal import GROSS
 from fastanom.features.spelling import Misspellings
-from fastanom.io.arrow import take
+from fastanom.io.arrow import stored_values, take, validity_of
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.codes import UNKNOWN
+from fastanom.kernels.codes import BLANK, UNKNOWN
 from fastanom.records import record
 
 MOST_LEVELS = 2**20  # Levels that first appear after so many others count as new.
@@ -36,12 +36,18 @@ class LevelCounts:
 
     @classmethod
     def of(cls, codes: Floats, texts: pa.Array) -> Self:
-        part = cls()
+        part, weights = cls(), None
+        if pa.types.is_dictionary(texts.type) and len(texts.dictionary) <= len(texts):
+            places = stored_values(texts.indices, str(texts.type.index_type))
+            rows = np.bincount(places[validity_of(texts)] if texts.null_count else places)
+            texts = take(texts.dictionary, used := np.flatnonzero(rows))
+            codes, weights = level_codes(texts), rows[used]
         numbers = part.table.add(codes)
-        part.counts = np.bincount(numbers[numbers >= 0])
+        part.counts = np.bincount(numbers - BLANK, weights)[-BLANK:].astype(np.int64)
         part.rows = int(part.counts.sum())
+        # A tie goes by the code, so that the order of a dictionary cannot matter.
+        common = np.lexsort((part.table.codes, -part.counts))[:_MOST_NAMES]
         # Numbers are given in order, so the running maximum rises at each level's first row.
-        common = np.argsort(-part.counts, kind="stable")[:_MOST_NAMES]
         firsts = np.maximum.accumulate(numbers).searchsorted(common)
         names = as_text(take(texts, firsts)).to_pylist()
         part.names = dict(zip(codes[firsts].tolist(), names, strict=True))

@@ -130,13 +130,13 @@ def take(data: pa.Array | pa.RecordBatch, rows: Integers) -> Any:
         import pyarrow.compute as pc
 
         return pc.run_end_encode(take(decoded(data), rows), run_end_type=data.type.run_end_type)
-    return data.cast(without_views(data.type)).take(arrow_array(rows)).cast(data.type)
+    return _cast(_cast(data, without_views(data.type)).take(arrow_array(rows)), data.type)
 
 
 def decoded(array: pa.Array) -> pa.Array:
     """The values themselves, for a dictionary, run-end or extension array."""
     if pa.types.is_dictionary(array.type):
-        return decoded(array.cast(without_views(array.type)).dictionary_decode())
+        return decoded(_cast(array, without_views(array.type)).dictionary_decode())
     if getattr(array.type, "extension_name", "") == "pandas.period":  # stored as bare ordinals
         periods = array.type.to_pandas_dtype().__from_arrow__(array)
         return pa.array(np.asarray(periods.astype(str), object), pa.string(), ~validity_of(array))
@@ -178,6 +178,11 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(plain(kind.value_field), getattr(kind, "list_size", -1))
     return kind
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's cast to the same type is not free."""
+    return array if array.type == kind else array.cast(kind)
 
 
 def _is_sql_numeric(kind: pa.DataType) -> bool:

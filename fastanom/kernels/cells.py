@@ -122,14 +122,17 @@ def _pickands(
 @lean_kernel
 def find_bins(values: Input1D[np.float64], edges: Floats, blank: int, out: Integers) -> None:
     """Count the rising `edges` that each value reaches. A blank gets `blank`."""
-    for row in range(values.size):
-        below, size = 0, edges.size
-        while size > 1:
+    for start in range(0, values.size, _TILE_ROWS):
+        some, below = values[start : start + _TILE_ROWS], out[start : start + _TILE_ROWS]
+        below[:], size = 0, edges.size
+        while size > 1:  # Each step is taken for many rows, so that none waits for its last one.
             half = size // 2
-            below += simd.choose(edges[unsigned(below + half - 1)] <= values[row], half, 0)
+            for row in range(some.size):
+                below[row] += half * (edges[unsigned(below[row] + half - 1)] <= some[row])
             size -= half
-        below += edges[unsigned(below)] <= values[row]
-        out[row] = blank if np.isnan(values[row]) else below
+        for row in range(some.size):
+            reached = below[row] + (edges[unsigned(below[row])] <= some[row])
+            below[row] = blank if np.isnan(some[row]) else reached
 
 
 @kernel

@@ -68,6 +68,12 @@ def test_durations_and_times_of_day_keep_their_types(timesheet):
     assert "holds totals" in source.notes[0]
 
 
+def test_a_shift_of_245_hours_is_flagged(timesheet):
+    summary = fa.score(timesheet, exclude=["as clock", "rate"], explain=1)
+    assert (summary.top[0]["row"], summary.top[0]["reasons"][0]["column"]) == (77, "worked")
+    assert summary.top[0]["score"] > summary.threshold
+
+
 def test_a_merged_label_is_in_every_row_that_it_covers(timesheet):
     assert kept(timesheet, "team").to_pylist() == [f"team {row // 50}" for row in range(ROWS)]
 
