@@ -231,7 +231,7 @@ def test_held_out_paths_are_those_of_trees_grown_without_the_row(rng, shape, wid
 
     def forest(rows, leave_out):
         recipe = Recipe(len(rows), np.arange(width), average_lengths(len(rows)))
-        trees, lengths, detours, _ = grow_trees(rows, recipe, count, 1, leave_out)
+        trees, lengths, detours = grow_trees(rows, recipe, count, 1, leave_out)
         return IsolationScorer(
             trees, lengths, RangeFences(*np.outer([-1e300, 1e300, 1], [1] * width))
         ), detours

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Floats
-from fastanom.kernels.compile import kernel, lean_kernel, nested
+from fastanom.kernels.compile import helper, kernel
 from fastanom.kernels.forests import fences, trees
 from fastanom.kernels.forests.fences import RangeFences
 from fastanom.kernels.forests.trees import WALK_ROWS, Trees
@@ -40,15 +40,12 @@ def score_by_walking(model: Isolation, block: Block, out: Floats) -> None:
             trees.find_leaves(model.trees, tree, ranks[: scores.size], scratch, leaves)
             for row in range(scores.size):
                 totals[row] += model.lengths[np.uint64(roots[tree]) + leaves[row]]
-        _finish_scores(model, totals, scores)
+        finish_scores(model, totals, scores)
 
 
-@lean_kernel
+@helper
 def finish_scores(model: Isolation, totals: Floats, out: Floats) -> None:
     """Turn summed path lengths into scores. `out` must hold each row's divisor from the fences."""
     usual = (model.trees.roots.size - 1) * model.lengths[0]
     for row in range(out.size):
         out[row] = np.exp2(-totals[row] / (usual * out[row]))
-
-
-_finish_scores = nested(finish_scores)

@@ -36,9 +36,7 @@ class Grown(NamedTuple):
     cut: Floats
     child: Array1D[np.int32]  # a leaf holds its own place
     lengths: Floats
-    # These two are empty unless they are asked for.
-    detours: Floats  # what leaving each row out adds to its paths
-    paths: Matrix  # [tree, row]: the length of each drawn row's path
+    detours: Floats  # what leaving each row out adds to its paths; empty unless it is asked for
 
 
 class GrowthScratch(NamedTuple):
@@ -90,8 +88,6 @@ def grow(
             detour = min((depth + average[rows.size - 1]) * stretch - length, 0.0)
             for i in range(rows.size if out.detours.size else 0):
                 out.detours[unsigned(rows[i])] += detour * (rows.size > 1)
-                if out.paths.size:
-                    out.paths[tree, unsigned(rows[i])] = length
             if not waiting:
                 break
             waiting -= 1

@@ -18,7 +18,7 @@ import numpy as np
 
 from fastanom.kernels import simd, tiles
 from fastanom.kernels.arrays import Array1D, Array2D, Floats, Integers, Matrix
-from fastanom.kernels.compile import inline, lean_kernel, nested
+from fastanom.kernels.compile import inline, lean_kernel
 from fastanom.kernels.forests import coding, fences, trees
 from fastanom.kernels.forests.coding import Codebook
 from fastanom.kernels.forests.isolation import Isolation, finish_scores
@@ -32,7 +32,6 @@ MOST_LEAVES = 256
 # A section's other 40 leaves stand for the branches that it cuts off, on both sides of 20 levels.
 _RUN_OF_LEAVES = 216
 _PREFETCH_ROWS = 64
-_finish_scores = nested(finish_scores)
 
 
 class Sweep(NamedTuple):
@@ -137,7 +136,7 @@ def score(
                     tiles.prefetch(block, ahead, _PREFETCH_ROWS, asked % width)
                     asked += 1
             _add_lengths(sweep, first, scratch.leaves, totals)
-        _finish_scores(model, totals, scores)
+        finish_scores(model, totals, scores)
 
 
 @lean_kernel

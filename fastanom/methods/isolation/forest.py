@@ -9,7 +9,6 @@ from fastanom.errors import FastanomError, TooFewRowsError, check_integer
 from fastanom.estimator import parameters
 from fastanom.kernels.arrays import Floats, Matrix
 from fastanom.kernels.forests.fences import Extremes, RangeFences, build, find_extremes
-from fastanom.kernels.forests.isolation import finish_scores
 from fastanom.kernels.forests.isolation_growth import Recipe
 from fastanom.kernels.forests.trees import field_bits
 from fastanom.methods.isolation.growing import average_lengths, grow_trees
@@ -23,9 +22,9 @@ from fastanom.threads import run_all, spans
 MAX_SAMPLES = 2**20
 MAX_ROWS_IN_ALL_TREES = 2**27
 
-_DILUTION = 16  # A row that is in one tree of so many scores like a new row.
-_COLUMNS_PER_CALL, _FEW_VALUES = 256, 2**18
-_MOST_TRIMMED = 64  # values at each end of a column
+_DILUTION = 16  # A row that only one in so many trees holds scores like a new row.
+_COLUMNS_PER_CALL = 256
+_MOST_TRIMMED = 64
 
 
 @parameters
@@ -70,19 +69,16 @@ def fit_forest(training: Training, trees: int, size: int | float) -> Fit:
             f"An Isolation Forest needs 3 usable rows, and the input has {len(values)}."
         )
     _check_size(trees, min(size, len(values)), values.shape[1])
-    fences, divisors, held_out_divisors = fence_in(values, jobs)
     # The fences pass over a few extreme values, but many placeholders would set them far too wide.
-    if (cleaned := training.tamed()) is not values:
-        fences, divisors, held_out_divisors = fence_in(cleaned, jobs)
+    if (tamed := training.tamed()) is not values:
+        tamed = np.where((tamed != values).sum(axis=0) > _trimmed(len(values)), tamed, values)
+    fences, divisors, held_out_divisors = fence_in(tamed, jobs)
     average = average_lengths(min(size, len(values)))
     recipe = Recipe(training.settings.seed, np.flatnonzero(fences.unit), average)
     leave_out = len(values) < _DILUTION * size
     grown = grow_trees(values, recipe, trees, jobs, leave_out)
     scorer = IsolationScorer(grown.trees, grown.lengths, fences)
-    if grown.totals.size and cleaned is values:
-        finish_scores(scorer.for_kernels, grown.totals, own := divisors.copy())
-    else:
-        own = training.score(scorer)
+    own = training.score(scorer)
     held_out = own ** (divisors / held_out_divisors)
     if leave_out:
         held_out *= np.exp2(-grown.detours / (trees * average[-1] * held_out_divisors))
@@ -111,13 +107,18 @@ def _check_size(trees: int, size: int, width: int) -> None:
         )
 
 
+def _trimmed(rows: int) -> int:
+    """The most values at each end of a column that its fences pass over."""
+    return min(max(math.isqrt(rows) // 4, 1), _MOST_TRIMMED)
+
+
 def fence_in(values: Matrix, jobs: int) -> tuple[RangeFences, Floats, Floats]:
     """The fences, and the divisor of each row's path: under them, and under those without it."""
     rows, width = values.shape
-    shape = width, 2, 2 + min(max(math.isqrt(rows) // 4, 1), _MOST_TRIMMED)
+    shape = width, 2, 2 + _trimmed(rows)
     innermost = np.full((2, width), -np.inf)
     extremes = Extremes(np.full(shape, -np.inf), np.empty(shape, np.int64), innermost)
-    runs = spans(width, _COLUMNS_PER_CALL if values.size > _FEW_VALUES else width)
+    runs = spans(width, _COLUMNS_PER_CALL)
     run_all(lambda run: find_extremes(values, *run, extremes), runs, jobs)
     fences, own, held_out = RangeFences(*np.empty((3, width))), np.ones(rows), np.ones(rows)
     build(extremes, fences, own, held_out)

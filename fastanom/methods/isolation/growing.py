@@ -25,14 +25,13 @@ class Growth(NamedTuple):
     trees: Trees
     lengths: Floats  # of the path to each node
     detours: Floats  # what leaving each row out adds to its paths, if that was asked for
-    totals: Floats  # of each row's path lengths, if every tree also holds every row
 
 
 def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out: bool) -> Growth:
     """Grow `count` trees on finite values. The result does not depend on `jobs`."""
     (rows, width), size = values.shape, recipe.average_lengths.size - 1
     step = math.ceil(count / math.ceil(count * size / _ROWS_PER_CALL))
-    detours, totals = np.zeros(rows * leave_out), np.zeros(rows * (leave_out and rows == size))
+    detours = np.zeros(rows * leave_out)
 
     def grow(span: tuple[int, int]) -> Grown:
         first, trees = span[0], span[1] - span[0]
@@ -43,8 +42,7 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out:
         (column, child), (cut, lengths) = (
             np.empty((2, trees * 2 * size), kind) for kind in (np.int32, np.float64)
         )
-        by_row = np.zeros(detours.size), np.empty((trees, totals.size))
-        out = Grown(np.empty(trees, np.int64), column, cut, child, lengths, *by_row)
+        out = Grown(np.empty(trees, np.int64), column, cut, child, lengths, np.zeros(detours.size))
         isolation_growth.grow(values, recipe, first, scratch, out)
         return out
 
@@ -52,9 +50,7 @@ def grow_trees(values: Matrix, recipe: Recipe, count: int, jobs: int, leave_out:
     for group in ordered_map(grow, spans(count, step), jobs):
         groups.append([group.sizes, *(part[: group.sizes.sum()].copy() for part in group[1:5])])
         detours += group.detours
-        group.paths[0] += totals  # Adding tree by tree gives the same bits as a walk.
-        group.paths.sum(axis=0, out=totals)
         progress.report("Growing trees", min(len(groups) * step, count), count)
     sizes, column, cut, child, lengths = map(np.concatenate, zip(*groups, strict=True))
     trees = pack_trees(PlainTrees(offsets(sizes), column, cut, child), width)
-    return Growth(trees, lengths, detours, totals)
+    return Growth(trees, lengths, detours)
