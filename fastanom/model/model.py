@@ -50,6 +50,7 @@ class Scored(NamedTuple):
     is_complete: bool  # False if any row may have a blank or an infinite value
     parts: Callable[[Integers], Matrix]  # gives each input's part in the scores of these rows
     context: Callable[[Integers], Context] | None = None  # gives that of these rows
+    cleared: Flags | None = None  # the rows that a reviewer has found to be fine
 
 
 class IncidentTally(Protocol):
@@ -123,6 +124,10 @@ class Model:
             if also := entry.pop("also"):
                 entry["why"] += f" As many rows lie apart in {listing(also)}."
         return [*found.values()]
+
+    def is_like_anomalies(self, block: Block) -> Flags:
+        """Which rows owe their score mainly to known anomalies. Only `Guided` knows any."""
+        return np.zeros(block.rows, np.bool_)
 
     def with_threshold(self, threshold: Threshold) -> Self:
         return replace(self, threshold=threshold)

@@ -26,9 +26,9 @@ class SavedModel(NamedTuple):
     rules: Rules = Rules()
 
 
-def save(path: PathLike, kind: str, params: dict[str, Any], model: Model) -> None:
+def save(path: PathLike, kind: str, params: dict[str, Any], model: Model, **more: Any) -> None:
     saved = SavedModel(*(getattr(model, name) for name in SavedModel._fields))
-    write_model(path, kind, params, model=saved, scorer=model.scorer.state())
+    write_model(path, kind, params, model=saved, scorer=model.scorer.state(), **more)
 
 
 def load(

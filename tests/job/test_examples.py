@@ -86,6 +86,13 @@ def test_examples_need_not_be_in_the_input(may, tmp_path):
     assert isinstance(detector, fa.Guided) and flags[20:].all() and flags[:10].mean() < 0.4
 
 
+def test_a_cleared_repeat_is_not_flagged_again(may, tmp_path):
+    table = pd.read_parquet(may).iloc[[*range(40, 2000), 50, 60]].reset_index(drop=True)
+    examples = table[-1:].assign(verdict="fine")
+    fa.score(table, tmp_path / "out.parquet", unique=["vendor", "amount"], examples=examples)
+    assert pd.read_parquet(tmp_path / "out.parquet")["is_anomaly"][-2:].tolist() == [True, False]
+
+
 def test_an_unknown_word_is_named_with_its_row(may, tmp_path):
     fa.score(may, book := tmp_path / "review.xlsx", top=50)
     review(book, lambda row: "maybe" if row == 17 else None)

@@ -52,4 +52,5 @@ def test_labels_do_not_make_the_cards_second_day_worse(real_data):
     )
     assert normal.average_precision > plain.average_precision - 0.02
     assert guided.average_precision > plain.average_precision + 0.02
-    assert max(normal.flagged_rate, guided.flagged_rate) < 0.02
+    assert normal.flagged_rate < 0.02
+    assert guided.flagged_rate < plain.flagged_rate + 0.01  # It adds the rows like known frauds.

@@ -106,6 +106,12 @@ def test_reasons_name_the_columns_that_make_a_row_like_the_known_ones(guided, rn
     assert (parts.argmax(axis=1) < 3).mean() > 0.95
 
 
+def test_a_usual_value_is_said_to_be_like_the_known_anomalies(guided):
+    table = pa.table([*np.array([0.9 * KNOWN, NEW]).T], [f"x{i}" for i in range(6)])
+    alike, strange = guided.annotate(table)["why"].to_pylist()
+    assert alike.endswith("in a row like the known anomalies.") and "usually" in strange
+
+
 @pytest.mark.parametrize("labels", [None, [None] * 3000])
 def test_without_verdicts_it_is_auto(training, labels):
     values = training[0]

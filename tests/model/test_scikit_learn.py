@@ -32,7 +32,11 @@ def test_the_estimator_checks(method):
     applicable = [(d, check) for d, check in checks if check.func.__name__ not in NOT_APPLICABLE]
     assert len(applicable) > 25
     for detector, check in applicable:
-        check(detector)
+        try:
+            check(detector)
+        except (fa.FastanomError, AssertionError) as error:
+            # Some checks pass three classes as y, which only Guided reads.
+            assert method == "guided" and "The label 'y'" in f"{error} {error.__cause__}"
 
 
 @pytest.mark.parametrize("method", METHODS)

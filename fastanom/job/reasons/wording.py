@@ -10,6 +10,7 @@ from fastanom.features.categories import RARE, Category
 from fastanom.features.inputs import DURATION, TIME
 from fastanom.features.times import DAY, HOUR, Clock, phase_of, spelled_durations, spelled_times
 from fastanom.io.arrow import text_array, validity_of
+from fastanom.io.blocks import matrix_block
 from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.reasons.expected import Expectations, Expected, blank_shares
 from fastanom.job.reasons.sentences import Cases, Figures, Words, filled
@@ -48,7 +49,7 @@ class Labels(NamedTuple):
 class Wording:
     def __init__(self, model: Model) -> None:
         self._encoder, self._names = model.encoder, model.names
-        self._blank_shares = blank_shares(model)
+        self._blank_shares, self._is_like_anomalies = blank_shares(model), model.is_like_anomalies
         self._subjects, self._sentences = text_array(model.names), model.scorer.sentences
         # Only a method that weighs columns together can find a usual value odd for its row.
         self._is_joint = model.encoder.inputs.width > 1 and not model.scorer.signed_parts
@@ -106,6 +107,7 @@ class Wording:
                 ),
             }
         in_context, is_given = cells.is_cause & self._is_joint, cells.expected.given != NONE
+        is_alike = self._is_like_anomalies(matrix_block(cells.evidence.values))
         has_phase = labels.phase.places > 0
         cases: Cases = [
             *self._context_cases(cells, slots),
@@ -118,6 +120,10 @@ class Wording:
             (is_level & (share == 0), "{name} {value} was never seen."),
             (labels.differs & is_given, "{name} is {value}; {given}, {expected} is expected."),
             (is_level & (share < RARE), "{name} {value} is rare: {share}% of rows have it."),
+            (
+                is_alike & cells.is_cause & ~outside,
+                "{name} is {value}, in a row like the known anomalies.",
+            ),
             (
                 labels.differs & self._is_joint,
                 "{name} is {value}; in such a row, {expected} is expected.",

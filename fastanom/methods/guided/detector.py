@@ -1,6 +1,6 @@
 """`Guided`: the detector, and the ways in which it takes verdicts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import KW_ONLY
 from typing import Any, Self, cast
 
@@ -10,7 +10,7 @@ from fastanom.errors import FastanomError
 from fastanom.estimator import also_takes_x, parameters
 from fastanom.features.inputs import Inputs
 from fastanom.io.atomic import PathLike
-from fastanom.io.model_file import ModelFile, write_model
+from fastanom.io.model_file import ModelFile
 from fastanom.io.rows import Rows
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data, open_source
@@ -86,9 +86,7 @@ class Guided(Detector):
 
     def save(self, path: PathLike) -> None:
         guide = getattr(self.model_, "guide", None)
-        saved = storage.SavedModel(*(getattr(self.model_, n) for n in storage.SavedModel._fields))
-        records = {"model": saved, "scorer": self.model_.scorer.state(), "guide": guide}
-        write_model(path, self.method, self._saved_params(), **records)
+        storage.save(path, self.method, self._saved_params(), self.model_, guide=guide)
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
@@ -107,7 +105,7 @@ def _labels(y: Any, rows: int) -> Labels:
         return Labels([], lambda chunk: np.full(chunk.block.rows, np.nan))
     if isinstance(y, str):
         return Labels([y], lambda chunk: labels_in(chunk, y))
-    column = Rows(open_source({"y": y}), [], 1)
+    column = Rows(open_source({"y": y if isinstance(y, Sized) else np.asarray(y)}), [], 1)
     parts = column.map(lambda chunk: labels_in(chunk, "y"), "Reading the labels", ["y"])
     if len(labels := np.concatenate([np.empty(0), *parts])) != rows:
         raise FastanomError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastanom.errors import TooFewRowsError
 from fastanom.features.row_codes import ByCode, row_codes
-from fastanom.io.blocks import matrix_block, take_rows
+from fastanom.io.blocks import matrix_block, slice_block, take_rows
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.methods.guided.gathering import Gathered
 from fastanom.methods.guided.likeness import Lesson, fit_likeness
@@ -35,7 +35,11 @@ def learn_guide(auto: Model, rows: Gathered, settings: Settings) -> Fitted:
     group = np.arange(3).repeat([*map(len, groups)])
     is_anomaly, is_cleared, is_sampled = group == 0, group == 1, group == 2
     codes, features = row_codes(block), auto.encoder.encode(block).features
-    auto.score_block(block, auto_scores := np.empty(block.rows))
+    # The rows with a verdict may come from another batch, and are scored as new ones.
+    own_auto, auto_scores = replace(auto, profile=None, is_own=True), np.empty(block.rows)
+    judged = block.rows - len(rows.sampled)
+    auto.score_block(slice_block(block, 0, judged), auto_scores[:judged])
+    own_auto.score_block(slice_block(block, judged, block.rows), auto_scores[judged:])
     strangeness, width = np.log1p(auto_scores), features.address.size
     sets_limit = is_sampled & np.isfinite(strangeness) & ~np.isin(codes, codes[is_anomaly])
     if not sets_limit.any():
@@ -69,9 +73,11 @@ def learn_guide(auto: Model, rows: Gathered, settings: Settings) -> Fitted:
         excuses = Excuses(ordinary, first, second)
         strangeness = excuses.lowered(strangeness, alike, theirs)
 
-    floor = _floor(Terms(likeness[sets_limit], strangeness[sets_limit]), auto.scorer.gap)
+    floor = _floor(Terms(likeness[sets_limit], strangeness[sets_limit]), auto)
     held_out = floor.applied(Terms(likeness, strangeness))
-    threshold = choose_threshold(settings, _GAP, usual := held_out[sets_limit], usual)
+    scores = held_out[sets_limit]
+    apart = scores >= floor.scores[1]
+    threshold = choose_threshold(settings, _GAP, scores, scores, wrong=apart, own_wrong=apart)
     if threshold.rule == "empirical" and not settings.asks_for_rate:
         threshold = threshold._replace(limit=floor.limit, own_limit=floor.limit)
 
@@ -82,18 +88,19 @@ def learn_guide(auto: Model, rows: Gathered, settings: Settings) -> Fitted:
     own = ByCode.of(np.append(reviewed, codes[seen]), np.append(0 * reviewed, held_out[seen]))
     counts = {"known_anomalies": len(rows.anomalies), "cleared_rows": rows.cleared_count}
     guide = Guide(anomalies, excuses, floor, ByCode(cleared, 0 * cleared), counts)
-    own_model = replace(auto, threshold=threshold.for_own_rows(), profile=None)
+    own_model = replace(own_auto, threshold=threshold.for_own_rows())
     return Fitted(
         GuidedModel.of(replace(auto, threshold=threshold), guide),
         GuidedModel.of(own_model, replace(guide, fixed=own)),
     )
 
 
-def _floor(usual: Terms, gap: Gap) -> Floor:
+def _floor(usual: Terms, auto: Model) -> Floor:
     """Lift the strangest rows above the limit, and those that stand apart among the suspects."""
     suspect = np.median(sums := usual.sum) + _SUSPECT
     sums, strangeness = sums[sums < suspect], usual.strangeness[sums < suspect]
-    apart = np.log1p(apart_limit(np.expm1(strangeness), gap))
+    gap = apart_limit(np.expm1(strangeness), auto.scorer.gap)
+    apart = np.log1p(min(gap, auto.threshold.own_apart))
     shares = np.array([0.1, 0.05, DEFAULT_ALPHA, _STRANGEST])
     inner, outer, *bounds = np.quantile(strangeness[strangeness < apart], 1 - shares)
     # A new kind of anomaly may fill the tail. Each halving of the share further in shows where an

@@ -9,10 +9,11 @@ import numpy as np
 from fastanom.features.row_codes import ByCode, row_codes
 from fastanom.io.blocks import matrix_block, take_rows, with_columns
 from fastanom.io.model_file import expect
+from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.methods.guided.likeness import Likeness
-from fastanom.model.model import Explain, Model
+from fastanom.model.model import Explain, Model, Scored
 from fastanom.records import record
 
 STRANGENESS_WEIGHT = 0.1
@@ -119,21 +120,33 @@ class GuidedModel(Model):
             guide.fixed.replaced(row_codes(block), out)
         return found
 
-    def _explain(self, block: Block, explain: Explain | None, out: Matrix) -> None:
+    def score_chunk(self, chunk: Chunk) -> Scored:
+        scored = super().score_chunk(chunk)
+        return scored._replace(cleared=scored.scores == 0)
+
+    def parts(self, block: Block, explain: Explain | None, out: Matrix) -> None:
         """Share out the likeness by the trees' credits, and the rest of the score as Auto does."""
-        auto, guide, features = self._auto, self.guide, self.encoder.encode(block).features
-        auto._explain(block, explain, out)
-        auto.score_block(block, auto_scores := np.empty(block.rows))
-        terms, rows = guide.terms(features, auto_scores), np.isfinite(auto_scores)
-        scores, shares = guide.floor.applied(terms)[rows, None], _shares(out[rows])
-        parts = scores * shares
-        if guide.anomalies:
-            credits = _shares(guide.anomalies.credits(with_last(features, np.log1p(auto_scores))))
-            # The last credit is that of Auto's score. A row at the floor owes it nothing.
-            earned = credits[rows, :-1] * terms.likeness[rows, None]
-            earned *= scores == terms.sum[rows, None]
-            parts += earned - earned.sum(axis=1, keepdims=True) * shares
-        out[rows] = parts
+        self._auto.parts(block, explain, out)
+        features, auto_scores, terms = self._terms(block)
+        rows, scores = np.isfinite(auto_scores), self.guide.floor.applied(terms)
+        shares = _shares(out[rows])
+        out[rows] = scores[rows, None] * shares
+        if anomalies := self.guide.anomalies:
+            # The last credit is that of Auto's score. A row on the floor owes the trees nothing.
+            credits = _shares(anomalies.credits(with_last(features, np.log1p(auto_scores))))
+            earned = self.encoder.parts_by_input(credits[rows, :-1])
+            earned *= np.where(scores == terms.sum, terms.likeness, 0)[rows, None]
+            out[rows] += earned - earned.sum(axis=1, keepdims=True) * shares
+
+    def is_like_anomalies(self, block: Block) -> Flags:
+        terms = self._terms(block)[2]
+        return terms.likeness > self.guide.floor.applied(terms) / 2
+
+    def _terms(self, block: Block) -> tuple[Block, Floats, Terms]:
+        """The features, Auto's scores, and what the guide makes of them."""
+        self._auto.score_block(block, scores := np.empty(block.rows))
+        features = self.encoder.encode(block).features
+        return features, scores, self.guide.terms(features, scores)
 
     @cached_property
     def _auto(self) -> Model:
