@@ -65,7 +65,7 @@ class Output:
             rows = stored_values(draft.batch["row"], np.int64)
             self._causes.append(flagged.causes[flagged.rows.searchsorted(rows)])
         if draft.evidence and not self._top:
-            self._waiting += draft.batch.nbytes + 8 * draft.evidence.parts.nbytes
+            self._waiting += draft.batch.nbytes + 8 * draft.evidence.values.nbytes
         if not 0 < self._waiting < _MOST_WAITING_BYTES:
             self._flush()
 

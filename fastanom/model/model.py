@@ -50,6 +50,8 @@ class Scored(NamedTuple):
     is_complete: bool  # False if any row may have a blank or an infinite value
     parts: Callable[[Integers], Matrix]  # gives each input's part in the scores of these rows
     context: Callable[[Integers], Context] | None = None  # gives that of these rows
+    # gives the parts from rows' inputs alone, where they do not depend on the chunk
+    parts_of: Callable[[Matrix], Matrix] | None = None
     cleared: Flags | None = None  # the rows that a reviewer has found to be fine
 
 
@@ -210,7 +212,8 @@ class Model:
         scores = np.empty(chunk.block.rows)
         clusters, is_complete = self._score_into(chunk, scores)
         parts = partial(self._parts, chunk)
-        return Scored(chunk, scores, self.threshold, clusters, is_complete, parts)
+        parts_of = None if self.known and self.known.explain else self._parts_of
+        return Scored(chunk, scores, self.threshold, clusters, is_complete, parts, None, parts_of)
 
     def score_block(self, block: Block, out: Floats) -> tuple[Integers | None, bool]:
         """Fill in the scores. Returns the clusters, and whether every row is complete.
@@ -283,9 +286,12 @@ class Model:
             clusters = np.append(clusters, found)[np.append(places, others).argsort()]
         return clusters, complete and known.is_complete
 
+    def _parts_of(self, values: Matrix) -> Matrix:
+        self.parts(matrix_block(values), None, parts := np.empty((len(values), len(self.names))))
+        return parts
+
     def _parts(self, chunk: Chunk, rows: Integers) -> Matrix:
-        values = take_rows(chunk.block, rows)
-        self.parts(matrix_block(values), None, parts := np.empty((len(rows), len(self.names))))
+        parts = self._parts_of(values := take_rows(chunk.block, rows))
         if (known := self.known) and (explain_own := known.explain):
             span, places = known.within(chunk)
             held = np.isin(rows, places)

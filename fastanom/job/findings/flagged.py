@@ -12,7 +12,7 @@ from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.results import OutputColumns
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.codes import combine_codes
-from fastanom.model.model import Scored
+from fastanom.model.model import Model, Scored
 
 KINDS = (*causes.KINDS, "repeat")
 REPEAT = KINDS.index("repeat")
@@ -29,22 +29,21 @@ class Flagged(NamedTuple):
     kept: list[pa.Array]  # the columns of `keep`
 
     @classmethod
-    def of(
-        cls, layout: OutputColumns, scored: Scored, places: Integers, keep: Sequence[str]
-    ) -> "Flagged":
-        explainer, repeats = layout.explainer, layout.repeats
-        evidence, rows = Evidence.of(explainer.model, scored, places), scored.chunk.start + places
-        columns, kinds = causes.causes_of(explainer, evidence)
-        if repeats:
-            is_repeat = repeats.earlier_rows(rows) >= 0
-            columns[is_repeat], kinds[is_repeat] = 0, REPEAT
-        groups = np.zeros(len(rows))
-        if explainer.model.encoder.inputs.keys:
-            np.fmax(evidence.values[:, -1], 0, out=groups, where=kinds <= causes.LAST_BY_GROUP)
+    def of(cls, model: Model, scored: Scored, places: Integers, keep: Sequence[str]) -> "Flagged":
+        """The rows so far without their causes, which are quicker to find for many at once."""
+        rows, evidence = scored.chunk.start + places, Evidence.of(model, scored, places)
         kept = [decoded(take(scored.chunk.kept[name], places)) for name in keep]
-        return cls(
-            rows, scored.scores[places], columns * len(KINDS) + kinds, groups, evidence, kept
-        )
+        return cls(rows, scored.scores[places], 0 * rows, np.zeros(len(rows)), evidence, kept)
+
+    def with_causes(self, layout: OutputColumns) -> "Flagged":
+        evidence, groups = self.evidence.with_parts(), np.zeros(len(self.rows))
+        columns, kinds = causes.causes_of(layout.explainer, evidence)
+        if layout.repeats:
+            is_repeat = layout.repeats.earlier_rows(self.rows) >= 0
+            columns[is_repeat], kinds[is_repeat] = 0, REPEAT
+        if layout.model.encoder.inputs.keys:
+            np.fmax(evidence.values[:, -1], 0, out=groups, where=kinds <= causes.LAST_BY_GROUP)
+        return self._replace(faults=columns * len(KINDS) + kinds, groups=groups, evidence=evidence)
 
     @classmethod
     def joined(cls, pieces: Sequence["Flagged"]) -> "Flagged":

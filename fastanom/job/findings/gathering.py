@@ -19,6 +19,7 @@ MOST_CELLS = 2**20  # in the examples, and in each sample
 _MOST_CAUSES = 2**20  # Groups that first have a flag after so many are only counted together.
 _EXAMPLES, _SAMPLED = 256, 1024  # for each fault
 _FEW_GROUPS = 3
+_LARGE = 0.1  # of a fault's rows
 _FAR_GRAVER = 2  # times as far above the threshold
 _GOLDEN = (5**0.5 - 1) / 2  # The fractions of its multiples are spread evenly, with no period.
 
@@ -35,7 +36,7 @@ class Gathering:
 
     def __init__(self, model: Model) -> None:
         width, self._apart = len(model.names), model.threshold.apart
-        self._room = max(MOST_CELLS // (width + len(model.encoder.owners)), 2 * _EXAMPLES)
+        self._room = max(MOST_CELLS // (2 * width), 2 * _EXAMPLES)
         self._fault_rows = np.zeros(2 * width * len(KINDS), np.int64)
         self._mildest = np.full(len(self._fault_rows), np.inf)  # each fault's least score
         self._causes, self._cause_rows = CodeTable(), np.zeros(0, np.int64)
@@ -107,15 +108,16 @@ class Gathering:
 def _are_named(excess: Floats, groups: Floats, rows: Integers, total: int, usual: Floats) -> Flags:
     """Which of a fault's groups, given the highest first, are findings of their own.
 
-    Those are the few that are far graver than the rest, and any with far more than its share of
-    the rows. So a fault that is spread over many groups is said once.
+    Those are the few that are far graver than the rest, and any with a large part of the rows,
+    far more than its share. So a fault that is spread over many groups is said once.
     """
     if len(groups) <= _FEW_GROUPS:
         return np.ones(len(groups), np.bool_)
     numbers = CodeTable(groups).find(usual)
     usual_rows = np.bincount(numbers[numbers >= 0], minlength=len(groups))
     is_graver = excess / _FAR_GRAVER > excess[_FEW_GROUPS]
-    return is_graver | (surprise(rows, total, usual_rows, len(usual)) > 0)
+    is_crowded = (rows >= _LARGE * total) & (surprise(rows, total, usual_rows, len(usual)) > 0)
+    return is_graver | is_crowded
 
 
 def _split(

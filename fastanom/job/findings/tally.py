@@ -37,9 +37,13 @@ class Findings:
         has_parts: bool,
         needs_causes: bool,
     ) -> None:
-        """Causes come from the scores' parts. A series has its incidents, and needs none."""
+        """Causes come from the scores' parts. A series has its incidents instead.
+
+        With `needs_causes`, each chunk's are found at once, for `per_finding` and `unique`.
+        """
         self._layout, self._keep, self._apart = layout, keep, model.threshold.apart
         self._incidents = model.incidents(layout.model.names)
+        self._needs_causes, self._waiting = needs_causes, list[Flagged]()
         self._finds_causes = needs_causes or (has_parts and not self._incidents)
         self._gathering = Gathering(layout.model.with_threshold(model.threshold))
         self._width = width = len(model.names) + bool(model.encoder.inputs.keys)
@@ -56,7 +60,8 @@ class Findings:
             scored = repeats.flag(scored, self._layout.model)
         flags, flagged = scored.scores > scored.threshold.limit, None
         if self._finds_causes and len(places := np.flatnonzero(flags)):
-            flagged = Flagged.of(self._layout, scored, places, self._keep)
+            flagged = Flagged.of(self._layout.model, scored, places, self._keep)
+            flagged = flagged.with_causes(self._layout) if self._needs_causes else flagged
         block = with_columns(scored.chunk.block, {self._width: flags.astype(np.float32)})
         return scored, Found(
             flagged, self._usual.draw(scored.chunk._replace(block=block)), stretches
@@ -73,7 +78,9 @@ class Findings:
                 flagged.faults[~is_repeat], flagged.groups[is_repeat] = 0, 0
                 flagged = flagged.take(np.flatnonzero(is_repeat))
         if flagged:
-            self._gathering.add(flagged)
+            self._waiting.append(flagged)
+        if sum(own.evidence.values.size for own in self._waiting) > MOST_CELLS // 8:
+            self._gather_waiting()
         self._usual.add(found.drawn)
 
     def figures(self, summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,7 +103,15 @@ class Findings:
         apart = sum(one["score"] >= self._apart for one in found)
         return figures | {"findings": [*drift, *found[:apart], *populations, *found[apart:]]}
 
+    def _gather_waiting(self) -> None:
+        if self._waiting:
+            flagged, self._waiting = Flagged.joined(self._waiting), []
+            self._gathering.add(
+                flagged if self._needs_causes else flagged.with_causes(self._layout)
+            )
+
     def _gathered(self, summary: Mapping[str, Any]) -> list[Entry]:
+        self._gather_waiting()
         values, positions, priorities, _ = self._usual.sample()
         is_usual = values[:, -1] == 0
         usual = Sample(values[is_usual, :-1], positions[is_usual], priorities[is_usual])

@@ -43,6 +43,7 @@ class Explainer:
 
     def reasons(self, evidence: Evidence, count: int, sentences: int = 1) -> Iterator[Reason]:
         """Up to `count` reasons, the strongest first. The first `sentences` of them get `why`."""
+        evidence = evidence.with_parts()
         values, context, each = evidence.values, evidence.context, np.arange(len(evidence.values))
         expectations = Expectations(self.model, values)
         blames = context.blames if context else np.ones(len(each), np.bool_)
