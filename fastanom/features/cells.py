@@ -31,6 +31,7 @@ from fastanom.stats.trees import offsets
 
 LEAST_SURPRISE = 6.0  # nats. A cell that is less surprising does not change its row's score.
 WRONG = 10.0  # A cell that is so surprising is taken to be wrong, whatever the rate of flags.
+_FAR_OUT = 9.5  # nats before chance is taken off. One value in 13,000 is so far out.
 _MOST_VALUES = 2**19  # of the sample, to learn the relations from
 _VALUE, _LOGARITHM, _LEVEL, _RESIDUAL = range(4)  # the forms in which a check reads a column
 
@@ -141,14 +142,27 @@ class CellCheck:
             table = blame if rule else alone
             np.maximum(table[column], surprises, out=table[column])
             for at in (column, *rule.partners) if rule else ():
-                total[at] += surprises.clip(max=2 * GROSS) * (1 if at == column else 0.9)
+                total[at] += surprises.clip(max=2 * GROSS) * (1 if at == column else 0.75)
                 counts[at] += 1
         rows = np.flatnonzero(worst := blame.max(axis=0))
-        shares = total[:, rows] / (counts[:, None] + 0.5) + 0.2 * alone[:, rows]
+        shares = total[:, rows] / (counts[:, None] + 2) + 0.2 * alone[:, rows]
         blame[:, rows] = shares / shares.max(axis=0) * worst[rows]
-        # A cell that is wrong by itself accounts for the relations that it breaks.
-        most = alone.max(axis=0)
-        return np.maximum(alone, np.where(most >= WRONG - 2, np.minimum(blame, most / 2), blame)).T
+        # A cell that is far out by itself accounts for the relations that its row breaks.
+        is_far = alone >= min(WRONG - 2, max(_FAR_OUT - _by_chance(self._figures), 1))
+        most, sizes = alone.max(axis=0), self._sizes(block) * is_far
+        # Of several, the one that looks farthest out comes first. A short tail would mislead.
+        alone = np.where(sizes > 0, most * sizes / sizes.max(axis=0).clip(1e-9), alone)
+        return np.maximum(alone, np.where(is_far.any(axis=0), blame.clip(max=most / 2), blame)).T
+
+    def _sizes(self, block: Block) -> Matrix:
+        """Inputs × rows: about the log of the spreads from a quantity to its centre, or else 0."""
+        values, sizes = take_rows(block), np.zeros((self._encoder.inputs.width, block.rows))
+        for own in self._encoder.quantities if not self._encoder.baselines else ():
+            main, at = own.marginal.main, own.column
+            with np.errstate(over="ignore"):
+                spreads = np.abs(values[:, at] - main.centre) / (main.spread or np.inf)
+            sizes[at] = np.log1p(np.nan_to_num(spreads))
+        return sizes
 
     def levels_of(self, by: Predictor, values: Matrix) -> Integers:
         """A predictor's level in each of these rows of inputs."""
@@ -237,6 +251,11 @@ def _related(relation: Relation) -> _Figure:
     return _Figure(relation.column, relation.residual, sources, relation)
 
 
+def _by_chance(figures: Sequence[_Figure]) -> float:
+    """The surprise that so many tails give in an ordinary row. Real ones are longer than fitted."""
+    return math.log(4 * len(figures) or 1)
+
+
 def _compiled(figures: Sequence[_Figure]) -> tuple[list[tuple[int, int]], kernels.Checks]:
     """The columns of the kernel's block, and the checks in the kernel's form."""
     places: dict[tuple[int, int], int] = {}
@@ -244,7 +263,7 @@ def _compiled(figures: Sequence[_Figure]) -> tuple[list[tuple[int, int]], kernel
     def place(source: tuple[int, int] | None) -> int:
         return NONE if source is None else places.setdefault(source, len(places))
 
-    by_chance = math.log(4 * len(figures) or 1)  # Real tails are longer than fitted ones.
+    by_chance = _by_chance(figures)
     columns: list[int] = []
     weights, links, ordinary, populations = [], [], [], []
     levels = [np.empty((0, 2))]
@@ -256,7 +275,9 @@ def _compiled(figures: Sequence[_Figure]) -> tuple[list[tuple[int, int]], kernel
             [place(by), sum(map(len, levels)), len(relation.levels) if relation else 0, place(cap)]
         )
         levels += [padded(relation.levels, np.nan)] if relation and by else []
-        ordinary.append(marginal.ordinary(LEAST_SURPRISE + by_chance, LEAST_SURPRISE))
+        ordinary.append(
+            marginal.ordinary(min(LEAST_SURPRISE + by_chance, _FAR_OUT), LEAST_SURPRISE)
+        )
         for own in marginal.populations:
             tails = (t._replace(surprise=t.surprise - by_chance) for t in (own.below, own.above))
             populations.append([own.least, own.most, *(figure for t in tails for figure in t)])

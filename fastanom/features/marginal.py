@@ -20,9 +20,8 @@ _FAR = 4  # A gap is so many times as wide as the tenth of the rows on either si
 _APART = 1.5
 _ONE_SIGNED, _FEWEST_FOR_SIGNS = 0.98, 100
 _OUT_OF_PLACE = 4.0  # nats, for a sign that is not only rare
-_LEAST_SCALE = (
-    0.03  # of the usual range. A value just past an edge is no surprise, however sharp that was.
-)
+# A value just past an edge is no surprise, however sharp that was in training.
+_LEAST_SCALE = 0.1  # times the distance from the median to the 95% quantile
 _LARGEST = 1e300  # Values end here, so that their differences are finite.
 _TINY = 5e-324
 _SAME = 1e-7  # Another file may hold -999.9 in float32.
@@ -179,12 +178,14 @@ def _tail(ordered: Floats, rows: int, outside: float, least_scale: float) -> Tai
                 return Tail(value, rarity, max(scale, least_scale), 0.5)
             ordered = ordered[stop:]
             break
-    if outside:
-        ordered = ordered[: before_cluster(ordered, outside, _FAR * least_scale)]
-    usual = ordered[-1 - len(ordered) // 20] - ordered[len(ordered) // 20]
-    least_scale = max(least_scale, _LEAST_SCALE * usual)
-    start, surprise, scale, shape = fit_tail(ordered, least_scale)
-    return Tail(start, surprise + math.log(rows / len(ordered)), scale, shape)
+    kept = before_cluster(ordered, outside, 2 * least_scale)
+    usual = ordered[kept - 1 - kept // 20] - ordered[kept // 2]
+    start, surprise, scale, shape = fit_tail(ordered[:kept], max(least_scale, _LEAST_SCALE * usual))
+    tail = Tail(start, surprise + math.log(rows / kept), scale, shape)
+    if kept < len(ordered) and start < ordered[kept] < (reach := tail.reach(1.3 * GROSS)):
+        # A far cluster is gross, even where the tail alone would leave that in doubt.
+        return tail._replace(scale=scale * float(ordered[kept] - start) / (reach - start))
+    return tail
 
 
 def _far_gaps(ordered: Floats, step: float, side: int) -> list[int]:

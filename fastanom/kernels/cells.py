@@ -14,7 +14,7 @@ NONE = -1  # in the place of a column
 _PLAUSIBLE = 9.0  # nats. A value that is less surprising than this helps to shape its tail.
 _INNER_SHARE, _OUTER_SHARE, _FEWEST_BEYOND = 0.25, 0.01, 3
 _LEAST_SHAPE = 0.05
-_DETACHED = 0.75
+_DETACHED = 1.25  # times the distance from the median to the 95% quantile
 _NEARER, _FEWEST_IN_A_TAIL = 0.4, 10
 _MOST_STEPS = 20
 _TILE_ROWS, _LANES = 128, 32
@@ -51,17 +51,18 @@ def before_cluster(ordered: Input1D[np.float64], most: float, least_gap: float) 
     size = int(most * ordered.size)
     while size > _OUTER_SHARE / 2 * ordered.size:
         rest = ordered.size - size
-        centre, usual = ordered[rest // 2], ordered[rest - 1 - rest // 20] - ordered[rest // 20]
-        edge = ordered[rest - 1] - centre + least_gap
+        centre = ordered[rest // 2]
+        usual = ordered[rest - 1 - rest // 20] - centre
+        edge = ordered[rest - 1 - size // 8] - centre + least_gap
         low, high = ordered[rest + size // 4] - centre, ordered[rest + 3 * size // 4] - centre
         # A larger cluster is likelier to be a part of the table, so it must lie farther out.
-        spreads = _DETACHED + 2 * size / (most * ordered.size)
+        spreads = 1 + 2 * size / (most * ordered.size)
         if low - edge > _DETACHED * usual and low > edge * (high / low) ** spreads:
-            widest = rest
-            for at in range(rest, rest + size // 4 + 1):
-                if ordered[at] - ordered[at - 1] > ordered[widest] - ordered[widest - 1]:
-                    widest = at
-            return widest
+            while ordered[rest - 1] - centre > (edge + low) / 2:
+                rest -= 1
+            while ordered[rest] - centre <= (edge + low) / 2:
+                rest += 1
+            return rest
         size = size * 5 // 6
     return ordered.size
 

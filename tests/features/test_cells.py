@@ -192,7 +192,7 @@ def test_a_stated_range_was_seen_and_an_estimate_is_rounded(rng):
 
 def test_the_longest_delay_of_the_flights_is_named_first(real_data):
     top = fa.score(real_data / "flights.parquet").top
-    assert top[0]["reasons"][0]["column"].endswith("delay")
+    assert next(row for row in top if row["row"] == 7072)["why"].startswith("dep_delay is 1,301;")
     assert not any(re.search(r"is (\S+); .*about \1 is", row["why"]) for row in top)
 
 
@@ -202,4 +202,4 @@ def test_the_command_names_planted_errors_in_a_real_csv_file(real_data, cli, tmp
     cli("score", tmp_path / "taxis.csv", "--explain", 1, "-o", tmp_path / "out.parquet")
     planted = pd.read_parquet(tmp_path / "out.parquet").join(frame).dropna(subset="wrong_kind")
     assert planted.is_anomaly.mean() > 0.9
-    assert (planted.reason_1 == planted.wrong_column).mean() > 0.8
+    assert (planted.reason_1 == planted.wrong_column).mean() > 0.85

@@ -34,7 +34,7 @@ def test_a_point_mass_is_named_once_and_is_no_blank(mark, rng):
     frame = table(rng, {"x": rng.normal(400, 10, ROWS), "y": rng.normal(300, 5, ROWS)})
     frame.loc[::7, ["x", "y"]] = mark
     (found,) = populations(summary := fa.score(frame))
-    assert found["why"].startswith(f"x is {mark:,} in 14% of the training rows")
+    assert found["why"].startswith(f"x is {mark} in 14% of the training rows")
     assert "'y'" in found["why"]
     assert (summary.missing, summary.unscored) == ({}, 0)
     assert fa.score(frame[["x"]]).unscored == 0

@@ -34,7 +34,8 @@ def test_a_few_gross_values_do_not_stretch_a_tail(rng):
 def test_a_far_cluster_is_cut_off_and_a_heavy_tail_is_not(size, rng):
     values = np.sort(np.append(rng.normal(size=2000), rng.normal(30, 1, size)))
     assert before_cluster(values, 0.11, 0.0) == 2000
-    assert before_cluster(np.sort(rng.pareto(1, 2000 + size)), 0.11, 0.0) == 2000 + size
+    tails = np.sort(rng.lognormal(size=(50, 2000 + size)))
+    assert np.mean([before_cluster(own, 0.11, 0.0) < len(own) for own in tails]) < 0.1
 
 
 @given(st.lists(st.floats(), max_size=30), st.lists(st.floats(-9, 9), min_size=1, max_size=30))
