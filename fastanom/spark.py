@@ -7,7 +7,7 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,10 +23,11 @@ from fastanom.io.source import Chunk, Piece, Request, Source
 from fastanom.io.sources.frames import ColumnSource
 from fastanom.io.timestamps import TimeFormat
 from fastanom.io.writers.names import kept_names
-from fastanom.job.results import MOST_REASONS, OutputColumns
 from fastanom.model.detector import Detector
 from fastanom.model.fitting import learn
 from fastanom.model.model import Model
+from fastanom.model.reasons.columns import MOST_REASONS, explained_batch
+from fastanom.model.reasons.explainer import Explainer
 from fastanom.model.scan import Scan
 from fastanom.stats.sample import EVERY_ROW
 
@@ -99,15 +100,17 @@ def score(
     explain = check_integer("explain", explain, 0, MOST_REASONS)
     model = _bound(detector.model_, source)
     packing, columns = source.pack(model.encoder.inputs)
-    layout = OutputColumns(model, [], explain, numbered=False)
 
     def score_batch(arrays: Sequence[pa.Array]) -> pa.Table:
         rows, jobs = packing.unpack(arrays), TaskContext.get().cpus()
-        return pa.Table.from_batches(model.map(rows, jobs, layout.batch))
+        work = partial(explained_batch, Explainer(model), explain)
+        return pa.Table.from_batches(model.map(rows, jobs, work))
 
     needed = model.encoder.inputs.needed
     no_rows = _Batch(needed, source.schema.empty_table().select(needed).columns, 0)
-    results = next(model.map(no_rows, 1, layout.batch)).schema
+    results = next(
+        model.map(no_rows, 1, partial(explained_batch, Explainer(model), explain))
+    ).schema
     call = _udf(score_batch, from_arrow_schema(results))
     scored = source.frame.withColumn("results", call(*columns))
     names = kept_names(kept, results.names)

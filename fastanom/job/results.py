@@ -9,17 +9,14 @@ import pyarrow as pa
 
 from fastanom.io.arrow import arrow_array, stored_values, take
 from fastanom.io.writers.names import kept_names
-from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.reasons.explainer import Explainer
-from fastanom.job.reasons.sentences import spread
 from fastanom.job.repeats import Repeats
 from fastanom.kernels.arrays import Floats, Integers
-from fastanom.model.detector import verdicts
 from fastanom.model.model import Model, Scored
+from fastanom.model.reasons.columns import reason_columns, reason_names
+from fastanom.model.reasons.evidence import Evidence
+from fastanom.model.reasons.explainer import Explainer
+from fastanom.model.reasons.sentences import spread
 from fastanom.records import record
-
-MOST_REASONS = 100_000
-REASON_COLUMNS = ("reason", "value", "expected", "contribution")
 
 
 class Draft(NamedTuple):
@@ -38,11 +35,7 @@ class OutputColumns:
     keep: Sequence[str]
     reasons: int
     only_anomalies: bool = False
-    numbered: bool = True
     repeats: Repeats | None = None
-
-    def batch(self, scored: Scored) -> pa.RecordBatch:
-        return next(self.finished([self.draft(scored)]))
 
     def draft(
         self, scored: Scored, rows: Integers | None = None, evidence: Evidence | None = None
@@ -55,16 +48,14 @@ class OutputColumns:
         start, scores, limit = scored.chunk.start, scored.scores, scored.threshold.limit
         explained = np.flatnonzero(scores > limit) if rows is None else rows
         is_whole = rows is None and not self.only_anomalies
-        chosen = slice(None) if is_whole else explained
         numbers = np.arange(start, start + len(scores)) if is_whole else start + explained
-        columns = {"row": arrow_array(numbers)} if self.numbered else {}
-        results = verdicts(scores[chosen], limit)
-        if scored.clusters is not None:
-            results["cluster"] = arrow_array(scored.clusters[chosen], ~np.isnan(scores[chosen]))
+        columns = {"row": arrow_array(numbers)}
+        results = scored.columns(slice(None) if is_whole else explained)
         if self.repeats:
             earlier = self.repeats.earlier_rows(numbers)
             results["repeats"] = arrow_array(earlier, earlier >= 0)
-        for name, free in kept_names(self.keep, [*columns, *results, *self._reason_names]).items():
+        taken = [*columns, *results, *reason_names(self.reasons, len(self.model.names))]
+        for name, free in kept_names(self.keep, taken).items():
             kept = scored.chunk.kept[name]
             columns[free] = kept if is_whole else take(kept, explained)
         evidence = (
@@ -79,33 +70,20 @@ class OutputColumns:
             yield from (draft.batch for draft in drafts)
             return
         evidence = Evidence.joined([draft.evidence for draft in drafts if draft.evidence])
-        reasons = [*self.explainer.reasons(evidence, self.reasons)]
-        arrays = [reasons[0].why, *(array for reason in reasons for array in reason[:4])]
+        reasons = reason_columns(self.explainer, evidence, self.reasons)
         if self.repeats:
             numbers = [
                 stored_values(draft.batch["row"], np.int64)[draft.explained] for draft in drafts
             ]
-            arrays[0] = self.repeats.sentences(np.concatenate(numbers), arrays[0])
+            reasons["why"] = self.repeats.sentences(np.concatenate(numbers), reasons["why"])
         *starts, size = np.cumsum([0, *(len(draft.batch) for draft in drafts)]).tolist()
         pairs = [*zip(drafts, starts, strict=True)]
         rows = np.concatenate([draft.explained + start for draft, start in pairs])
-        added = pa.record_batch(
-            spread(dict(zip(self._reason_names, arrays, strict=True)), rows, size)
-        )
+        added = pa.record_batch(spread(reasons, rows, size))
         schema = pa.schema([*drafts[0].batch.schema, *added.schema])
         for draft, start in pairs:
             columns = [*draft.batch.columns, *added.slice(start, len(draft.batch)).columns]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
-
-    @property
-    def reason_count(self) -> int:
-        return min(self.reasons, len(self.model.names))
-
-    @cached_property
-    def _reason_names(self) -> list[str]:
-        places = range(1, self.reason_count + 1)
-        names = [f"{name}_{place}" for place in places for name in REASON_COLUMNS]
-        return ["why", *names] if names else []
 
     @cached_property
     def explainer(self) -> Explainer:

@@ -20,11 +20,12 @@ from fastanom.job.labels import Labelled
 from fastanom.job.mode import Mode
 from fastanom.job.output import Output
 from fastanom.job.repeats import Repeats
-from fastanom.job.results import MOST_REASONS, Draft, OutputColumns
+from fastanom.job.results import Draft, OutputColumns
 from fastanom.job.roles import Roles
 from fastanom.job.summary import Summary, Tally, describe, rate_against_labels
 from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
+from fastanom.model.reasons.columns import MOST_REASONS
 from fastanom.stats.ranking import Ranking
 from fastanom.threads import thread_count
 

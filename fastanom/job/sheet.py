@@ -16,7 +16,8 @@ from fastanom.io.source import Source
 from fastanom.io.writers.excel import Line, SheetColumn, write_workbook
 from fastanom.io.writers.names import kept_names
 from fastanom.job.facts import facts, headline, some
-from fastanom.job.results import REASON_COLUMNS, OutputColumns
+from fastanom.job.results import OutputColumns
+from fastanom.model.reasons.columns import REASON_COLUMNS
 from fastanom.text import counted
 
 _WORTH_SHOWING, _WORTH_MARKING = 0.2, 0.5  # of the first reason's contribution
@@ -37,7 +38,7 @@ def write_review_list(
         for name, array in zip(batch.schema.names, batch.columns, strict=True)
     }
     columns["score"] = columns["score"]._replace(style="#,##0.00#")
-    for place in range(1, layout.reason_count + 1):
+    for place in range(1, min(layout.reasons, len(layout.model.names)) + 1):
         _lay_out_reason(place, batch, layout, kept, columns)
     verdict = SheetColumn.of(pa.nulls(len(batch), pa.string()))._replace(
         choices=["anomaly", "fine"]

@@ -13,13 +13,13 @@ from fastanom.io.arrow import is_numeric, numbers_of, text_array
 from fastanom.io.json_values import json_value
 from fastanom.io.source import Source
 from fastanom.job.facts import finding_cells, leading, left_over
-from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.results import OutputColumns, highest
 from fastanom.job.roles import Roles
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.tiles import count_missing
 from fastanom.model.detector import Detector
 from fastanom.model.model import Model, Scored
+from fastanom.model.reasons.evidence import Evidence
 from fastanom.stats.ranking import Ranking
 from fastanom.text import html_table
 

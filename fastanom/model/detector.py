@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError, check_choice, check_flag, check_number, listing
 from fastanom.estimator import Estimator, Learned, also_takes_x, check_seed, parameters
-from fastanom.io.arrow import arrow_array
 from fastanom.io.atomic import PathLike
 from fastanom.io.model_file import ModelFile
 from fastanom.io.rows import Columns
@@ -21,7 +20,7 @@ from fastanom.io.sources.inputs import Data, open_source
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.model import fitting, storage
 from fastanom.model.fitting import Fitted
-from fastanom.model.model import Model
+from fastanom.model.model import Model, score_columns
 from fastanom.model.protocols import BaseScorer, Method, Plan, Settings
 from fastanom.model.scan import Mask
 from fastanom.text import html_table, number
@@ -98,7 +97,7 @@ class Detector(Estimator, ABC):
 
     def detect(self, data: Data) -> pa.Table:
         """An Arrow table of `score` and `is_anomaly`. Both are null for an empty row."""
-        return pa.table(verdicts(self.anomaly_score(data), self.threshold_))
+        return pa.table(score_columns(self.anomaly_score(data), self.threshold_))
 
     def annotate(self, frame: Frame, explain: int = 3) -> Frame:
         """A copy of the frame, with `score`, `is_anomaly` and reasons beside its columns.
@@ -113,7 +112,7 @@ class Detector(Estimator, ABC):
             >>> detector.annotate(pyarrow.table({"amount": [55, 9000]}))["why"].to_pylist()
             [None, 'amount is 9,000; it is usually 40 to 60.']
         """
-        from fastanom.job.annotate import annotate
+        from fastanom.model.annotate import annotate  # It takes long to import.
 
         return annotate(self.model_, frame, explain, self._jobs)
 
@@ -310,8 +309,3 @@ class Detector(Estimator, ABC):
                 f"({unscored.size:,} such rows in all). Use detect, which leaves them null."
             )
         return np.where(scores > limit, -1, 1)
-
-
-def verdicts(scores: Floats, limit: float) -> dict[str, pa.Array]:
-    scored = ~np.isnan(scores)
-    return {"score": arrow_array(scores, scored), "is_anomaly": arrow_array(scores > limit, scored)}

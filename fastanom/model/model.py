@@ -6,12 +6,14 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError, listing
 from fastanom.features.cells import WRONG, CellCheck, Rules
 from fastanom.features.encoder import Encoder
 from fastanom.features.marginal import Population
+from fastanom.io.arrow import arrow_array
 from fastanom.io.blocks import matrix_block, take_rows
 from fastanom.io.rows import Rows
 from fastanom.io.source import Chunk, Source
@@ -53,6 +55,18 @@ class Scored(NamedTuple):
     # gives the parts from rows' inputs alone, where they do not depend on the chunk
     parts_of: Callable[[Matrix], Matrix] | None = None
     cleared: Flags | None = None  # the rows that a reviewer has found to be fine
+
+    def columns(self, rows: Integers | slice) -> dict[str, pa.Array]:
+        """The results of these rows, without their reasons."""
+        columns = score_columns(scores := self.scores[rows], self.threshold.limit)
+        if self.clusters is not None:
+            columns["cluster"] = arrow_array(self.clusters[rows], ~np.isnan(scores))
+        return columns
+
+
+def score_columns(scores: Floats, limit: float) -> dict[str, pa.Array]:
+    scored = ~np.isnan(scores)
+    return {"score": arrow_array(scores, scored), "is_anomaly": arrow_array(scores > limit, scored)}
 
 
 class IncidentTally(Protocol):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastanom.io.arrow import text_array
-from fastanom.job.reasons.sentences import Figures, Words, filled, spread
+from fastanom.model.reasons.sentences import Figures, Words, filled, spread
 
 
 def spelled(values, *options):

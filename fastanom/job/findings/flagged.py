@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from fastanom.io.arrow import decoded, take
-from fastanom.job.reasons import causes
-from fastanom.job.reasons.evidence import Evidence
 from fastanom.job.results import OutputColumns
 from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.codes import combine_codes
 from fastanom.model.model import Model, Scored
+from fastanom.model.reasons import causes
+from fastanom.model.reasons.evidence import Evidence
 
 KINDS = (*causes.KINDS, "repeat")
 REPEAT = KINDS.index("repeat")

@@ -11,14 +11,14 @@ from fastanom.features.categories import Category
 from fastanom.features.inputs import NUMBER
 from fastanom.features.quantities import Quantity
 from fastanom.io.arrow import arrow_array, text_array
-from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.reasons.expected import Expectations, Expected
-from fastanom.job.reasons.sentences import Figures, Words, filled
-from fastanom.job.reasons.wording import ReasonCells, Wording
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.cells import NONE
 from fastanom.kernels.tiles import LARGEST
 from fastanom.model.model import Model
+from fastanom.model.reasons.evidence import Evidence
+from fastanom.model.reasons.expected import Expectations, Expected
+from fastanom.model.reasons.sentences import Figures, Words, filled
+from fastanom.model.reasons.wording import ReasonCells, Wording
 
 
 class Reason(NamedTuple):

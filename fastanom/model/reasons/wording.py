@@ -11,12 +11,12 @@ from fastanom.features.inputs import DURATION, TIME
 from fastanom.features.times import DAY, HOUR, Clock, phase_of, spelled_durations, spelled_times
 from fastanom.io.arrow import text_array, validity_of
 from fastanom.io.blocks import matrix_block
-from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.reasons.expected import Expectations, Expected, blank_shares
-from fastanom.job.reasons.sentences import Cases, Figures, Words, filled
 from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.kernels.cells import NONE
 from fastanom.model.model import Model
+from fastanom.model.reasons.evidence import Evidence
+from fastanom.model.reasons.expected import Expectations, Expected, blank_shares
+from fastanom.model.reasons.sentences import Cases, Figures, Words, filled
 
 _HOURS = [f"{hour:02}:00 to {hour:02}:59" for hour in range(24)]
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]

@@ -1,6 +1,7 @@
 """A frame with its results beside it."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,8 +10,9 @@ import pyarrow as pa
 from fastanom.errors import FastanomError, check_integer
 from fastanom.io.sources.inputs import open_source
 from fastanom.io.writers.names import kept_names
-from fastanom.job.results import MOST_REASONS, OutputColumns
 from fastanom.model.model import Model
+from fastanom.model.reasons.columns import MOST_REASONS, explained_batch
+from fastanom.model.reasons.explainer import Explainer
 
 
 def annotate(model: Model, frame: Any, explain: int, jobs: int) -> Any:
@@ -30,8 +32,8 @@ def annotate(model: Model, frame: Any, explain: int, jobs: int) -> Any:
             "and flags, or fastanom.score for files."
         )
     source, count = open_source(frame), check_integer("explain", explain, 0, MOST_REASONS)
-    layout = OutputColumns(model.bound_to(source), (), count, numbered=False)
-    table = pa.Table.from_batches(model.map(source, jobs, layout.batch))
+    work = partial(explained_batch, Explainer(model.bound_to(source)), count)
+    table = pa.Table.from_batches(model.map(source, jobs, work))
     results = nw.from_arrow(table, backend=own.implementation)
     if own.implementation.is_pandas() and table["is_anomaly"].null_count:
         # pandas would hold these as objects, by which it cannot filter.

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastanom.features.categories import RARE, Category
 from fastanom.features.inputs import TIME
-from fastanom.job.reasons.evidence import Evidence
-from fastanom.job.reasons.expected import Expectations
-from fastanom.job.reasons.explainer import Explainer
 from fastanom.kernels.arrays import Integers
+from fastanom.model.reasons.evidence import Evidence
+from fastanom.model.reasons.expected import Expectations
+from fastanom.model.reasons.explainer import Explainer
 
 # Each completes "The column is ...". The first few are measured against the row's group.
 KINDS: tuple[str, ...] = (
