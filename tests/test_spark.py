@@ -196,6 +196,19 @@ def test_text_and_times_are_prepared_as_on_one_machine(spread, payments):
     assert set(np.argsort(detector.anomaly_score(payments))[-2:]) == {7, 9}
 
 
+def test_wrong_cells_are_masked_in_the_fit_and_flagged(spread, rng):
+    kinds = rng.choice(["pen", "laptop"], 4000)
+    price = np.where(kinds == "pen", 100, 1000) * rng.normal(1, 0.05, 4000)
+    level = np.where(rng.random(4000) < 0.08, -9999, rng.normal(size=4000))
+    kinds[7], price[7], level[[7, 8]] = "pen", 1000, [0, 20]
+    frame = spread(
+        pa.table({"row": np.arange(4000), "kind": kinds, "price": price, "level": level})
+    )
+    for detector, rows in ((fa.Auto(), [7, 8]), (fa.Hotelling(prepare=True), [8])):
+        scored = fastanom.spark.score(frame, fastanom.spark.fit(frame, detector)).toArrow()
+        assert scored.sort_by("row")["is_anomaly"].to_numpy()[rows].all()
+
+
 def test_a_word_among_numbers_flags_its_row(spread, rng):
     prices = [f"{price:.2f}" for price in rng.lognormal(3, 0.4, 2000)]
     prices[5] = "3.x5"

@@ -235,6 +235,7 @@ def fit(
     summary = describe(
         detector, source, detector.model_.names, Roles.checked(source, label, excluded)
     )
+    summary.notes.extend(own["why"] for own in detector.model_.populations())
     summary.update(rows=detector.model_.rows, output=str(output), batches=detector.batches_)
     (show_json if as_json else show_summary)(summary)
 

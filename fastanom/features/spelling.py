@@ -27,7 +27,9 @@ class Misspellings:
         codes, owners = _variants(names, own | {*ascii_lowercase}, rearranged=True)
         neighbours = CodeTable(codes_of(text_array(names))).find(codes)
         crowded = np.unique(owners[(neighbours >= 0) & (neighbours != owners)])
-        if len(crowded) > _CROWDED * len(names):  # There, only a foreign letter shows a slip.
+        digits = sum(letter.isdigit() for name in names for letter in name)
+        # Among codes, only a foreign letter shows a slip.
+        if len(crowded) > _CROWDED * len(names) or 2 * digits >= sum(map(len, names)):
             codes, owners = _variants(names, {*ascii_lowercase} - own, rearranged=False)
         self._table = CodeTable()
         numbers = self._table.add(codes)

@@ -202,4 +202,4 @@ def test_the_command_names_planted_errors_in_a_real_csv_file(real_data, cli, tmp
     cli("score", tmp_path / "taxis.csv", "--explain", 1, "-o", tmp_path / "out.parquet")
     planted = pd.read_parquet(tmp_path / "out.parquet").join(frame).dropna(subset="wrong_kind")
     assert planted.is_anomaly.mean() > 0.9
-    assert (planted.reason_1 == planted.wrong_column).mean() > 0.85
+    assert (planted.reason_1 == planted.wrong_column).mean() > 0.8

@@ -46,7 +46,8 @@ class Expectations:
                 )
                 # Of several relations, the one that the cell breaks most has the word.
                 gaps = np.abs(own[rows] - [expected, found.values[rows]])
-                better = np.isfinite(expected) & ~(gaps[0] <= gaps[1])
+                is_plausible = ~self._marginals[relation.column].is_gross(expected)
+                better = np.isfinite(expected) & is_plausible & ~(gaps[0] <= gaps[1])
                 self._set(found, rows[better], expected[better], relation.partners)
         for pairing in self.model.rules.pairings:
             if (rows := np.flatnonzero((columns == pairing.column) & (found.given == NONE))).size:
@@ -97,7 +98,13 @@ class Expectations:
         # A Gaussian does not know that an amount is never negative.
         found.values[rows] = expected.clip(min=0 if own.marginal.main.low >= 0 else -np.inf)
         if (partners := _partners(self.encoder, column)) is not None:
-            rows = rows[~self.doubtful[rows][:, partners].any(axis=1)]
+            others = (
+                partners
+                or np.delete(
+                    np.unique(self.encoder.owners), np.unique(self.encoder.owners) == column
+                ).tolist()
+            )
+            rows = rows[~self.doubtful[rows][:, others].any(axis=1)]
             self._set(found, rows, found.values[rows], partners)
 
     def _set(
