@@ -104,7 +104,7 @@ def main() -> None:
     )
     parser.add_argument("tables", nargs="*", default=[*FAULTS], help=" or ".join(FAULTS))
     parser.add_argument("--half", choices=HALVES, default="all", help="of the later days")
-    parser.add_argument("--every", type=int, default=1, help="plant faults in one day of so many")
+    parser.add_argument("--every", type=int, default=5, help="plant faults in one day of so many")
     parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
     arguments, tables = parser.parse_args(), []
     for name in arguments.tables:

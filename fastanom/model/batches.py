@@ -20,7 +20,7 @@ _FIRST_MONDAY = 96  # in hours since 1970
 
 # These are distances between angles of shares, or between logarithms of row counts.
 CLEAR = 0.35  # from 0% to 3%, from 50% to 67%, 0.45 standard deviations, or 1.4 times the rows
-_LEAST_FOR_VOLUME = 0.15
+_LEAST_FOR_VOLUME, _MOST_FOR_VOLUME = 0.15, math.log(3)
 _BROKEN = 1.5  # A training batch that lies so far beyond all others does not count as usual.
 
 
@@ -42,7 +42,7 @@ class Volume(NamedTuple):
         low, high = np.log1p([self.fewest * max(span * self.filled, 1), self.most * span])
         width = math.log((self.most + 1) / (self.fewest + 1))
         least = _LEAST_FOR_VOLUME if self.batches >= FEWEST_BATCHES else CLEAR
-        margin = np.clip(width / 2, least, 2 * CLEAR)
+        margin = np.clip(width / 2, least, _MOST_FOR_VOLUME)
         if low - margin <= math.log1p(rows) <= high + margin:
             return None
         covered = f" in {counted(span, self.unit)}" * (span > 1)

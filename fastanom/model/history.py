@@ -57,11 +57,12 @@ class History:
         """How far beyond the `edge` of its range a share must lie to matter, as an angle."""
         if self.ranges.parts < FEWEST_BATCHES:
             return CLEAR
-        width = angle(high) - angle(low) + 2 * error_of(np.array(self.ranges.typical))
+        width = angle(high) - angle(low)
+        steady = 2 * (width + 2 * error_of(np.array(self.ranges.typical)))
         # Runs of a shuffled table hide how real batches differ, so there the odds must double.
         least = 0 if self.volume else math.log(2) * np.sqrt(edge * (1 - edge))
         # A share that has been steady needs less than a clear change, and a restless one more.
-        return np.maximum(np.clip(2 * width, least, CLEAR), np.minimum(width / 2, 2 * CLEAR))
+        return np.clip(np.minimum(steady, CLEAR + width / 4), least, 2 * CLEAR)
 
     def why_many_flags(self, share: float, scored: float) -> str | None:
         if not len(self.ranges.flags):

@@ -27,8 +27,8 @@ def profile_of(
     scan: Scan, prepared: Prepared, scores: Floats | None = None, limit: float = np.nan
 ) -> Profile:
     """`scores` are those that the sampled rows would get as new rows, or NaN."""
-    names, profile = prepared.encoder.inputs.names, _with_cuts(scan, prepared)
     clock, batches = scan.batches(prepared.sample.positions)
+    names, profile = prepared.encoder.inputs.names, _with_cuts(scan, prepared, batches is not None)
     rows, stops, sizes = _cut_parts(batches, prepared, scan.rows)
     values = prepared.sample.values[rows]
     has_order = batches is not None or scan.plan.method.is_for_series
@@ -72,11 +72,14 @@ def profile_of(
     return replace(profile, history=history)
 
 
-def _with_cuts(scan: Scan, prepared: Prepared) -> Profile:
+def _with_cuts(scan: Scan, prepared: Prepared, has_batches: bool) -> Profile:
     """A profile that has its bins, but no counts yet."""
     encoder, sample, training, *_ = prepared
     inputs, width = encoder.inputs, sample.values.shape[1]
-    levels = [own for own in encoder.transforms if isinstance(own, Category) and own.width]
+    # A label may only seem to be running because the table is sorted by it. If it has many
+    # levels, the batches show how many new ones to expect.
+    labels = [own for own in encoder.transforms if isinstance(own, Category)]
+    levels = [own for own in labels if own.width or (has_batches and len(own.codes) > _CUTS)]
     if scan.groups:
         levels.append(Category.of(len(inputs.names), scan.groups.level_counts()))
     ordered, last = sorted_columns(sample.values[training.subsample(_ROWS_FOR_CUTS)])

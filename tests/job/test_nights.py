@@ -120,7 +120,7 @@ def test_the_margin_of_volume_follows_how_much_it_varied(rng):
 
     assert passes([100] * 8, 110) and not passes([100] * 8, 125)
     assert passes([100] * 3, 125)
-    assert passes([300, 100, 20, 20, 300] * 2, 550) and not passes([300, 20, 20, 300] * 2, 700)
+    assert passes([300, 100, 20, 20, 300] * 2, 550) and not passes([300, 20, 20, 300] * 2, 1000)
 
 
 @pytest.mark.parametrize("has_clock", [True, False])
@@ -179,6 +179,10 @@ def test_levels_that_accrue_or_come_and_go_are_no_drift_but_other_codes_are(rng)
     assert not any(drifted(detector, orders(rng, number)) for number in range(30, 110))
     batch = orders(rng, 31)
     assert drifted(detector, batch.assign(customer=batch["customer"].str.lower())) == ["customer"]
+    by_customer = fit(training.sort_values("customer"))
+    assert drifted(by_customer, batch.assign(customer=batch["customer"].str.lower())) == [
+        "customer"
+    ]
     batch.loc[::5, "product"] = "unknown"
     assert drifted(detector, batch) == ["product"]
 
