@@ -182,7 +182,7 @@ def test_columns_of_any_type_bind_by_place_whichever_are_kept(session, columns, 
 def test_an_identifier_is_skipped(frame):
     detector = fa.spark.fit(fa.Hotelling(), frame)
     assert list(detector.feature_names_in_) == COLUMNS
-    assert detector.model_.skipped == {"id": "identifier"}
+    assert detector.model_.skipped == {"id": "counter"}
 
 
 @both_ways
@@ -201,12 +201,10 @@ def test_wrong_cells_are_masked_in_the_fit_and_flagged(spread, rng):
     price = np.where(kinds == "pen", 100, 1000) * rng.normal(1, 0.05, 4000)
     level = np.where(rng.random(4000) < 0.08, -9999, rng.normal(size=4000))
     kinds[7], price[7], level[[7, 8]] = "pen", 1000, [0, 20]
-    frame = spread(
-        pa.table({"row": np.arange(4000), "kind": kinds, "price": price, "level": level})
-    )
+    frame = spread(pa.table({"id": np.arange(4000), "kind": kinds, "price": price, "level": level}))
     for detector, rows in ((fa.Auto(), [7, 8]), (fa.Hotelling(prepare=True), [8])):
-        scored = fastanom.spark.score(frame, fastanom.spark.fit(frame, detector)).toArrow()
-        assert scored.sort_by("row")["is_anomaly"].to_numpy()[rows].all()
+        fitted = fa.spark.fit(detector, frame)
+        assert results(fitted, frame)["is_anomaly"].to_numpy()[rows].all()
 
 
 def test_a_word_among_numbers_flags_its_row(spread, rng):
