@@ -68,8 +68,6 @@ class Repeats(NamedTuple):
         scores, start = scored.scores.copy(), scored.chunk.start
         places = self.rows[slice(*self.rows.searchsorted([start, start + len(scores)]))] - start
         places = places[~model.cleared(matrix_block(take_rows(scored.chunk.block, places)))]
-        if scored.cleared is not None:
-            places = places[~scored.cleared[places]]
         scores[places] = np.fmax(scores[places], floor)
         return scored._replace(scores=scores)
 

@@ -54,7 +54,6 @@ class Scored(NamedTuple):
     context: Callable[[Integers], Context] | None = None  # gives that of these rows
     # gives the parts from rows' inputs alone, where they do not depend on the chunk
     parts_of: Callable[[Matrix], Matrix] | None = None
-    cleared: Flags | None = None  # the rows that a reviewer has found to be fine
 
     def columns(self, rows: Integers | slice) -> dict[str, pa.Array]:
         """The results of these rows, without their reasons."""
@@ -134,6 +133,7 @@ class Model:
                     f"and otherwise mostly {_span(main)}."
                 )
                 entry: dict[str, Any] = {"why": why, "column": name, "share": own.share, "also": []}
+                entry["bounds"] = own.least, own.most
                 if (first := found.setdefault(own.share, entry)) is not entry:
                     first["also"].append(name)
         for entry in found.values():

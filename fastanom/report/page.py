@@ -106,8 +106,11 @@ class Report:
     ) -> dict[str, Any]:
         """The leading findings' examples and charts, and for `Monitor` some whole series."""
         model, source, keys = self._model, self._source, self._model.keys_in(self._source)
-        # A row is known by its text and times, and by the ids and counters that the fit left out.
-        shown = {*keys, *named, *model.skipped, *({*self._inputs.names} - {*self._numbers})}
+        # A row is known by its text and times, by its ids, and by what the fit left out.
+        running = [self._inputs.names[place] for place in model.encoder.running]
+        shown = {*keys, *named, *model.skipped, *running} | (
+            {*self._inputs.names} - {*self._numbers}
+        )
         names = [n for n in source.names if n in shown and summary["skipped"].get(n) != "excluded"]
         rows = [one["example"] for one in summary["findings"] if one["example"] is not None]
         examples = {0: None} | {row: dots.get(row) for row in rows[:_FINDINGS_PLOTTED]}
@@ -117,7 +120,10 @@ class Report:
             first = tuple(
                 None if (key := values[0].get(name)) is None else str(key) for name in keys
             )
-            panels = choose_panels(summary, self._numbers, first)
+            leading = [
+                one for one in summary["incidents"] if one["first_row"] in rows[:_FINDINGS_PLOTTED]
+            ]
+            panels = choose_panels({**summary, "incidents": leading}, self._numbers, first)
             lines, is_dated = (
                 read_lines(model, source, self._jobs, panels),
                 not model.scorer.timeline.is_number,

@@ -193,6 +193,8 @@ def test_per_finding_counts_by_incident_in_a_series(rng, tmp_path):
 def test_a_population_is_among_the_first_findings(rng):
     table = pd.DataFrame(rng.normal(400, 10, (4000, 12))).add_prefix("x")
     table.loc[::6, "x3"] = 65535
-    first = fa.score(table).findings[0]
+    first = fa.score(table, None, detector := fa.Auto()).findings[0]
     assert (first["kind"], first["column"]) == ("population", "x3")
-    assert first["rows"] == pytest.approx(667, rel=0.05)
+    assert (first["rows"], first["example"]) == (667, 0)
+    later = fa.score(table[table.x3 < 1000], None, detector).findings
+    assert "population" not in [one["kind"] for one in later]

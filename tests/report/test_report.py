@@ -242,3 +242,10 @@ def test_an_array_with_groups_gets_its_findings(report, rng):
     values = np.column_stack([rng.normal(size=600), np.arange(600) % 3])
     values[[5, 8], 0] = np.inf, 1e308
     assert "x0 is infinite" in report(values, fa.ZScore(by=1))[1].text
+
+
+def test_a_population_has_a_chart_and_its_example_an_id(report, rng):
+    kg = np.where(np.arange(2000) % 6 == 3, 65535, rng.normal(400, 10, 2000))
+    _, page = report({"id": np.arange(2000) + 5000, "kg": kg}, fa.Auto())
+    assert "Example: row 3 id 5003" in page.text
+    assert "kg" in page.plots["Finding 1, in red"]

@@ -1,6 +1,6 @@
 """All the findings of a job in one list: drift, populations, incidents and flagged rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ class Findings:
 
         With `needs_causes`, each chunk's are found at once, for `per_finding` and `unique`.
         """
-        self._layout, self._keep, self._apart = layout, keep, model.threshold.apart
+        self._model, self._layout, self._keep = model, layout, keep
         self._incidents = model.incidents(layout.model.names)
         self._needs_causes, self._waiting = needs_causes, list[Flagged]()
         self._finds_causes = needs_causes or (has_parts and not self._incidents)
@@ -57,7 +57,7 @@ class Findings:
         """Also return the chunk with its repeats flagged."""
         stretches = self._incidents.find(scored) if self._incidents else ()
         if repeats := self._layout.repeats:
-            scored = repeats.flag(scored, self._layout.model)
+            scored = repeats.flag(scored, self._model)
         flags, flagged = scored.scores > scored.threshold.limit, None
         if self._finds_causes and len(places := np.flatnonzero(flags)):
             flagged = Flagged.of(self._layout.model, scored, places, self._keep)
@@ -96,12 +96,21 @@ class Findings:
             entry(why, "drift", name, summary["rows"])
             for name, why in summary["drift_reasons"].items()
         ]
-        populations = [
-            entry(own["why"], "population", own["column"], round(own["share"] * summary["rows"]))
-            for own in self._layout.model.populations()
-        ]
-        apart = sum(one["score"] >= self._apart for one in found)
-        return figures | {"findings": [*drift, *found[:apart], *populations, *found[apart:]]}
+        apart = sum(one["score"] >= self._model.threshold.apart for one in found)
+        found[apart:apart] = self._populations(summary["rows"])
+        return figures | {"findings": [*drift, *found]}
+
+    def _populations(self, rows: int) -> Iterator[Entry]:
+        """Those of the model's populations that this input has, counted in its sample."""
+        values, positions, *_ = self._usual.sample()
+        for own in self._layout.model.populations():
+            column, (least, most) = self._layout.model.names.index(own["column"]), own["bounds"]
+            if len(
+                at := np.flatnonzero((least <= values[:, column]) & (values[:, column] <= most))
+            ):
+                count, row = round(rows * len(at) / len(values)), int(positions[at[0]])
+                self.dots.setdefault(row, (column, 0, positions[at], values[at, :-1]))
+                yield entry(own["why"], "population", own["column"], count, example=row)
 
     def _gather_waiting(self) -> None:
         if self._waiting:

@@ -9,11 +9,10 @@ import numpy as np
 from fastanom.features.row_codes import ByCode, row_codes
 from fastanom.io.blocks import matrix_block, take_rows, with_columns
 from fastanom.io.model_file import expect
-from fastanom.io.source import Chunk
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.tiles import Block
 from fastanom.methods.guided.likeness import Likeness
-from fastanom.model.model import Explain, Model, Scored
+from fastanom.model.model import Explain, Model
 from fastanom.records import record
 
 STRANGENESS_WEIGHT = 0.1
@@ -119,10 +118,6 @@ class GuidedModel(Model):
         if len(guide.fixed.codes):
             guide.fixed.replaced(row_codes(block), out)
         return found
-
-    def score_chunk(self, chunk: Chunk) -> Scored:
-        scored = super().score_chunk(chunk)
-        return scored._replace(cleared=scored.scores == 0)
 
     def parts(self, block: Block, explain: Explain | None, out: Matrix) -> None:
         """Share out the likeness by the trees' credits, and the rest of the score as Auto does."""
