@@ -10,8 +10,16 @@ from fastanom.features.row_codes import ByCode, row_codes
 from fastanom.io.blocks import matrix_block, slice_block, take_rows
 from fastanom.kernels.arrays import Flags, Floats
 from fastanom.methods.guided.gathering import Gathered
-from fastanom.methods.guided.likeness import Lesson, fit_likeness
-from fastanom.methods.guided.model import Excuses, Floor, Guide, GuidedModel, Terms, with_last
+from fastanom.methods.guided.likeness import Lesson, Likeness, fit_likeness
+from fastanom.methods.guided.model import (
+    STRANGENESS_WEIGHT,
+    Excuses,
+    Floor,
+    Guide,
+    GuidedModel,
+    Terms,
+    with_last,
+)
 from fastanom.model.fitting import Fitted
 from fastanom.model.limit import choose_threshold
 from fastanom.model.model import Model
@@ -19,60 +27,72 @@ from fastanom.model.protocols import Settings
 from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.thresholds import DEFAULT_ALPHA, empirical
 
-_FEWEST_SAMPLED, _SAMPLED_PER_ANOMALY = 4096, 4  # the sampled rows that the trees learn from
+_FEWEST_TAUGHT = 4096  # sampled rows that the trees learn from, or else one for each anomaly
 _TREES, _TREES_FOR_EXCUSES = 100, 24
 _BALANCE = 0.75  # At 1, the rows with one verdict would together weigh as much as the sampled ones.
-_LEAST_CLEARED_WEIGHT = 4
 _ORDINARY = 0.95  # This share of the rows is not strange, and needs no excuse.
 _SUSPECT = 0.35  # A score so far above the median is flagged, however many rows have one.
 _STRANGEST = 0.002  # This share of the ordinary rows is flagged for strangeness alone.
-_FLOOR_SLOPE, _MOST_STRANGENESS = 0.1, 710.0
+_MOST_STRANGENESS = 710.0  # the log of the largest float
 _GAP = Gap(offset=0.25)
 
 
-def learn_guide(auto: Model, rows: Gathered, settings: Settings) -> Fitted:
-    block = matrix_block(np.concatenate(groups := rows[:3]))
-    group = np.arange(3).repeat([*map(len, groups)])
-    is_anomaly, is_cleared, is_sampled = group == 0, group == 1, group == 2
-    codes, features = row_codes(block), auto.encoder.encode(block).features
-    # The rows with a verdict may come from another batch, and are scored as new ones.
-    own_auto, auto_scores = replace(auto, profile=None, is_own=True), np.empty(block.rows)
-    judged = block.rows - len(rows.sampled)
-    auto.score_block(slice_block(block, 0, judged), auto_scores[:judged])
-    own_auto.score_block(slice_block(block, judged, block.rows), auto_scores[judged:])
-    strangeness, width = np.log1p(auto_scores), features.address.size
-    sets_limit = is_sampled & np.isfinite(strangeness) & ~np.isin(codes, codes[is_anomaly])
-    if not sets_limit.any():
-        raise TooFewRowsError("Every row is a known anomaly. Guided needs other rows too.")
-    most = max(_FEWEST_SAMPLED, _SAMPLED_PER_ANOMALY * len(rows.anomalies))
-    is_taught = is_sampled & (is_sampled.cumsum() <= most)
+class _Rows:
+    """The gathered rows in one block, with what `Auto` makes of them."""
 
-    def weights(cleared: Flags) -> Floats:
-        def boost(group: Flags) -> float:
-            return (is_taught.sum() / max(group.sum(), 1)) ** _BALANCE
+    def __init__(self, auto: Model, gathered: Gathered) -> None:
+        block = matrix_block(np.concatenate(groups := gathered[:3]))
+        group = np.arange(3).repeat([*map(len, groups)])
+        self.is_anomaly, self.is_cleared, is_sampled = group == 0, group == 1, group == 2
+        self.codes, self.features = row_codes(block), auto.encoder.encode(block).features
+        # The rows with a verdict may come from another batch, so they are scored as new ones.
+        judged, scores = block.rows - len(gathered.sampled), np.empty(block.rows)
+        auto.score_block(slice_block(block, 0, judged), scores[:judged])
+        own = replace(auto, is_own=True)
+        own.score_block(slice_block(block, judged, block.rows), scores[judged:])
+        self.strangeness = np.log1p(scores)
+        self.sets_limit = is_sampled & np.isfinite(scores)
+        taught = max(_FEWEST_TAUGHT, len(gathered.anomalies))
+        self.is_taught = is_sampled & (is_sampled.cumsum() <= taught)
+        if not self.sets_limit.any():
+            raise TooFewRowsError("Every row is a known anomaly. Guided needs other rows too.")
 
-        return (
-            is_taught
-            + boost(is_anomaly) * is_anomaly
-            + max(boost(cleared), _LEAST_CLEARED_WEIGHT) * cleared
-        )
+    def learn_likeness(self, settings: Settings) -> tuple[Likeness | None, Floats]:
+        """Also returns each row's held-out likeness to the known anomalies."""
+        if not self.is_anomaly.any():
+            return None, np.zeros(self.features.rows)
+        values = take_rows(with_last(self.features, self.strangeness))
+        weights, targets = self._weights(self.is_cleared), 1.0 * self.is_anomaly[None]
+        columns = int(1.5 * math.sqrt(values.shape[1]))
+        lesson = Lesson(values, self.codes, weights, targets, _TREES, columns)
+        return next(fit_likeness(lesson, settings))
 
-    anomalies, excuses, likeness = None, None, np.zeros(block.rows)
-    if is_anomaly.any():
-        values, targets = take_rows(with_last(features, strangeness)), 1.0 * is_anomaly[None]
-        columns = int(1.5 * math.sqrt(width + 1))
-        lesson = Lesson(values, codes, weights(is_cleared), targets, _TREES, columns)
-        ((anomalies, likeness),) = fit_likeness(lesson, settings)
-    ordinary = float(np.quantile(strangeness[sets_limit], _ORDINARY))
-    excess = np.where(is_cleared & np.isfinite(strangeness), strangeness - ordinary, 0).clip(0)
-    if excess.any():
+    def learn_excuses(self, settings: Settings) -> tuple[Excuses | None, Floats]:
+        """Also returns each row's strangeness, less its held-out excuse."""
+        strangeness = self.strangeness
+        ordinary = float(np.quantile(strangeness[self.sets_limit], _ORDINARY))
+        marked = self.is_cleared & np.isfinite(strangeness) & (strangeness > ordinary)
+        if not marked.any():
+            return None, strangeness
+        values, weights = take_rows(self.features), self._weights(marked)
+        targets = np.array([marked, np.where(marked, strangeness - ordinary, 0)])
         # With every column to choose from, the trees cut those that made the cleared rows strange.
-        values, targets = take_rows(features), np.array([np.sign(excess), excess])
-        lesson = Lesson(values, codes, weights(excess > 0), targets, _TREES_FOR_EXCUSES, width)
-        (first, alike), (second, theirs) = fit_likeness(lesson, settings)
-        excuses = Excuses(ordinary, first, second)
-        strangeness = excuses.lowered(strangeness, alike, theirs)
+        lesson = Lesson(values, self.codes, weights, targets, _TREES_FOR_EXCUSES, values.shape[1])
+        forests, held_out = zip(*fit_likeness(lesson, settings), strict=True)
+        return (excuses := Excuses(ordinary, *forests)), excuses.lowered(strangeness, *held_out)
 
+    def _weights(self, cleared: Flags) -> Floats:
+        """A sampled row that is taught weighs 1. The rarer a verdict, the more its rows weigh."""
+        groups = self.is_taught, self.is_anomaly, cleared
+        boosts = [(self.is_taught.sum() / max(group.sum(), 1)) ** _BALANCE for group in groups]
+        return np.select(groups, boosts)
+
+
+def learn_guide(auto: Model, gathered: Gathered, settings: Settings) -> Fitted:
+    rows = _Rows(auto, gathered)
+    anomalies, likeness = rows.learn_likeness(settings)
+    excuses, strangeness = rows.learn_excuses(settings)
+    codes, sets_limit = rows.codes, rows.sets_limit
     floor = _floor(Terms(likeness[sets_limit], strangeness[sets_limit]), auto)
     held_out = floor.applied(Terms(likeness, strangeness))
     scores = held_out[sets_limit]
@@ -83,12 +103,13 @@ def learn_guide(auto: Model, rows: Gathered, settings: Settings) -> Fitted:
 
     # A cleared row scores 0, unless an equal one is an anomaly. In the training input, that holds
     # only for the examples: a row that has a label is rated against it, so it is scored held out.
-    cleared = np.setdiff1d(np.append(rows.reviewed, codes[is_cleared]), codes[is_anomaly])
-    reviewed, seen = np.intersect1d(cleared, rows.reviewed), is_taught | ~is_sampled
+    reviewed = np.setdiff1d(gathered.reviewed, codes[rows.is_anomaly])
+    cleared = np.union1d(reviewed, np.setdiff1d(codes[rows.is_cleared], codes[rows.is_anomaly]))
+    seen = rows.is_taught | rows.is_anomaly | rows.is_cleared
     own = ByCode.of(np.append(reviewed, codes[seen]), np.append(0 * reviewed, held_out[seen]))
-    counts = {"known_anomalies": len(rows.anomalies), "cleared_rows": rows.cleared_count}
+    counts = {"known_anomalies": len(gathered.anomalies), "cleared_rows": gathered.cleared_count}
     guide = Guide(anomalies, excuses, floor, ByCode(cleared, 0 * cleared), counts)
-    own_model = replace(own_auto, threshold=threshold.for_own_rows())
+    own_model = replace(auto, threshold=threshold.for_own_rows(), profile=None, is_own=True)
     return Fitted(
         GuidedModel.of(replace(auto, threshold=threshold), guide),
         GuidedModel.of(own_model, replace(guide, fixed=own)),
@@ -101,6 +122,7 @@ def _floor(usual: Terms, auto: Model) -> Floor:
     sums, strangeness = sums[sums < suspect], usual.strangeness[sums < suspect]
     gap = apart_limit(np.expm1(strangeness), auto.scorer.gap)
     apart = np.log1p(min(gap, auto.threshold.own_apart))
+    apart = max(apart, np.nextafter(np.median(strangeness), np.inf))  # Most rows are never apart.
     shares = np.array([0.1, 0.05, DEFAULT_ALPHA, _STRANGEST])
     inner, outer, *bounds = np.quantile(strangeness[strangeness < apart], 1 - shares)
     # A new kind of anomaly may fill the tail. Each halving of the share further in shows where an
@@ -109,5 +131,5 @@ def _floor(usual: Terms, auto: Model) -> Floor:
     limit = empirical(sums, sums, None).limit
     return Floor(
         np.array([strangest, apart, apart + _MOST_STRANGENESS]),
-        np.array([limit, suspect, suspect + _FLOOR_SLOPE * _MOST_STRANGENESS]),
+        np.array([limit, suspect, suspect + STRANGENESS_WEIGHT * _MOST_STRANGENESS]),
     )

@@ -22,7 +22,7 @@ from fastanom.stats.growing import grow_trees, join_trees, rank_examples
 from fastanom.stats.trees import PlainTrees, unpack_trees
 
 _MOST_DEPTH, _MOST_LEAVES = 20, 4096
-_UNIT, _MOST_WEIGHT = 16, 2**16 - 1  # The kernels take weights as small whole numbers.
+_UNIT, _MOST_WEIGHT = 127, 2**16 - 1  # The kernels take weights as small whole numbers.
 # The shares of the trees that learn from an unmarked and from a marked row. The unmarked rows set
 # the limit, which would be too high if only a few trees scored each of them.
 _SHARES = 0.5, 0.8
