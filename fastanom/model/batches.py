@@ -127,7 +127,7 @@ def _by_clock(unit: str, log: ClockLog) -> Batches:
     starts = (keys * length + origin).astype("datetime64[h]")
     labels = starts.astype("datetime64[m]" if unit == "hour" else "datetime64[D]")
     span = float(keys[-1] - keys[0] + 1)
-    return Batches(unit, labels, sizes, np.where(keys[of_rows] == row_keys, of_rows, -1), span)
+    return Batches(unit, [*labels], sizes, np.where(keys[of_rows] == row_keys, of_rows, -1), span)
 
 
 def _start_of_day(log: ClockLog) -> int:

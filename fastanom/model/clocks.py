@@ -64,9 +64,10 @@ class TimeColumn(NamedTuple):
 def time_columns(source: Source, inputs: Inputs | None = None) -> Iterator[TimeColumn]:
     """Every column of times. Text that is not among the `inputs` is judged by its first rows."""
     known = {*inputs.names} if inputs else set()
-    for at in inputs.places_of(TIME) if inputs else ():
-        name = inputs.names[at]
-        yield TimeColumn(name, inputs.date_orders[at], inputs.zones.get(name, ""))
+    if inputs:
+        for at in inputs.places_of(TIME):
+            name = inputs.names[at]
+            yield TimeColumn(name, inputs.date_orders[at], inputs.zones.get(name, ""))
     for field in source.schema:
         if field.name in known or is_numeric(field.type) or source.names.count(field.name) > 1:
             continue
@@ -97,8 +98,9 @@ class ClockLog(NamedTuple):
         return cls(len(seconds), hours[known], counts[known] * 1.0, sampled, seconds[sampled])
 
     def merge(self, other: "ClockLog") -> "ClockLog":
-        other = other._replace(positions=other.positions + self.rows)
-        hours, counts, positions, times = map(np.append, self[1:5], other[1:5])
+        hours, counts = np.append(self.hours, other.hours), np.append(self.counts, other.counts)
+        positions = np.append(self.positions, other.positions + self.rows)
+        times = np.append(self.times, other.times)
         distinct = self.distinct
         if len(hours) > 2 * distinct:
             hours, counts = added_up(hours, counts)
@@ -150,4 +152,4 @@ def choose_clock(logs: dict[TimeColumn, ClockLog], files: Integers | None) -> Ru
 
 def added_up(keys: Floats, counts: Floats) -> tuple[Floats, Floats]:
     distinct, places = np.unique(keys, return_inverse=True)
-    return distinct, np.bincount(places, counts, len(distinct))
+    return distinct, np.bincount(places, counts, len(distinct)).astype(np.float64)

@@ -41,7 +41,7 @@ class Parts(NamedTuple):
         of_rows = np.repeat(np.arange(len(values)), [len(part) for part in values])
 
         def totals(marks: Flags) -> Floats:
-            return np.bincount(of_rows, marks, len(values)) * 1.0
+            return np.bincount(of_rows, marks, len(values)).astype(np.float64)
 
         shares = np.where(rows > 0, shares, profile.overall)
         early = (len(values) + 1) // 2  # At first every level is new, so later parts stand in.
@@ -121,7 +121,7 @@ def _arrivals(level: Category, codes: Floats, of_rows: Integers, early: int) -> 
     known = numbers >= 0
     first[numbers[known][::-1]] = of_rows[known][::-1]  # Of several assignments, the last holds.
     sampled = np.bincount(numbers[known])
-    late = np.count_nonzero(first >= early)
-    by_chance = (np.mean(of_rows >= early) ** sampled[sampled > 0]).sum()
-    real = max(late - by_chance - 2 * np.sqrt(by_chance), 0) / max(late, 1)
+    late = int(np.count_nonzero(first >= early))
+    by_chance = float((np.mean(of_rows >= early) ** sampled[sampled > 0]).sum())
+    real = max(late - by_chance - 2 * by_chance**0.5, 0) / max(late, 1)
     return known & (first.take(numbers, mode="clip") == of_rows), real

@@ -67,7 +67,12 @@ def profile_of(
                 iter(drift), others.why_many_flags(parts.flagged[part], parts.scored[part])
             ):
                 failures.setdefault(batch, why)
-        failed = {str(batches.labels[batch]): why for batch, why in sorted(failures.items())}
+        failed = {
+            str(batches.labels[batch]): why.replace(
+                f"earlier {batches.unit}", f"other {batches.unit}"
+            )
+            for batch, why in sorted(failures.items())
+        }
         history = replace(history, failed=failed)
     return replace(profile, history=history)
 
@@ -111,7 +116,7 @@ def _cut_parts(
     stretches = np.minimum((sampled.cumsum() - sampled) // least, max(len(rows) // least - 1, 0))
     parts = np.unique(stretches, return_inverse=True)[1]
     stops = np.bincount(parts[batches.of_rows[rows]], minlength=parts[-1] + 1).cumsum()
-    return rows, stops, np.bincount(parts, batches.sizes) * 1.0
+    return rows, stops, np.bincount(parts, batches.sizes).astype(np.float64)
 
 
 def _likeness_of_neighbours(values: Matrix, places: Integers) -> tuple[Matrix, Flags]:

@@ -406,7 +406,7 @@ def test_the_fit_names_its_own_broken_days_and_they_do_not_blind_it(month, rng, 
     command = ["fit", path, "-o", model := tmp_path / "model", "--method", "zscore"]
     found = json.loads(cli(*command, "--batch", "day", "--json").stdout)["batches"]["failed"]
     assert [*found] == ["2024-01-09", "2024-01-12", "2024-01-20"]
-    assert found["2024-01-09"] == "km is blank in 100% of rows, against 0% on 29 earlier days."
+    assert found["2024-01-09"] == "km is blank in 100% of rows, against 0% on 29 other days."
     assert "30 days. Judged by the others, 3 would have failed." in cli(*command).stdout
 
     day(rng, 40).assign(km=np.nan).to_parquet(path)
