@@ -11,6 +11,7 @@ import pytest
 import fastanom as fa
 from fastanom.job.findings import gathering
 from fastanom.job.findings.flagged import ranks_within
+from fastanom.job.findings.sharing import most_shared
 
 
 def payments(seed=0, rows=20_000):
@@ -62,11 +63,13 @@ def test_a_fault_that_is_spread_over_the_groups_is_one_finding():
     assert negative["why"].startswith("amount is negative in 500 rows of various groups")
 
 
-def test_a_few_grave_rows_in_their_groups_are_named_among_the_ordinary_flags():
+def test_a_few_grave_rows_in_their_groups_are_named_among_milder_ones():
     table = payments()
     rows = [table.index[table.vendor == vendor][9] for vendor in ("V1", "V2")]
+    detector = fa.ZScore(by="vendor").fit(table)
+    table.loc[::500, "amount"] *= 2
     table.loc[rows, "amount"] *= 100
-    first, second = fa.score(table, None, fa.ZScore(by="vendor", threshold=2.5)).findings[:2]
+    first, second = fa.score(table, None, detector).findings[:2]
     assert {first["example"], second["example"]} == {*rows}
     assert {first["group"]["vendor"], second["group"]["vendor"]} == {"V1", "V2"}
 
@@ -198,3 +201,39 @@ def test_a_population_is_among_the_first_findings(rng):
     assert (first["rows"], first["example"]) == (667, 0)
     later = fa.score(table[table.x3 < 1000], None, detector).findings
     assert "population" not in [one["kind"] for one in later]
+
+
+def test_many_small_groups_with_one_fault_share_a_finding():
+    table = payments().assign(vendor=np.arange(20_000) % 1000, amount=lambda table: table.fee)
+    detector = fa.ModifiedZScore(columns=["amount"], by="vendor").fit(table)
+    table.loc[(table.vendor < 15) & (table.index < 4000), "amount"] *= -1
+    summary = fa.score(table, None, detector)
+    assert finding(summary, "amount", "negative")["rows"] == 60
+
+
+def test_a_level_is_not_named_if_it_is_common_or_the_usual_rows_are_few():
+    own, usual, yes = np.ones((30, 1)), np.zeros((200, 1)), np.ones(1, np.bool_)
+    assert most_shared(own, usual, ~yes, yes)
+    assert not most_shared(own, usual[:12], ~yes, yes)
+    assert not most_shared(np.ones((900, 1)), np.arange(200)[:, None] % 9 > 0, ~yes, yes)
+
+
+def test_each_group_that_has_much_of_a_fault_is_named():
+    table = payments()[["vendor", "fee"]]
+    vendors = ["V1", "V2", "V3", "V4", "V5"]
+    table.loc[table.vendor.isin(vendors) & (table.index % 20 == 0), "fee"] = -20
+    findings = fa.score(table, None, fa.ModifiedZScore(by="vendor")).findings[:5]
+    assert sorted(one["group"]["vendor"] for one in findings) == vendors
+
+
+def test_a_fault_on_both_sides_of_the_gap_is_one_finding(rng):
+    detector = fa.ZScore().fit({"x": rng.normal(size=5000)})
+    summary = fa.score({"x": np.append(np.zeros(900), np.linspace(4, 40, 50))}, None, detector)
+    assert 0 < summary.apart < 50
+    assert finding(summary, "x", "high")["rows"] == 50
+
+
+def test_a_thin_sample_does_not_make_a_finding_one_value(rng, monkeypatch):
+    monkeypatch.setattr(gathering, "_SAMPLED", 0)
+    summary = fa.score({"x": [*rng.normal(size=900), 500, 600]}, None, fa.ModifiedZScore())
+    assert summary.findings[0]["why"].startswith("x is high in 2 rows, such as 600")

@@ -74,9 +74,10 @@ class Gathering:
         findings: list[Finding] = []
         for fault in {*held.faults[examples].tolist()}:
             own, sample = (places[held.faults[places] == fault] for places in (examples, sampled))
-            is_named = _are_named(
-                excess[own], held.groups[own], rows[own], totals[own[0]], usual_groups
-            )
+            # A few groups that are far graver than the others get findings of their own.
+            fourth = excess[own[_FEW_GROUPS]] if len(own) > _FEW_GROUPS else -np.inf
+            is_named = (excess[own] / _FAR_GRAVER > fourth) & (held.scores[own] > self._apart)
+            is_named |= _are_crowded(held.groups[own], rows[own], totals[own[0]], usual_groups)
             findings += _split(held.groups, own, is_named, rows[own], totals[own[0]], sample)
         return held._replace(faults=held.faults // 2), findings
 
@@ -105,19 +106,11 @@ class Gathering:
         return marks
 
 
-def _are_named(excess: Floats, groups: Floats, rows: Integers, total: int, usual: Floats) -> Flags:
-    """Which of a fault's groups, given the highest first, are findings of their own.
-
-    Those are the few that are far graver than the rest, and any with a large part of the rows,
-    far more than its share. So a fault that is spread over many groups is said once.
-    """
-    if len(groups) <= _FEW_GROUPS:
-        return np.ones(len(groups), np.bool_)
+def _are_crowded(groups: Floats, rows: Integers, total: int, usual: Floats) -> Flags:
+    """Which groups have a large part of a fault's rows, and far more than their share."""
     numbers = CodeTable(groups).find(usual)
     usual_rows = np.bincount(numbers[numbers >= 0], minlength=len(groups))
-    is_graver = excess / _FAR_GRAVER > excess[_FEW_GROUPS]
-    is_crowded = (rows >= _LARGE * total) & (surprise(rows, total, usual_rows, len(usual)) > 0)
-    return is_graver | is_crowded
+    return (rows >= _LARGE * total) & (surprise(rows, total, usual_rows, len(usual)) > 0)
 
 
 def _split(

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from fastanom.kernels.arrays import Flags, Floats
 
-_LEAST_NATS = 8  # Chance alone gives so much in about 1 of 10,000 tries.
-_LEAST_ODDS = 10
+_LEAST_NATS = 8  # Chance alone gives so much in about 1 of 1,000 findings.
+_FAR_MORE = 2.5  # times the usual share
 _FEWEST_USUAL = 50  # Fewer usual rows cannot show what is usual.
 _IN_SPAN = 0.8  # A span is the shortest that holds this share of the rows.
 _BLANK = -np.finfo(np.float64).max  # It stands for NaN, which does not equal itself.
@@ -27,8 +27,7 @@ def surprise(hits: Any, rows: int, usual_hits: Any, usual_rows: int) -> Floats:
     share, usual = np.clip(hits / rows, 1e-9, 1 - 1e-9), (usual_hits + 1) / (usual_rows + 2)
     divergence = share * np.log(share / usual) + (1 - share) * np.log((1 - share) / (1 - usual))
     nats = (rows - 2) * divergence  # Any two rows lie in some span.
-    is_clear = (share >= 2 * usual) & (share * (1 - usual) >= _LEAST_ODDS * usual * (1 - share))
-    return np.where(is_clear & (nats > _LEAST_NATS), nats, 0)
+    return np.where((share >= _FAR_MORE * usual) & (nats > _LEAST_NATS), nats, 0)
 
 
 def most_shared(
