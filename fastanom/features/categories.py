@@ -156,21 +156,27 @@ class Category:
     def width(self) -> int:
         return 0 if self.is_running else self._indicators + self._has_rarity
 
+    @property
+    def levels(self) -> int:
+        return len(self.codes)
+
     def numbers(self, codes: Floats) -> Integers:
         """Each code's place among the levels, or else UNKNOWN or BLANK."""
         return self._table.find(codes)
 
     def encode(self, codes: Floats, training: bool = False) -> tuple[Matrix, Integers]:
         """The features, and each row's level. Set `training` for rows that are in the counts."""
-        numbers, features = self.numbers(codes), np.empty((self.width, len(codes)))
+        return self.features_of(numbers := self.numbers(codes), training), numbers
+
+    def features_of(self, numbers: Integers, training: bool = False) -> Matrix:
+        features = np.empty((self.width, len(numbers)))
         if self.width:
             indicators = features[: self._indicators]
             np.equal(numbers, np.arange(len(indicators))[:, None], out=indicators)
             if self._has_rarity:
                 self._rarities[training].take(numbers, out=features[-1], mode="wrap")
-            if (blank := np.isnan(codes)).any():
-                features[:, blank] = np.nan
-        return features, numbers
+            features[:, np.flatnonzero(numbers == BLANK)] = np.nan
+        return features
 
     def surprises(self, codes: Floats, numbers: Integers, training: bool) -> Floats:
         """How surprising each row's level is by itself: as a rare, a new or a misspelt one."""

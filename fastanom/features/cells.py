@@ -25,6 +25,7 @@ from fastanom.io.blocks import column_values, select_columns, take_rows, with_co
 from fastanom.io.model_file import expect
 from fastanom.kernels import cells as kernels
 from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.blanks import is_finite
 from fastanom.kernels.cells import NONE
 from fastanom.kernels.tiles import Block
 from fastanom.stats.trees import offsets
@@ -100,7 +101,9 @@ class CellCheck:
         self._figures = [*_alone(encoder, rules.tails, training), *map(_related, rules.relations)]
         self._rarely_blank = np.flatnonzero(encoder.blank_chances < RARE)
         self._predictors = {rule.by.column: rule.by for rule in rules.all}
-        self._sources, self._checks = _compiled(self._figures)
+        sources, self._checks = _compiled(self._figures)
+        self._plain = np.array([at for at, form in sources if form == _VALUE], np.int64)
+        self._made = [(place, *own) for place, own in enumerate(sources) if own[1] != _VALUE]
 
     @property
     def is_idle(self) -> bool:
@@ -114,13 +117,14 @@ class CellCheck:
         for _, _, surprises in self._of_levels(block, levels):
             np.maximum(worst, surprises, out=worst)
         if incomplete is not None and self._rarely_blank.size:
-            blanks = self._of_blanks(block, incomplete).max(axis=1)
-            worst[incomplete] = np.maximum(worst[incomplete], blanks)
+            rows, columns = np.nonzero(blanks := self._of_blanks(block, incomplete))
+            np.maximum.at(worst, incomplete[rows], blanks[rows, columns])
         return worst
 
     def fill(self, block: Block, out: Floats) -> None:
         """Fill in the surprise of each row's worst cell."""
-        out[:] = self.worst(block, self._encoder.encode(block), np.arange(block.rows))
+        encoded = self._encoder.encode(block, by_level=True)
+        out[:] = self.worst(block, encoded, None if is_finite(block) else np.arange(block.rows))
 
     def by_cell(self, block: Block, encoded: Encoded) -> Matrix:
         """Rows × inputs: each cell's surprise, alone or as the one to blame for a broken relation.
@@ -183,16 +187,15 @@ class CellCheck:
         if not self._figures:
             return
         made: dict[int, Floats] = {}
-        for place, (at, form) in enumerate(self._sources):
+        for place, at, form in self._made:
             if form == _LOGARITHM:
                 made[place] = logarithms(column_values(block, at))
             elif form == _LEVEL:
                 made[place] = levels[at].astype(float)
-            elif form == _RESIDUAL:
+            else:
                 feature = int(self._encoder.owners.searchsorted(at))
                 made[place] = column_values(encoded.features, feature)
-        plain = np.array([at for at, form in self._sources if form == _VALUE], np.int64)
-        kernels.surprises(with_columns(select_columns(block, plain), made), self._checks, out)
+        kernels.surprises(with_columns(select_columns(block, self._plain), made), self._checks, out)
 
     def _of_levels(
         self, block: Block, levels: Mapping[int, Integers]

@@ -17,12 +17,22 @@ from fastanom.io.blocks import column_values, select_columns, take_rows, with_co
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.blanks import UNSCORED
+from fastanom.kernels.codes import BLANK
 from fastanom.kernels.tiles import Block
 from fastanom.records import record
 
 # The description of one input `column`: its `role`, and how it becomes `width` features.
 Column = Quantity | Category | Running | Clock
 _TASK_VALUES = 2**22
+# A level's part in a score is quicker to look up than so many features are to work through.
+_FEWEST_IN_A_TABLE, _FEWEST_IN_ALL_TABLES, _MOST_TABLE_VALUES = 3, 10, 2**21
+
+
+class LevelTable(NamedTuple):
+    """The features of an input whose level decides them."""
+
+    first: int  # the place of its first feature
+    features: Matrix  # for each level from BLANK on
 
 
 class Encoded(NamedTuple):
@@ -56,7 +66,7 @@ class Encoder:
         """The columns that are not features as they are."""
         return [column for column in self.columns if not column.is_plain]
 
-    @property
+    @cached_property
     def running(self) -> list[int]:
         """The places of the inputs in which later rows will leave the training rows behind."""
         return [column.column for column in self.transforms if column.role == "running"]
@@ -71,7 +81,7 @@ class Encoder:
         own = self.baselines
         return dict(zip(own.columns.tolist(), own.residuals, strict=False)) if own else {}
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether the features are just the input columns."""
         return not (self.transforms or self.inputs.keys)
@@ -92,16 +102,36 @@ class Encoder:
             return None
         return max(_TASK_VALUES // len(self.owners), 2**10)
 
-    def encode(self, block: Block, training: bool = False) -> Encoded:
-        """Encode a block of inputs. Set `training` for rows that the fit has counted."""
+    @cached_property
+    def tables(self) -> dict[int, LevelTable]:
+        """For each input that has many features for its levels, if there are enough to gain."""
+        labels = [own for own in self.transforms if isinstance(own, Category | Clock)]
+        found, room = {}, _MOST_TABLE_VALUES // len(self.owners)
+        for own in sorted(labels, key=lambda own: own.levels):
+            if own.width >= _FEWEST_IN_A_TABLE and (room := room - own.levels) >= 0:
+                first = int(self.owners.searchsorted(own.column))
+                found[own.column] = LevelTable(
+                    first, own.features_of(np.arange(BLANK, own.levels)).T
+                )
+        is_enough = np.isin(self.owners, [*found]).sum() >= _FEWEST_IN_ALL_TABLES
+        return found if is_enough and not self.baselines else {}
+
+    def encode(self, block: Block, training: bool = False, by_level: bool = False) -> Encoded:
+        """Encode a block of inputs. Set `training` for rows that the fit has counted.
+
+        With `by_level`, the features that are in `tables` are left out.
+        """
         if self.is_plain:
             return Encoded(block, {})
         made: dict[int, Floats] = {}
-        levels = {}
+        levels, owners = {}, self._untabled_owners if by_level else self.owners
         for transform in self.transforms:
-            column = transform.column
-            features, own = transform.encode(column_values(block, column), training)
-            made |= enumerate(features, int(self.owners.searchsorted(column)))
+            values = column_values(block, column := transform.column)
+            if by_level and column in self.tables and isinstance(transform, Category | Clock):
+                levels[column] = transform.numbers(values)
+                continue
+            features, own = transform.encode(values, training)
+            made |= enumerate(features, int(owners.searchsorted(column)))
             if own is not None:
                 levels[column] = own
         encoded = with_columns(select_columns(block, self._unchanged), made)
@@ -171,6 +201,10 @@ class Encoder:
 
     def _codes(self, block: Block) -> Floats:
         return column_values(block, self.inputs.width)
+
+    @cached_property
+    def _untabled_owners(self) -> Integers:
+        return self.owners[~np.isin(self.owners, [*self.tables])]
 
     @cached_property
     def _unchanged(self) -> Integers:

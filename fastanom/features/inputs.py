@@ -112,8 +112,9 @@ class Inputs:
     def _lenient(self, source: Source) -> Source:
         if source.named and (absent := [n for n in self.optional if n not in source.names]):
             source = _WithBlanks(source, absent)
-        numbers = [self.names[place] for place in self.places_of(NUMBER)]
-        return _taking_words(source, numbers) if self.takes_words and source.named else source
+        if self.takes_words and source.named:
+            return _taking_words(source, [self.names[place] for place in self.places_of(NUMBER)])
+        return source
 
     def check(self) -> None:
         count = len(self.names)

@@ -105,7 +105,8 @@ class Pairing(NamedTuple):
 
 def padded(table: NDArray[Any], nothing: float) -> NDArray[Any]:
     """A table by level + 2, with `nothing` for a blank, a new level and any level past its end."""
-    return np.pad(table, [(2, 1), *[(0, 0)] * (table.ndim - 1)], constant_values=nothing)
+    ends = np.full((2, *table.shape[1:]), nothing, table.dtype)
+    return np.concatenate([ends, table, ends[:1]])
 
 
 def logarithms(values: Matrix) -> Matrix:

@@ -28,6 +28,7 @@ class Clock:
 
     role: ClassVar[str] = "running"
     is_plain: ClassVar[bool] = False
+    levels: ClassVar[int] = _WEEK
 
     @classmethod
     def of(cls, column: int, ordered: Floats) -> "Clock":
@@ -49,10 +50,16 @@ class Clock:
         """The features, and as each row's level its hour of the week."""
         if not self.width:
             return np.empty((0, len(seconds))), None
+        return self.features_of(hours := self.numbers(seconds)), hours
+
+    def numbers(self, seconds: Floats) -> Integers:
         blank = ~np.isfinite(seconds)
         hours = phase_of(np.where(blank, 0, seconds), HOUR, _WEEK)
         hours[blank] = BLANK
-        return self._circles.take(hours, axis=1, mode="wrap"), hours
+        return hours
+
+    def features_of(self, hours: Integers) -> Matrix:
+        return self._circles.take(hours, axis=1, mode="wrap")
 
     def surprises(self, seconds: Floats, hours: Integers, training: bool) -> Floats:
         """How rare each row's hour or weekday is."""
@@ -68,7 +75,7 @@ class Clock:
         if self.running:
             self.running.check()
 
-    @property
+    @cached_property
     def _cycles(self) -> list[tuple[Integers, Integers]]:
         """The counts of each cycle that is used, and its phase in each hour of the week."""
         weekday, hour = np.divmod(np.arange(_WEEK), 24)
@@ -100,4 +107,5 @@ def spelled_durations(seconds: Floats) -> list[str]:
 
 def phase_of(seconds: Floats, step: int, steps: int) -> Integers:
     """Which of the `steps` of a cycle each time falls in, counted from a Monday's midnight."""
-    return (np.floor(seconds).astype(np.int64) + _MONDAY * DAY) // step % steps
+    passed = (np.floor(seconds).astype(np.int64) + _MONDAY * DAY) // step
+    return passed - passed // steps * steps  # NumPy's % is ten times as slow.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastanom.io.arrow import numbers_of
 from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.arrow import OTHER_KIND, find_columns, gather_nulls_as_nan
+from fastanom.kernels.arrow import OTHER_KIND, copy_column, find_columns, gather_nulls_as_nan
 from fastanom.kernels.tiles import KINDS, Block
 
 KIND_OF_DTYPE = {dtype: kind for kind, dtype in enumerate(KINDS)}
@@ -106,6 +106,8 @@ def slice_columns(block: Block, start: int, stop: int) -> Block:
 
 def select_columns(block: Block, places: Integers) -> Block:
     """The columns at these places, without a copy."""
+    if places.tobytes() == np.arange(block.address.size).tobytes():
+        return block
     address, stride, kind = _new_layout(len(places), block)
     address[:], stride[:], kind[:] = block.address[places], block.stride[places], block.kind[places]
     side_by_side = block.row_major and bool((np.diff(places) == 1).all())
@@ -116,9 +118,10 @@ def with_columns(block: Block, added: Mapping[int, Floats]) -> Block:
     """The block with further columns, each at its given place in the result."""
     if not added:
         return block
-    more, places = columns_block(list(added.values()), block.rows), list(added)
+    more, places = columns_block(list(added.values()), block.rows), np.array([*added])
     layout = _new_layout(block.address.size + len(places), (block, more))
-    others = np.delete(np.arange(len(layout[0])), places)
+    others = np.ones(len(layout[0]), np.bool_)
+    others[places] = False
     for array, old, new in zip(layout, block[1:4], more[1:4], strict=True):
         array[others], array[places] = old, new
     return Block(block.rows, *layout, False)
@@ -126,7 +129,8 @@ def with_columns(block: Block, added: Mapping[int, Floats]) -> Block:
 
 def column_values(block: Block, column: int) -> Floats:
     """A float64 copy of one column."""
-    return copy_columns(slice_columns(block, column, column + 1))[0]
+    copy_column(block, column, out := np.empty((1, block.rows)))
+    return out[0]
 
 
 def copy_columns(block: Block) -> Matrix:

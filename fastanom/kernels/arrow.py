@@ -57,6 +57,12 @@ def gather_nulls_as_nan(block: Block, validity: Integers, start: int, out: Matri
                     out[column, row] = np.nan
 
 
+@lean_kernel
+def copy_column(block: Block, column: int, out: Matrix) -> None:
+    at = slice(column, column + 1)
+    gather(Block(block.rows, block.address[at], block.stride[at], block.kind[at], False), 0, out)
+
+
 @inline
 def _kind_of(field: int) -> int:
     letter = _byte(_word(field, _FORMAT))

@@ -142,46 +142,56 @@ def surprises(block: Block, checks: Checks, out: Matrix) -> None:
 
     Nearly all figures are ordinary, so vectors pick out the few that are worked out.
     """
-    width = block.address.size
+    width, links, ordinary = block.address.size, checks.links, checks.ordinary
     tile, places = tiles.new_tile(width, _TILE_ROWS), np.empty(width, np.int64)
+    figures = tiles.new_tile(1, _TILE_ROWS)[0]
     for start in range(0, block.rows, _TILE_ROWS):
         count = tiles.locate(block, start, tile, places)
-        for check in range(len(checks.links)):
-            low = simd.splat(checks.ordinary[check, 0], _LANES)
-            high = simd.splat(checks.ordinary[check, 1], _LANES)
+        for check in range(np.uint64(len(links))):
+            if check < width:
+                tiles.prefetch(block, start + _TILE_ROWS, _TILE_ROWS, check)
+            found = _figures(checks, check, places, figures)
+            low = simd.splat(ordinary[check, 0], _LANES)
+            high = simd.splat(ordinary[check, 1], _LANES)
             for first in range(0, count, _LANES):
-                figures = _figures(checks, check, places, first)
-                odd = signed(simd.bits((figures < low) | (figures > high)))
-                odd &= first_bits(count - first)
+                some = simd.read(found + 8 * first, np.float64, _LANES)
+                odd = signed(simd.bits((some < low) | (some > high))) & first_bits(count - first)
                 while odd:
                     lane, odd = pop_bit(odd)
-                    surprise = _surprise(checks, check, simd.lane(figures, lane))
-                    caps = checks.links[check, 3]
-                    if caps != NONE:
-                        cap = simd.read(places[caps] + 8 * (first + lane), np.float64, 1)
-                        surprise = min(surprise, simd.lane(cap * cap, 0))
-                    row, column = start + first + lane, min(check, out.shape[1] - 1)
+                    surprise = _surprise(checks, check, _value(found, first + lane))
+                    if links[check, 3] != NONE:
+                        surprise = min(surprise, _value(places[links[check, 3]], first + lane) ** 2)
+                    row, column = start + first + lane, min(signed(check), out.shape[1] - 1)
                     out[row, column] = max(out[row, column], surprise)
 
 
 @inline
-def _figures(checks: Checks, check: int, places: Integers, first: int) -> simd.Vector:
-    figures = simd.splat(0.0, _LANES)
-    for term in range(checks.first_term[check], checks.first_term[check + 1]):
-        values = simd.read(places[checks.columns[term]] + 8 * first, np.float64, _LANES)
-        figures = simd.fma(simd.splat(checks.weights[term], _LANES), values, figures)
-    by = checks.links[check, 0]
-    if by != NONE:
-        levels = simd.read(places[by] + 8 * first, np.float64, _LANES)
-        last, first_level = checks.links[check, 2], checks.links[check, 1]
-        rows = simd.smaller(levels, simd.splat(float(last), _LANES))
-        rows += simd.splat(first_level + 2.0, _LANES)
-        at = simd.convert(rows, np.uint32)
-        figures = (figures - simd.take(checks.centres, at)) / simd.take(checks.spreads, at)
-    return figures
+def _value(address: int, row: int) -> float:
+    return simd.lane(simd.read(address + 8 * row, np.float64, 1), 0)
 
 
 @inline
+def _figures(checks: Checks, check: int, places: Integers, room: Floats) -> int:
+    """The address of a tile's figures. Those of a cell by itself stay where they are."""
+    first_term, columns, weights, links, centres, spreads = checks[:6]
+    first, stop = unsigned(first_term[check]), unsigned(first_term[check + 1])
+    by, first_level, last = links[check, 0], links[check, 1] + 2, links[check, 2]
+    found = places[unsigned(columns[first])]
+    for row in range(0, _TILE_ROWS if stop - first > 1 or weights[first] != 1 else 0, _LANES):
+        figures = simd.splat(0.0, _LANES)
+        for term in range(first, stop):
+            values = simd.read(places[unsigned(columns[term])] + 8 * row, np.float64, _LANES)
+            figures = simd.fma(simd.splat(weights[term], _LANES), values, figures)
+        simd.store(room, row, figures)
+        found = np.int64(room.ctypes.data)
+    levels = places[unsigned(max(by, 0))]
+    for row in range(_TILE_ROWS if by != NONE else 0):
+        at = unsigned(first_level + min(signed(_value(levels, row)), last))
+        room[row] = (_value(found, row) - centres[at]) / spreads[at]
+    return found if by == NONE else np.int64(room.ctypes.data)
+
+
+@helper
 def _surprise(checks: Checks, check: int, figure: float) -> float:
     """The first population whose range holds the figure judges it. The last one holds all."""
     table = checks.populations

@@ -22,7 +22,7 @@ from fastanom.kernels.blanks import INFINITE, UNSCORED, is_finite
 from fastanom.kernels.tiles import Block
 from fastanom.model.calibration import Calibration
 from fastanom.model.drift import NO_PROFILE, Profile
-from fastanom.model.protocols import Scorer
+from fastanom.model.protocols import ScoreByLevel, Scorer
 from fastanom.records import record
 from fastanom.stats.thresholds import Threshold
 from fastanom.text import number, percent
@@ -113,6 +113,16 @@ class Model:
     @cached_property
     def cells(self) -> CellCheck:
         return CellCheck(self.encoder, self.rules, self.is_own)
+
+    @cached_property
+    def by_level(self) -> ScoreByLevel | None:
+        """A model from before the cell check keeps its last bits, as rows may tie at its limit."""
+        tables = self.rules.tails and self.encoder.tables
+        return self.scorer.by_level([*tables.values()]) if tables else None
+
+    @cached_property
+    def _has_floors(self) -> bool:
+        return bool(self.calibration.surprises[0] < np.inf) and not self.cells.is_idle
 
     @property
     def names(self) -> list[str]:
@@ -235,19 +245,27 @@ class Model:
         All rows are first scored as they are. Those with blanks get NaN, and are then filled and
         scored a second time, so complete rows pay nothing for blanks.
         """
-        encoded, rows = self.encoder.encode(block), None
-        clusters = self.scorer.score(encoded.features, out)
+        encoder, rows, clusters = self.encoder, None, None
+        encoded = encoder.encode(block, by_level=bool(self.by_level))
+        if self.by_level:
+            self.by_level(encoded.features, [encoded.levels[at] for at in encoder.tables], out)
+        else:
+            clusters = self.scorer.score(encoded.features, out)
         if not np.isfinite(out).all():
             rows = np.flatnonzero(~np.isfinite(out))
-            values, blanks = self.encoder.filled(encoded.features, rows, block)
+            if self.by_level:
+                own = matrix_block(take_rows(block, rows))
+                values, blanks = encoder.filled(encoder.encode(own).features, None, own)
+            else:
+                values, blanks = encoder.filled(encoded.features, rows, block)
             found = self.scorer.score(matrix_block(values), scores := np.empty(len(rows)))
             self.calibration.make_comparable(scores, blanks)
             out[rows] = scores
             if clusters is not None and found is not None:
                 clusters[rows] = np.where(blanks >= 0, found, NO_CLUSTER)
-        if not self.cells.is_idle:
+        if self._has_floors:
             self.calibration.raise_to_floors(self.cells.worst(block, encoded, rows), out)
-        return clusters, rows is None and not self.encoder.running
+        return clusters, rows is None and not encoder.running
 
     def parts(self, block: Block, explain: Explain | None, out: Matrix) -> None:
         """Fill in each input's part in each row's score. `explain` replaces the scorer's own."""
@@ -262,7 +280,7 @@ class Model:
         self, block: Block, scores_of: Callable[[Integers], Floats], parts: Matrix
     ) -> None:
         """Where a cell is wrong, or its floor sets the score, give its input the largest part."""
-        if self.cells.is_idle:
+        if not self._has_floors:
             return
         self.cells.fill(block, worst := np.empty(block.rows))
         rows = np.flatnonzero(worst >= self.calibration.surprises[0])

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from fastanom.features.encoder import LevelTable
 from fastanom.features.gaussian import Gaussian
 from fastanom.io.rows import Columns, Rows
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
@@ -13,6 +14,9 @@ from fastanom.kernels.tiles import Block
 from fastanom.stats import thresholds
 from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.thresholds import Threshold
+
+# Takes the features without those in tables, and the rows' levels for each table.
+ScoreByLevel = Callable[[Block, Sequence[Integers], Floats], None]
 
 
 class BaseScorer(ABC):
@@ -57,6 +61,10 @@ class Scorer(BaseScorer):
         A row with a value that is not finite must get a score that is not finite. The model then
         fills its blanks, and asks again.
         """
+
+    def by_level(self, tables: Sequence[LevelTable]) -> ScoreByLevel | None:
+        """A quicker `score`, if the scorer can look up a level's part. Its last bits may differ."""
+        return None
 
     @abstractmethod
     def explain(self, block: Block, out: Matrix) -> None:

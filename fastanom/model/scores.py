@@ -32,7 +32,9 @@ def calibrated(plan: Plan, prepared: Prepared, found: Fit, rows: int) -> Calibra
         Calibration.none(), degrees=found.degrees, width=int(np.count_nonzero(encoder.gaussian.std))
     )
     unset = thresholds.fixed(np.inf, np.empty(0))
-    model = Model(encoder, found.scorer, calibration, unset, rows, skipped, [])
+    has_floors = plan.settings.prepare or bool(encoder.transforms)
+    rules = Rules.of(encoder, sample.values) if has_floors and plan.method.checks_cells else Rules()
+    model = Model(encoder, found.scorer, calibration, unset, rows, skipped, [], rules=rules)
     held_out, own = found.held_out.copy(), None if found.own is None else found.own.copy()
     masked = training.masked_rows
     if training.has_blanks:
@@ -44,10 +46,11 @@ def calibrated(plan: Plan, prepared: Prepared, found: Fit, rows: int) -> Calibra
     if not found.explain_own and (own is None or training.has_blanks or not encoder.is_plain):
         is_fixed = plan.conventional_limit is not None and plan.settings.rule is None
         own = None if is_fixed else _scores(model, sample.values, plan)
-    if not (plan.settings.prepare or encoder.transforms):
+        if model.by_level and own is not None:  # Rows that tie at the limit must do so to the bit.
+            np.copyto(held_out, own, where=np.isclose(held_out, own, rtol=1e-4))
+    if not has_floors:
         return Calibrated(model, held_out, own, np.zeros(len(held_out), np.bool_))
 
-    rules = Rules.of(encoder, sample.values) if plan.method.checks_cells else Rules()
     check = CellCheck(encoder, rules, training=True)
     surprises = Rows.of(sample.values, plan.settings.jobs).fill(check.fill, "Checking cells")
     wrong = surprises >= max(WRONG, np.nextafter(np.median(surprises), np.inf))
@@ -58,7 +61,7 @@ def calibrated(plan: Plan, prepared: Prepared, found: Fit, rows: int) -> Calibra
     for scores in (held_out, own):
         if scores is not None:
             calibration.raise_to_floors(surprises, scores)
-    return Calibrated(replace(model, calibration=calibration, rules=rules), held_out, own, wrong)
+    return Calibrated(replace(model, calibration=calibration), held_out, own, wrong)
 
 
 def _with_blanks(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fastanom as fa
 from fastanom.io.blocks import matrix_block
@@ -69,3 +69,26 @@ def test_the_densitys_parts_are_the_weighted_gaps(rng):
     expected = np.einsum("rc,rcf->rf", shares / (gaps.sum(axis=2) + 0.4) ** 4, gaps)
     expected = expected @ np.eye(2)[owners]
     assert_allclose(found[:, 0] / found[:, 1], expected[:, 0] / expected[:, 1])
+
+
+def labelled(rng, rows, labels, numbers):
+    table = {f"label{at}": rng.choice([*"abcdefghijkl"][: 5 + at], rows) for at in range(labels)}
+    return table | {f"number{at}": rng.normal(size=rows) for at in range(numbers)}
+
+
+@pytest.mark.parametrize(("labels", "numbers"), [(2, 0), (3, 2), (14, 3)])
+def test_looking_up_levels_gives_the_scores_of_their_indicators(rng, labels, numbers):
+    detector = fa.Auto().fit(labelled(rng, 3000, labels, numbers))
+    new = {name: [*own] for name, own in labelled(rng, 201, labels, numbers).items()}
+    new["label0"][3], new["label1"][200] = None, "unheard of"
+    looked_up, model = detector.anomaly_score(new), detector.model_
+    assert model.by_level
+    assert_array_equal(detector.anomaly_score({k: v[70:] for k, v in new.items()}), looked_up[70:])
+    vars(model)["by_level"] = None
+    assert_allclose(looked_up, detector.anomaly_score(new), rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_that_tie_at_the_limit_are_not_flagged_for_being_looked_up(seed):
+    table = labelled(np.random.default_rng(seed), 20_000, 2, 0)
+    assert (fa.Auto().fit(table).predict(table) == -1).mean() <= 0.01

@@ -44,7 +44,8 @@ def test_every_method_has_a_model_of_the_current_format():
 def test_a_released_model_gives_its_recorded_answers(path):
     model, rows = fa.load(path), pq.read_table(path.parent / "rows.parquet")
     # Auto works in float32, and filling blanks inverts a matrix, whose rounding depends on BLAS.
-    tolerance = 1e-11 if path.parent.name == "format-1" else 1e-4 if "auto" in path.stem else 1e-8
+    has_auto = "auto" in path.stem or "guided" in path.stem
+    tolerance = 1e-11 if path.parent.name == "format-1" else 1e-4 if has_auto else 1e-8
     assert_allclose(answers(model, rows), rows[path.stem], rtol=tolerance)
     if f"{path.stem} flags" in rows.column_names:
         assert model.detect(rows)["is_anomaly"] == rows[f"{path.stem} flags"]

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastanom.errors import TooFewRowsError, check_flag
 from fastanom.estimator import parameters
+from fastanom.features.encoder import LevelTable
 from fastanom.io.blocks import matrix_block
 from fastanom.io.rows import one_or_many
 from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
@@ -17,7 +18,7 @@ from fastanom.methods.auto.ensemble import MOST_COLUMNS_TOGETHER, Ensemble, Weig
 from fastanom.methods.auto.nearest import NearestRows
 from fastanom.methods.notes import constant_columns
 from fastanom.model.detector import Detector
-from fastanom.model.protocols import Fit, Method, Scorer, Training
+from fastanom.model.protocols import Fit, Method, ScoreByLevel, Scorer, Training
 from fastanom.records import record
 from fastanom.stats.apart import Gap
 
@@ -44,6 +45,9 @@ class AutoScorer(Scorer):
         if self.nearest:
             self.nearest.score(block, scores := np.empty(block.rows))
             out[:] = _blend(out, scores)
+
+    def by_level(self, tables: Sequence[LevelTable]) -> ScoreByLevel | None:
+        return None if self.nearest else self.ensemble.by_level(tables)
 
     def explain(self, block: Block, out: Matrix) -> None:
         self.explain_filled(block, out, np.zeros(out.shape, np.bool_))

@@ -1,16 +1,21 @@
 """The ensemble: robust ellipsoids and a density, fitted on one sample and scored in one pass."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastanom.features.encoder import LevelTable
+from fastanom.io.aligned import aligned_zeros
+from fastanom.io.blocks import matrix_block
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Flags, Floats, Integers, Matrix
 from fastanom.kernels.auto import members as kernels
 from fastanom.kernels.auto import parts
-from fastanom.kernels.auto.members import PANEL, Layer, Members
+from fastanom.kernels.auto.members import PANEL, STRIP, Layer, Members
 from fastanom.kernels.auto.views import Features, Views
+from fastanom.kernels.codes import BLANK
 from fastanom.kernels.tiles import Block
 from fastanom.methods.auto.members import (
     Density,
@@ -21,15 +26,23 @@ from fastanom.methods.auto.members import (
     fit_ellipsoid,
     whitening,
 )
-from fastanom.methods.auto.views import check_views, features_of, learn_views, owners_of
+from fastanom.methods.auto.views import (
+    check_views,
+    features_of,
+    learn_views,
+    owners_of,
+    select_views,
+)
+from fastanom.model.protocols import ScoreByLevel
 from fastanom.records import record
+from fastanom.stats.trees import offsets
 
 MOST_COLUMNS_TOGETHER = 128  # A wider table has ellipsoids for each run of so many.
 
 _KNOTS = 13
 _FINE = Trimming(0.05, ridge=1e-6)  # finds the rows that break a relation, however exact it is
 _COARSE = Trimming(0.25, ridge=0.1)  # cannot be pulled along by a far cluster
-_NO_WINNERS = np.empty(0, np.int64)
+_NO_WINNERS, _NO_LEVELS = np.empty(0, np.int64), np.empty((0, 0), np.uint32)
 
 
 class Weights(NamedTuple):
@@ -60,7 +73,36 @@ class Ensemble:
         return cls(views, [ellipsoid for ellipsoid, _ in fine + coarse], density)
 
     def score(self, block: Block, out: Floats, winners: Integers = _NO_WINNERS) -> None:
-        kernels.score(block, self.views, self._members, out, winners)
+        _score(self.views, self._members, block, _NO_LEVELS, out, winners)
+
+    def by_level(self, tables: Sequence[LevelTable]) -> ScoreByLevel:
+        """`score`, with each level's part in every distance looked up and not worked out."""
+        width, owners = len(self.views.centre), owners_of(self.views)
+        is_given = np.ones(width, np.bool_)
+        parts = []
+        for first, table in tables:
+            rows, own = np.zeros((len(table), width)), np.zeros(width, np.bool_)
+            own[first : first + table.shape[1]] = True
+            rows[:, own], is_given[own] = table, False
+            features = features_of(self.views, matrix_block(rows)).astype(float)
+            z, seen = features[:, :width] * own, features[:, width:][:, own[owners]]
+            whitened = (z[:, e.columns] @ white.T for e, white in self._whitenings)
+            lengths = np.square(seen).sum(axis=1, keepdims=True)
+            parts.append(np.hstack([*whitened, lengths - 2 * seen @ self._centres.T[own[owners]]]))
+            parts[-1][np.isnan(table).any(axis=1)] = np.nan
+        firsts = offsets(np.array([*map(len, parts)]))[:-1] - BLANK
+        views = select_views(self.views, is_given)
+        table = _padded(np.concatenate(parts).T, STRIP).T
+        members = self._members_of(is_given, aligned_zeros(table.shape, np.float32))
+        members.by_level[:] = table
+
+        def score(block: Block, levels: Sequence[Integers], out: Floats) -> None:
+            places = np.zeros((len(levels), block.rows + 3), np.uint32)
+            for own, first, row in zip(levels, firsts, places, strict=True):
+                np.add(own, first, row[: block.rows], casting="unsafe")
+            _score(views, members, block, places, out)
+
+        return score
 
     def explain(self, block: Block, out: Matrix, blank: Array2D[np.bool_]) -> Floats:
         """Fill in the parts in the distance of each row's highest member. Returns the scores."""
@@ -93,28 +135,56 @@ class Ensemble:
         self.density.check(len(owners_of(self.views)))
 
     @cached_property
+    def _whitenings(self) -> list[tuple[TrimmedEllipsoid, Matrix]]:
+        return [(own, _padded(whitening(own.covariance), PANEL)) for own in self.ellipsoids]
+
+    @cached_property
     def _precisions(self) -> list[Matrix]:
-        return [(white := whitening(own.covariance)).T @ white for own in self.ellipsoids]
+        return [white.T @ white for _, white in self._whitenings]
+
+    @property
+    def _centres(self) -> Matrix:
+        centres = self.density.centres
+        return np.pad(centres, ((0, -len(centres) % PANEL), (0, 0)), "edge")
 
     @cached_property
     def _members(self) -> Members:
-        widest = max(len(own.mean) for own in self.ellipsoids)
-        weights, biases = [], []
-        for own in self.ellipsoids:
-            white, padding = whitening(own.covariance), -len(own.mean) % PANEL
-            weights.append(np.pad(white, ((0, padding), (0, widest - len(white)))))
-            biases.append(np.pad(-white @ own.mean, (0, padding)))
-        centres, shares, bandwidth, standard = self.density
-        padding = -len(shares) % PANEL
-        centres = np.pad(centres, ((0, padding), (0, 0)), "edge")
-        standards = [*(own.standard for own in self.ellipsoids), standard]
-        return Members(
-            _layer(np.concatenate(weights), np.concatenate(biases)),
-            np.ravel([(own.columns.start, own.columns.stop) for own in self.ellipsoids]),
-            _layer(-2 * centres, np.square(centres).sum(axis=1) + bandwidth),
-            np.pad(shares, (0, padding)).astype(np.float32),
-            np.array(standards, np.float32),
+        return self._members_of(
+            np.ones(len(self.views.centre), np.bool_), np.empty((0, 0), np.float32)
         )
+
+    def _members_of(self, is_given: Flags, by_level: Features) -> Members:
+        """The kernel's form, for a block that has only the columns `is_given`."""
+        widest = max(int(is_given[own.columns].sum()) for own in self.ellipsoids)
+        weights, biases, reach, spans = [], [], [], []
+        for own, white in self._whitenings:
+            given = np.flatnonzero(is_given[own.columns])
+            weights.append(np.pad(white[:, given], ((0, 0), (0, widest - len(given)))))
+            biases.append(-white @ own.mean)
+            reach.append(given.searchsorted(np.arange(0, len(white), PANEL) + PANEL))
+            spans.append((np.count_nonzero(is_given[: own.first]), len(white)))
+        _, shares, bandwidth, standard = self.density
+        centres, seen = self._centres, is_given[owners_of(self.views)]
+        lengths = np.square(centres).sum(axis=1) + bandwidth
+        return Members(
+            _layer(np.concatenate(weights), np.concatenate(biases), np.concatenate(reach)),
+            np.array(spans, np.int64),
+            _layer(-2 * centres[:, seen], lengths, np.full(len(centres) // PANEL, seen.sum())),
+            _padded(shares, PANEL).astype(np.float32),
+            np.array([*(own.standard for own in self.ellipsoids), standard], np.float32),
+            by_level,
+        )
+
+
+def _score(
+    views: Views,
+    members: Members,
+    block: Block,
+    levels: Array2D[np.uint32],
+    out: Floats,
+    winners: Integers = _NO_WINNERS,
+) -> None:
+    kernels.score(block, levels, views, members, kernels.room_for(views, members), out, winners)
 
 
 def _fit_ellipsoids(
@@ -127,5 +197,9 @@ def _fit_ellipsoids(
     ]
 
 
-def _layer(weights: Matrix, bias: Floats) -> Layer:
-    return Layer(weights.astype(np.float32, order="C"), bias.astype(np.float32))
+def _layer(weights: Matrix, bias: Floats, reach: Integers) -> Layer:
+    return Layer(weights.astype(np.float32, order="C"), bias.astype(np.float32), reach)
+
+
+def _padded(rows: Matrix, multiple: int) -> Matrix:
+    return np.concatenate([rows, np.zeros((-len(rows) % multiple, *rows.shape[1:]))])

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastanom.io.blocks import matrix_block
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.auto import views as kernels
 from fastanom.kernels.auto.views import EDGE, Features, Singles, Views
 from fastanom.kernels.tiles import LARGEST, Block
@@ -73,6 +73,22 @@ def owners_of(views: Views) -> Integers:
     """The column of each feature of the three views."""
     columns = np.arange(len(views.centre))
     return np.concatenate([columns, columns, columns[np.diff(views.first_common) > 0]])
+
+
+def select_views(views: Views, chosen: Flags) -> Views:
+    """The views of some columns."""
+    knots, common = np.diff(views.first_knot), np.diff(views.first_common)
+    return Views(
+        views.centre[chosen],
+        views.scale[chosen],
+        views.slope[chosen],
+        offsets(knots[chosen]),
+        views.knots[chosen.repeat(knots)],
+        views.normal_scores[chosen.repeat(knots)],
+        offsets(common[chosen]),
+        views.common[chosen.repeat(common)],
+        views.rarities[chosen.repeat(common)],
+    )
 
 
 def check_views(views: Views, width: int) -> None:
