@@ -14,7 +14,7 @@ import pyarrow as pa
 
 import fastanom as fa
 from benchmarks.table import OURS, THREADS, Job
-from fastanom.kernels.monitor.follow import WINDOW
+from fastanom.kernels.monitor.records import WINDOW
 
 PEER = "polars and NumPy"
 SERIES, STEP = 100, 300

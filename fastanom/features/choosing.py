@@ -14,7 +14,16 @@ from fastanom.features.inputs import CATEGORY, DURATION, NUMBER, TIME, Inputs
 from fastanom.features.marginal import Marginal
 from fastanom.features.quantities import Quantity, dawn_of, in_a_sum, log_unit, rounding_steps
 from fastanom.features.relations import follows_closely
-from fastanom.features.running import IDENTIFIER, RISING, Running, running_numbers, stay_together
+from fastanom.features.running import (
+    IDENTIFIER,
+    PERIOD,
+    RISING,
+    Running,
+    is_unix_time,
+    repeats_clock,
+    running_numbers,
+    stay_together,
+)
 from fastanom.features.times import Clock
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.stats.apart import MOST_SHARE
@@ -115,6 +124,11 @@ def _running(
     times = [rows[:, at] for at in values if inputs.kinds[at] == TIME]
     names, ordered = [inputs.names[at] for at in numbers], [values[at] for at in numbers]
     found, orders = running_numbers(rows[:, numbers], ordered, names, times)
+    for at, number in enumerate(numbers) if options.is_series else ():
+        if any(repeats_clock(rows[:, number], own) for own in times):
+            found[at] = PERIOD
+        elif is_unix_time(ordered[at]):  # It may be an amount, and a clock is only a trend.
+            found.pop(at, None)
     # A series may trend, as a meter does. Elsewhere, without the cell check to watch it, only
     # whole numbers are left out for that.
     kept = {RISING, IDENTIFIER} if options.is_series and options.prepare else {RISING}

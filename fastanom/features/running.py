@@ -80,7 +80,7 @@ def running_numbers(
     is_whole = rounding_steps(ordered) == 1
     found, clocks, candidates = {}, [*times], {}
     for at, own in enumerate(ordered):
-        if _is_unix_time(own) or (is_whole[at] and _spell_dates(own)):
+        if is_unix_time(own) or (is_whole[at] and _spell_dates(own)):
             found[at] = PERIOD
             clocks.append(values[:, at])
         elif not is_whole[at]:
@@ -165,7 +165,7 @@ def _never_repeat(ordered: Floats) -> bool:
     )
 
 
-def _is_unix_time(ordered: Floats) -> bool:
+def is_unix_time(ordered: Floats) -> bool:
     low, high = float(ordered[len(ordered) // 20]), float(ordered[-1 - len(ordered) // 20])
     # A duration in nanoseconds can be as large, but it varies far more. A reading varies less.
     return 1.000001 * low < high < 1.5 * low and any(9e8 < low / 1000**k < 2.5e9 for k in range(4))
@@ -179,6 +179,17 @@ def _spell_dates(ordered: Floats) -> bool:
         if 1900 * unit < low <= high < 2100 * unit:
             return bool((inner % unit <= most).all() and (inner % 100 <= 53).all())
     return 1990 <= low <= high <= min(low + 4, 2100)
+
+
+def repeats_clock(values: Floats, seconds: Floats) -> bool:
+    """Whether a column is the hour, the minute or the second of a time, in any one zone."""
+    for unit, cycle in ((3600, 24), (60, 60), (1, 60)):
+        if not (np.abs(values) > cycle).any():
+            part = seconds // unit % cycle
+            offsets = np.unique((values - part) % cycle)  # two, with daylight saving
+            if len(np.unique(part)) > 4 and np.count_nonzero(offsets >= 0) in (1, 2):
+                return True
+    return False
 
 
 def _is_calendar_part(values: Floats, ordered: Floats, name: str, times: Sequence[Floats]) -> bool:

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastanom.kernels.monitor import times
 from fastanom.kernels.monitor.baseline import Baseline, sum_by_slot
-from fastanom.kernels.monitor.follow import Limits, Readings
 from fastanom.kernels.monitor.forecast import Dynamics
+from fastanom.kernels.monitor.records import Limits, Readings
 from fastanom.methods.monitor import season
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.readings import padded, pick, quantiles, take

@@ -42,7 +42,7 @@ def test_a_quarter_of_daily_rows_is_neither_blind_nor_noisy(shape, counts):
 def test_a_month_of_daily_rows_is_neither_blind_nor_noisy():
     flagged, found = quality_series.daily(30, "flat", False, SEEDS)
     assert flagged <= 0.02
-    assert found >= 0.5
+    assert found >= 0.8
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,11 @@ def test_a_whole_number_meter_is_watched(rng):
     frame.loc[1500, "x"] = 10**9
     top = fa.score(frame, None, fa.Monitor("t")).top[0]
     assert (top["row"], top["is_anomaly"]) == (1500, True)
+
+
+def test_an_amount_as_large_as_a_unix_time_is_watched(rng):
+    frame = days(rng.normal(1.2e9, 3e7, 90)).assign(y=rng.normal(size=90))
+    assert [*fa.Monitor("t").fit(frame).feature_names_in_] == ["x", "y"]
 
 
 @pytest.mark.parametrize("absent", [[100], [100, 101]])
@@ -169,10 +174,11 @@ def test_the_command_line_takes_a_history(cli, rng, tmp_path):
     ("step", "rows", "is_peak"),
     [
         ("5min", 288 * 21, lambda t: (t.hour == 6) & (t.minute == 0)),
+        ("min", 1440 * 15, lambda t: (t.hour == 6) & (t.minute == 0)),
         ("D", 365 * 3, lambda t: t.day == 1),
         ("D", 365 * 3, lambda t: t.is_month_end),
     ],
-    ids=["06:00", "first", "last"],
+    ids=["06:00", "one minute", "first", "last"],
 )
 @pytest.mark.parametrize("height", [8, 60])
 def test_a_sharp_peak_is_expected(rng, step, rows, is_peak, height):
@@ -224,6 +230,7 @@ def test_a_spike_has_no_echo(carry, size):
     spikes = usual.index % 100 == 50
     found = flags(monitor, usual.assign(a=usual.a + size * (1 - carry**2) ** 0.5 * spikes))
     assert np.mean(found[~spikes] & ~flags(monitor, usual)[~spikes]) < 0.003
+    assert found[usual.index % 100 == 51].mean() < 0.1
 
 
 def test_spikes_a_few_days_apart_are_incidents_of_their_own(rng):
@@ -233,10 +240,27 @@ def test_spikes_a_few_days_apart_are_incidents_of_their_own(rng):
     assert [(one["kind"], one["rows"]) for one in found] == [("spike", 1)] * 2
 
 
+def test_two_bad_days_do_not_linger(rng):
+    frame = days(rng.normal(size=1100))
+    frame.loc[[1050, 1051], "x"] = -30
+    found = flags(fa.Monitor("t").fit(frame[:1000]), frame[1050:])
+    assert found[:2].all()
+    assert found[2:].sum() <= 2
+
+
+def test_a_small_shift_is_told_by_its_direction(rng):
+    frame = days(rng.normal(size=160) - 1.2 * (np.arange(160) >= 90))
+    frame.loc[159, "x"] = 0
+    summary = fa.score(frame[159:], None, fa.Monitor("t").fit(frame[:90]), history=frame)
+    assert summary.findings[0]["why"].endswith("to 2024-06-08: x has lately been lower than usual.")
+    assert summary.top[0]["why"] == "x has lately been lower than usual."
+
+
 def test_the_weather(real_data):
     frame = pd.read_parquet(real_data / "weather.parquet")
     summary = fa.score(frame, None, monitor := fa.Monitor("time_hour", by="origin"))
     columns = Counter(one["column"] for one in summary.incidents if one["column"])
+    assert {"year", "month", "day", "hour"} <= {*summary.skipped}
     assert max(columns.values()) < columns.total() / 2
     hours = frame.time_hour
     clear = frame[hours.dt.month == 8].assign(visib=10.0)

@@ -37,9 +37,24 @@ def test_short_series_share_their_cycle_and_their_lags():
     assert found > 0.85
 
 
+def test_two_days_of_many_series_show_their_common_cycle():
+    flagged, found = rates([fleet(60, 100, columns="a", carry=0, daily=3)], 3000, size=4, by="k")
+    assert flagged < 0.02
+    assert found > 0.38
+
+
+def test_a_dozen_rows_lean_on_the_other_series():
+    assert rates([fleet(100, 40, columns="a", carry=0.8)], 1200, by="k")[0] < 0.02
+
+
+def test_more_columns_than_rows():
+    frames = [series(130, ["a", *map(str, range(39))], carry=0, seed=seed) for seed in range(3)]
+    assert rates(frames, 35)[0] < 0.06
+
+
 def test_a_spread_that_follows_the_hour():
     frame = series(2000, "a", carry=0)
-    frame["a"] *= np.where(frame.t.dt.hour < 12, 0.01, 3)
+    frame["a"] *= np.where(frame.t.dt.hour < 12, 0, 3)
     flagged, found = rates([frame], 1000, size=4)
     assert flagged < 0.02
     assert found > 0.4
@@ -76,9 +91,8 @@ def test_a_walk_is_judged_roughly_long_after_its_training():
 def test_a_value_after_blanks_is_no_momentum():
     frame = series(3000, "a", carry=0.9).eval("a = a.cumsum()")
     monitor, later = fa.Monitor("t").fit(frame[:1000]), frame[1000:]
-    blank = later.index % 40 < 12
-    found = flags(monitor, later.assign(a=later.a.mask(blank)))
-    assert found[later.index % 40 == 13].mean() < 0.1
+    scores = monitor.anomaly_score(later.assign(a=later.a.mask(later.index % 40 < 30)))
+    assert scores[later.index % 40 == 31].max() < monitor.threshold_
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ def follow(forecaster, series, values, clock, elapsed):
     baseline, dynamics, limits, _ = forecaster
     width, step, noise = values.shape[1], limits.step[series], dynamics.noise[series]
     lags, doubts = [np.zeros(width)] * 2, [np.zeros(width)] * 2
-    known, previous, window, found = 0, 0.0, [], []
+    known, previous, run, window, found = 0, 0.0, 0, [], []
     blurs = np.zeros(values.shape)
     if baseline.middle.size:
         blurs = np.outer(clock - baseline.middle[series], baseline.blur[series])
@@ -39,11 +39,13 @@ def follow(forecaster, series, values, clock, elapsed):
         lasting = previous > max(limits.high, squared / 4)
         spike = squared > limits.high and not lasting and not fresh
         cap = 0 if fresh else limits.high * (4 if lasting else 0.75)
-        cap, size = min(cap, limits.spike_cap) if spike else cap, slow @ slow + rest
+        run = run + 1 if squared > limits.high else 0
+        most = limits.spike_cap * run**2 if run else np.inf
+        cap, size = min(cap, most), slow @ slow + rest
         entry = (
             slow * np.sqrt(min(cap / size, 1)),
             min(size, cap) - limits.typical if cap else 0,
-            0 if fresh or spike else min(levels, 4 * limits.high) - limits.typical,
+            0 if fresh else min(levels, 4 * limits.high, most) - limits.typical,
         )
         window = [*window, entry][-WINDOW:]
         mean, *excess = (sum(column) / WINDOW for column in zip(*window, strict=True))

@@ -30,8 +30,10 @@ def of_incidents(incidents: Sequence[Mapping[str, Any]]) -> Iterator[Entry]:
     alike = defaultdict(list)
     for one in sorted(incidents, key=lambda one: -one["score"]):
         alike[one["kind"], one["column"], moment(one["start"]), moment(one["end"])].append(one)
+    are_days = all(time.endswith(" 00:00") for key in alike for time in key[2:])
     for (kind, column, start, end), (first, *others) in alike.items():
         when = f"At {start}" if start == end else f"From {start} to {end}"
+        when = when.replace(" 00:00", "").replace("At", "On") if are_days else when
         series = f", {_named(first['series'])}" if first["series"] else ""
         more = f" and {len(others):,} more series" if others else ""
         rows = sum(one["rows"] for one in (first, *others))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels import simd
-from fastanom.kernels.arrays import Array1D, Array2D, Array3D, Floats, Input1D, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Array3D, Floats, Integers, Matrix
 from fastanom.kernels.compile import helper, inline, lean_kernel
 from fastanom.kernels.monitor.baseline import (
     Baseline,
@@ -26,46 +26,32 @@ from fastanom.kernels.monitor.forecast import (
     whiten_with_blanks,
     whitened,
 )
+from fastanom.kernels.monitor.records import (
+    GAP,
+    HIGHER,
+    LONG_PAUSE,
+    LOWER,
+    NOISE,
+    SHIFT,
+    SPIKE,
+    STUCK,
+    WINDOW,
+    Limits,
+    Readings,
+    Verdicts,
+)
 from fastanom.kernels.monitor.times import count_repeats
 from fastanom.kernels.words import signed, unsigned
 
-WINDOW = 40  # rows
-LONG_PAUSE = 8.0  # After so many usual steps, the rows before say nothing about the next.
-SPIKE, SHIFT, NOISE, STUCK, GAP = range(5)
 _LONE_CAP, _LASTING_CAP = 0.75, 4.0  # on a row's T² in the window, in units of `Limits.high`
+_SHOWS = 2.0  # standard deviations
+_BENDS = 4.0  # Real trends bend, so the window allows for so many times their variance.
 
 # The places in `Memory.totals`, `Memory.columns`, `Tile.columns` and `Tile.totals`.
-_KNOWN_LAGS, _LAST_SQUARED, _NEXT_PLACE, _EXCESS_SUM, _LEVEL_SUM, TOTALS = range(6)
+_KNOWN_LAGS, _LAST_SQUARED, _HIGH_ROWS, _NEXT_PLACE, _EXCESS_SUM, _LEVEL_SUM, TOTALS = range(7)
 _LAST, _REPEATS, _WINDOW_SUM, COLUMNS = range(4)
 _Z, _OVERDUE, _BLUR, _FORECAST, _ERROR, _WHITE, _SLOW, _LEVEL, TILE_COLUMNS = range(9)
 _SQUARED, _SLOW_SQUARED, _LEVEL_EXCESS, _CAP, _FRESH, _KIND, TILE_TOTALS = range(7)
-
-
-class Limits(NamedTuple):
-    """How the statistics become one score, on the scale of one row's T²."""
-
-    typical: float  # the mean T² of ordinary rows
-    high: float  # A higher T² is far from the ordinary.
-    offsets: Floats  # for the window's shift, its noise, and its levels
-    gains: Floats
-    event: float  # the least score of a stuck value or a gap
-    step: Floats  # [series]: the usual time between rows
-    pause: Floats  # [series]: the longest time that is no gap
-    repeats: Matrix  # [series, column]: the longest run of one value that is not stuck
-    # The defaults are what release 0.3.0 scored with.
-    common: Matrix = np.empty((0, 0))  # [series, column]: a value that is never stuck, or NaN
-    wild: float = 5.0  # In a spike, a larger error is not remembered. In standard deviations.
-    spike_cap: float = np.inf  # on a spike's T² in the window
-    hindsight: float = 0.0  # the share of an error that also corrects a guess for the row before
-
-
-class Readings(NamedTuple):
-    values: Matrix
-    series: Integers  # One that the model does not know is judged as its last.
-    clock: Input1D[np.float64]  # the time by the wall clock
-    elapsed: Floats  # since the row before in the series; 0 for the first
-    waited: Floats  # the same without the hours or days in which no row is due
-    ordinals: Integers  # the row's number in its series
 
 
 class Memory(NamedTuple):
@@ -85,16 +71,6 @@ class Tile(NamedTuple):
     columns: Array3D[np.float64]
     totals: Matrix
     basis: Matrix  # a row for each column
-
-
-class Verdicts(NamedTuple):
-    """The results for each row. The last three may have no rows, and are then left out."""
-
-    scores: Floats
-    kinds: Array1D[np.int8]
-    parts: Matrix  # the columns' shares in the score, not yet scaled to add up to it
-    expected: Matrix
-    statistics: Matrix  # T², and the window's shift, noise and levels
 
 
 @lean_kernel
@@ -194,20 +170,20 @@ def _compare_with_forecast(
         squared = dot(white, white) + for_blanks
 
         # One high row alone is a spike, and must not raise the scores of the rows after it.
-        high, lasting = (
-            squared > limits.high,
-            totals[_LAST_SQUARED] > max(limits.high, squared / 4),
-        )
+        high = squared > limits.high
+        lasting = totals[_LAST_SQUARED] > max(limits.high, squared / 4)
         spike = high & (not lasting) & (not fresh)
         wild, hindsight = limits.wild if spike else np.inf, 0.0 if fresh else limits.hindsight
         remember(lags, own[_Z], own[_FORECAST], own[_ERROR], fresh, wild, hindsight)
-        cap = limits.high * (_LASTING_CAP if lasting else _LONE_CAP)
-        cap = min(cap, limits.spike_cap) if spike else cap
+        # High rows are flagged by themselves. Only a long run of them is to linger in the window.
+        totals[_HIGH_ROWS] = totals[_HIGH_ROWS] + 1 if high else 0.0
+        most = limits.spike_cap * totals[_HIGH_ROWS] ** 2 if high else np.inf
+        cap = min(limits.high * (_LASTING_CAP if lasting else _LONE_CAP), most)
         totals[_LAST_SQUARED], found = squared, tile.totals[place]
         found[_SQUARED] = np.nan if blanks == width else squared
         found[_SLOW_SQUARED] = dot(own[_SLOW], own[_SLOW]) + for_blanks if is_blurred else squared
-        level = min(dot(own[_LEVEL], own[_LEVEL]) + for_blanks, limits.high * _LASTING_CAP)
-        found[_LEVEL_EXCESS] = 0.0 if spike or fresh or blanks == width else level - limits.typical
+        level = min(dot(own[_LEVEL], own[_LEVEL]) + for_blanks, limits.high * _LASTING_CAP, most)
+        found[_LEVEL_EXCESS] = 0.0 if fresh or blanks == width else level - limits.typical
         found[_CAP], found[_FRESH] = 0.0 if fresh or blanks == width else cap, fresh
         found[_KIND] = SHIFT if high and lasting else SPIKE
 
@@ -227,7 +203,7 @@ def _allow_for_blur(dynamics: Dynamics, series: int, fresh: bool, own: Matrix) -
             lags += simd.load(dynamics.own, (series, 1, at), 8)
             left = blur * (one - lags) / simd.load(dynamics.noise, (series, at), 8)
         white, level = simd.load(own, (_WHITE, at), 8), simd.load(own, (_LEVEL, at), 8)
-        in_window = simd.splat(4.0 * WINDOW, 8) * left * left
+        in_window = simd.splat(_BENDS * WINDOW, 8) * left * left
         simd.store(own, (_WHITE, at), white / simd.sqrt(one + left * left))
         simd.store(own, (_SLOW, at), white / simd.sqrt(one + in_window))
         simd.store(own, (_LEVEL, at), level / simd.sqrt(one + blur * blur))
@@ -285,6 +261,19 @@ def _judge(
             white = memory.columns[series, _WINDOW_SUM] if in_window else own[_WHITE]
             white = own[_LEVEL] if in_level else white
             _explain(kind, whiten, white, memory.window[series], own[_OVERDUE], out.parts[row])
+            if kind == SHIFT and in_window:
+                out.kinds[row] = _direction(whiten, white, own[_Z], out.parts[row])
+
+
+@inline
+def _direction(whiten: Matrix, white: Floats, z: Floats, parts: Floats) -> int:
+    """SHIFT if the most blamed column shows it in this row, or else which way it has leaned."""
+    blamed = 0
+    for column in range(len(whiten)):
+        blamed = column if parts[column] > parts[blamed] else blamed
+    if dot(white, whiten[blamed]) > 0:
+        return SHIFT if z[blamed] > _SHOWS else HIGHER
+    return SHIFT if z[blamed] < -_SHOWS else LOWER
 
 
 @inline
@@ -357,6 +346,6 @@ def _expect(baseline: Baseline, readings: Readings, tile: Tile, count: int, out:
         slots, kind = place_in_time(baseline, known, readings.clock[row]), out.kinds[row]
         for at in range(0, out.expected.shape[1], 8):
             level, scale = usual(baseline, known, slots, at, simd.splat(np.inf, 8))
-            if kind != SHIFT and kind != STUCK:
+            if kind in (SPIKE, NOISE, GAP):
                 level += scale * simd.load(tile.columns, (place, _FORECAST, at), 8)
             simd.store(out.expected, (row, at), level)

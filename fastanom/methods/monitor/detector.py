@@ -1,6 +1,6 @@
 """The Monitor detector, and its fit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, replace
 from datetime import timedelta
 from itertools import takewhile
@@ -16,7 +16,6 @@ from fastanom.features.marginal import NOTABLE
 from fastanom.io.blocks import matrix_block
 from fastanom.io.rows import column_names
 from fastanom.io.source import Source
-from fastanom.io.timestamps import is_time
 from fastanom.kernels.arrays import Floats
 from fastanom.methods.monitor.fitting import fit_series
 from fastanom.methods.monitor.model import SeriesModel, SeriesScorer
@@ -34,7 +33,6 @@ from fastanom.model.training import prepare
 
 MOST_COLUMNS = 512
 _ROWS_SCORED = 2**18
-_CLOCK_PARTS = ("hour", "minute", "second")
 
 
 @parameters
@@ -94,14 +92,12 @@ class Monitor(Detector):
         roles = {timeline.time: "time"} | dict.fromkeys(by, "series key")
         # Each series gets a baseline in time, so the encoder must not centre it.
         settings = plan.settings._replace(by=None)
-        if settings.columns is None:
-            roles = dict.fromkeys(_other_clocks(source), "follows from the time") | roles
-        else:
+        if settings.columns is not None:
             named = [name for name in column_names(source, settings.columns) if name not in roles]
             settings = settings._replace(columns=named)
         plan = plan._replace(settings=settings)
         # The encoder reads the time too, to know the columns that repeat its month or its day.
-        shown = {timeline.time} if is_time(source.schema.field(timeline.time).type) else set()
+        shown = set() if timeline.reads_numbers else {timeline.time}
         scan = Scan(plan, source, {*left_out, *roles} - shown).read(source, mask)
         encoder, sample, _, skipped, _ = prepared = prepare(scan, None, None)
         encoder, scorer, scores, notes = fit_series(
@@ -146,11 +142,6 @@ def _check_zone(zone: Any) -> None:
         raise FastanomError(
             f"This machine knows no zone {zone!r}. Give a name such as 'America/New_York'."
         ) from error
-
-
-def _other_clocks(source: Source) -> Iterator[str]:
-    """The columns that tell the time again, and so measure nothing."""
-    return (f.name for f in source.schema if is_time(f.type) or f.name.lower() in _CLOCK_PARTS)
 
 
 def _refuse_a_sample(training: Training) -> NoReturn:

@@ -22,7 +22,7 @@ _FEWEST_ROWS = 10
 # no forecast, and before that counts as a fault in the levels.
 _WANDERING = 4, 30
 _LEAST_CARRY = 0.25  # Few rows prove no pull, but lags that weigh less than this make no walk.
-_LEVEL_SHARES = 0.1  # The levels keep tighter relations than the errors do.
+_LEVEL_SHRINKAGE = 0.1  # of that of the errors, as the levels keep tighter relations
 _LEAST_NOISE, _LEAST_VARIANCE = 1e-6, 1e-4
 
 
@@ -32,6 +32,7 @@ def fit_dynamics(
     """Fit the dynamics once without each fold, and last with all rows.
 
     The rows are sorted by series and time. `follows` marks those one step after the row above.
+    `sparse` and `trends` mark each [series, column] that is mostly one value, or has a trend.
     """
     count, cells = len(sparse), series * FOLDS + folds
 
@@ -141,7 +142,11 @@ def _mean_square(weights: NDArray[np.float64], sums: NDArray[np.float64]) -> Arr
 def _cross(
     gram: Matrix, sizes: Integers, shares: Floats, wanders: Flags, walks: int, strides: Floats
 ) -> tuple[Array3D[np.float64], Array3D[np.float64]]:
-    """The ridge weights and both whitening matrices, from the scatter of [errors, lags, z]."""
+    """The ridge weights and the whitening matrices, from the scatter of [errors, lags, z].
+
+    `wanders` marks the columns with a walk or a trend, of which `walks` are the former. `strides`
+    has each column's noise times the root of a series' rows.
+    """
     width = len(gram) // 4
     errors, lags, z = slice(width), slice(width, 3 * width), slice(3 * width, None)
     ridge = _RIDGE_ROWS * np.eye(2 * width)
@@ -152,7 +157,7 @@ def _cross(
     mix = np.vstack([np.eye(width), -weights])
     rest = mix.T @ gram[: 3 * width, : 3 * width] @ mix
     of_errors = _whitener(rest, sizes[errors], shares[errors])
-    of_levels = _whitener(gram[z, z], sizes[z], shares[z] * _LEVEL_SHARES)
+    of_levels = _whitener(gram[z, z], sizes[z], shares[z] * _LEVEL_SHRINKAGE)
     # Some mixes of the columns move so slowly that the rows have not shown their range. Others are
     # tight although each column in them wanders (Johansen, 1991).
     mixes, speeds, _ = np.linalg.svd(of_levels * strides @ np.linalg.inv(of_errors))

@@ -9,20 +9,21 @@ from fastanom.features.encoder import Encoder
 from fastanom.features.quantities import Quantity
 from fastanom.io.blocks import take_rows
 from fastanom.kernels.arrays import Integers, Matrix
-from fastanom.kernels.monitor.follow import GAP, SPIKE, Verdicts
-from fastanom.kernels.monitor.times import DAY, HOUR
+from fastanom.kernels.monitor.records import GAP, SPIKE, Verdicts
 from fastanom.methods.monitor.reader import Timed
 from fastanom.methods.monitor.watch import Watch
 from fastanom.model.model import Context
 from fastanom.records import record
 
-KINDS = ("spike", "shift", "noise", "stuck", "gap")
+KINDS = ("spike", "shift", "noise", "stuck", "gap", "shift", "shift")
 SENTENCES = (
     "{name} is {value}; at this time, about {expected} is expected.",
     "{name} has shifted to {value}; about {expected} is usual.",
     "{name} is noisier than usual.",
     "{name} is stuck at {value}.",
     "A gap of {detail} comes before this row.",
+    "{name} has lately been higher than usual.",
+    "{name} has lately been lower than usual.",
 )
 
 
@@ -45,10 +46,7 @@ class Events:
         sentences[~(np.isfinite(values) & np.isfinite(expected))] = -1
         for row in np.flatnonzero(kinds == GAP):
             pause = self.timed.readings.elapsed[rows[row]]
-            sentences[row], details[row] = (
-                GAP,
-                duration(pause, not self.watch.reader.timeline.is_number),
-            )
+            sentences[row], details[row] = GAP, self.watch.reader.timeline.duration(pause)
         return Context(values, expected, sentences, details, kinds != GAP)
 
     def blamed(self, rows: Integers) -> Integers:
@@ -73,10 +71,3 @@ class Events:
             own = expected[:, transform.column]
             own[:] = transform.decode(own) if isinstance(transform, Quantity) else np.nan
         return expected
-
-
-def duration(length: float, is_dated: bool) -> str:
-    """A length of time, which is in seconds if `is_dated`, in the largest unit that fits twice."""
-    units = ((DAY, " days"), (HOUR, " hours"), (60, " minutes")) * is_dated
-    size, unit = next((unit for unit in units if length >= 2 * unit[0]), (1, " seconds" * is_dated))
-    return f"{length / size:.3g}{unit}"

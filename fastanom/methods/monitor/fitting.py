@@ -7,7 +7,7 @@ import numpy as np
 from fastanom.features.encoder import Encoder
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Floats
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.methods.monitor.learning import Survey, learn
 from fastanom.methods.monitor.model import SeriesScorer
 from fastanom.methods.monitor.periods import Period, choose_cycle

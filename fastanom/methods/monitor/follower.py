@@ -8,8 +8,9 @@ from fastanom.io.aligned import aligned_zeros
 from fastanom.io.model_file import expect
 from fastanom.kernels.monitor import follow as kernels
 from fastanom.kernels.monitor.baseline import Baseline
-from fastanom.kernels.monitor.follow import Limits, Memory, Readings, Tile, Verdicts
+from fastanom.kernels.monitor.follow import Memory, Tile
 from fastanom.kernels.monitor.forecast import LAG_ROWS, Dynamics
+from fastanom.kernels.monitor.records import WINDOW, Limits, Readings, Verdicts
 from fastanom.methods.monitor import dynamics, season
 from fastanom.methods.monitor.months import MONTH_DAYS, Monthly
 from fastanom.methods.monitor.readings import grown, padded
@@ -73,8 +74,8 @@ class Follower:
             np.zeros((0, LAG_ROWS, size)),
             np.zeros((0, kernels.COLUMNS, size)),
             np.zeros((0, kernels.TOTALS)),
-            np.zeros((0, kernels.WINDOW, size), np.float32),
-            np.zeros((0, kernels.WINDOW, 2)),
+            np.zeros((0, WINDOW, size), np.float32),
+            np.zeros((0, WINDOW, 2)),
         )
 
     def use(self, learned: Dynamics) -> None:

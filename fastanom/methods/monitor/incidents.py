@@ -11,8 +11,8 @@ import numpy as np
 
 from fastanom.io.blocks import take_rows
 from fastanom.kernels.arrays import Integers
-from fastanom.kernels.monitor.follow import GAP, SPIKE, STUCK
-from fastanom.methods.monitor.events import KINDS, Events, duration
+from fastanom.kernels.monitor.records import GAP, SPIKE, STUCK
+from fastanom.methods.monitor.events import KINDS, Events
 from fastanom.methods.monitor.watch import Silence, Watch
 from fastanom.model.model import Scored
 from fastanom.text import number
@@ -26,6 +26,8 @@ _SENTENCES = (
     "{column} is noisier than usual",
     "{column} is stuck at {value}",
     "gap of {pause} without a row",
+    "{column} has lately been higher than usual",
+    "{column} has lately been lower than usual",
 )
 
 
@@ -173,7 +175,7 @@ class Incidents:
         return incident
 
     def _describe(self, incident: _Incident) -> dict[str, Any]:
-        cause, is_dated = incident.cause(), not self._watch.reader.timeline.is_number
+        cause, timeline = incident.cause(), self._watch.reader.timeline
         column = None if cause.kind == GAP else self._names[cause.column]
         figures = {"value": number(cause.value), "expected": number(cause.expected)}
         sentence = (
@@ -183,7 +185,7 @@ class Incidents:
             "start": self._stamp(*incident.start),
             "end": self._stamp(*incident.last.end),
             "rows": incident.rows,
-            "why": sentence.format(column=column, pause=duration(cause.pause, is_dated), **figures),
+            "why": sentence.format(column=column, pause=timeline.duration(cause.pause), **figures),
             "kind": KINDS[cause.kind],
             "column": column,
             "series": self._watch.keys_of(cause.series),
@@ -195,7 +197,7 @@ class Incidents:
     def _describe_silence(self, silence: Silence) -> dict[str, Any]:
         watch = self._watch
         end = float(np.fmax.reduce(watch.reader.latest))
-        length = duration(end - silence.start, not watch.reader.timeline.is_number)
+        length = watch.reader.timeline.duration(end - silence.start)
         return {
             "start": self._stamp(silence.start, watch.offset),
             "end": self._stamp(end, watch.offset),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastanom.errors import TooFewRowsError
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
-from fastanom.kernels.monitor.follow import LONG_PAUSE, WINDOW, Readings
+from fastanom.kernels.monitor.records import LONG_PAUSE, WINDOW, Readings
 from fastanom.methods.monitor.dynamics import fit_dynamics
 from fastanom.methods.monitor.follower import Forecaster
 from fastanom.methods.monitor.months import find_monthly

@@ -11,11 +11,11 @@ from fastanom.io.model_file import expect
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Floats
 from fastanom.kernels.blanks import is_finite
-from fastanom.kernels.monitor.follow import SPIKE, Verdicts
+from fastanom.kernels.monitor.records import SPIKE, Verdicts
 from fastanom.kernels.monitor.times import DAY
 from fastanom.methods.monitor.events import SENTENCES, Events
 from fastanom.methods.monitor.follower import Forecaster
-from fastanom.methods.monitor.incidents import Incidents, stretches_of
+from fastanom.methods.monitor.incidents import Incidents, Stretch, stretches_of
 from fastanom.methods.monitor.reader import Reader, with_rows
 from fastanom.methods.monitor.scaling import CLEAR_GAP
 from fastanom.methods.monitor.timeline import Timeline
@@ -43,29 +43,21 @@ class SeriesScorer(OrderedScorer):
         self, model: Model, source: Source, jobs: int, keep: Sequence[str], explain: bool
     ) -> Iterator[Scored]:
         reader = Reader(model.encoder, self.timeline, self.opening, self.keys, jobs)
-        watch, history = (
-            Watch(reader, self.forecaster, self.ending, jobs),
-            cast(SeriesModel, model).history,
-        )
-        earlier: list[Any] = []
+        watch = Watch(reader, self.forecaster, self.ending, jobs)
+        history, threshold = cast(SeriesModel, model).history, model.threshold
+        earlier: list[Stretch] = []
         for timed, verdicts, is_of_batch in watch.follow(source, history, keep, explain):
             if timed.surprises:
                 _flag_new_levels(model, timed.surprises, verdicts)
             if not is_of_batch:
-                earlier += stretches_of(Events(watch, timed, verdicts), model.threshold.limit)
+                earlier += stretches_of(Events(watch, timed, verdicts), threshold.limit)
                 continue
-            if timed.order is not None:
+            if timed.order is not None:  # The results go back to the order of the input.
                 timed = with_rows(timed, back := timed.order.argsort())
-                verdicts = Verdicts._make(
-                    array[back] if len(array) else array for array in verdicts
-                )
-            events = Events(watch, timed, verdicts, earlier)
-            complete, scores, earlier = (
-                not explain or is_finite(timed.chunk.block),
-                verdicts.scores,
-                [],
-            )
-            yield Scored(timed.chunk, scores, model.threshold, None, complete, events.parts, events)
+                verdicts = Verdicts._make(own[back] if len(own) else own for own in verdicts)
+            events, earlier = Events(watch, timed, verdicts, earlier), []
+            chunk, complete = timed.chunk, not explain or is_finite(timed.chunk.block)
+            yield Scored(chunk, verdicts.scores, threshold, None, complete, events.parts, events)
 
     @classmethod
     def from_state(cls, state: Any, width: int) -> Self:

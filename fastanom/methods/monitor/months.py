@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastanom.kernels.arrays import Array3D, Integers, Matrix
 from fastanom.kernels.monitor.baseline import Baseline
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.methods.monitor.readings import means, padded, quantiles
 from fastanom.methods.monitor.season import z_scores
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastanom.errors import FastanomError, TooFewRowsError
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.kernels.monitor.times import DAY, HOUR
 from fastanom.methods.monitor.season import Cycle
 from fastanom.methods.monitor.timeline import Timeline

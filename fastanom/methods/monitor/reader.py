@@ -17,7 +17,7 @@ from fastanom.io.blocks import matrix_block, slice_columns, take_rows
 from fastanom.io.source import Chunk, Source
 from fastanom.kernels import tiles
 from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.kernels.monitor.times import measure_steps
 from fastanom.methods.monitor.readings import grown
 from fastanom.methods.monitor.timeline import Timeline

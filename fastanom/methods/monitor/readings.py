@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastanom.io.aligned import aligned_zeros
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.monitor.baseline import group_quantiles, group_sums
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.kernels.monitor.times import pick_rows
 
 

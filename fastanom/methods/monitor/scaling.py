@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
-from fastanom.kernels.monitor.follow import LONG_PAUSE, WINDOW, Limits, Readings
 from fastanom.kernels.monitor.forecast import Dynamics
+from fastanom.kernels.monitor.records import LONG_PAUSE, WINDOW, Limits, Readings
 from fastanom.methods.monitor.dynamics import symmetric
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.readings import take
@@ -13,14 +13,15 @@ from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.distributions import chi2_quantile
 
 CLEAR_GAP = Gap(1.5)  # The scores are on the scale of T².
-_FEW_FAULTS, _ROWS_FOR_A_FAULT = 4, 5000
-_MANY_WINDOWS, _MANY_IN_A_SERIES = 50, 4
-_FEWEST_DRAWS = 2**13
-_FEWEST_ABOVE = 5  # Fewer rows cannot show a quantile.
-_SPIKE, _WILD = 2e-3, 3.0  # the chance of a spike's T², and the errors that made it one
+_MANY_WINDOWS, _MANY_IN_A_SERIES = 50, 4  # So many show how far a window strays.
 _WINDOWS_FOR_LEVELS = 32  # Levels move slowly, so fewer windows have not shown their range.
-_TAIL = 0.002
-_CHANCE, _MOST_CHANCE = 0.002, 0.05
+_FEWEST_DRAWS = 2**13  # of Gaussian scores
+_FEWEST_ABOVE = 5  # Fewer rows cannot show a quantile.
+_SPIKE_CHANCE = 0.002  # A T² that Gaussian errors reach so seldom is a spike.
+_WILD = 3.0  # standard deviations, beyond which a column is part of that spike
+# Lasting faults matter most. So the share of ordinary windows that may score above 99% of the rows
+# grows by the first figure with each window that the fit has seen, up to the second.
+_CHANCE_PER_WINDOW, _MOST_CHANCE = 0.002, 0.05
 
 
 def scale_statistics(
@@ -39,7 +40,7 @@ def scale_statistics(
     """
     series, width = dynamics[0].noise.shape
     standard, never = Cycle().standard(series, width), np.full((series, width), np.inf)
-    zeros, high = np.zeros(3), chi2_quantile(width, _SPIKE)
+    zeros, high = np.zeros(3), chi2_quantile(width, _SPIKE_CHANCE)
     limits = Limits(float(width), high, zeros, zeros, 0.0, steps, never[:, 0].copy(), never)
     limits = limits._replace(wild=_WILD, hindsight=1.0)
     counted = fair & ~np.isnan(rows.values[:, :width]).all(axis=1)
@@ -73,18 +74,11 @@ def scale_statistics(
         return found + min(share, 1) * np.maximum(ideal - found, 0)
 
     found, varying = held_out(limits), np.count_nonzero(dynamics[-1].noise.max(axis=0) > 1e-6)
-    # A window across two folds averages two fits' errors, where new rows meet one fit's.
-    found[:, 1] *= 1 + WINDOW * FOLDS / (2 * series_rows)
     ideal = _gaussian(max(len(found), _FEWEST_DRAWS), int(varying) or 1, typical, series_rows)
+    # This is a row's 99th percentile, unless gross errors have raised that.
     anchor = max(min(top, middle + 4 * (upper - middle)), np.quantile(ideal[:, 0], 0.99))
     marks = drawn_up(*(np.quantile(table[:, 1:], [0.5, 0.9], axis=0) for table in (found, ideal)))
-    low, usual = np.quantile(ideal[:, 1:], [0.5, 0.9], axis=0)
-    far = np.quantile(ideal[:, 1:], 1 - min(_CHANCE * len(found) / WINDOW, _MOST_CHANCE), axis=0)
-    # The errors of a switch repeat exactly, and its windows may then all be alike.
-    gains = (anchor - middle) / (
-        (far - low) * np.maximum((marks[1] - marks[0]) / (usual - low), 0.1)
-    )
-    gains[2] *= min(len(found) / WINDOW / _WINDOWS_FOR_LEVELS, 1)
+    gains = (anchor - middle) / _reaches(marks, ideal[:, 1:], len(found) / WINDOW)
     offsets = middle - gains * marks[0]
     found_scores, ideal_scores = (
         np.maximum(table[:, 0], (offsets + gains * table[:, 1:]).max(axis=1))
@@ -97,9 +91,21 @@ def scale_statistics(
     return limits._replace(offsets=offsets, gains=gains, event=float(event)), scores
 
 
+def _reaches(marks: Matrix, ideal: Matrix, windows: float) -> Floats:
+    """How far each window statistic must lie above its median to score like a row's top 1%.
+
+    `marks` has their medians and 90th percentiles, and the Gaussian draws give the rest of the way.
+    """
+    chance = min(_CHANCE_PER_WINDOW * windows, _MOST_CHANCE)
+    low, usual, far = np.quantile(ideal, [0.5, 0.9, 1 - chance], axis=0)
+    # The errors of a switch repeat exactly, and its windows may then all be alike.
+    reaches = (far - low) * np.maximum((marks[1] - marks[0]) / (usual - low), 0.1)
+    return reaches * [1, 1, max(_WINDOWS_FOR_LEVELS / windows, 1)]
+
+
 def _temper_heavy_tails(parts: Matrix, dynamics: list[Dynamics]) -> None:
     """Weigh each column down until it would take no more than its share of the flags."""
-    chance = max(_TAIL / parts.shape[1], _FEWEST_ABOVE / len(parts))
+    chance = max(_SPIKE_CHANCE / parts.shape[1], _FEWEST_ABOVE / len(parts))
     usual = (own[own <= apart_limit(own, CLEAR_GAP)] for own in np.nan_to_num(parts.T))
     marks = np.array([np.quantile(own, 1 - min(chance, 0.5)) for own in usual])
     wider = np.sqrt(np.maximum(marks / chi2_quantile(1, min(chance, 0.5)), 1))
@@ -127,13 +133,8 @@ def _in_lasting_faults(scores: Floats) -> Flags:
     raised = scores > np.quantile(scores, 0.75)
     starts = np.flatnonzero(np.diff(raised, prepend=~raised[0]))
     peaks, sizes = np.maximum.reduceat(scores, starts), np.diff(starts, append=len(scores))
-    long = sizes >= WINDOW // 2
-    # Lone spikes are left to the limit's own rule, and must not fill the gap here.
-    spikes = ~long & (peaks > apart_limit(peaks[~long], CLEAR_GAP))
-    limit = apart_limit(peaks[raised[starts] & ~spikes], CLEAR_GAP)
-    faults = long & raised[starts] & (peaks > limit)
-    recur = faults.sum() > _FEW_FAULTS + len(scores) / _ROWS_FOR_A_FAULT  # Then they are ordinary.
-    return (faults & ~recur).repeat(sizes)
+    long = raised[starts] & (sizes >= WINDOW // 2)
+    return (long & (peaks > apart_limit(peaks[raised[starts]], CLEAR_GAP))).repeat(sizes)
 
 
 def _gaussian(count: int, width: int, typical: float, rows: float) -> Matrix:

@@ -15,7 +15,7 @@ from fastanom.kernels.monitor.baseline import (
     standardise,
     sum_by_slot,
 )
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.methods.monitor.readings import (
     likeness,
     means,
@@ -32,6 +32,7 @@ _LEAST_WEIGHT = 0.4  # A pattern that deserves less is mostly noise.
 _LEAST_SPREAD = 0.25  # of the usual one
 _CLEAR = 5.0  # standard errors, by which one slot must stand out to count on its own
 _DAY_SLOTS, _WEEK_SLOTS = 288, 672  # Finer patterns are smoothed to about so many slots.
+_COUNT_ODDS = 1.0  # the log of the odds that whole numbers vary as counts do
 _TURNS_FOR_SPREAD = 8  # With fewer cycles, a slot's errors are too dependent to show its spread.
 
 
@@ -198,9 +199,7 @@ def fit_baselines(
         by_slot.add(runs._replace(values=padded(sizes), series=flat), folds)
         found, spread_slots = by_slot.levels(lengths)
         usual = means(np.minimum(sizes, CLIP), flat, 1)
-        spreads = np.where(
-            (usual > 0.1) & ~sparse.any(axis=0), found[:, 0] / np.fmax(usual, 0.1), 1
-        ).clip(_LEAST_SPREAD)
+        spreads = np.where(usual > 0.1, found[:, 0] / np.fmax(usual, 0.1), 1).clip(_LEAST_SPREAD)
         slots = max(slots, spread_slots)
     period = cycle.period * slots / cycle.slots
     level, spread = levels[-1, :, :slots], spreads[-1, :slots]
@@ -222,7 +221,7 @@ def _growth(runs: Readings, z: Matrix, scale: Matrix) -> Table:
     ratios = np.maximum(levels / centres[groups], LEAST_FACTOR)
     constant, growing = (np.fmax(means(z**2 / by, groups, count), 1e-12) for by in (1, ratios))
     gains = np.log(constant / growing) - np.nan_to_num(means(np.log(ratios), groups, count))
-    log_odds = np.bincount(groups, minlength=count) @ gains / 2
+    log_odds = _COUNT_ODDS + np.bincount(groups, minlength=count) @ gains / 2
     # A count that stays near its last value, as a stock or a meter does, is of another kind.
     shares = (1 + np.tanh(log_odds / 2)) / 2 * is_count * (likeness(z, groups, count) < 0.5)
     return np.stack([1 - shares, shares / centres], axis=1)

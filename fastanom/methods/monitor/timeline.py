@@ -13,7 +13,7 @@ from fastanom.io.blocks import column_values
 from fastanom.io.source import Chunk, Request, Source
 from fastanom.io.timestamps import TimeFormat, instants_of, is_time, seconds_of
 from fastanom.kernels.arrays import Floats
-from fastanom.kernels.monitor.times import DAY
+from fastanom.kernels.monitor.times import DAY, HOUR
 
 _PACKED = "YYYYMMDD"  # the order of dates that are stored as numbers, such as 20240131
 
@@ -64,6 +64,14 @@ class Timeline(NamedTuple):
         """The length of a second in the units of the time, or 0 if it has no calendar."""
         return self.unix_unit if self.is_number else 1.0
 
+    def duration(self, length: float) -> str:
+        """A length of time in words, in the largest unit that fits twice."""
+        if not self.second:
+            return f"{length:.3g}"
+        seconds, units = length / self.second, ((DAY, "days"), (HOUR, "hours"), (60, "minutes"))
+        size, unit = next((unit for unit in units if seconds >= 2 * unit[0]), (1, "seconds"))
+        return f"{seconds / size:.3g} {unit}"
+
     def reader(self, source: Source) -> Callable[[Chunk], tuple[Floats, Floats]]:
         """Return a function that gives a chunk's times by the wall clock and in UTC.
 
@@ -84,9 +92,8 @@ class Timeline(NamedTuple):
             else:
                 instants = instants_of(chunk.kept[name], form)
             if self.is_utc:
-                return instants + utc_offsets(
-                    instants / self.second, self.zone
-                ) * self.second, instants
+                offsets = utc_offsets(instants / self.second, self.zone)
+                return instants + offsets * self.second, instants
             if form is None or (is_time(kind) and not getattr(kind, "tz", None)):
                 return instants, instants
             return seconds_of(chunk.kept[name], form._replace(zone=self.zone)), instants

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
 from fastanom.kernels.monitor.baseline import Baseline
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.methods.monitor.readings import likeness, means, padded, take
 from fastanom.methods.monitor.season import CLIP, Cycle, rough_baseline, z_scores
 
@@ -61,6 +61,7 @@ def _slopes(z: Matrix, since: Matrix, groups: Integers, count: int) -> tuple[Mat
         squares = means(rest**2, groups, count)
         alike = likeness(rest, groups, count)
         independent = np.fmax(rows * (1 - alike) / (1 + alike), 1)
+        # Few rows understate the likeness, and a slow wave looks like a trend.
         return slope, np.sqrt(squares / variance / independent) * (1 + 5 * alike)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastanom.kernels.arrays import Flags, Floats, Integers, Matrix
-from fastanom.kernels.monitor.follow import Readings
+from fastanom.kernels.monitor.records import Readings
 from fastanom.kernels.monitor.times import DAY, HOUR, OCTAVES, count_waits
 from fastanom.methods.monitor.readings import padded
 

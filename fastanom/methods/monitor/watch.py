@@ -8,7 +8,7 @@ import numpy as np
 
 from fastanom.io.source import Source
 from fastanom.kernels.arrays import Flags, Floats
-from fastanom.kernels.monitor.follow import Limits, Readings, Verdicts
+from fastanom.kernels.monitor.records import Limits, Readings, Verdicts
 from fastanom.kernels.monitor.times import DAY
 from fastanom.methods.monitor.follower import Follower, Forecaster
 from fastanom.methods.monitor.reader import Reader, Timed, with_rows
