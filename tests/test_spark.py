@@ -306,7 +306,7 @@ def test_mistakes_are_named_on_the_driver(frame, table, monkeypatch):
         fa.spark.score(fa.Hotelling(columns=COLUMNS).fit(table), frame.drop("d"))
     with pytest.raises(fa.FastanomError, match="time order"):
         fa.spark.fit(fa.RandomCutForest(shingle_size=4), frame)
-    with pytest.raises(fa.FastanomError, match="Monitor needs each series in time order"):
+    with pytest.raises(fa.FastanomError, match="Monitor needs its rows in time order"):
         fa.spark.fit(fa.Monitor(time="id"), frame)
     with pytest.raises(fa.FastanomError, match="no rows"):
         fa.spark.fit(fa.Hotelling(), frame.limit(0))
