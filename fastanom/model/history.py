@@ -62,7 +62,7 @@ class History:
         # Runs of a shuffled table hide how real batches differ, so there the odds must double.
         least = 0 if self.volume else math.log(2) * np.sqrt(edge * (1 - edge))
         # A share that has been steady needs less than a clear change, and a restless one more.
-        return np.clip(np.minimum(steady, CLEAR + width / 4), least, 2 * CLEAR)
+        return np.maximum(np.minimum(steady, CLEAR + width / 4), least)
 
     def why_many_flags(self, share: float, scored: float) -> str | None:
         if not len(self.ranges.flags):

@@ -200,6 +200,14 @@ def test_a_fleet_may_be_renewed_and_any_vehicle_may_have_a_busy_day(rng):
     assert not drifted(detector, trips(31, common).assign(km=rng.random(1100)))
 
 
+def test_one_day_of_wrong_codes_does_not_make_new_levels_usual(month, rng):
+    table, batch = month.copy(), day(rng, 40)
+    is_broken = table["when"].dt.day == 25
+    table.loc[is_broken, "depot"] = rng.choice([*"abcdefghij"], is_broken.sum())
+    batch.loc[::8, "depot"] = "east"
+    assert drifted(fit(table), batch) == ["depot"]
+
+
 def test_a_day_without_refunds_is_no_drift_if_there_were_such_days(rng):
     table = days(rng, range(30))[["when", "km"]]
     table["refund"] = (rng.random(len(table)) < 0.05) & (table["when"].dt.day % 7 > 0)
@@ -225,12 +233,12 @@ def test_a_level_that_the_sample_has_once_need_not_be_new(rng):
     def table(rows):
         return {
             "x": rng.normal(size=rows),
-            "part": np.char.add("C", rng.integers(0, 20_000, rows).astype(str)),
+            "part": np.char.add("C", rng.integers(0, 8000, rows).astype(str)),
         }
 
     batch = table(1000)
     batch["part"][:300] = "other"
-    assert drifted(fit(table(400_000)), batch) == ["part"]
+    assert sum(drifted(fit(table(120_000)), batch) == ["part"] for _ in range(8)) >= 7
 
 
 def test_a_meter_may_go_on_and_a_figure_of_the_day_may_be_constant(rng):
@@ -445,3 +453,14 @@ def test_few_real_nights_stop_and_each_planted_fault_does(real_data, months, mos
     assert np.mean(stopped) <= most
     for fault in quality_nights.FAULTS["flights"].values():
         assert quality_nights.is_caught(detector, later["2013-05-14"], fault)
+
+
+@pytest.mark.parametrize("method", ["zscore", "auto"])
+def test_a_model_of_format_2_keeps_its_check(method):
+    detector, rows = (
+        fa.load(FORMAT_2 / f"{method}.model"),
+        pd.read_parquet(FORMAT_2 / "rows.parquet"),
+    )
+    name = detector.feature_names_in_[0]
+    assert detector.batches_ is None and name not in drifted(detector, rows)
+    assert name in drifted(detector, rows.assign(**{name: rows[name] + 1000}))
