@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.machine import Speeds
-from benchmarks.table import FASTEST, NAIVE, OURS, SKLEARN, Job, Work
+from benchmarks.table import NAIVE, OURS, SKLEARN, Job, Work
 
 DOCS = Path(__file__).parents[1] / "docs"
-HEADER = ["Job", "fastanom", "Naive loop", "scikit-learn", "Fastest peer", "Of limit", "Target"]
+HEADER = ["Job", "fastanom", "Naive loop", "scikit-learn", "Fastest peer", "Of limit"]
 
 
 class Result(NamedTuple):
@@ -22,7 +22,7 @@ class Result(NamedTuple):
         return min(peers, key=lambda rival: self.timings[rival]["seconds"], default=None)
 
     def speedup(self, rival: str | None) -> float | None:
-        timing = self.timings.get(self.fastest_peer if rival == FASTEST else rival)
+        timing = self.timings.get(rival)
         return timing and timing["seconds"] / self.timings[OURS]["seconds"]
 
     def cells(self, speeds: Speeds) -> list[str]:
@@ -35,20 +35,12 @@ class Result(NamedTuple):
             times(self.speedup(SKLEARN)),
             f"{times(self.speedup(peer))} {peer} ({_cost(self.timings[peer])})" if peer else "",
             percent(limit / ours["seconds"]) if limit else "",
-            "; ".join(self._verdict(*target) for target in self.job.targets.items()),
         ]
 
     def headline(self) -> list[str]:
         peer = self.fastest_peer or OURS
         ours, theirs = _cost(self.timings[OURS]), _cost(self.timings[peer])
         return [self.job.name, ours, f"{peer}: {theirs}", times(self.speedup(peer))]
-
-    def _verdict(self, rival: str, target: float) -> str:
-        if (reached := self.speedup(rival)) is None:
-            return "not run"
-        named = "" if rival in (FASTEST, self.fastest_peer) else f" {rival}"
-        figure = f" ({times(reached)})" if named else ""
-        return f"{target:.3g}×{named}: {'met' if reached >= target else '**missed**'}{figure}"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -64,17 +56,16 @@ def write_section(name: str, text: str, page: Path = DOCS / "benchmarks.md") -> 
 def draw_chart(results: Sequence[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    shown = [r for r in results if r.job.targets and r.fastest_peer][::-1]
+    shown = [r for r in results if r.fastest_peer and not r.job.brief][::-1]
     if not shown:
         return
-    ratios = [result.speedup(FASTEST) for result in shown]
+    ratios = [result.speedup(result.fastest_peer) for result in shown]
     figure = Figure(figsize=(9, 0.8 + 0.22 * len(shown)), layout="constrained")
     axes = figure.subplots()
-    colours = ["#2b6cb0" if r >= 2 else "#90b4d8" if r >= 1 else "#c53030" for r in ratios]
+    colours = ["#2b6cb0" if ratio >= 1 else "#c53030" for ratio in ratios]
     bars = axes.barh([r.job.name for r in shown], [r - 1 for r in ratios], left=1, color=colours)
     axes.bar_label(bars, [times(ratio) for ratio in ratios], padding=3, fontsize=8)
-    axes.axvline(2, color="#718096", linestyle=":", zorder=0)
-    axes.set(xscale="log", xlabel="Speed-up over the fastest peer (dotted: twice)")
+    axes.set(xscale="log", xlabel="Speed-up over the fastest peer")
     axes.set(xlim=(min(0.9, 0.5 * min(ratios)), 2 * max(ratios)), ylim=(-1, len(shown)))
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.tick_params(labelsize=8)

@@ -5,7 +5,7 @@ import pkgutil
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 THREADS = 2  # for fastanom and for every peer
@@ -13,7 +13,6 @@ THREADS = 2  # for fastanom and for every peer
 OURS = "fastanom"
 NAIVE = "naive loop"  # never counts as the fastest peer
 SKLEARN = "scikit-learn"
-FASTEST = "fastest peer"
 
 # Takes the job's data, does what is not timed (imports, fitting), and returns the call to time.
 Rival = Callable[[Any], Callable[[], object]]
@@ -37,7 +36,6 @@ class Job:
     name: str
     data: Callable[[], Any]
     rivals: Mapping[str, Rival]  # OURS and the peers
-    targets: Mapping[str, float] = field(default_factory=dict)  # rival or FASTEST: speed-up
     work: Callable[[Any], Work] | None = None
     slow: Collection[str] = ()  # rivals that take seconds, timed once and without a warm-up
     brief: bool = False  # one of so many jobs that each gets only a moment

@@ -8,7 +8,7 @@ import fastanom as fa
 from benchmarks.data import Matrix, cards
 from benchmarks.jobs.commands import POLARS, card_file, command, large, script, two_passes
 from benchmarks.peers import new_coniferest
-from benchmarks.table import FASTEST, OURS, SKLEARN, THREADS, Job
+from benchmarks.table import OURS, SKLEARN, THREADS, Job
 
 K = 5
 Call = Callable[[], object]
@@ -49,7 +49,6 @@ JOBS = [
         "Auto, score cards 284,807 × 28",
         cards,
         {OURS: partial(fitted, "anomaly_score"), "coniferest": coniferest_score},
-        {FASTEST: 5},
     ),
     Job("Auto, explain the cards", cards, {OURS: partial(fitted, "explain")}),
     Job("Auto, fit the cards", cards, {OURS: partial(fitted, "fit")}),
@@ -59,19 +58,17 @@ JOBS = [
         {OURS: partial(fit_score, "Auto", clean=True)},
         slow=[OURS],
     ),
-    Job("Default command, card file", card_file, DEFAULT_COMMAND, {FASTEST: 1}),
-    Job("Default command, 10M × 28", large, DEFAULT_COMMAND, {FASTEST: 1.5}, two_passes),
+    Job("Default command, card file", card_file, DEFAULT_COMMAND),
+    Job("Default command, 10M × 28", large, DEFAULT_COMMAND, two_passes),
     Job(
         "ECOD, fit and score the cards",
         cards,
         {OURS: partial(fit_score, "ECOD"), "PyOD": pyod_ecod},
-        {FASTEST: 30},
     ),
     Job(
         "KNN, fit and score the cards",
         cards,
         {OURS: partial(fit_score, "KNN", n_neighbors=K, standardize=False), SKLEARN: sklearn_knn},
-        {FASTEST: 30},
         slow=[OURS, SKLEARN],
     ),
 ]

@@ -15,7 +15,6 @@ import fastanom as fa
 from benchmarks import data
 from benchmarks.data import Matrix
 from benchmarks.table import (
-    FASTEST,
     NAIVE,
     OURS,
     SKLEARN,
@@ -76,13 +75,13 @@ def numpy_stats(values: Matrix) -> Call:
     return call
 
 
-def stats_job(name: str, values: Callable[[], Matrix], target: float = 1, **peers: Rival) -> Job:
+def stats_job(name: str, values: Callable[[], Matrix], **peers: Rival) -> Job:
     rivals: dict[str, Rival] = {
         OURS: lambda values: partial(fa.column_stats, data.arrow_table(values), n_jobs=THREADS),
         "polars": polars_in_memory,
         **peers,
     }
-    return Job(f"column_stats, {name}", values, rivals, {FASTEST: target}, read_once, ["DuckDB"])
+    return Job(f"column_stats, {name}", values, rivals, read_once, ["DuckDB"])
 
 
 def read_once(values: Matrix) -> Work:
@@ -136,7 +135,7 @@ def scoring_job(name: str, values: Callable[[], Matrix], rule: Any, **peers: Riv
         return Work(values.nbytes + 8 * len(values))
 
     rivals = {OURS: scoring(rule), **peers}
-    return Job(f"{rule.__name__} scoring, {name}", values, rivals, {"NumPy": 5}, work, [NAIVE])
+    return Job(f"{rule.__name__} scoring, {name}", values, rivals, work, [NAIVE])
 
 
 def fit_job(rule: Any, scaler: str, numpy: Callable[[Matrix], object]) -> Job:
@@ -162,7 +161,7 @@ def generated(change: Callable[[Matrix], Matrix]) -> Callable[[], Matrix]:
 
 
 JOBS = [
-    stats_job("card data", data.cards, target=5, DuckDB=duckdb_in_memory, NumPy=numpy_stats),
+    stats_job("card data", data.cards, DuckDB=duckdb_in_memory, NumPy=numpy_stats),
     Job(
         "column_stats, 10 million × 28 from Parquet",
         ten_million,
@@ -171,7 +170,6 @@ JOBS = [
             "polars": polars_from_file,
             "DuckDB": duckdb_from_file,
         },
-        {FASTEST: 2},
         lambda path: Work(path.stat().st_size),
         slow=["DuckDB"],
     ),
@@ -189,7 +187,7 @@ JOBS = [
     stats_job("284,807 × 28, mostly zero", generated(lambda v: np.where(v > 1, v, 0))),
     stats_job("100 × 30", partial(data.card_like, 100, 30), NumPy=numpy_stats),
     stats_job("5,000 × 30", partial(data.card_like, 5000, 30), NumPy=numpy_stats),
-    stats_job("20,000 × 500", partial(data.card_like, 20_000, 500), target=2),
+    stats_job("20,000 × 500", partial(data.card_like, 20_000, 500)),
     stats_job("4 million × 2", partial(data.card_like, 4_000_000, 2)),
     scoring_job(
         "card data",

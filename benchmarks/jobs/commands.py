@@ -13,7 +13,6 @@ from unittest import mock
 
 from benchmarks.data import CARD_ROWS, card_like_file, real_file, scratch
 from benchmarks.table import (
-    FASTEST,
     OURS,
     SKLEARN,
     Job,
@@ -111,19 +110,17 @@ def two_passes(path: Path) -> Work:
 large, larger, small = (partial(card_like_file, rows) for rows in (10_000_000, 50_000_000, 1000))
 
 JOBS = [
-    Job("Hotelling, Parquet to Parquet, card file", card_file, beside_scripts(), {FASTEST: 1.5}),
+    Job("Hotelling, Parquet to Parquet, card file", card_file, beside_scripts()),
     Job(
         "Hotelling, Parquet to Parquet, 1M × 28",
         partial(card_like_file, 1_000_000),
         beside_scripts(),
-        {FASTEST: 2.5},
         two_passes,
     ),
     Job(
         "Hotelling, Parquet to Parquet, 10M × 28",
         large,
         beside_scripts(),
-        {FASTEST: 3.5},
         two_passes,
         slow=[SKLEARN],
     ),
@@ -133,7 +130,7 @@ JOBS = [
         {OURS: command("--label Class --explain 3")},
     ),
     Job("Hotelling, Parquet to Parquet, 50M × 28", larger, {OURS: command(PLAIN)}, work=two_passes),
-    Job("Start-up: 1,000 rows", small, beside_scripts(), {FASTEST: 0.9}),
+    Job("Start-up: 1,000 rows", small, beside_scripts()),
     Job("Start-up: first ever run, from a wheel with kernels", small, {OURS: from_wheel}),
     Job("Start-up: first ever run, Hotelling", small, {OURS: cold(PLAIN)}, slow=[OURS]),
     Job("Start-up: first ever run, default method", small, {OURS: cold("")}, slow=[OURS]),

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import fastanom as fa
-from benchmarks.table import FASTEST, NAIVE, OURS, THREADS, Job, Rival, Work
+from benchmarks.table import NAIVE, OURS, THREADS, Job, Rival, Work
 
 NUMBERS, AMOUNTS = 2_000_000, 10_000_000
 NUMPY = "NumPy"
@@ -128,36 +128,34 @@ def polars_groups(table: pa.Table) -> Callable[[], object]:
     return lambda: frame.group_by("vendor").agg(polars_ds.query_first_digit_cnt("amount"))
 
 
-def features_job(name: str, data: Callable[[], Any], target: bool = False) -> Job:
+def features_job(name: str, data: Callable[[], Any], naive: bool = False) -> Job:
     rivals = {OURS: our_features, NUMPY: numpy_features}
     return Job(
         f"Digit features, {name}",
         data,
-        rivals | ({NAIVE: naive_features} if target else {}),
-        {NUMPY: 15} if target else {},
+        rivals | ({NAIVE: naive_features} if naive else {}),
         lambda values: Work(values.nbytes + _FEATURE_BYTES * len(values)),
-        slow=[NAIVE] if target else [NUMPY],
+        slow=[NAIVE] if naive else [NUMPY],
     )
 
 
-def benford_job(test: str, name: str, data: Callable[[], Any], target: bool = False) -> Job:
+def benford_job(test: str, name: str, data: Callable[[], Any]) -> Job:
     rivals = {OURS: our_benford(test), NUMPY: numpy_benford(test)}
     return Job(
         f"Benford {test}, {name}",
         data,
         rivals | ({"polars-ds": polars_benford} if test == "first" else {}),
-        {FASTEST: 2} if target else {},
         lambda values: Work(values.nbytes),
     )
 
 
 JOBS = [
-    features_job("2 million integers of 10 digits", integers, target=True),
-    features_job("2 million strings of 10 digits", strings, target=True),
+    features_job("2 million integers of 10 digits", integers, naive=True),
+    features_job("2 million strings of 10 digits", strings, naive=True),
     features_job("2 million integers of any length", ragged_integers),
     features_job("200,000 strings of 100 digits", long_strings),
-    benford_job("first", "10 million floats", floats, target=True),
-    benford_job("first", "10 million decimals", decimals, target=True),
+    benford_job("first", "10 million floats", floats),
+    benford_job("first", "10 million decimals", decimals),
     benford_job("first", "10 million decimals past 64 bits", wide_decimals),
     benford_job("first", "10 million round amounts", round_amounts),
     benford_job("first-two", "10 million amounts", amounts),

@@ -43,15 +43,14 @@ JOBS = [
         f"Hotelling with the drift check, Parquet to Parquet, {rows:,} × 28",
         partial(card_like_file, rows),
         rivals(partial(job, fa.Hotelling)),
-        {UNCHECKED: 1 / 1.05},
     )
     for rows in (100_000, 1_000_000, 10_000_000)
 ]
 if flights := real_file("flights.parquet"):
     JOBS += [
-        Job(name, lambda: flights, rivals(make), {UNCHECKED: 1 / most})
-        for name, make, most in (
-            ("Auto with the drift check, flights to Parquet", partial(job, fa.Auto), 1.05),
-            ("Auto's fit with the ranges of 365 days of flights", fit, 1.15),
+        Job(name, lambda: flights, rivals(make))
+        for name, make in (
+            ("Auto with the drift check, flights to Parquet", partial(job, fa.Auto)),
+            ("Auto's fit with the ranges of 365 days of flights", fit),
         )
     ]

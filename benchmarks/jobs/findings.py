@@ -51,7 +51,6 @@ JOBS = [
             f"The default job with findings, {rows:,} × 28",
             partial(card_like_file, rows),
             {OURS: job, WITHOUT: without_findings},
-            {WITHOUT: 1 / 1.05},
         )
         for rows in (1_000_000, 10_000_000)
     ),
@@ -60,7 +59,6 @@ JOBS = [
             f"Repeats in two texts and an amount, {rows:,} rows",
             partial(payments, rows),
             {OURS: repeats, "polars": polars_duplicates},
-            {"polars": 1},
         )
         for rows in (200_000, 10_000_000)
     ),

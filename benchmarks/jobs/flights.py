@@ -47,22 +47,20 @@ def with_saved_model(path: Path) -> partial:
 parquet_file = partial(flights_file, 0)
 
 JOBS = [
-    Job(name, file, {OURS: ours, COPY: copy}, {COPY: target})
-    for name, file, ours, target in (
-        ("10 million flights, Parquet to scores", parquet_file, command("scores.parquet"), 1),
-        ("10 million flights, with a saved model", parquet_file, with_saved_model, 1.5),
+    Job(name, file, {OURS: ours, COPY: copy})
+    for name, file, ours in (
+        ("10 million flights, Parquet to scores", parquet_file, command("scores.parquet")),
+        ("10 million flights, with a saved model", parquet_file, with_saved_model),
         (
             "10 million flights, with two reasons",
             parquet_file,
             command("scores.parquet", "--explain", 2),
-            0.85,
         ),
-        ("3 million flights, CSV to scores", csv_file, command("scores.parquet"), 0.9),
+        ("3 million flights, CSV to scores", csv_file, command("scores.parquet")),
         (
             "3 million flights, CSV to CSV with all columns and two reasons",
             csv_file,
             command("scores.csv", "--keep-all", "--explain", 2),
-            0.5,
         ),
     )
 ]

@@ -10,7 +10,7 @@ import fastanom as fa
 from benchmarks import data
 from benchmarks.data import Matrix
 from benchmarks.peers import TREES, new_coniferest
-from benchmarks.table import FASTEST, NAIVE, OURS, SKLEARN, THREADS, Job, Rival, Work
+from benchmarks.table import NAIVE, OURS, SKLEARN, THREADS, Job, Rival, Work
 
 Call = Callable[[], object]
 Labelled = tuple[Matrix, Any]
@@ -81,15 +81,12 @@ def scoring_work(values: Matrix, size: int) -> Work:
     return Work(values.nbytes + 8 * len(values), len(values) * cuts / 8)
 
 
-def scoring(
-    name: str, values: Callable[[], Matrix], size: int = 256, targets: Any = (), **more: Any
-) -> Job:
+def scoring(name: str, values: Callable[[], Matrix], size: int = 256, **more: Any) -> Job:
     rivals = {OURS: ours, "coniferest": coniferest, SKLEARN: sklearn, **more}
     return Job(
         f"Isolation Forest, score {name}",
         values,
         {rival: partial(prepare, size=size) for rival, prepare in rivals.items()},
-        dict(targets),
         partial(scoring_work, size=size),
         slow=[NAIVE] if size == 256 else [SKLEARN],
     )
@@ -170,9 +167,7 @@ def classifier(rival: str) -> Any:
     return RandomForestClassifier(TREES, n_jobs=THREADS, random_state=0)
 
 
-def classifying(
-    name: str, examples: Callable[[int], Labelled], targets: Any = (), slow: bool = True
-) -> list[Job]:
+def classifying(name: str, examples: Callable[[int], Labelled], slow: bool = True) -> list[Job]:
     fitted: dict[str, Any] = {}  # by the first job, for the second
 
     def fit(rival: str, both: list[Labelled]) -> Call:
@@ -189,27 +184,23 @@ def classifying(
             f"Random forest, {step.__name__} {name} features",
             lambda: [examples(0), examples(1)],
             {rival: partial(step, rival) for rival in rivals},
-            dict(targets),
             slow=rivals if step is fit and slow else [SKLEARN],
         )
         for step in (fit, predict)
     ]
 
 
-THRICE = {"coniferest": 3}
 JOBS = [
     scoring(
         "cards 284,807 × 28",
         data.cards,
-        256,
-        {FASTEST: 6},
         tl2cgen=tl2cgen,
         isotree=isotree,
         **{NAIVE: naive},
     ),
-    scoring("cards 284,807 × 3", lambda: data.cards()[:, :3].copy(), 256, THRICE),
-    scoring("generated 284,807 × 200", lambda: data.card_like(data.CARD_ROWS, 200), 256, THRICE),
-    scoring("cards 284,807 × 28, trees of 4,096 rows", data.cards, 4096, THRICE),
+    scoring("cards 284,807 × 3", lambda: data.cards()[:, :3].copy()),
+    scoring("generated 284,807 × 200", lambda: data.card_like(data.CARD_ROWS, 200)),
+    scoring("cards 284,807 × 28, trees of 4,096 rows", data.cards, 4096),
     scoring("uniform rows, trees of 4,096 rows", uniform, 4096),
     scoring("mostly zeros with heavy tails", mostly_zero),
     scoring("cards 100 × 28", lambda: data.cards()[:100]),
@@ -226,7 +217,6 @@ JOBS = [
             "coniferest": lambda values: lambda: new_coniferest(256).fit(values),
             SKLEARN: lambda values: partial(new_sklearn(256).fit, values),
         },
-        {"coniferest": 1},
     ),
     Job(
         "Isolation Forest, fit and set the limit",
@@ -237,7 +227,7 @@ JOBS = [
         },
     ),
     *(fit_and_score(*shape) for shape in ((100, 2), (1000, 30), (5000, 30))),
-    *classifying("200,000 × 11 digit", digit_features, {FASTEST: 2}),
+    *classifying("200,000 × 11 digit", digit_features),
     *classifying("50,000 × 11 continuous", continuous_features),
     *classifying("100 × 30 awkward", partial(awkward_features, 100, 30), slow=False),
     *classifying("3,000 × 500 awkward", partial(awkward_features, 3000, 500)),

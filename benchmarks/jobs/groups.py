@@ -45,7 +45,6 @@ JOBS = [
         f"ModifiedZScore by {groups:,} text keys, fit and score 10 million × 4",
         partial(frame, groups),
         {OURS: ours, "polars": polars_over},
-        {"polars": 3},
         lambda rows: Work(2 * rows.estimated_size() + 8 * len(rows)),
     )
     for groups in (100, 100_000)

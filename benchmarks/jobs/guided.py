@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 import fastanom as fa
 from benchmarks.data import Matrix, labelled_cards
-from benchmarks.table import FASTEST, OURS, THREADS, Job
+from benchmarks.table import OURS, THREADS, Job
 
 Labelled = tuple[Matrix, NDArray[Any]]
 BOOSTING = "scikit-learn's HistGradientBoosting"
@@ -29,6 +29,5 @@ JOBS = [
         "Guided, fit and score the cards with all their labels",
         labelled_cards,
         {OURS: ours, BOOSTING: boosting},
-        {FASTEST: 3},
     )
 ]

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 import fastanom as fa
 from benchmarks.data import Matrix, arrow_table, card_like, cards
-from benchmarks.table import FASTEST, NAIVE, OURS, SKLEARN, THREADS, Job, Rival, Work
+from benchmarks.table import NAIVE, OURS, SKLEARN, THREADS, Job, Rival, Work
 
 Call = Callable[[], object]
 BLOCKED = "NumPy in blocks"
@@ -129,14 +129,14 @@ def robust_fit(trim: float) -> Job:
         OURS: lambda x: partial(fa.RobustHotelling(trim, n_jobs=THREADS).fit, x),
         SKLEARN: min_cov_det,
     }
-    return Job(f"Robust fit, trim {trim}, card data", cards, rivals, {SKLEARN: 100}, slow=[SKLEARN])
+    return Job(f"Robust fit, trim {trim}, card data", cards, rivals, slow=[SKLEARN])
 
 
 def triangle(values: Matrix) -> Work:
     return Work(values.nbytes, values.size * (values.shape[1] + 3) / 2)
 
 
-def scoring(name: str, data: Callable[[], Matrix], target: float, **more: Rival) -> Job:
+def scoring(name: str, data: Callable[[], Matrix], **more: Rival) -> Job:
     rivals = {
         OURS: ours(),
         BLOCKED: blocked(False),
@@ -144,19 +144,18 @@ def scoring(name: str, data: Callable[[], Matrix], target: float, **more: Rival)
         SKLEARN: scikit_learn,
         "SciPy dtrmm": triangular,
     }
-    targets = {BLOCKED: target, FASTEST: target} if target > 2 else {FASTEST: target}
-    return Job(f"Hotelling, {name}", data, rivals | more, targets, triangle, slow=[NAIVE])
+    return Job(f"Hotelling, {name}", data, rivals | more, triangle, slow=[NAIVE])
 
 
 JOBS = [
-    scoring("card data, C order", cards, 4, **{NAIVE: iterrows}),
-    scoring("card data, Fortran order", lambda: np.asfortranarray(cards()), 4),
-    scoring("card data, Arrow", cards, 4, **{OURS: ours(arrow_table)}),
-    scoring("2.85M × 28, C order", lambda: card_like(2_850_000), 4),
-    scoring("2.85M × 28, Fortran order", lambda: np.asfortranarray(card_like(2_850_000)), 4),
-    scoring("2M × 4", lambda: card_like(2_000_000, 4), 2),
-    scoring("100,000 × 128", lambda: card_like(100_000, 128), 2),
-    scoring("20,000 × 512", lambda: card_like(20_000, 512), 2),
+    scoring("card data, C order", cards, **{NAIVE: iterrows}),
+    scoring("card data, Fortran order", lambda: np.asfortranarray(cards())),
+    scoring("card data, Arrow", cards, **{OURS: ours(arrow_table)}),
+    scoring("2.85M × 28, C order", lambda: card_like(2_850_000)),
+    scoring("2.85M × 28, Fortran order", lambda: np.asfortranarray(card_like(2_850_000))),
+    scoring("2M × 4", lambda: card_like(2_000_000, 4)),
+    scoring("100,000 × 128", lambda: card_like(100_000, 128)),
+    scoring("20,000 × 512", lambda: card_like(20_000, 512)),
     Job(
         "Hotelling, one row of 28",
         cards,
@@ -182,13 +181,12 @@ JOBS = [
                 SKLEARN: scikit_learn_moments,
                 "scikit-learn-intelex": intelex_moments,
             },
-            targets,
             triangle,
         )
-        for name, data, targets in (
-            ("card data", cards, {FASTEST: 4}),
-            ("2M × 4", lambda: card_like(2_000_000, 4), {}),
-            ("20,000 × 512", lambda: card_like(20_000, 512), {}),
+        for name, data in (
+            ("card data", cards),
+            ("2M × 4", lambda: card_like(2_000_000, 4)),
+            ("20,000 × 512", lambda: card_like(20_000, 512)),
         )
     ),
     robust_fit(0.05),

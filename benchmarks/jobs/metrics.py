@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 import fastanom as fa
 from benchmarks import data
 from benchmarks.table import (
-    FASTEST,
     OURS,
     SKLEARN,
     THREADS,
@@ -87,7 +86,6 @@ def in_memory(metric: str, shape: str, rows: Callable[[], Labelled], **options: 
         f"{metric}, {shape}",
         rows,
         {OURS: ours(metric), SKLEARN: scikit_learn(reference), "polars-ds": polars_ds(query)},
-        {FASTEST: 2} | ({SKLEARN: 10} if metric == "roc_auc" else {}),
         work=read_once,
         **options,
     )
@@ -143,7 +141,6 @@ JOBS = [
         "fastanom evaluate, 10 million rows",
         partial(scores_file, 10**7, 0.0017),
         {OURS: evaluate, "polars-ds": lambda path: partial(run_python, EVALUATE_IN_POLARS, path)},
-        {FASTEST: 2},
         slow=["polars-ds"],
     ),
     Job(

@@ -86,7 +86,6 @@ JOBS = [
         "Monitor, fit and score 10,000,000 × 8 in 100 series",
         partial(machines, 10_000_000),
         {OURS: ours, PEER: in_polars},
-        {PEER: 3},
         slow=[PEER],
     )
 ]

@@ -8,7 +8,7 @@ import numpy as np
 
 import fastanom as fa
 from benchmarks.data import Matrix, cards
-from benchmarks.table import FASTEST, OURS, SKLEARN, THREADS, Job, Rival, Work
+from benchmarks.table import OURS, SKLEARN, THREADS, Job, Rival, Work
 
 K = 20
 MIN_SAMPLES = 10
@@ -122,14 +122,13 @@ ALL_SLOW = (OURS, *SLOW)
 
 JOBS = [
     # On the cards, the other two peers take as long as scikit-learn: over a minute for all rows.
-    Job("LOF, cards 284,807 × 28", cards, LOF, {SKLEARN: 10}, slow=ALL_SLOW),
-    Job("LOF, cards 100,000 × 28", first_cards(100_000), LOF, {SKLEARN: 8}, slow=SLOW),
-    Job("LOF, noise 50,000 × 64", noise(50_000, 64), WIDE_LOF, {FASTEST: 2}, every_pair, ALL_SLOW),
+    Job("LOF, cards 284,807 × 28", cards, LOF, slow=ALL_SLOW),
+    Job("LOF, cards 100,000 × 28", first_cards(100_000), LOF, slow=SLOW),
+    Job("LOF, noise 50,000 × 64", noise(50_000, 64), WIDE_LOF, every_pair, ALL_SLOW),
     Job(
         "LOF, cards 284,807 × 3",
         first_cards(columns=3),
         {**LOF, "pykdtree": pykdtree_search},
-        {FASTEST: 2},
         lists_once,
         SLOW,
     ),
@@ -137,14 +136,12 @@ JOBS = [
         "DBSCAN, cards 284,807 × 3",
         first_cards(columns=3),
         given({OURS: dbscan, SKLEARN: sklearn_dbscan, "dbscan": package_dbscan}, eps=0.1),
-        {FASTEST: 2},
         slow=SLOW,
     ),
     Job(
         "DBSCAN, cards 100,000 × 28",
         first_cards(100_000),
         given({OURS: dbscan, SKLEARN: sklearn_dbscan, INTELEX: intelex_dbscan}, eps=2.0),
-        {FASTEST: 10},
         slow=SLOW,
     ),
     Job("LOF, cards 1,000 × 28", first_cards(1000), LOF),

@@ -15,11 +15,13 @@ import pyarrow.parquet as pq
 import fastanom as fa
 from benchmarks.data import Matrix, awkward, card_like, cards, real_file
 from benchmarks.peers import new_krcf
-from benchmarks.table import FASTEST, OURS, THREADS, Job, Work
+from benchmarks.table import OURS, THREADS, Job, Work
 
 TREES, SAMPLE = 100, 256
 DEPTH = 12  # about the number of boxes on a row's path
-ON_THREADS = "krcf on threads"  # the faster of the two, so the only one where there is no target
+ON_THREADS = (
+    "krcf on threads"  # the faster of the two, so the only one in the jobs that fit or score
+)
 PEERS = {"krcf": False, ON_THREADS: True}
 
 
@@ -80,7 +82,7 @@ def walks(values: Matrix, shingle: int = 1) -> Work:
     return Work(values.nbytes, 2 * DEPTH * TREES * values.size * shingle)
 
 
-def stream_job(name: str, data: Callable[[], Matrix], shingle: int, target: bool = True) -> Job:
+def stream_job(name: str, data: Callable[[], Matrix], shingle: int) -> Job:
     return Job(
         f"Random cut forest, stream {name}",
         data,
@@ -88,7 +90,6 @@ def stream_job(name: str, data: Callable[[], Matrix], shingle: int, target: bool
             OURS: lambda values: lambda: ours(shingle).stream(values),
             **{peer: partial(krcf_stream, shingle, threads) for peer, threads in PEERS.items()},
         },
-        targets={FASTEST: 2} if target else {},
         work=partial(walks, shingle=shingle),
         slow=PEERS,
     )
@@ -107,7 +108,7 @@ def score_job(name: str, data: Callable[[], Matrix]) -> Job:
 JOBS = [
     stream_job("the taxi series, shingles of 48", taxi, 48),
     stream_job("generated 10,000 × 3", partial(card_like, 10_000, 3), 1),
-    stream_job("awkward 100 × 30", partial(awkward, 100, 30), 1, target=False),
+    stream_job("awkward 100 × 30", partial(awkward, 100, 30), 1),
     Job(
         "Random cut forest, fit cards 284,807 × 28",
         cards,

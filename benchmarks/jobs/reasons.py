@@ -1,4 +1,4 @@
-"""What three reasons add to the default job. The aim is at most 15%."""
+"""What three reasons add to the default job."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,6 @@ JOBS = [
         f"Three reasons, Parquet to Parquet, 10M × 28, {name}",
         partial(card_like_file, 10_000_000),
         {OURS: partial(job, explain=3, **options), UNEXPLAINED: partial(job, **options)},
-        {UNEXPLAINED: 1 / 1.15},
     )
     for name, options in OUTPUTS.items()
 ]

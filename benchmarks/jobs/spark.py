@@ -81,7 +81,6 @@ JOBS = [
         f"Spark, {name}, 10M × 28{', all columns kept' * bool(keep)}",
         lambda: card_like(100_000),
         {OURS: ours(name, keep), SKLEARN: pandas_udf(name, keep)},
-        {SKLEARN: 2},
         slow=[] if name == "Hotelling" else [SKLEARN],
     )
     for name, keep in (("Hotelling", []), ("Hotelling", NAMES), ("IsolationForest", []))

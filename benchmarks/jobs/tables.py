@@ -79,7 +79,6 @@ JOBS = [
             f"{kind.__name__}, score 1 million × 28 with 10% blanks",
             with_blanks,
             {OURS: partial(ours, kind), "isotree": isotree},
-            {"isotree": 20},
             lambda values: Work(values.nbytes + 8 * len(values)),
             slow=["isotree"],
         )
@@ -89,7 +88,6 @@ JOBS = [
         "IsolationForest with prepare, score the flights",
         flights,
         {OURS: partial(ours, fa.IsolationForest, prepare=True), "isotree": isotree},
-        {"isotree": 15},
         slow=["isotree"],
     ),
     *(
