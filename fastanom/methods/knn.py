@@ -9,17 +9,16 @@ import numpy as np
 from fastanom.errors import TooFewRowsError, check_integer
 from fastanom.estimator import parameters
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Floats, Matrix
-from fastanom.kernels.neighbours.tree import Tree
+from fastanom.kernels.arrays import Floats
+from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.walk import Queries
-from fastanom.kernels.tiles import LARGEST, Block
+from fastanom.kernels.tiles import LARGEST
 from fastanom.limits import usable_cores
 from fastanom.methods.neighbours import holding, indexing, search
-from fastanom.methods.neighbours.holding import Holding, NeighbourDetector, look_up
+from fastanom.methods.neighbours.holding import Holding, NeighbourDetector, NeighbourScorer
 from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.space import Space
-from fastanom.model.protocols import Fit, Method, Scorer, Training
-from fastanom.records import record
+from fastanom.model.protocols import Fit, Method, Training
 from fastanom.stats.apart import Gap
 
 
@@ -29,32 +28,14 @@ class NearestState(NamedTuple):
     k: int
 
 
-@record
-class NearestScorer(Scorer):
-    space: Space
-    tree: Tree
-    k: int
-
+class NearestScorer(NeighbourScorer):
     state_type = NearestState
     gap = Gap(1.5, offset=0.5)  # A row with k copies scores 0, which is no gap in itself.
 
-    def score(self, block: Block, out: Floats) -> None:
-        found = look_up(self.space, self.tree, block, self.k)
-        found.write_scores(self.means(found.nearest.distances), out)
-
-    def explain(self, block: Block, out: Matrix) -> None:
-        found = look_up(self.space, self.tree, block, self.k)
-        found.write_parts(self.tree, self.means(found.nearest.distances), out)
-
-    def explain_own(self, block: Block, scores: Floats) -> Matrix:
-        """Share out training rows' own scores. Each row finds itself too, which adds no gap."""
-        found = look_up(self.space, self.tree, block, self.k + 1)
-        found.write_parts(self.tree, scores[found.places], out := np.empty_like(found.rows))
-        return out
-
-    def means(self, reduced: Matrix) -> Floats:
+    def scores_of(self, nearest: Neighbours) -> Floats:
         with np.errstate(over="ignore"):
-            sums = sum(search.unreduced(self.tree, reduced).T)  # in one order, for equal bits
+            # Python's sum adds in one order, which gives equal bits for any number of rows.
+            sums = sum(search.unreduced(self.tree, nearest.distances).T)
             return np.fmin(sums / (self.k * self.space.unit), LARGEST)
 
     def state(self) -> NearestState:
@@ -69,9 +50,6 @@ class NearestScorer(Scorer):
 
     def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
         return {"n_neighbors": self.k, "held_rows": int(self.tree.copies.sum())}
-
-    def task_rows(self, rows: int | None, jobs: int) -> int:
-        return holding.task_rows(self.tree, self.k, rows, jobs)
 
 
 @parameters
@@ -110,7 +88,7 @@ def _fit(how: Holding, wanted: int, training: Training) -> Fit:
     scorer, means = NearestScorer(space, tree, k), np.empty(len(tree.rows))
 
     def fill(part: slice, queries: Queries) -> None:
-        means[part] = scorer.means(search.find_nearest(tree, queries, k + 1).distances)
+        means[part] = scorer.scores_of(search.find_nearest(tree, queries, k + 1))
 
     search.run(
         fill, tree, search.own_queries(tree), k, training.settings.jobs, "Finding neighbours"

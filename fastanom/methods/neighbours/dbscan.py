@@ -14,15 +14,16 @@ from fastanom.io.model_file import expect
 from fastanom.io.source import Source
 from fastanom.io.sources.inputs import Data
 from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.tiles import Block
 from fastanom.limits import usable_cores
 from fastanom.methods.neighbours import clusters, holding, indexing
 from fastanom.methods.neighbours.clusters import Cores
-from fastanom.methods.neighbours.holding import Holding, NeighbourDetector, look_up
+from fastanom.methods.neighbours.holding import Holding, NeighbourDetector, NeighbourScorer, look_up
 from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.space import Space
 from fastanom.model.model import NO_CLUSTER, KnownScores, Model
-from fastanom.model.protocols import Fit, Method, Scorer, Settings, Training
+from fastanom.model.protocols import Fit, Method, Settings, Training
 from fastanom.model.scan import Mask
 from fastanom.records import record
 from fastanom.stats import thresholds
@@ -40,9 +41,8 @@ class ClusterState(NamedTuple):
 
 
 @record
-class ClusterScorer(Scorer):
-    space: Space
-    cores: Cores
+class ClusterScorer(NeighbourScorer):
+    cores: Cores  # They are the rows in `tree`.
 
     state_type = ClusterState
     gap = Gap(offset=5.0)  # Core rows score 0 and noise over 1, which is no gap in itself.
@@ -53,16 +53,20 @@ class ClusterScorer(Scorer):
 
     def score(self, block: Block, out: Floats) -> Integers:
         """Also returns the cluster of each row's nearest core row, if that is in reach."""
-        found = look_up(self.space, self.cores.tree, block, 1)
-        scores = self.cores.scores(found.nearest.distances[:, 0])
+        found = look_up(self.space, self.tree, block, 1)
+        scores = self.scores_of(found.nearest)
         found.write_scores(scores, out)
         labels, within = np.full(block.rows, NO_CLUSTER), scores <= 1
         labels[found.places[within]] = self.cores.labels[found.nearest.rows[within, 0]]
         return labels
 
-    def explain(self, block: Block, out: Matrix) -> None:
-        found = look_up(self.space, self.cores.tree, block, 1)
-        found.write_parts(self.cores.tree, self.cores.scores(found.nearest.distances[:, 0]), out)
+    def scores_of(self, nearest: Neighbours) -> Floats:
+        return self.cores.scores(nearest.distances[:, 0])
+
+    def explain_own(self, block: Block, scores: Floats) -> Matrix:
+        """A training row's score is the same as a new one's."""
+        self.explain(block, out := np.empty((block.rows, block.address.size)))
+        return out
 
     def state(self) -> ClusterState:
         tree, labels, radius = self.cores
@@ -76,14 +80,11 @@ class ClusterScorer(Scorer):
         expect(len(labels) == len(cores.rows) and (labels >= 0).all(), "it lacks cluster labels")
         expect(clusters.SHORTEST <= radius <= clusters.LONGEST, "its eps is out of range")
         tree = indexing.tree_of(cores, width, usable_cores())
-        return cls(space, Cores(tree, labels[tree.rank], radius))
+        return cls(space, tree, 1, Cores(tree, labels[tree.rank], radius))
 
     def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
         count = int(self.cores.labels.max(initial=NO_CLUSTER)) + 1
-        return {"eps": self.eps, "clusters": count, "core_rows": int(self.cores.tree.copies.sum())}
-
-    def task_rows(self, rows: int | None, jobs: int) -> int:
-        return holding.task_rows(self.cores.tree, 1, rows, jobs)
+        return {"eps": self.eps, "clusters": count, "core_rows": int(self.tree.copies.sum())}
 
 
 @parameters
@@ -193,19 +194,14 @@ def _fit(how: Holding, eps: float | None, least: int, training: Training) -> Fit
     found = clusters.Clustering(tree, radius, least, settings.jobs)
     if not len(found.cores.labels):
         notes.append(f"No row has {least:,} rows within eps, so all are noise. Raise eps.")
-    scorer, (own, labels) = ClusterScorer(space, found.cores), found.assign()
-    own, labels = own[places], labels[places]
+    scorer = ClusterScorer(space, found.cores.tree, 1, found.cores)
+    own, labels = (each[places] for each in found.assign())
     held_out = np.full(len(own), np.nan)
     held_out[rows] = found.left_out(places[rows])
     notes += holding.far_cluster_notes(training, held, own)
     # Rows with blanks get their scores adjusted, and then the limit must follow.
     rule = partial(_limit_of_1, settings) if eps is None and not training.has_blanks else None
-    return Fit(scorer, held_out, own, notes, partial(_explain, scorer), labels, rule=rule)
-
-
-def _explain(scorer: ClusterScorer, block: Block, scores: Floats) -> Matrix:
-    scorer.explain(block, out := np.empty((block.rows, block.address.size)))
-    return out
+    return Fit(scorer, held_out, own, notes, scorer.explain_own, labels, rule=rule)
 
 
 def _above(scores: Floats, limit: float) -> int:

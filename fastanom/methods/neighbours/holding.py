@@ -1,5 +1,6 @@
 """What the methods that hold their training rows share."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import NamedTuple
@@ -17,7 +18,8 @@ from fastanom.limits import memory_limit
 from fastanom.methods.neighbours import indexing, search
 from fastanom.methods.neighbours.space import Space, plain_space, robust_space
 from fastanom.model.detector import Detector
-from fastanom.model.protocols import Fit, Method, Settings, Training
+from fastanom.model.protocols import Fit, Method, Scorer, Settings, Training
+from fastanom.records import record
 from fastanom.stats.apart import Gap, apart_limit
 from fastanom.stats.sample import EVERY_ROW
 from fastanom.text import number
@@ -63,6 +65,37 @@ def look_up(space: Space, tree: Tree, block: Block, k: int) -> Found:
 def task_rows(tree: Tree, k: int, rows: int | None, jobs: int) -> int:
     """A search is slow enough for the threads to share even one chunk."""
     return min(max(-(-(rows or EVERY_ROW) // jobs), _FEWEST_QUERIES), search.task_rows(tree, k))
+
+
+@record
+class NeighbourScorer(Scorer):
+    """Scores a row by its `k` nearest in a tree of training rows."""
+
+    space: Space
+    tree: Tree
+    k: int
+
+    @abstractmethod
+    def scores_of(self, nearest: Neighbours) -> Floats:
+        """It may overwrite the distances."""
+
+    def score(self, block: Block, out: Floats) -> Integers | None:
+        found = look_up(self.space, self.tree, block, self.k)
+        found.write_scores(self.scores_of(found.nearest), out)
+        return None
+
+    def explain(self, block: Block, out: Matrix) -> None:
+        found = look_up(self.space, self.tree, block, self.k)
+        found.write_parts(self.tree, self.scores_of(found.nearest), out)
+
+    def explain_own(self, block: Block, scores: Floats) -> Matrix:
+        """Share out training rows' own scores. Each row finds itself too, which adds no gap."""
+        found = look_up(self.space, self.tree, block, self.k + 1)
+        found.write_parts(self.tree, scores[found.places], out := np.empty_like(found.rows))
+        return out
+
+    def task_rows(self, rows: int | None, jobs: int) -> int:
+        return task_rows(self.tree, self.k, rows, jobs)
 
 
 class Held(NamedTuple):

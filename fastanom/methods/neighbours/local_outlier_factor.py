@@ -9,19 +9,19 @@ import numpy as np
 from fastanom.errors import TooFewRowsError, check_integer
 from fastanom.estimator import parameters
 from fastanom.io.model_file import expect
-from fastanom.kernels.arrays import Floats, Integers, Matrix
+from fastanom.kernels.arrays import Floats, Integers
 from fastanom.kernels.neighbours import outlier_factor
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.outlier_factor import Reach
 from fastanom.kernels.neighbours.tree import Tree
 from fastanom.kernels.neighbours.walk import Queries
-from fastanom.kernels.tiles import LARGEST, Block
+from fastanom.kernels.tiles import LARGEST
 from fastanom.limits import usable_cores
 from fastanom.methods.neighbours import holding, indexing, search
-from fastanom.methods.neighbours.holding import Found, Holding, NeighbourDetector, look_up
+from fastanom.methods.neighbours.holding import Holding, NeighbourDetector, NeighbourScorer
 from fastanom.methods.neighbours.indexing import HeldRows
 from fastanom.methods.neighbours.space import Space
-from fastanom.model.protocols import Fit, Method, Scorer, Training
+from fastanom.model.protocols import Fit, Method, Training
 from fastanom.records import record
 from fastanom.stats import thresholds
 from fastanom.threads import run_all, spans
@@ -39,27 +39,18 @@ class FactorState(NamedTuple):
 
 
 @record
-class FactorScorer(Scorer):
-    space: Space
-    tree: Tree
+class FactorScorer(NeighbourScorer):
     reach: Reach
     density: Floats  # of each of the tree's rows
 
     state_type = FactorState
 
-    def score(self, block: Block, out: Floats) -> None:
-        found = look_up(self.space, self.tree, block, self.reach.k)
-        found.write_scores(self._factors(found), out)
-
-    def explain(self, block: Block, out: Matrix) -> None:
-        found = look_up(self.space, self.tree, block, self.reach.k)
-        found.write_parts(self.tree, self._factors(found), out)
-
-    def explain_own(self, block: Block, scores: Floats) -> Matrix:
-        """Share out training rows' own scores. Each row finds itself too, which adds no gap."""
-        found = look_up(self.space, self.tree, block, self.reach.k + 1)
-        found.write_parts(self.tree, scores[found.places], out := np.empty_like(found.rows))
-        return out
+    def scores_of(self, nearest: Neighbours) -> Floats:
+        search.unreduced(self.tree, nearest.distances)
+        own, theirs = np.empty((2, len(nearest.rows)))
+        outlier_factor.densities(nearest, 0, self.reach, own)
+        outlier_factor.neighbours_densities(nearest, 0, self.k, self.density, theirs)
+        return _ratio(theirs, own)
 
     def state(self) -> FactorState:
         order = indexing.held_order(self.tree)
@@ -74,24 +65,14 @@ class FactorScorer(Scorer):
         expect(1 <= reach.k <= holding.MAX_NEIGHBOURS, "its number of neighbours is out of range")
         tree = indexing.tree_of(held, width, usable_cores())
         reach = reach._replace(k_distance=reach.k_distance[tree.rank])
-        return cls(space, tree, reach, density[tree.rank])
+        return cls(space, tree, reach.k, reach, density[tree.rank])
 
     def details(self, names: Sequence[str], limit: float) -> dict[str, Any]:
         return {
-            "n_neighbors": self.reach.k,
+            "n_neighbors": self.k,
             "held_rows": int(self.tree.copies.sum()),
             "distinct_rows": len(self.tree.rows),
         }
-
-    def task_rows(self, rows: int | None, jobs: int) -> int:
-        return holding.task_rows(self.tree, self.reach.k, rows, jobs)
-
-    def _factors(self, found: Found) -> Floats:
-        search.unreduced(self.tree, found.nearest.distances)
-        own, theirs = np.empty((2, len(found.places)))
-        outlier_factor.densities(found.nearest, 0, self.reach, own)
-        outlier_factor.neighbours_densities(found.nearest, 0, self.reach.k, self.density, theirs)
-        return _ratio(theirs, own)
 
 
 @parameters
@@ -134,7 +115,7 @@ def _fit(how: Holding, wanted: int, training: Training) -> Fit:
     graph = _Neighbourhoods(tree, k, training.settings.jobs)
     reach = graph.reach(k, space.unit)
     density, factors = graph.factors(reach)
-    scorer, own = FactorScorer(space, tree, reach, density), factors[places]
+    scorer, own = FactorScorer(space, tree, k, reach, density), factors[places]
     if k == count - 1:  # Without a row, the others have one neighbour fewer.
         reach = graph.reach(k - 1, space.unit)
         density = graph.factors(reach)[0]
