@@ -18,8 +18,10 @@ class Regularizer(NamedTuple):
     """What keeps a trimmed covariance from collapsing where all the rows do vary."""
 
     consistency: float  # the factor that makes up for the trimming
-    floor: Floats  # the least variance of each column
+    floor: Floats  # the least variance of each column, before that factor
     spare: Floats  # the variance that a column gets back if trimming made it dependent
+    ridge: float = 0.0  # the share of each variance, or of 1 if that is more, that is added to it
+    shrinkage: float = 0.0  # the share of each correlation that is taken off
 
 
 @kernel
@@ -29,9 +31,11 @@ def factor_regularized(covariance: Matrix, regularizer: Regularizer, factor: Fac
     order, left = np.empty(width, np.int64), np.empty(width)
     lower = np.empty((width, (width + 7) // 8 * 8))
     for i in range(width):
+        variance = max(covariance[i, i], regularizer.floor[i])
+        variance += regularizer.ridge * max(covariance[i, i], 1.0)
         for j in range(width):
-            covariance[i, j] *= regularizer.consistency
-        covariance[i, i] = max(covariance[i, i], regularizer.floor[i])
+            covariance[i, j] *= regularizer.consistency * (1 - regularizer.shrinkage)
+        covariance[i, i] = regularizer.consistency * variance
     least = DEPENDENT  # Any more than the factor needs would hide the rows that stray.
     for _ in range(width + 8):
         rank = _factorise(covariance, order, lower, left, 0, width)
@@ -63,19 +67,23 @@ def c_steps(
     steps: int,
     regularizer: Regularizer,
     factor: Factor,
+    covariance: Matrix,
     supports: Array2D[np.bool_],
     out: Floats,
 ) -> None:
-    """Take each support through up to `steps` steps, and fill in its log-determinant."""
+    """Take each support through up to `steps` steps, and fill in its log-determinant.
+
+    `factor` and `covariance` are left with the fit of the last support.
+    """
     width = regularizer.floor.size
-    offset, covariance, distances = np.empty(width), np.empty((width, width)), np.empty(block.rows)
+    offset, distances = np.empty(width), np.empty(block.rows)
     for subset in range(len(supports)):
         for step in range(steps + 1):
             rows = _sum_moments(block, supports[subset], factor.mean, offset, covariance)
             for i in range(width):
                 factor.mean[i] += offset[i]
                 for j in range(width):
-                    covariance[i, j] /= rows - 1
+                    covariance[i, j] /= max(rows - 1, 1)
             out[subset] = _factor_regularized(covariance, regularizer, factor)
             if step == steps:
                 break

@@ -4,6 +4,8 @@ Most methods score any change in a constant column very high. Leaving a row out 
 misses that, as the column keeps the scale that the row gave it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastanom.kernels.arrays import Floats, Integers, Matrix
@@ -14,11 +16,19 @@ _FIRST_ROWS = 64  # They show that most columns vary.
 _NEGLIGIBLE = 0.05  # of alpha. Fewer rows cannot move the rate enough to be worth a second fit.
 
 
+class LoneValues(NamedTuple):
+    """The cells that differ from all others in their column."""
+
+    rows: Integers
+    columns: Integers
+    modes: Floats  # the value of those others
+
+
 def with_lone_rows(
     method: Method, training: Training, held_out: Floats
 ) -> tuple[Floats, Integers | None]:
     """Return the held-out scores and the lone rows, which are scored by a fit without them."""
-    rows, columns, modes = _lone_values(training.unfilled)
+    rows, columns, modes = lone_values(training.unfilled)
     lone = np.unique(rows)
     if len(lone) <= _NEGLIGIBLE * (training.settings.alpha or DEFAULT_ALPHA) * len(held_out):
         return held_out, None
@@ -35,8 +45,7 @@ def with_lone_rows(
     return held_out, lone
 
 
-def _lone_values(values: Matrix) -> tuple[Integers, Integers, Floats]:
-    """The row and the column of each value that differs from all others, and what those are."""
+def lone_values(values: Matrix) -> LoneValues:
     first, rows, columns, modes = np.sort(values[:_FIRST_ROWS], axis=0), [], [], []
     for column in np.flatnonzero((first[1:] > first[:-1]).sum(axis=0) < 2).tolist():
         if len(known := np.flatnonzero(~np.isnan(own := values[:, column]))) < 3:
@@ -46,4 +55,4 @@ def _lone_values(values: Matrix) -> tuple[Integers, Integers, Floats]:
             rows.append(others[0])
             columns.append(column)
             modes.append(mode)
-    return np.array(rows, np.int64), np.array(columns, np.int64), np.array(modes)
+    return LoneValues(np.array(rows, np.int64), np.array(columns, np.int64), np.array(modes))

@@ -111,9 +111,10 @@ def test_the_adbench_sets(real_data):
     assert np.mean([fa.score(pq.read_table(file), label="label").roc_auc for file in files]) >= 0.76
 
 
+@pytest.mark.parametrize("method", [fa.RobustHotelling, fa.Auto])
 @pytest.mark.parametrize("placeholders", [1, 100])
-def test_placeholders_do_not_blind_a_column_that_is_mostly_zero(rng, placeholders):
+def test_placeholders_do_not_blind_a_column_that_is_mostly_zero(rng, method, placeholders):
     refunds = (rng.random(50_000) < 0.05) * rng.exponential(100, 50_000)
     refunds[:10], refunds[10 : 10 + placeholders] = 1e5, 999_999_999
-    flags = fa.RobustHotelling().fit_predict(np.column_stack([rng.normal(size=50_000), refunds]))
+    flags = method(prepare=False).fit_predict(np.column_stack([rng.normal(size=50_000), refunds]))
     assert (flags[: 10 + placeholders] == -1).all()

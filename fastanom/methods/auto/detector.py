@@ -146,7 +146,7 @@ def _fit(weights: Weights, clean: bool, training: Training) -> Fit:
     # With so many rows, a row's own part in the fit no longer shows in its score.
     enough = 1000 + 50 * min(width, MOST_COLUMNS_TOGETHER)
     fitted = order[: min(max(_FITTED_ROWS, enough), most)]
-    drawn = training.with_sparse_columns_drawn()
+    drawn = training._replace(values=training.tamed()).with_sparse_columns_drawn()
     scorer = AutoScorer(Ensemble.fit(drawn[fitted], drawn, weights))
     own = held_out = training.score(scorer)
     if len(fitted) < enough:

@@ -9,11 +9,13 @@ import numpy as np
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Flags, Floats, Matrix
 from fastanom.kernels.auto.views import Features
+from fastanom.kernels.concentration import Regularizer
 from fastanom.methods.auto.views import FEWEST_ROWS
+from fastanom.stats.concentration import concentrate, variance_floors
+from fastanom.stats.sample import among_lowest
 
-_GROSS = 12  # deviations beyond the median distance
-_C_STEPS = 3
-_MOST_RARE_SIZE = 1000
+_OUTLYING = 12  # deviations beyond the median distance. Such a row need have no gross cell.
+_C_STEPS = 2
 _CLUSTER_GAP, _CLUSTER_RADIUS = 1.15, 0.3  # as ratios to the distance from the other rows
 _CENTRES = 32
 _BANDWIDTH = 0.5  # times the usual squared distance between a row and a centre
@@ -29,16 +31,15 @@ class Standard(NamedTuple):
 
     @classmethod
     def of(cls, distances: Floats, least_deviation: float, weight: float) -> Self:
-        """The deviation is taken far out, near a usual limit, but without the gross outliers."""
-        ordered = np.sort(distances)
+        """The deviation is taken far out, near a usual limit, but without the outlying rows."""
+        median = float(np.quantile(distances, 0.5, method="lower"))
 
-        def deviation(rows: int, share: float) -> float:
-            beyond = float(ordered[int(share * (rows - 1))]) - median
+        def deviation(among: Floats, share: float) -> float:
+            beyond = float(np.quantile(among, share, method="lower")) - median
             return max(beyond / NormalDist().inv_cdf(share), least_deviation)
 
-        median = float(ordered[(len(ordered) - 1) // 2])
-        ordinary = ordered.searchsorted(median + _GROSS * deviation(len(ordered), 0.75), "right")
-        return cls(median, 1 / deviation(int(ordinary), 0.98), weight)
+        ordinary = distances <= median + _OUTLYING * deviation(distances, 0.75)
+        return cls(median, 1 / deviation(distances[ordinary], 0.98), weight)
 
     def scores(self, distances: Floats) -> Floats:
         """1 plus the deviations beyond the median. Below that it flattens, to stay above 0."""
@@ -97,20 +98,6 @@ def whitening(covariance: Matrix) -> Matrix:
     return np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))
 
 
-def _variance_floors(z: Matrix) -> Floats:
-    """For a column that is mostly 0: the variance at which another value scores its surprisal.
-
-    Trimming would leave such a column no variance, and every other value would then be an outlier.
-    """
-    floors, shares = np.zeros(z.shape[1]), np.count_nonzero(z, axis=0) / len(z)
-    for column in np.flatnonzero(shares < 0.5):
-        # The median of these sizes is 1. They are capped, so that a gross one cannot mask others.
-        sizes = np.abs(z[z[:, column] != 0, column]).clip(max=_MOST_RARE_SIZE)
-        share = max(shares[column], 1 / len(z))
-        floors[column] = (np.mean(sizes**2) if sizes.size else 1) / (-2 * math.log(share / 2))
-    return floors
-
-
 def fit_ellipsoid(
     z: Matrix, first: int, how: Trimming, weight: float
 ) -> tuple[TrimmedEllipsoid, Floats]:
@@ -118,23 +105,18 @@ def fit_ellipsoid(
 
     The first step goes by the distance from the medians. Also returns the rows' distances.
     """
-    (count, width), (trim, ridge), floors = z.shape, how, _variance_floors(z)
-    last = math.ceil((1 - trim) * count) - 1
+    count, width = z.shape
+    last = math.ceil((1 - how.trim) * count) - 1
     shrinkage = min(width / count, 1) ** 2  # With as many columns as rows, no correlation counts.
+    floors = variance_floors(z, np.zeros(width))
+    floors[~z.any(axis=0)] = 1 / (2 * math.log(2 * count))  # as if one row had a 1
+    regularizer = Regularizer(1.0, floors, np.zeros(width), how.ridge, shrinkage)
     # A far cluster shows in the sum over the columns, or else in the largest of them.
     gaps = z * z
     starts = np.array([gaps.sum(axis=1), gaps.max(axis=1)])
     squares = (starts / (np.partition(starts, last)[:, [last]] + 1e-9)).max(axis=0)
-    for _ in range(_C_STEPS):
-        kept = z[squares <= np.partition(squares, last)[last]]
-        mean = kept.mean(axis=0)
-        kept -= mean
-        covariance = kept.T @ kept / len(kept)
-        variances = covariance.diagonal().copy()
-        covariance *= 1 - shrinkage
-        np.fill_diagonal(covariance, np.fmax(variances, floors) + ridge * np.fmax(variances, 1))
-        white = (z - mean) @ whitening(covariance).T
-        squares = np.einsum("ij,ij->i", white, white)
+    support = among_lowest(squares, last + 1)
+    mean, covariance, squares = concentrate(z, support, _C_STEPS, regularizer)
     distances = np.sqrt(squares)
     standard = Standard.of(distances, 0.6, weight)  # Gaussian rows have about 0.7.
     return TrimmedEllipsoid(first, mean, covariance, standard), distances

@@ -163,12 +163,5 @@ class Ellipsoid(Scorer):
         return np.nan_to_num(scores[0] - scores[1:]).T
 
 
-def unset_factor(mean: Floats) -> Factor:
-    """Room for a factor of full rank, which a kernel fills in."""
-    size, nothing = -(-len(mean) // PANEL) * PANEL, np.empty((0, 0))
-    free, bound = np.zeros(size, np.int64), np.empty(0, np.int64)
-    return Factor(mean, free, np.zeros(size), np.zeros((size, size)), bound, nothing, np.empty(0))
-
-
 def _padded(values: Array1D[Scalar]) -> Array1D[Scalar]:
     return np.concatenate([values, np.zeros(-len(values) % PANEL, values.dtype)])

@@ -18,7 +18,8 @@ from fastanom.kernels.arrays import Array2D, Flags, Floats, Matrix
 from fastanom.kernels.concentration import Regularizer
 from fastanom.kernels.mahalanobis import Factor
 from fastanom.kernels.tiles import Block
-from fastanom.methods.hotelling.ellipsoid import Ellipsoid, unset_factor
+from fastanom.methods.hotelling.ellipsoid import Ellipsoid
+from fastanom.stats.concentration import unset_factor
 from fastanom.stats.distributions import chi2_quantile, chi2_tail
 from fastanom.stats.moments import Moments
 from fastanom.stats.sample import among_lowest
@@ -141,9 +142,9 @@ class _Concentration(NamedTuple):
         at_once = min(max(2**31 // (values.size * width), 1), steps)  # so that Ctrl-C works soon
 
         def work(span: tuple[int, int]) -> int:
-            part, factor = slice(*span), unset_factor(np.empty(width))
+            part, room = slice(*span), (unset_factor(np.empty(width)), np.empty((width, width)))
             concentration.c_steps(
-                block, size, at_once, self.regularizer, factor, supports[part], objective[part]
+                block, size, at_once, self.regularizer, *room, supports[part], objective[part]
             )
             return span[1]
 

@@ -13,11 +13,15 @@ from fastanom.methods.hotelling.ellipsoid import Ellipsoid
 from fastanom.methods.hotelling.mcd import fast_mcd
 from fastanom.methods.hotelling.screening import Screen
 from fastanom.methods.hotelling.shared import TSquared
+from fastanom.model.lone import lone_values
 from fastanom.model.protocols import Fit, Method, Settings, Training, sample_for_limit
+from fastanom.stats.concentration import variance_floors
 from fastanom.stats.moments import Moments
+from fastanom.stats.order import medians_of
 from fastanom.stats.sample import among_lowest
 
 MAX_COLUMNS = 2048
+_ROWS_FOR_MEDIANS = 1024
 
 
 @parameters
@@ -65,7 +69,9 @@ def fit_robust(training: Training, trim: float) -> Fit:
         return shared.t_squared_fit(training, ellipsoid, zeros, zeros)
     all_free = len(free) == sample.shape[1]
     values = sample if all_free else sample.take(free, axis=1)
-    found = fast_mcd(values, trim, screen.free_start(), screen.floor, settings.seed, settings.jobs)
+    medians = medians_of(cleaned[training.subsample(_ROWS_FOR_MEDIANS)])
+    floors = variance_floors(cleaned, medians)[free] * (trim > 0)
+    found = fast_mcd(values, trim, screen.free_start(), floors, settings.seed, settings.jobs)
     support, size = found.support, int(found.support.sum())
     if all_free:
         ellipsoid = Ellipsoid.full(found.factor.mean, found.covariance)
@@ -78,7 +84,8 @@ def fit_robust(training: Training, trim: float) -> Fit:
     own = training.score(ellipsoid, shared.filled_by(ellipsoid, training))
     held_out, factor = own.copy(), found.consistency  # A trimmed row is held out already.
     held_out[support] = shared.leave_one_out(own[support] * factor, size) / factor
-    held_out[screen.lone] = BROKEN
+    if overall.count == len(sample):
+        held_out[lone_values(training.unfilled).rows] = BROKEN
     return shared.t_squared_fit(training, ellipsoid, held_out, own)
 
 
