@@ -461,6 +461,6 @@ def test_a_model_of_format_2_keeps_its_check(method):
         fa.load(FORMAT_2 / f"{method}.model"),
         pd.read_parquet(FORMAT_2 / "rows.parquet"),
     )
-    name = detector.feature_names_in_[0]
+    name = next(name for name in detector.feature_names_in_ if rows[name].dtype == float)
     assert detector.batches_ is None and name not in drifted(detector, rows)
     assert name in drifted(detector, rows.assign(**{name: rows[name] + 1000}))
