@@ -188,7 +188,7 @@ def _compare_with_forecast(
         found[_KIND] = SHIFT if high and lasting else SPIKE
 
 
-@inline
+@helper
 def _allow_for_blur(dynamics: Dynamics, series: int, fresh: bool, own: Matrix) -> None:
     """Shrink the whitened errors by as much as a wrong trend could have added to them.
 
@@ -265,7 +265,7 @@ def _judge(
                 out.kinds[row] = _direction(whiten, white, own[_Z], out.parts[row])
 
 
-@inline
+@helper  # Inlined, this and `_allow_for_blur` would halve the speed of rows that skip them.
 def _direction(whiten: Matrix, white: Floats, z: Floats, parts: Floats) -> int:
     """SHIFT if the most blamed column shows it in this row, or else which way it has leaned."""
     blamed = 0
