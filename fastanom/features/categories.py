@@ -45,13 +45,20 @@ class LevelCounts:
         numbers = part.table.add(codes)
         part.counts = np.bincount(numbers - BLANK, weights)[-BLANK:].astype(np.int64)
         part.rows = int(part.counts.sum())
-        # A tie goes by the code, so that the order of a dictionary cannot matter.
-        common = np.lexsort((part.table.codes, -part.counts))[:_MOST_NAMES]
+        common = part._commonest(_MOST_NAMES)
         # Numbers are given in order, so the running maximum rises at each level's first row.
         firsts = np.maximum.accumulate(numbers).searchsorted(common)
         names = as_text(take(texts, firsts)).to_pylist()
         part.names = dict(zip(codes[firsts].tolist(), names, strict=True))
         return part
+
+    def _commonest(self, count: int) -> Integers:
+        """A tie goes by the code, so that the order of a dictionary cannot matter."""
+        codes = self.table.codes
+        rough = codes / 2**53 - self.counts  # It picks the few levels that are worth sorting.
+        last = np.partition(rough, count)[count] if len(rough) > count else np.inf
+        few = np.flatnonzero(rough <= last)
+        return few[np.lexsort((codes[few], -self.counts[few]))[:count]]
 
     def merge(self, other: "LevelCounts") -> Self:
         numbers = self.table.add(other.table.codes, MOST_LEVELS)

@@ -21,11 +21,10 @@ from fastanom.features.relations import (
 )
 from fastanom.features.running import Running
 from fastanom.features.times import Clock
-from fastanom.io.blocks import column_values, select_columns, take_rows, with_columns
+from fastanom.io.blocks import column_values, copy_columns, select_columns, take_rows, with_columns
 from fastanom.io.model_file import expect
 from fastanom.kernels import cells as kernels
 from fastanom.kernels.arrays import Floats, Integers, Matrix
-from fastanom.kernels.blanks import is_finite
 from fastanom.kernels.cells import NONE
 from fastanom.kernels.tiles import Block
 from fastanom.stats.trees import offsets
@@ -100,6 +99,7 @@ class CellCheck:
         self._encoder, self._rules, self._training = encoder, rules, training
         self._figures = [*_alone(encoder, rules.tails, training), *map(_related, rules.relations)]
         self._rarely_blank = np.flatnonzero(encoder.blank_chances < RARE)
+        self._of_blanks = -np.log(encoder.blank_chances[self._rarely_blank])
         self._predictors = {rule.by.column: rule.by for rule in rules.all}
         sources, self._checks = _compiled(self._figures)
         self._plain = np.array([at for at, form in sources if form == _VALUE], np.int64)
@@ -110,21 +110,21 @@ class CellCheck:
         has_levels = any(isinstance(own, Category | Clock) for own in self._encoder.transforms)
         return not (self._figures or has_levels or self._rarely_blank.size)
 
-    def worst(self, block: Block, encoded: Encoded, incomplete: Integers | None) -> Floats:
-        """The surprise of each row's worst cell. Only the rows `incomplete` may have blanks."""
+    def worst(self, block: Block, encoded: Encoded, has_blanks: bool) -> Floats:
+        """The surprise of each row's worst cell."""
         worst, levels = np.zeros(block.rows), self._levels(block, encoded)
         self._check_figures(block, encoded, levels, worst[:, None])
         for _, _, surprises in self._of_levels(block, levels):
             np.maximum(worst, surprises, out=worst)
-        if incomplete is not None and self._rarely_blank.size:
-            rows, columns = np.nonzero(blanks := self._of_blanks(block, incomplete))
-            np.maximum.at(worst, incomplete[rows], blanks[rows, columns])
+        if has_blanks and self._rarely_blank.size:
+            kernels.blank_surprises(
+                select_columns(block, self._rarely_blank), self._of_blanks, worst
+            )
         return worst
 
     def fill(self, block: Block, out: Floats) -> None:
         """Fill in the surprise of each row's worst cell."""
-        encoded = self._encoder.encode(block, by_level=True)
-        out[:] = self.worst(block, encoded, None if is_finite(block) else np.arange(block.rows))
+        out[:] = self.worst(block, self._encoder.encode(block, by_level=True), has_blanks=True)
 
     def by_cell(self, block: Block, encoded: Encoded) -> Matrix:
         """Rows × inputs: each cell's surprise, alone or as the one to blame for a broken relation.
@@ -140,7 +140,8 @@ class CellCheck:
             (own.column, own.relation, at) for own, at in zip(self._figures, found.T, strict=True)
         ]
         alone, blame = np.zeros((2, self._encoder.inputs.width, block.rows))
-        alone[self._rarely_blank] = self._of_blanks(block, None).T
+        blank = np.isnan(copy_columns(select_columns(block, self._rarely_blank)))
+        alone[self._rarely_blank] = blank * self._of_blanks[:, None]
         total, counts = np.zeros_like(blame), np.zeros(len(blame))
         for column, rule, surprises in (*checks, *self._of_levels(block, levels)):
             table = blame if rule else alone
@@ -209,10 +210,6 @@ class CellCheck:
             )
             disagrees = (own != expected) & (expected != NONE) & (own >= 0)
             yield pairing.column, pairing, disagrees * pairing.surprise
-
-    def _of_blanks(self, block: Block, rows: Integers | None) -> Matrix:
-        blank = np.isnan(take_rows(select_columns(block, self._rarely_blank), rows))
-        return blank * -np.log(self._encoder.blank_chances[self._rarely_blank])
 
 
 def level_surprises(

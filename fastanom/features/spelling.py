@@ -24,12 +24,13 @@ class Misspellings:
     def __init__(self, names: Sequence[str]) -> None:
         names = names[: int(np.cumsum([*map(len, names)]).searchsorted(_MOST_LETTERS, "right"))]
         own = {letter for name in names for letter in name if not letter.isdigit()}
-        codes, owners = _variants(names, own | {*ascii_lowercase}, rearranged=True)
-        neighbours = CodeTable(codes_of(text_array(names))).find(codes)
-        crowded = np.unique(owners[(neighbours >= 0) & (neighbours != owners)])
         digits = sum(letter.isdigit() for name in names for letter in name)
-        # Among codes, only a foreign letter shows a slip.
-        if len(crowded) > _CROWDED * len(names) or 2 * digits >= sum(map(len, names)):
+        if not (are_codes := 2 * digits >= sum(map(len, names))):
+            codes, owners = _variants(names, own | {*ascii_lowercase}, rearranged=True)
+            neighbours = CodeTable(codes_of(text_array(names))).find(codes)
+            crowded = np.unique(owners[(neighbours >= 0) & (neighbours != owners)])
+            are_codes = len(crowded) > _CROWDED * len(names)
+        if are_codes:  # Then only a foreign letter shows a slip.
             codes, owners = _variants(names, {*ascii_lowercase} - own, rearranged=False)
         self._table = CodeTable()
         numbers = self._table.add(codes)

@@ -165,6 +165,22 @@ def surprises(block: Block, checks: Checks, out: Matrix) -> None:
                     out[row, column] = max(out[row, column], surprise)
 
 
+@kernel
+def blank_surprises(block: Block, of_blanks: Floats, out: Floats) -> None:
+    """Raise each row's `out` to `of_blanks[column]`, for each column in which it is blank."""
+    width = block.address.size
+    tile, places = tiles.new_tile(width, _TILE_ROWS), np.empty(width, np.int64)
+    for start in range(0, block.rows, _TILE_ROWS):
+        count = tiles.locate(block, start, tile, places)
+        for column in range(width):
+            for first in range(0, count, _LANES):
+                values = simd.read(places[column] + 8 * first, np.float64, _LANES)
+                blanks = signed(simd.bits(values != values)) & first_bits(count - first)
+                while blanks:
+                    lane, blanks = pop_bit(blanks)
+                    out[start + first + lane] = max(out[start + first + lane], of_blanks[column])
+
+
 @inline
 def _value(address: int, row: int) -> float:
     return simd.lane(simd.read(address + 8 * row, np.float64, 1), 0)

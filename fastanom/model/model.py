@@ -264,7 +264,9 @@ class Model:
             if clusters is not None and found is not None:
                 clusters[rows] = np.where(blanks >= 0, found, NO_CLUSTER)
         if self._has_floors:
-            self.calibration.raise_to_floors(self.cells.worst(block, encoded, rows), out)
+            self.calibration.raise_to_floors(
+                self.cells.worst(block, encoded, rows is not None), out
+            )
         return clusters, rows is None and not encoder.running
 
     def parts(self, block: Block, explain: Explain | None, out: Matrix) -> None:

@@ -49,7 +49,10 @@ def test_an_ellipsoids_parts_add_up_and_the_best_repair_has_its_gain(rng):
     mixing, mean = rng.normal(size=(6, 6)), rng.normal(size=6)
     covariance = mixing @ mixing.T + 0.1 * np.eye(6)
     rows, blank = rng.normal(size=(50, 6)).astype(np.float32), rng.random((50, 6)) < 0.2
-    parts.ellipsoid_parts(rows, blank, mean, np.linalg.inv(covariance), found := np.empty((50, 6)))
+    precision = np.pad(np.linalg.inv(covariance), ((0, 0), (0, parts.LANES - 6)))
+    parts.ellipsoid_parts(
+        rows, np.arange(50), 0, blank, mean, precision, found := np.empty((50, 6))
+    )
 
     def t_squared(row, kept):
         return naive.t_squared(row[None, kept], mean[kept], covariance[np.ix_(kept, kept)])[0]
@@ -64,7 +67,8 @@ def test_an_ellipsoids_parts_add_up_and_the_best_repair_has_its_gain(rng):
 def test_the_densitys_parts_are_the_weighted_gaps(rng):
     rows, centres = rng.normal(size=(20, 5)).astype(np.float32), rng.normal(size=(3, 5))
     shares, owners = np.array([0.5, 0.3, 0.2]), np.array([0, 1, 0, 1, 1])
-    parts.density_parts(rows, centres.T.copy(), shares, 0.4, owners, found := np.empty((20, 2)))
+    padded = np.resize(centres, (parts.LANES, 5)).T.copy(), np.pad(shares, (0, parts.LANES - 3))
+    parts.density_parts(rows, np.arange(20), *padded, 0.4, owners, found := np.zeros((20, 2)))
     gaps = (rows[:, None] - centres) ** 2
     expected = np.einsum("rc,rcf->rf", shares / (gaps.sum(axis=2) + 0.4) ** 4, gaps)
     expected = expected @ np.eye(2)[owners]

@@ -13,7 +13,7 @@ from scipy import stats
 import fastanom as fa
 from fastanom.features.cells import LEAST_SURPRISE, CellCheck, marginals
 from fastanom.io.blocks import matrix_block
-from fastanom.kernels.cells import before_cluster, find_bins, fit_tail
+from fastanom.kernels.cells import before_cluster, blank_surprises, find_bins, fit_tail
 
 
 @pytest.mark.parametrize("shape", [0.1, 0.3, 0.7])
@@ -85,3 +85,11 @@ def test_each_rows_worst_cell_is_that_of_a_naive_check(rows, order, rng):
         checks.append((relation.residual, residuals))
     naive = np.max([naive_surprises(*own, np.log(4 * len(checks))) for own in checks], axis=0)
     assert_allclose(worst.clip(LEAST_SURPRISE, 500), naive.clip(LEAST_SURPRISE, 500), rtol=1e-6)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_row_is_raised_to_its_most_surprising_blank(rng, order):
+    values = np.array(np.where(rng.random((300, 5)) < 0.1, np.nan, 1.0), order=order)
+    of_blanks, before = rng.random(5), rng.random(300) / 2
+    blank_surprises(matrix_block(values), of_blanks, found := before.copy())
+    assert (found == np.maximum(before, (np.isnan(values) * of_blanks).max(axis=1))).all()

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastanom.features.encoder import LevelTable
 from fastanom.io.aligned import aligned_zeros
@@ -14,6 +15,7 @@ from fastanom.kernels.arrays import Array2D, Flags, Floats, Integers, Matrix
 from fastanom.kernels.auto import members as kernels
 from fastanom.kernels.auto import parts
 from fastanom.kernels.auto.members import PANEL, STRIP, Layer, Members
+from fastanom.kernels.auto.parts import LANES
 from fastanom.kernels.auto.views import Features, Views
 from fastanom.kernels.codes import BLANK
 from fastanom.kernels.tiles import Block
@@ -88,13 +90,14 @@ class Ensemble:
             z, seen = features[:, :width] * own, features[:, width:][:, own[owners]]
             whitened = (z[:, e.columns] @ white.T for e, white in self._whitenings)
             lengths = np.square(seen).sum(axis=1, keepdims=True)
-            parts.append(np.hstack([*whitened, lengths - 2 * seen @ self._centres.T[own[owners]]]))
+            parts.append(
+                np.hstack([*whitened, lengths - 2 * seen @ self._centres(PANEL).T[own[owners]]])
+            )
             parts[-1][np.isnan(table).any(axis=1)] = np.nan
         firsts = offsets(np.array([*map(len, parts)]))[:-1] - BLANK
         views = select_views(self.views, is_given)
-        table = _padded(np.concatenate(parts).T, STRIP).T
-        members = self._members_of(is_given, aligned_zeros(table.shape, np.float32))
-        members.by_level[:] = table
+        table = _padded(np.concatenate(parts, dtype=np.float32).T, STRIP).T
+        members = self._members_of(is_given, _aligned(table))
 
         def score(block: Block, levels: Sequence[Integers], out: Floats) -> None:
             places = np.zeros((len(levels), block.rows + 3), np.uint32)
@@ -108,23 +111,17 @@ class Ensemble:
         """Fill in the parts in the distance of each row's highest member. Returns the scores."""
         scores, winners = np.empty(block.rows), np.empty(block.rows, np.int64)
         self.score(block, scores, winners)
-        features, width = features_of(self.views, block), out.shape[1]
-        out[:] = 0
+        features, out[:] = features_of(self.views, block), 0
         for member in np.flatnonzero(np.bincount(winners)):
             rows = np.flatnonzero(winners == member)
             if member < len(self.ellipsoids):
-                own = self.ellipsoids[member]
-                columns, found = own.columns, np.empty((len(rows), len(own.mean)))
-                z, precision = features[rows, columns], self._precisions[member]
-                parts.ellipsoid_parts(z, blank[rows, columns], own.mean, precision, found)
+                own, precision = self.ellipsoids[member], self._precisions[member]
+                parts.ellipsoid_parts(features, rows, own.first, blank, own.mean, precision, out)
             else:
-                centres, shares, bandwidth, _ = self.density
-                columns, found = slice(width), np.empty((len(rows), width))
-                owners, centres = owners_of(self.views), centres.T.copy()
-                parts.density_parts(
-                    features[rows, width:], centres, shares, bandwidth, owners, found
-                )
-            out[rows, columns] = found
+                _, shares, bandwidth, _ = self.density
+                centres, shares = _aligned(self._centres(LANES).T), _padded(shares, LANES)
+                owners = owners_of(self.views)
+                parts.density_parts(features, rows, centres, shares, bandwidth, owners, out)
         return scores
 
     def check(self, width: int) -> None:
@@ -140,12 +137,11 @@ class Ensemble:
 
     @cached_property
     def _precisions(self) -> list[Matrix]:
-        return [white.T @ white for _, white in self._whitenings]
+        return [_aligned(_padded(white.T @ white, LANES).T) for _, white in self._whitenings]
 
-    @property
-    def _centres(self) -> Matrix:
+    def _centres(self, multiple: int) -> Matrix:
         centres = self.density.centres
-        return np.pad(centres, ((0, -len(centres) % PANEL), (0, 0)), "edge")
+        return np.pad(centres, ((0, -len(centres) % multiple), (0, 0)), "edge")
 
     @cached_property
     def _members(self) -> Members:
@@ -164,7 +160,7 @@ class Ensemble:
             reach.append(given.searchsorted(np.arange(0, len(white), PANEL) + PANEL))
             spans.append((np.count_nonzero(is_given[: own.first]), len(white)))
         _, shares, bandwidth, standard = self.density
-        centres, seen = self._centres, is_given[owners_of(self.views)]
+        centres, seen = self._centres(PANEL), is_given[owners_of(self.views)]
         lengths = np.square(centres).sum(axis=1) + bandwidth
         return Members(
             _layer(np.concatenate(weights), np.concatenate(biases), np.concatenate(reach)),
@@ -201,5 +197,10 @@ def _layer(weights: Matrix, bias: Floats, reach: Integers) -> Layer:
     return Layer(weights.astype(np.float32, order="C"), bias.astype(np.float32), reach)
 
 
-def _padded(rows: Matrix, multiple: int) -> Matrix:
-    return np.concatenate([rows, np.zeros((-len(rows) % multiple, *rows.shape[1:]))])
+def _padded(rows: NDArray[Any], multiple: int) -> NDArray[Any]:
+    return np.concatenate([rows, np.zeros((-len(rows) % multiple, *rows.shape[1:]), rows.dtype)])
+
+
+def _aligned(matrix: NDArray[Any]) -> NDArray[Any]:
+    np.copyto(copy := aligned_zeros(matrix.shape, matrix.dtype), matrix)
+    return copy
