@@ -35,20 +35,20 @@ class Sample(NamedTuple):
         return Sample(values[:count], positions[:count], priorities[:count], has_blanks)
 
     def thinned(self, count: int) -> "Sample":
-        """A uniform sample of `count` of these rows, and a row for each column that it misses."""
+        """A uniform sample of `count` rows, and one more for each column left all blank."""
         if count >= len(self.priorities):
             return self
         kept, blank = among_lowest(self.priorities, count), np.isnan(self.values)
         priorities = self.priorities.clip(max=self.priorities[kept].max())
         kept[blank[:, blank[kept].all(axis=0)].argmin(axis=0)] = True
         has_blanks = self.has_blanks and bool(blank[kept].any())
-        return Sample(self.values[kept], self.positions[kept], priorities[kept], has_blanks)
+        return self._replace(priorities=priorities, has_blanks=has_blanks).only(kept)
 
     def only(self, kept: Flags) -> "Sample":
-        return (
-            self
-            if kept.all()
-            else self._replace(**{f: getattr(self, f)[kept] for f in self._fields[:3]})
+        if kept.all():
+            return self
+        return Sample(
+            self.values[kept], self.positions[kept], self.priorities[kept], self.has_blanks
         )
 
     def select(self, columns: Integers, width: int) -> "Sample":
@@ -75,12 +75,11 @@ class Reservoir:
         self._stream = (seed, shard)
         self._usable_only = usable_only
         self._rows, self._held = Sample.room(0, width), 0
-        self._room_from: int | None = None  # where the coming rows go, if all of them fit
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the spare room, so that a copy allocates its own memory before it changes."""
-        rows = self.sample()
-        return vars(self) | {"_rows": rows, "_room_from": None}
+        rows = self.sample()  # This also sets the cutoff.
+        return vars(self) | {"_rows": rows}
 
     def likely_cutoff(self, rows: int) -> float:
         """A cutoff that almost surely fills the sample from `rows` rows, even with 10% unusable."""
@@ -90,17 +89,13 @@ class Reservoir:
         """Make room for what so many more rows will bring, so that the sample need not move."""
         expected = min(int(1.05 * self.cutoff * rows) + 64, rows, 2 * self.capacity)
         self._grow(self._held + expected)
-        self._room_from = self._held if expected == rows > 0 else None
 
     def draw(self, chunk: Chunk, offset: int = 0, among: Flags | None = None) -> Sample:
         """The candidates `among` the chunk's rows. `offset` counts the rows of earlier inputs."""
         start = chunk.start + offset
         rows, priorities = np.empty(chunk.block.rows, np.int64), np.empty(chunk.block.rows)
         count = draw_priorities(*self._stream, start, self.cutoff, rows, priorities)
-        if self._room_from is None:
-            values = np.empty((count, self._rows.values.shape[1]))
-        else:  # They land where `add` puts them, unless earlier rows were dropped.
-            values = self._rows.values[self._room_from + chunk.start :][:count]
+        values = np.empty((count, self._rows.values.shape[1]))
         tiles.take_rows(chunk.block, rows[:count], values)
         drawn = Sample(values, start + rows[:count], priorities[:count].copy())
         if among is not None:
@@ -120,6 +115,7 @@ class Reservoir:
     def add(self, drawn: Sample) -> None:
         if not len(drawn.priorities):
             return
+        # The rows are thinned only once they exceed the capacity by a quarter.
         held, crowded = self._held + len(drawn.priorities), self.capacity * 5 // 4
         if held > len(self._rows.priorities):
             self._grow(max(held, min(2 * self._held, crowded + 2 * len(drawn.priorities))))

@@ -28,8 +28,7 @@ from fastanom.threads import ordered_map, spans
 _RANDOM_STARTS_FROM = 0.25  # With less trimmed, the start from all the rows is as good.
 _REWEIGHTED_SHARE = 0.975
 _MAX_STEPS = 100
-_MANY_ROWS = 8192  # Above this, most steps look only at the rows near the support's edge.
-_STARTS, _GROUPS, _CANDIDATES = 500, 5, 10
+_STARTS, _GROUPS, _CANDIDATES = 500, 5, 10  # as in the paper
 _STAGE = "Trimming"
 
 Supports = Array2D[np.bool_]
@@ -54,8 +53,8 @@ def fast_mcd(
     regularizer = Regularizer(consistency_factor(size / rows, width), floor, 1 / start.precision)
     steps = _Concentration(regularizer, jobs)
     if trim < _RANDOM_STARTS_FROM:
-        return steps.c_steps(values, size, start.factor, Moments())
-    best = steps.c_steps(values, size, steps.best_start(values, size / rows, seed), Moments())
+        return steps.c_steps(values, size, start.factor)
+    best = steps.c_steps(values, size, steps.best_start(values, size / rows, seed))
     support = steps.distances(values, best.factor) <= chi2_quantile(width, 1 - _REWEIGHTED_SHARE)
     reweighted = regularizer._replace(consistency=consistency_factor(_REWEIGHTED_SHARE, width))
     return _Concentration(reweighted, jobs).estimate(moments_of(values, support, jobs), support)
@@ -92,26 +91,17 @@ class _Concentration(NamedTuple):
     def distances(self, values: Matrix, factor: Factor) -> Floats:
         return Rows.of(values, self.jobs).fill(partial(_distances, factor), _STAGE)
 
-    def c_steps(self, values: Matrix, size: int, start: Factor, inner: Moments) -> McdFit:
-        """Refit on the `inner` rows and the `size` nearest of `values`, until they settle."""
+    def c_steps(self, values: Matrix, size: int, start: Factor) -> McdFit:
+        """Refit on the `size` nearest rows until they settle. Each step runs on all threads."""
         best = McdFit(start, np.empty((0, 0)), np.inf, np.empty(0, np.bool_), 1.0)
-        margin = min(size, len(values) - size, len(values) // 24)
         for _ in range(_MAX_STEPS):
-            distances = self.distances(values, best.factor)
-            support = among_lowest(distances, size)
+            support = among_lowest(self.distances(values, best.factor), size)
             if np.array_equal(support, best.support):
                 break
-            if len(values) > _MANY_ROWS and margin:  # Only the rows near the edge change sides.
-                support = among_lowest(distances, size - margin)
-                edge = np.flatnonzero(among_lowest(distances, size + margin) & ~support)
-                safe = moments_of(values, support, self.jobs).merge(inner)
-                step = self.c_steps(values.take(edge, axis=0), margin, best.factor, safe)
-                support[edge] = step.support
-            else:
-                step = self.estimate(moments_of(values, support, self.jobs).merge(inner), support)
+            step = self.estimate(moments_of(values, support, self.jobs), support)
             if step.log_determinant >= best.log_determinant:  # Ties and the floors could cycle.
                 break
-            best = step._replace(support=support)
+            best = step
         return best
 
     def best_start(self, values: Matrix, share: float, seed: int) -> Factor:
