@@ -141,6 +141,13 @@ def test_every_detector_fits_and_scores_as_on_one_machine(frame, table, method):
     assert np.mean(flags.drop_null()) == pytest.approx(0.05, abs=0.012)
 
 
+def test_a_guided_model_scores_as_on_one_machine(frame, table):
+    labels = np.where(np.arange(len(table)) < 200, np.arange(len(table)) < 20, np.nan)
+    detector = fa.Guided(columns=COLUMNS).fit(table, labels)
+    result = fa.spark.score(detector, frame, explain=1).toArrow().sort_by("id")
+    assert result.select(["score", "is_anomaly"]) == detector.detect(table)
+
+
 @both_ways
 @pytest.mark.parametrize("blanks", [False, True])
 def test_a_hotelling_fit_agrees_with_one_machine(spread, table, blanks):

@@ -90,6 +90,21 @@ def test_a_kind_that_was_never_labelled_is_still_flagged(rng):
     assert flagged(detector, near(rng, -NEW, 200, 1)) > 0.9
 
 
+def test_a_new_kind_that_fills_the_tail_without_a_gap_is_flagged(rng):
+    rates = []
+    for _ in range(3):
+        values, labels = with_known_kind(rng, anomalies=300)
+        values[-24:] = near(rng, np.array([0, 0, 0, 3, 3, -3]), 24, 1)
+        rates.append(np.mean(fa.Guided().fit_predict(values, labels)[-24:] < 0))
+    assert np.mean(rates) > 0.7
+
+
+def test_ordinary_columns_do_not_hide_that_a_row_is_like_the_cleared_ones(rng):
+    values, labels = rng.normal(size=(3200, 30)), np.where(np.arange(3000) < 10, 0, np.nan)
+    values[:25, 0], values[3000:, 0] = rng.normal(10, 0.5, 25), rng.normal(10, 0.5, 200)
+    assert flagged(fa.Guided().fit(values[:3000], labels), values[3000:]) < 0.2
+
+
 def test_a_wrong_cell_is_still_flagged_and_blamed(guided, rng):
     rows = rng.normal(size=(200, 6))
     rows[:, 4] = 7

@@ -24,7 +24,7 @@ from fastanom.model.fitting import Fitted
 from fastanom.model.limit import choose_threshold
 from fastanom.model.model import Model
 from fastanom.model.protocols import Settings
-from fastanom.stats.apart import Gap, apart_limit
+from fastanom.stats.apart import apart_limit
 from fastanom.stats.thresholds import DEFAULT_ALPHA, empirical
 
 _FEWEST_TAUGHT = 4096  # sampled rows that the trees learn from, or else one for each anomaly
@@ -32,9 +32,8 @@ _TREES, _TREES_FOR_EXCUSES = 100, 24
 _BALANCE = 0.75  # At 1, the rows with one verdict would together weigh as much as the sampled ones.
 _ORDINARY = 0.95  # This share of the rows is not strange, and needs no excuse.
 _SUSPECT = 0.35  # A score so far above the median is flagged, however many rows have one.
-_STRANGEST = 0.002  # This share of the ordinary rows is flagged for strangeness alone.
+_STRANGEST = 0.005  # This share of the ordinary rows is flagged for strangeness alone.
 _MOST_STRANGENESS = 710.0  # the log of the largest float
-_GAP = Gap(offset=0.25)
 
 
 class _Rows:
@@ -97,7 +96,9 @@ def learn_guide(auto: Model, gathered: Gathered, settings: Settings) -> Fitted:
     held_out = floor.applied(Terms(likeness, strangeness))
     scores = held_out[sets_limit]
     apart = scores >= floor.scores[1]
-    threshold = choose_threshold(settings, _GAP, scores, scores, wrong=apart, own_wrong=apart)
+    threshold = choose_threshold(
+        settings, auto.scorer.gap, scores, scores, wrong=apart, own_wrong=apart
+    )
     if threshold.rule == "empirical" and not settings.asks_for_rate:
         threshold = threshold._replace(limit=floor.limit, own_limit=floor.limit)
 
