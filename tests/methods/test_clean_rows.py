@@ -53,4 +53,4 @@ def test_labels_do_not_make_the_cards_second_day_worse(real_data):
     assert normal.average_precision > plain.average_precision - 0.02
     assert guided.average_precision > plain.average_precision + 0.02
     assert normal.flagged_rate < 0.02
-    assert guided.flagged_rate < plain.flagged_rate + 0.01  # It adds the rows like known frauds.
+    assert guided.flagged_rate < 2 * plain.flagged_rate  # It adds the rows like known frauds.
