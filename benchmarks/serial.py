@@ -6,25 +6,30 @@ py-spy samples a process that repeats the job, so start-up is left out.
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from benchmarks.data import card_like_file, scratch
+from benchmarks.jobs.tables import flights_file
 from benchmarks.results import DOCS, markdown, percent, write_section
 from benchmarks.table import THREADS
 
 RATE, REPEATS = 200, 8
 JOBS = {
-    "Hotelling": ("Hotelling", 0),
-    "Default method": ("Auto", 0),
-    "Default method with 3 reasons": ("Auto", 3),
+    "10M × 28, Hotelling": (partial(card_like_file, 10**7), "Hotelling", 0),
+    "10M × 28, default method": (partial(card_like_file, 10**7), "Auto", 0),
+    "10M × 28, default method with 3 reasons": (partial(card_like_file, 10**7), "Auto", 3),
+    "10 million flights, default method": (partial(flights_file, 0), "Auto", 0),
 }
 CODE = f"""
 import json, os, sys, time
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import fastanom as fa
+import pyarrow.parquet as pq
 from fastanom.io.writers.arrow import ParquetWriter
 
 path, output, name, explain = sys.argv[1:]
+labels = [name for name in pq.read_schema(path).names if name == "Class"]
 write, writing = ParquetWriter.write, []
 
 def timed_write(*arguments):
@@ -34,7 +39,7 @@ def timed_write(*arguments):
 
 def job():
     detector = getattr(fa, name)(n_jobs={THREADS})
-    fa.score(path, output, detector, exclude=["Class"], explain=int(explain))
+    fa.score(path, output, detector, exclude=labels, explain=int(explain))
 
 job()
 ParquetWriter.write, started = timed_write, time.process_time()
@@ -58,9 +63,8 @@ def shares(path: Path, detector: str, explain: int) -> list[str]:
 
 
 def main() -> None:
-    path = card_like_file(10_000_000)
-    rows = [[name, *shares(path, *job)] for name, job in JOBS.items()]
-    print(table := markdown(["10M × 28, Parquet to Parquet", "GIL", "Writer", "Both"], rows))
+    rows = [[name, *shares(file(), *job)] for name, (file, *job) in JOBS.items()]
+    print(table := markdown(["Parquet to Parquet", "GIL", "Writer", "Both"], rows))
     if "--write" in sys.argv:
         write_section("serial", table, DOCS / "timings.md")
 

@@ -25,7 +25,8 @@ from fastanom.records import record
 Column = Quantity | Category | Running | Clock
 _TASK_VALUES = 2**22
 # A level's part in a score is quicker to look up than so many features are to work through.
-_FEWEST_IN_A_TABLE, _FEWEST_IN_ALL_TABLES, _MOST_TABLE_VALUES = 3, 10, 2**21
+_FEWEST_IN_A_TABLE, _FEWEST_IN_ALL_TABLES = 3, 10
+_MOST_LEVELS, _MOST_TABLE_VALUES = 2**11, 2**20  # Larger tables are slow to make and to read.
 
 
 class LevelTable(NamedTuple):
@@ -108,7 +109,8 @@ class Encoder:
         labels = [own for own in self.transforms if isinstance(own, Category | Clock)]
         found, room = {}, _MOST_TABLE_VALUES // len(self.owners)
         for own in sorted(labels, key=lambda own: own.levels):
-            if own.width >= _FEWEST_IN_A_TABLE and (room := room - own.levels) >= 0:
+            if own.width >= _FEWEST_IN_A_TABLE and own.levels <= min(room, _MOST_LEVELS):
+                room -= own.levels
                 first = int(self.owners.searchsorted(own.column))
                 found[own.column] = LevelTable(
                     first, own.features_of(np.arange(BLANK, own.levels)).T
@@ -165,10 +167,12 @@ class Encoder:
     ) -> tuple[Matrix, Integers]:
         """A finite copy of some rows of features, and the counts that `Gaussian.fill` gives."""
         values = take_rows(features, rows)
+        maybe_empty = np.flatnonzero(np.isnan(values[:, 0]))
         blanks = self.gaussian.fill(values, self.most_blanks)
         if inputs is not None and self.most_blanks == len(self.owners):
             # A point mass has a blank feature, so only the inputs tell that a row is empty.
-            blanks[np.isnan(take_rows(inputs, rows)[:, self.owners]).all(axis=1)] = UNSCORED
+            own = take_rows(inputs, maybe_empty if rows is None else rows[maybe_empty])
+            blanks[maybe_empty[np.isnan(own[:, self.owners]).all(axis=1)]] = UNSCORED
         return values, blanks
 
     def parts_by_input(self, parts: Matrix) -> Matrix:

@@ -141,6 +141,8 @@ def _by_stochastic_em(rows: Matrix, seed: int) -> Gaussian:
         sizes, axes = np.linalg.eigh(correlation)
         mended = (axes * np.maximum(sizes, max(-sizes[0], 1e-3))) @ axes.T
         found = Gaussian.of_covariance(alone.mean, mended * np.outer(alone.std, alone.std))
+    if not steps:  # numpy.random is slow to import.
+        return found
     rng = np.random.default_rng(seed)
     for _ in range(steps):
         found = _of_complete(found.completed(rows, rng))

@@ -130,13 +130,13 @@ def take(data: pa.Array | pa.RecordBatch, rows: Integers) -> Any:
         import pyarrow.compute as pc
 
         return pc.run_end_encode(take(decoded(data), rows), run_end_type=data.type.run_end_type)
-    return _cast(_cast(data, without_views(data.type)).take(arrow_array(rows)), data.type)
+    return _cast(plain_text(data).take(arrow_array(rows)), data.type)
 
 
 def decoded(array: pa.Array) -> pa.Array:
     """The values themselves, for a dictionary, run-end or extension array."""
     if pa.types.is_dictionary(array.type):
-        return decoded(_cast(array, without_views(array.type)).dictionary_decode())
+        return decoded(plain_text(array).dictionary_decode())
     if getattr(array.type, "extension_name", "") == "pandas.period":  # stored as bare ordinals
         periods = array.type.to_pandas_dtype().__from_arrow__(array)
         return pa.array(np.asarray(periods.astype(str), object), pa.string(), ~validity_of(array))
@@ -155,6 +155,10 @@ def spell_utc(array: pa.Array) -> pa.Array:
 
     text, end = array.view(pa.timestamp(array.type.unit)).cast(pa.string()), 2**31 - 1
     return pc.binary_replace_slice(text, end, end, UTC[zone])
+
+
+def plain_text(array: pa.Array) -> pa.Array:
+    return _cast(array, without_views(array.type))
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pyarrow as pa
 
 from fastanom.errors import FastanomError, unknown
-from fastanom.io.arrow import is_numeric
+from fastanom.io.arrow import is_numeric, plain_text
 from fastanom.io.blocks import slice_block, with_columns
 from fastanom.io.csv.options import CsvOptions
 from fastanom.kernels.arrays import Floats
@@ -185,8 +185,10 @@ class View(Source):
         )
 
         def convert(chunk: Chunk) -> Chunk:
-            added = {place: readers[name](chunk.kept[name]) for name, place in places.items()}
-            return chunk._replace(block=with_columns(chunk.block, added))
+            # Every later step would otherwise copy the text out of its views again.
+            kept = chunk.kept | {name: plain_text(chunk.kept[name]) for name in further}
+            added = {place: readers[name](kept[name]) for name, place in places.items()}
+            return Chunk(chunk.start, with_columns(chunk.block, added), kept)
 
         return (map(convert, piece) for piece in self.source.pieces(wider))
 

@@ -48,7 +48,8 @@ class Calibration:
 
     def raise_to_floors(self, surprises: Floats, scores: Floats) -> Integers:
         """Change the scores in place, and return the rows that rose."""
-        rows = np.flatnonzero(surprises >= self.surprises[0])
+        if not (rows := (surprises >= self.surprises[0]).nonzero()[0]).size:
+            return rows
         floors = self.floors_of(surprises[rows])
         low = scores[rows] < floors
         scores[rows[low]] = floors[low]

@@ -76,6 +76,9 @@ def score(
     for start in range(0, block.rows, ROWS):
         count = tiles.locate(block, start, tile, places)
         probe = fill_features(block, start, places, views, features)
+        if not (simd.bits(probe == probe) or winners.size):  # Some tables have a blank in each row.
+            out[start : start + count] = np.nan
+            continue
         if len(levels):
             _look_up(members.by_level, levels, start, count, room, added)
             probe += simd.load(added, (0, 0), ROWS) * broadcast(0)
