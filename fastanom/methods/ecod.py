@@ -25,7 +25,7 @@ from fastanom.threads import run_all, spans
 @record
 class TailScorer(Scorer):
     ordered: Matrix  # [column, rank]: each column's quantiles, or all of its values
-    counts: Floats  # [i]: the training rows in a tail that holds i of those quantiles
+    counts: Floats  # A tail that holds i of those values stands for counts[i] training rows.
 
     gap = Gap(1.17)  # The score is a logarithm, so its gaps are narrow.
 
@@ -83,7 +83,7 @@ class ECOD(Detector):
     scorer_type = TailScorer
 
     def _method(self) -> Method:
-        return Method(_fit, keeps_scales=True)
+        return Method(_fit, refits_for_lone_rows=True)
 
 
 def _fit(training: Training) -> Fit:
@@ -108,9 +108,10 @@ def _fit(training: Training) -> Fit:
 
 
 def _kept_ranks(rows: int, is_sample: bool) -> Integers:
-    """All, unless a sample makes the shares estimates anyway. Then a few do, and stay in the cache.
+    """The ranks of the values that the model keeps of each column.
 
-    They thin out towards the median, so that a tail's share is still right to about 0.3%.
+    That is all of them, unless the shares are only estimates from a sample. Then 4,095 are enough,
+    and they fit in the cache. They thin out towards the median, so each share is right to 0.3%.
     """
     if not is_sample or rows < 2 * FAN**3:
         return np.arange(rows)

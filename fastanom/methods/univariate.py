@@ -28,10 +28,10 @@ from fastanom.stats.columns.moments import ColumnMoments
 from fastanom.stats.columns.quantiles import Answers, survey
 from fastanom.stats.columns.table import QuantileMethod, ask
 
-# The finite values; those without their lowest; and without their highest. Leaving out any value
-# beyond the quartiles and the MAD moves them as far as leaving out the most extreme one does.
+# The quantiles are taken three times: of the finite values, without their lowest, and without their
+# highest. Leaving out any value beyond the quartiles moves them as far as leaving out an extreme.
 _TRIMS = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]])
-_PIECE = 1000.0  # No feature of a text or a time column is larger.
+_PIECE = 1000.0  # fences that no feature of a text or a time column passes
 
 
 @record

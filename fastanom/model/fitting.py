@@ -47,7 +47,7 @@ def learn(scan: Scan, source: Source | None = None, mask: Mask | None = None) ->
     mostly_new = found.explain_own and is_full and scan.rows > 2 * len(held_out)
     own_for_limit = held_out if own is None or mostly_new else own
     lone = found.lone
-    if plan.method.keeps_scales:
+    if plan.method.refits_for_lone_rows:
         held_out, lone = with_lone_rows(plan.method, training, held_out)
     wrong = own_wrong.copy()
     wrong[[] if lone is None else lone] = True

@@ -12,7 +12,7 @@ from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.model.protocols import Method, Training
 from fastanom.stats.thresholds import DEFAULT_ALPHA
 
-_FIRST_ROWS = 64  # They show that most columns vary.
+_FIRST_ROWS = 64  # Most columns already vary in so few rows, and need no further look.
 _NEGLIGIBLE = 0.05  # of alpha. Fewer rows cannot move the rate enough to be worth a second fit.
 
 
@@ -36,7 +36,7 @@ def with_lone_rows(
     values[:, columns] = modes
     probes = values[lone]
     probes[lone.searchsorted(rows), columns] = training.values[rows, columns]
-    # Others take their places, as some scores grow with the number of rows.
+    # Copies of other rows replace the lone ones, as some scores grow with the number of rows.
     if len(others := np.delete(np.arange(len(values)), lone)):
         values[lone] = values[np.resize(others, len(lone))]
     scorer = method.fit(training._replace(values=values, unfilled=values)).scorer

@@ -198,8 +198,9 @@ class Method(NamedTuple):
     most_columns: int = 100_000
     rules: tuple[str, ...] = ()  # the names of its own threshold rules
     conventional_limit: float | None = None  # applies without `alpha` or `threshold`
-    # It leaves rows out of a finished fit, so a lone row takes a second fit to be held out.
-    keeps_scales: bool = False
+    # Its held-out scores keep the full fit's scales. So a row without which a column would be
+    # constant must be scored by a second fit.
+    refits_for_lone_rows: bool = False
     checks_cells: bool = False  # Each quantity's tails and the relations also set floors.
     is_for_series: bool = False  # Trends, changes of level and spikes reach it as they are.
 

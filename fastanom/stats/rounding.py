@@ -4,7 +4,7 @@ import numpy as np
 
 from fastanom.kernels.arrays import Floats, Matrix
 
-_FLOAT32, _FLOAT64 = 2.0**-23, 2.0**-50  # relative rounding, with room to spare
+_FLOAT64 = 2.0**-50  # relative rounding, with room to spare
 _ROWS, _TAIL, _ROUNDS = 1024, 64, 8
 _PRINTED = 4  # Printed digits lie on a finer grid than the float that they stand for.
 _COARSEST = 1e-6  # of the spread. A coarser grid is the column's own, such as that of a rating.
@@ -13,15 +13,12 @@ _COARSEST = 1e-6  # of the spread. A coarser grid is the column's own, such as t
 def rounding_steps(rows: Matrix) -> Floats:
     """For each column, the most that rounding is likely to have moved a value."""
     size = np.hypot(rows.mean(axis=0), spread := rows.std(axis=0))
-    with np.errstate(over="ignore"):
-        single = (rows == rows.astype(np.float32)).all(axis=0)
     ordered = np.sort(rows[:: len(rows) // _ROWS + 1], axis=0)
     # Floats are coarsest far from zero, which after a shift may be either end.
     tail = min(len(ordered) // 5 + 2, _TAIL)
     grid = np.maximum(_grid_step(ordered[:tail]), _grid_step(ordered[-tail:]))
     grid[(rows == rows.round()).all(axis=0)] = 0  # Whole numbers are exact.
-    own_type = np.where(single, _FLOAT32, _FLOAT64) * size
-    return np.maximum(own_type, np.minimum(_PRINTED * grid, _COARSEST * spread))
+    return np.maximum(_FLOAT64 * size, np.minimum(_PRINTED * grid, _COARSEST * spread))
 
 
 def _grid_step(ordered: Matrix) -> Floats:

@@ -171,3 +171,9 @@ def test_a_job_that_fits_on_a_sample_labels_every_row(rng):
     labels = detector.labels_
     assert_array_equal(labels, detector.fit(rows).labels_)
     assert_array_equal(labels == -1, detector.fit_score(rows) > 1)
+
+
+def test_scattered_gross_rows_do_not_widen_a_chosen_eps(rng):
+    rows = rng.normal(size=(2000, 3))
+    rows[:60] *= 300
+    assert (fa.DBSCAN(standardize=False).fit(rows).labels_[:60] == -1).all()

@@ -165,3 +165,24 @@ def test_the_rounding_of_a_float32_total_is_never_a_column(make, rng, draw, chan
 def test_rounding_that_is_even_and_shifted_is_no_column_either(make, rng):
     parts = rng.random((3000, 3)).astype(np.float32)
     assert make().fit(np.column_stack([parts, parts.sum(axis=1)]) + np.float64(273.15)).rank_ == 3
+
+
+def test_long_events_do_not_hide_a_slightly_long_one(rng):
+    starts, lengths = 1.7e9 + rng.uniform(0, 3e7, 3000), rng.normal(1, 0.05, 3000)
+    lengths[:60] += rng.uniform(3, 6, 60)
+    lengths[60] += 1
+    assert fa.RobustHotelling().fit_predict(np.column_stack([starts, starts + lengths]))[60] == -1
+
+
+def test_one_huge_row_does_not_loosen_a_relation(make, rng):
+    a, b = rng.normal(100, 10, (2, 3000))
+    a[0] = 1e7
+    detector = make().fit(np.column_stack([a, b, (a + b).round(5)]))
+    assert_array_equal(detector.predict([[100, 100, 200], [100, 100, 200.05]]), [1, -1])
+
+
+def test_the_column_that_breaks_a_sum_is_the_one_to_correct(make, rng):
+    a, b = rng.normal(100, 10, (2, 3000))
+    detector = make().fit(rows := np.column_stack([a, b, a + b]))
+    parts = detector.explain(rows[:3] + 200 * np.eye(3), "reconstruction")
+    assert_array_equal(parts.argmax(axis=1), [0, 1, 2])

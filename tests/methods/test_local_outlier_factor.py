@@ -156,3 +156,8 @@ def test_a_job_that_fits_itself_explains_the_scores_that_it_writes(rng, tmp_path
     parts = [flagged[f"contribution_{place}"] for place in (1, 2, 3)]
     totals = np.nansum(np.array(parts, float), axis=0)
     assert_allclose(np.delete(totals, 1), np.delete(flagged["score"], 1))
+
+
+def test_tiny_units_do_not_drown_in_the_cushion(rng):
+    rows, lof = rng.normal(size=(300, 2)), fa.LocalOutlierFactor(standardize=False)
+    np.testing.assert_allclose(lof.fit_score(rows * 1e-12), lof.fit_score(rows), rtol=1e-4)

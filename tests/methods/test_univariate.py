@@ -197,3 +197,8 @@ def test_the_cuts_are_the_very_floats_at_which_flags_change(rule, rng):
         (cuts,) = fences.cuts(detector.model_.scorer.ruler, detector.threshold_)
         around = np.sort([*cuts, *np.nextafter(cuts, -np.inf)])
         assert detector.predict(around).tolist() == [-1, 1, 1, -1]
+
+
+def test_a_step_beyond_tied_quartiles_does_not_stand_apart():
+    values = np.repeat([0, 1, 1.5], [470, 480, 50])
+    assert fa.score(values, None, fa.Tukey(threshold="apart")).apart == 0

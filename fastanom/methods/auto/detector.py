@@ -120,7 +120,7 @@ class Auto(Detector):
         return Method(
             partial(_fit, weights, clean),
             most_columns=_MOST_COLUMNS,
-            keeps_scales=True,
+            refits_for_lone_rows=True,
             checks_cells=True,
         )
 

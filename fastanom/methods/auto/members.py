@@ -16,10 +16,11 @@ from fastanom.stats.sample import among_lowest
 
 _OUTLYING = 12  # deviations beyond the median distance. Such a row need have no gross cell.
 _C_STEPS = 2
-_CLUSTER_GAP, _CLUSTER_RADIUS = 1.15, 0.3  # as ratios to the distance from the other rows
+_CLUSTER_GAP = 1.15  # the least ratio of the distances on the two sides of a clear gap
+_CLUSTER_RADIUS = 0.3  # of a cluster's distance from the centre
 _CENTRES = 32
 _BANDWIDTH = 0.5  # times the usual squared distance between a row and a centre
-_SPARSE_SHARE = 0.25  # of the rows, which give the centres no weight
+_SPARSE_SHARE = 0.25  # The rows in the sparsest places give their centres no weight.
 
 
 class Standard(NamedTuple):
@@ -31,7 +32,7 @@ class Standard(NamedTuple):
 
     @classmethod
     def of(cls, distances: Floats, least_deviation: float, weight: float) -> Self:
-        """The deviation is taken far out, near a usual limit, but without the outlying rows."""
+        """The deviation is measured far out, near a usual limit, but without the outlying rows."""
         median = float(np.quantile(distances, 0.5, method="lower"))
 
         def deviation(among: Floats, share: float) -> float:
@@ -106,27 +107,23 @@ def fit_ellipsoid(
     The first step goes by the distance from the medians. Also returns the rows' distances.
     """
     count, width = z.shape
-    last = math.ceil((1 - how.trim) * count) - 1
     shrinkage = min(width / count, 1) ** 2  # With as many columns as rows, no correlation counts.
     floors = variance_floors(z, np.zeros(width))
     floors[~z.any(axis=0)] = 1 / (2 * math.log(2 * count))  # as if one row had a 1
     regularizer = Regularizer(1.0, floors, np.zeros(width), how.ridge, shrinkage)
-    # A far cluster shows in the sum over the columns, or else in the largest of them.
-    gaps = z * z
-    starts = np.array([gaps.sum(axis=1), gaps.max(axis=1)])
-    squares = (starts / (np.partition(starts, last)[:, [last]] + 1e-9)).max(axis=0)
-    support = among_lowest(squares, last + 1)
+    support = among_lowest(np.square(z).sum(axis=1), math.ceil((1 - how.trim) * count))
     mean, covariance, squares = concentrate(z, support, _C_STEPS, regularizer)
     distances = np.sqrt(squares)
-    standard = Standard.of(distances, 0.6, weight)  # Gaussian rows have about 0.7.
+    standard = Standard.of(distances, 0.6, weight)  # Gaussian rows have a deviation of about 0.7.
     return TrimmedEllipsoid(first, mean, covariance, standard), distances
 
 
 def far_cluster(z: Features, ellipsoid: TrimmedEllipsoid, distances: Floats) -> Flags:
     """The rows beyond a clear gap, if they are many and lie close together."""
     ordered, count = np.sort(distances), len(distances)
+    # The gap has 5% to 25% of the rows beyond it, and up to 0.5% may stray into it.
     below = np.arange(3 * count // 4 - 1, 19 * count // 20)
-    inner = np.fmax(ordered[below], ellipsoid.standard.usual + 1)  # Ties leave gaps further in.
+    inner = np.fmax(ordered[below], ellipsoid.standard.usual + 1)  # Tied rows can be at 0.
     ratios = ordered[below + 1 + count // 200] / inner
     if ratios.max(initial=0) > _CLUSTER_GAP:
         far = distances > inner[ratios.argmax()] * math.sqrt(ratios.max())
@@ -150,7 +147,7 @@ def fit_density(rows: Features, weight: float) -> Density:
     bandwidth = _BANDWIDTH * (float(np.median(squares @ shares)) + 1e-3)
     bumps = np.square(np.square(bandwidth / (squares + bandwidth)))
     nearest = bumps.argmax(axis=1)
-    for _ in range(2):  # Rows in sparse places give up their share, or anomalies would keep theirs.
+    for _ in range(2):  # Otherwise a centre among anomalies would make them look normal.
         density = bumps @ shares
         dense = density >= np.sort(density)[int(_SPARSE_SHARE * len(bumps))]
         shares = np.bincount(nearest[dense], minlength=len(centres)) / dense.sum()

@@ -13,7 +13,6 @@ from fastanom.kernels.auto import views as kernels
 from fastanom.kernels.auto.views import Features, Views
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.tree import Tree
-from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import Block
 from fastanom.limits import usable_cores
 from fastanom.methods.auto.members import Standard
@@ -132,15 +131,8 @@ class _Graph(NamedTuple):
     @classmethod
     def of(cls, rows: Matrix, jobs: int) -> Self:
         tree, places = indexing.index_rows(rows + 0.0, False, jobs)
-        k = min(_NEIGHBOURS + 1, len(rows))
-        lists = search.new_neighbours(len(tree.rows), k)
-
-        def fill(part: slice, queries: Queries) -> None:
-            out = Neighbours(lists.distances[part], lists.rows[part])
-            search.find_nearest(tree, queries, k, out=out)
-
-        search.run(fill, tree, search.own_queries(tree), k, jobs, "Finding neighbours")
-        return cls(tree, places, Neighbours(np.sqrt(lists.distances[:, 1:]), lists.rows[:, 1:]))
+        lists = search.own_neighbours(tree, min(_NEIGHBOURS + 1, len(rows)), jobs)
+        return cls(tree, places, Neighbours(lists.distances[:, 1:], lists.rows[:, 1:]))
 
 
 def _learn_metric(rows: Matrix, jobs: int) -> Matrix:

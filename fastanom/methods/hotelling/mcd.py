@@ -4,7 +4,6 @@ The columns must have been screened, so that none is constant or dependent.
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,6 @@ from fastanom.kernels import concentration, mahalanobis
 from fastanom.kernels.arrays import Array2D, Flags, Floats, Matrix
 from fastanom.kernels.concentration import Regularizer
 from fastanom.kernels.mahalanobis import Factor
-from fastanom.kernels.tiles import Block
 from fastanom.methods.hotelling.ellipsoid import Ellipsoid
 from fastanom.stats.concentration import unset_factor
 from fastanom.stats.distributions import chi2_quantile, chi2_tail
@@ -89,7 +87,8 @@ class _Concentration(NamedTuple):
         return McdFit(factor, covariance, log_determinant, support, self.regularizer.consistency)
 
     def distances(self, values: Matrix, factor: Factor) -> Floats:
-        return Rows.of(values, self.jobs).fill(partial(_distances, factor), _STAGE)
+        rows = Rows.of(values, self.jobs)
+        return rows.fill(lambda block, out: mahalanobis.score(block, factor, out), _STAGE)
 
     def c_steps(self, values: Matrix, size: int, start: Factor) -> McdFit:
         """Refit on the `size` nearest rows until they settle. Each step runs on all threads."""
@@ -143,8 +142,3 @@ class _Concentration(NamedTuple):
             for done in ordered_map(work, spans(len(supports), batch), self.jobs):
                 progress.report(_STAGE, done, len(supports))
         return supports[np.argsort(objective, kind="stable")[:_CANDIDATES]]
-
-
-def _distances(factor: Factor, block: Block, out: Floats) -> None:
-    mahalanobis.score(block, factor, out)
-    np.fmin(out, np.inf, out=out)  # A distance that overflows may come out as NaN.

@@ -58,10 +58,10 @@ class RobustHotelling(TSquared):
 def fit_robust(training: Training, trim: float) -> Fit:
     sample, settings = shared.completed_sample(training), training.settings
     overall = shared.moments_of_all(training, sample, len(training.names) + 1)
-    cleaned = training.tamed()
+    tamed = training.tamed()
     gross = np.zeros(len(sample), np.bool_)
-    if trim and cleaned is not training.values:  # A few left in the fit would mask them all.
-        gross = np.any(cleaned != training.values, axis=1)
+    if trim and tamed is not training.values:  # One gross row in the fit would hide the rest.
+        gross = np.any(tamed != training.values, axis=1)
         trim = max(trim, min(float(gross.mean()), 0.5))
     screen = Screen.of(sample, overall, gross, trim, settings.jobs)
     if not len(free := screen.free):
@@ -69,8 +69,8 @@ def fit_robust(training: Training, trim: float) -> Fit:
         return shared.t_squared_fit(training, ellipsoid, zeros, zeros)
     all_free = len(free) == sample.shape[1]
     values = sample if all_free else sample.take(free, axis=1)
-    medians = medians_of(cleaned[training.subsample(_ROWS_FOR_MEDIANS)])
-    floors = variance_floors(cleaned, medians)[free] * (trim > 0)
+    medians = medians_of(tamed[training.subsample(_ROWS_FOR_MEDIANS)])
+    floors = variance_floors(tamed, medians)[free] * (trim > 0)
     found = fast_mcd(values, trim, screen.free_start(), floors, settings.seed, settings.jobs)
     support, size = found.support, int(found.support.sum())
     if all_free:
@@ -78,7 +78,7 @@ def fit_robust(training: Training, trim: float) -> Fit:
     else:
         mean, covariance = screen.with_bound_columns(found.factor.mean, found.covariance)
         ellipsoid = Ellipsoid.full(mean, covariance, sample)
-        if ellipsoid.rank > len(free):  # The rows showed a direction that the trimming never saw.
+        if ellipsoid.rank > len(free):  # A column only looked dependent, so trim it too.
             support = among_lowest(training.score(ellipsoid, sample), size)
             ellipsoid = Ellipsoid.full(mean, covariance, sample[support])
     own = training.score(ellipsoid, shared.filled_by(ellipsoid, training))

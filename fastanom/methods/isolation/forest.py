@@ -58,7 +58,7 @@ class IsolationForest(Detector):
         else:
             size = check_integer("max_samples", size, 2, MAX_SAMPLES)
         fit = partial(fit_forest, trees=trees, size=size)
-        return Method(fit, partial(_sample_size, trees, size), keeps_scales=True)
+        return Method(fit, partial(_sample_size, trees, size), refits_for_lone_rows=True)
 
 
 def fit_forest(training: Training, trees: int, size: int | float) -> Fit:

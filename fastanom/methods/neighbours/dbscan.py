@@ -45,7 +45,7 @@ class ClusterScorer(NeighbourScorer):
     cores: Cores  # They are the rows in `tree`.
 
     state_type = ClusterState
-    gap = Gap(offset=5.0)  # Core rows score 0 and noise over 1, which is no gap in itself.
+    gap = Gap(offset=5.0)  # Core rows score 0 and noise over 1, so that step is not a gap.
 
     @property
     def eps(self) -> float:
@@ -195,7 +195,8 @@ def _fit(how: Holding, eps: float | None, least: int, training: Training) -> Fit
     if not len(found.cores.labels):
         notes.append(f"No row has {least:,} rows within eps, so all are noise. Raise eps.")
     scorer = ClusterScorer(space, found.cores.tree, 1, found.cores)
-    own, labels = (each[places] for each in found.assign())
+    own, labels = found.assign()
+    own, labels = own[places], labels[places]
     held_out = np.full(len(own), np.nan)
     held_out[rows] = found.left_out(places[rows])
     notes += holding.far_cluster_notes(training, held, own)
@@ -212,7 +213,7 @@ def _limit_of_1(settings: Settings, held_out: Floats, own: Floats) -> Threshold:
     """eps was chosen so that the limit is 1, but for rounding and ties."""
     apart = math.inf if settings.asks_for_rate else apart_limit(held_out, ClusterScorer.gap)
     found = thresholds.empirical(held_out, own, settings.alpha, _above(held_out, apart))
-    # A limit far above 1 is no rounding: it means that over alpha of the rows are lone ones.
+    # eps was chosen before the lone rows got their high scores. If those exceed alpha, they count.
     if (limit := found.limit) > 2 and settings.asks_for_rate:
         return found._replace(own_limit=1.0)
     scores = np.where(held_out >= limit, np.maximum(held_out, 1), np.minimum(held_out, 1))

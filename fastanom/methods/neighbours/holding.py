@@ -63,7 +63,7 @@ def look_up(space: Space, tree: Tree, block: Block, k: int) -> Found:
 
 
 def task_rows(tree: Tree, k: int, rows: int | None, jobs: int) -> int:
-    """A search is slow enough for the threads to share even one chunk."""
+    """The rows to score in one call. A search is so slow that threads share even one chunk."""
     return min(max(-(-(rows or EVERY_ROW) // jobs), _FEWEST_QUERIES), search.task_rows(tree, k))
 
 
@@ -115,7 +115,9 @@ class Holding(NamedTuple):
     neighbours: int  # that a fit stores for each row
 
     def method(self, fit: Callable[[Training], Fit]) -> Method:
-        return Method(fit, self.sample_size, None, MAX_COLUMNS, keeps_scales=self.standardize)
+        return Method(
+            fit, self.sample_size, None, MAX_COLUMNS, refits_for_lone_rows=self.standardize
+        )
 
     def sample_size(self, width: int, rows: int | None, settings: Settings) -> int:
         # At the peak, a row stands as it was read, in a tree or two, and as a query.

@@ -14,7 +14,6 @@ from fastanom.kernels.neighbours import outlier_factor
 from fastanom.kernels.neighbours.nearest import Neighbours
 from fastanom.kernels.neighbours.outlier_factor import Reach
 from fastanom.kernels.neighbours.tree import Tree
-from fastanom.kernels.neighbours.walk import Queries
 from fastanom.kernels.tiles import LARGEST
 from fastanom.limits import usable_cores
 from fastanom.methods.neighbours import holding, indexing, search
@@ -27,8 +26,8 @@ from fastanom.stats import thresholds
 from fastanom.threads import run_all, spans
 
 _SKLEARN_CUSHION = 1e-10
-_EXACT_HEAD = 200  # the fewest rows, from the top, whose left-out factors are all worked out
-_BODY_SHARE = 0.5  # so many more, for each of those, stand for all the rows below
+_EXACT_HEAD = 200  # At least so many of the highest rows get exact leave-one-out factors.
+_BODY_SHARE = 0.5  # Of the rows below them, half as many again are worked out.
 
 
 class FactorState(NamedTuple):
@@ -131,18 +130,12 @@ class _Neighbourhoods:
 
     def __init__(self, tree: Tree, k: int, jobs: int) -> None:
         self._tree, self._jobs = tree, jobs
-        self._lists = search.new_neighbours(len(tree.rows), k + 2)
-
-        def fill(part: slice, queries: Queries) -> None:
-            found = search.find_nearest(tree, queries, k + 2, out=self._part(part))
-            search.unreduced(tree, found.distances)
-
-        search.run(fill, tree, search.own_queries(tree), k, jobs, "Finding neighbours")
+        self._lists = search.own_neighbours(tree, k + 2, jobs)
         # A row with more than k copies would have a k-distance of 0. It takes the paper's
         # k-distinct-distance instead, shortened a little as the copies grow many.
-        self._heaps = heaps = np.flatnonzero(tree.copies >= k)
-        distinct = search.unreduced(tree, search.distinct_distances(tree, heaps, k, jobs))
-        self._heap_distances = distinct / (1 + np.log(tree.copies[heaps] / k))
+        self._repeated = repeated = np.flatnonzero(tree.copies >= k)
+        distinct = search.unreduced(tree, search.distinct_distances(tree, repeated, k, jobs))
+        self._distinct_distances = distinct / (1 + np.log(tree.copies[repeated] / k))
 
     def reach(self, k: int, unit: float) -> Reach:
         """The cushion is scikit-learn's, unless the data's units are so small that it shows."""
@@ -194,8 +187,10 @@ class _Neighbourhoods:
         return Neighbours(self._lists.distances[part], self._lists.rows[part])
 
     def _k_distances(self, k: int) -> Floats:
-        distances, heaps = self._lists.distances[:, k].copy(), self._heaps
-        distances[heaps] = np.where(distances[heaps] > 0, distances[heaps], self._heap_distances)
+        distances, repeated = self._lists.distances[:, k].copy(), self._repeated
+        distances[repeated] = np.where(
+            distances[repeated] > 0, distances[repeated], self._distinct_distances
+        )
         return distances
 
 

@@ -40,7 +40,7 @@ def own_queries(tree: Tree, rows: Integers | None = None) -> Queries:
 
 
 def new_queries(tree: Tree, rows: Matrix) -> tuple[Queries, Integers]:
-    """Make queries of any rows. This reorders them, so it also returns each query's row."""
+    """Make queries of any rows, sorted by their nearest leaf. Also returns each query's row."""
     homes = np.empty(len(rows), np.int64)
     trees.find_homes(tree, rows, homes)
     order = np.argsort(
@@ -70,6 +70,18 @@ def find_nearest(
     lists = _shortlists(k, threading.get_ident())
     nearest.find_nearest(tree, _packet(tree), queries, bound, lists, out)
     return out
+
+
+def own_neighbours(tree: Tree, k: int, jobs: int) -> Neighbours:
+    """Find the k nearest rows of each of the tree's own, itself first, with true distances."""
+    lists = new_neighbours(len(tree.rows), k)
+
+    def fill(part: slice, queries: Queries) -> None:
+        out = Neighbours(lists.distances[part], lists.rows[part])
+        unreduced(tree, find_nearest(tree, queries, k, out=out).distances)
+
+    run(fill, tree, own_queries(tree), k, jobs, "Finding neighbours")
+    return lists
 
 
 def distinct_distances(tree: Tree, rows: Integers, k: int, jobs: int) -> Floats:
@@ -144,6 +156,7 @@ def run(
 def task_rows(tree: Tree, k: int) -> int:
     """Return how many queries take a small part of a second, even where pruning is poor."""
     count, width = tree.rows.shape
+    # The rows that a query visits double with each column, until they are all.
     scanned = min(count, 16 * (LEAF + k) << width)
     cycles = scanned * width / 16 + (LEAF + 8 * k) * (width + k / 16 + 60)
     return LEAF * max(int(_CYCLES_PER_TASK / cycles) // LEAF, 1)

@@ -126,7 +126,7 @@ class RandomCutForest(Detector):
             partial(_fit, shape),
             shape.sample_size,
             summarise,
-            keeps_scales=True,
+            refits_for_lone_rows=True,
             is_for_series=shape.shingle_size > 1,
         )
 
