@@ -87,14 +87,9 @@ def _reach_without(tree: Tree, fitted: Neighbourhoods, row: int, place: int, abs
     other = unsigned(fitted.lists.rows[row, unsigned(place)])
     if apart >= fitted.widened[other]:
         return apart
-    near, far, k = fitted.reach.k_distance[other], fitted.widened[other], fitted.reach.k
-    if 2 * k < tree.rows.shape[1]:  # Then the list is quicker to read than the rows.
-        is_neighbour = False
-        for slot in range(k + 1):
-            is_neighbour |= fitted.lists.rows[other, slot] == absent
-    else:
-        reduced = distance(tree.rows, absent, tree.rows, signed(other), tree.manhattan)
-        is_neighbour = (reduced if tree.manhattan else math.sqrt(reduced)) <= near
+    near, far = fitted.reach.k_distance[other], fitted.widened[other]
+    reduced = distance(tree.rows, absent, tree.rows, signed(other), tree.manhattan)
+    is_neighbour = (reduced if tree.manhattan else math.sqrt(reduced)) <= near
     return max(apart, far if is_neighbour else near)
 
 
