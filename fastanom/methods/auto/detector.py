@@ -56,7 +56,7 @@ class AutoScorer(Scorer):
         scores = self.ensemble.explain(block, out, blank)
         if self.nearest:
             found = self.nearest.score(block, theirs := np.empty(block.rows))
-            np.copyto(out, self.nearest.parts(found), where=(theirs > scores)[:, None])
+            np.copyto(out, self.nearest.parts(found, block.rows), where=(theirs > scores)[:, None])
             scores = _blend(scores, theirs)
         _share_out(scores, out)
 
@@ -65,7 +65,8 @@ class AutoScorer(Scorer):
         assert self.nearest
         parts = np.empty((block.rows, block.address.size))
         theirs = scores > self.ensemble.explain(block, parts, np.zeros(parts.shape, np.bool_))
-        np.copyto(parts, self.nearest.parts(self.nearest.look_up(block, 1)), where=theirs[:, None])
+        found = self.nearest.look_up(block, 1)
+        np.copyto(parts, self.nearest.parts(found, block.rows), where=theirs[:, None])
         _share_out(scores, parts)
         return parts
 

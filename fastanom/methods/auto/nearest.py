@@ -79,9 +79,10 @@ class NearestRows:
         k = min(_NEIGHBOURS, int(self.held.copies.sum()) - 1) + extra
         return holding.look_up(space, self.tree, matrix_block(rows), k)
 
-    def parts(self, found: Found) -> Matrix:
-        """Each column's share of the gaps to the neighbours."""
-        found.write_parts(self.tree, np.ones(len(found.rows)), gaps := np.empty_like(found.rows))
+    def parts(self, found: Found, rows: int) -> Matrix:
+        """Each column's share of the gaps to the neighbours, or 0 in a row that has none."""
+        gaps = np.zeros((rows, found.rows.shape[1]))
+        found.write_parts(self.tree, np.ones(len(found.rows)), gaps)
         parts, owners = np.zeros((len(gaps), len(self.views.centre))), owners_of(self.views)
         np.add.at(parts.T, owners, gaps.T)
         return parts
