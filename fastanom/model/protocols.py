@@ -139,11 +139,15 @@ class Training(NamedTuple):
         Those stand apart, beyond 20 deviations, in a column whose deviation they would triple.
         """
         values, (mean, std) = self.values, (self.gaussian.mean, self.gaussian.std)
-        for at, rows in self.gross.items():
+
+        def sizes(at: int, rows: Integers | slice) -> Floats:
             with np.errstate(over="ignore"):
-                z = np.abs((values[:, at] - mean[at]) / (std[at] or np.inf)).clip(max=1e100)
-            is_spoilt = np.square(z[rows]).sum() > 8 * len(z)
-            rows = rows[z[rows] > max(apart_limit(z, Gap()), 20)] if is_spoilt else rows
+                return np.abs((values[rows, at] - mean[at]) / (std[at] or np.inf)).clip(max=1e100)
+
+        for at, rows in self.gross.items():
+            is_spoilt = np.square(z := sizes(at, rows)).sum() > 8 * len(values)
+            if is_spoilt:
+                rows = rows[z > max(apart_limit(sizes(at, slice(None)), Gap()), 20)]
             if is_spoilt and rows.size:
                 values = values.copy() if values is self.values else values
                 values[rows, at] = mean[at]

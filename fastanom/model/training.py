@@ -68,7 +68,9 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
         places = encoder.owners.searchsorted([own.column for own in encoder.quantities])
         values[:, places] = residuals
     gross = encoder.gross(matrix_block(sample.values), matrix_block(values))
-    masked = take_rows(_without(matrix_block(values), gross)) if gross else values
+    masked = values.copy() if gross else values
+    for place, cells in gross.items():
+        masked[cells, place] = np.nan
     has_masses = any(own.has_point_mass for own in encoder.quantities)
     has_blanks = (sample.has_blanks or has_masses) and bool(np.isnan(values).any())
     gaussian = Gaussian.estimate(masked, has_blanks, plan.settings.seed)
