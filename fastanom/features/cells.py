@@ -8,7 +8,7 @@ import numpy as np
 
 from fastanom.features.categories import RARE, Category
 from fastanom.features.encoder import Encoded, Encoder
-from fastanom.features.inputs import CATEGORY, TIME
+from fastanom.features.inputs import TIME
 from fastanom.features.marginal import GROSS, Marginal
 from fastanom.features.quantities import Quantity
 from fastanom.features.relations import (
@@ -29,7 +29,7 @@ from fastanom.kernels.cells import NONE
 from fastanom.kernels.tiles import Block
 from fastanom.stats.trees import offsets
 
-LEAST_SURPRISE = 6.0  # nats. A cell that is less surprising does not change its row's score.
+LEAST_SURPRISE = 6.0  # nats. A number that is less surprising needs no closer look.
 WRONG = 10.0  # A cell that is so surprising is taken to be wrong, whatever the rate of flags.
 _FAR_OUT = 9.5  # nats before chance is taken off. One value in 13,000 is so far out.
 _MOST_VALUES = 2**19  # of the sample, to learn the relations from
@@ -52,8 +52,9 @@ class Rules(NamedTuple):
         values = values[:: values.size // _MOST_VALUES + 1].copy()
         for at, marginal in marginals(encoder, training=True).items():
             values[marginal.is_gross(values[:, at]), at] = np.nan
-        kinds, running = encoder.inputs.kinds, {*encoder.running}
-        numbers = [at for at, kind in enumerate(kinds) if kind != CATEGORY and at not in running]
+        running = {*encoder.running}
+        # No sum holds across midnight for times of day that start again there.
+        numbers = [own.column for own in encoder.quantities if not own.dawn]
         labels = [own for own in columns if isinstance(own, Category)]
         levels = {own.column: own.numbers(values[:, own.column].copy()) for own in labels}
         predicted = [at for at in levels if at not in running]
@@ -150,7 +151,7 @@ class CellCheck:
                 total[at] += surprises.clip(max=2 * GROSS) * (1 if at == column else 0.75)
                 counts[at] += 1
         rows = np.flatnonzero(worst := blame.max(axis=0))
-        shares = total[:, rows] / (counts[:, None] + 2) + 0.2 * alone[:, rows]
+        shares = total[:, rows] / (counts[:, None] + 2)
         blame[:, rows] = shares / shares.max(axis=0) * worst[rows]
         # A cell that is far out by itself accounts for the relations that its row breaks.
         is_far = alone >= min(WRONG - 2, max(_FAR_OUT - _by_chance(self._figures), 1))

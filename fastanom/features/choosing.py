@@ -16,6 +16,7 @@ from fastanom.features.quantities import Quantity, dawn_of, in_a_sum, log_unit, 
 from fastanom.features.relations import follows_closely
 from fastanom.features.running import (
     IDENTIFIER,
+    MOST_PERIODS,
     PERIOD,
     RISING,
     Running,
@@ -33,6 +34,7 @@ from fastanom.stats.sample import Sample
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 8192, 1024, 2**18  # of the sample, to describe it by
 _MOSTLY_NEW = 0.5  # Text whose level is new in more rows than this is a key, or free text.
 _SMALL_SHARE = 0.025
+_STRAYS = 0.004  # Even rows that are said to be normal may have this share of gross values.
 _FAR_IN_SERIES = 100  # spreads, from which one value is a placeholder and no level of the series
 _YEAR = re.compile(r"(?<!\d)20\d\d")
 _SERIAL = re.compile(r"\d|\.\w{2,7}$")  # a number, or a file's ending
@@ -42,6 +44,7 @@ class Options(NamedTuple):
     named: bool  # The user chose the columns, so that none is skipped or taken to be running.
     prepare: bool
     is_series: bool  # The method follows trends and changes of level, so they are kept.
+    is_clean: bool  # The rows are known to be normal.
 
 
 class Choice(NamedTuple):
@@ -129,28 +132,30 @@ def _running(
             found[at] = PERIOD
         elif is_unix_time(ordered[at]):  # It may be an amount, and a clock is only a trend.
             found.pop(at, None)
-    # A series may trend, as a meter does. Elsewhere, without the cell check to watch it, only
-    # whole numbers are left out for that.
-    kept = {RISING, IDENTIFIER} if options.is_series and options.prepare else {RISING}
     reasons = {
-        numbers[at]: why
-        for at, why in found.items()
-        if why not in kept
-        or not (options.is_series or (not options.prepare and (ordered[at] % 1).any()))
+        numbers[at]: why for at, why in found.items() if not _is_kept(why, ordered[at], options)
     }
     changed: dict[int, Column] = {at: Running.of(at, values[at], is_time=False) for at in reasons}
     skipped = {}
     for at, label in columns.items():
         if not isinstance(label, Category):
-            reasons |= {} if label.width and not options.is_series else {at: "running"}
+            if options.is_series or not label.width:
+                reasons[at] = RISING
         elif label.new_share > _MOSTLY_NEW:
             skipped[at] = "free text or unique key"
         elif _is_running_label(label, rows[:, at], orders, len(times)):
-            changed[at], reasons[at] = replace(label, is_running=True), "running"
-    # Only the cell check can judge a running column.
-    return (
-        (changed, skipped) if options.prepare and not options.is_series else ({}, skipped | reasons)
-    )
+            changed[at], reasons[at] = replace(label, is_running=True), RISING
+    if options.prepare and not options.is_series:
+        return changed, skipped
+    return {}, skipped | reasons  # Only the cell check can judge a running column.
+
+
+def _is_kept(why: str, ordered: Floats, options: Options) -> bool:
+    """Whether a running number stays a quantity all the same."""
+    if options.is_series:  # A series may trend, as a meter does.
+        return why == RISING or (why == IDENTIFIER and options.prepare)
+    # Without the cell check to watch it, only a whole number is left out for rising.
+    return why == RISING and not options.prepare and bool((ordered % 1).any())
 
 
 def _is_running_label(label: Category, codes: Floats, orders: list[Integers], times: int) -> bool:
@@ -158,9 +163,12 @@ def _is_running_label(label: Category, codes: Floats, orders: list[Integers], ti
     names = [name for name, count in zip(label.names, label.counts, strict=False) if count > 1]
     if _most(_YEAR.search, names):
         return True
-    if not _most(_SERIAL.search, names):
-        # A table may be sorted by any words. Only its times can tell those from names of months.
-        orders = [] if len(names) < 3 else orders[1 : times + 1] if times else orders
+    is_serial = _most(_SERIAL.search, names)
+    if len(names) < 3 and not is_serial:
+        return False
+    if times and (not is_serial or label.levels > MOST_PERIODS):
+        # A table may be sorted by any words or codes. Its times tell those from months and files.
+        orders = orders[1 : times + 1]
     return any(stay_together(codes[order]) for order in orders)
 
 
@@ -197,22 +205,17 @@ def _marginals(
     rows: Matrix, values: Mapping[int, Floats], groups: Floats | None, options: Options
 ) -> dict[int, Marginal]:
     def described(at: int, least_share: float) -> Marginal:
-        marginal = Marginal.of(values[at], least_share)
-        *others, main = marginal.populations
+        marginal = Marginal.of(values[at], least_share, most_gross)
         # A series may switch between levels, and groups may be what the populations are.
-        is_near = any(
-            own.spread or abs(own.centre - main.centre) < _FAR_IN_SERIES * main.spread
-            for own in others
-        )
-        is_explained = (
-            is_near
-            if options.is_series
-            else groups is not None and marginal.follows(groups, rows[:, at])
-        )
-        return Marginal.of(values[at]) if is_explained else marginal
+        if options.is_series:
+            is_explained = _has_near_levels(marginal)
+        else:
+            is_explained = groups is not None and marginal.follows(groups, rows[:, at])
+        return Marginal.of(values[at], most_gross=most_gross) if is_explained else marginal
 
+    most_gross = _STRAYS if options.is_clean else MOST_SHARE
     if not options.prepare:
-        return {at: Marginal.of(own) for at, own in values.items()}
+        return {at: Marginal.of(own, most_gross=most_gross) for at, own in values.items()}
     found = {at: described(at, MOST_SHARE) for at in values}
     gross = {at: own.is_gross(rows[:, at]) for at, own in found.items()}
     if gross and np.logical_or.reduce([*gross.values()]).mean() > MOST_SHARE:
@@ -221,6 +224,13 @@ def _marginals(
             at: described(at, _SMALL_SHARE) for at in values if gross[at].mean() > _SMALL_SHARE
         }
     return found
+
+
+def _has_near_levels(marginal: Marginal) -> bool:
+    """Whether some population beside the main one is more than a far placeholder."""
+    *others, main = marginal.populations
+    reach = _FAR_IN_SERIES * main.spread
+    return any(own.spread or abs(own.centre - main.centre) < reach for own in others)
 
 
 def _blank_chances(sample: Sample, places: list[int], columns: Sequence[Column]) -> Floats:

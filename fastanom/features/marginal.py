@@ -92,8 +92,12 @@ class Marginal(NamedTuple):
         return cls([Population(1.0, math.nan, math.nan, math.nan)], [0.0] * 3)
 
     @classmethod
-    def of(cls, ordered: Floats, least_share: float = 1.0) -> Self:
-        """Describe rising values. A far cluster with over `least_share` of them is a population."""
+    def of(cls, ordered: Floats, least_share: float = 1.0, most_gross: float = MOST_SHARE) -> Self:
+        """Describe rising values.
+
+        A far cluster with over `least_share` of them is a population, and one with up to
+        `most_gross` of them is gross.
+        """
         ordered, rows = ordered.clip(-_LARGEST, _LARGEST), len(ordered)
         gaps = np.diff(ordered)
         gaps = gaps[gaps > 0]
@@ -102,7 +106,7 @@ class Marginal(NamedTuple):
         cuts = [0, *_far_gaps(ordered, step, int(least_share * rows)), rows]
         found = []
         for start, stop in pairwise(cuts):
-            own = Population.of(ordered[start:stop], rows, 1.1 * MOST_SHARE, step / 2)
+            own = Population.of(ordered[start:stop], rows, 1.1 * most_gross, step / 2)
             if len(cuts) > 2 and not own.spread:
                 own = Population.of_one_value(own.centre, own.share)
             else:
@@ -111,7 +115,7 @@ class Marginal(NamedTuple):
             found.append(own)
         found.sort(key=lambda own: (own.spread > 0, own.share))
         if len(found) > 1 and not found[-1].spread:  # Some fixed values are no populations.
-            return cls.of(ordered)
+            return cls.of(ordered, most_gross=most_gross)
         found[-1] = found[-1]._replace(least=-math.inf, most=math.inf)
         return cls(found, sign_surprises(ordered))
 
@@ -149,8 +153,8 @@ class Marginal(NamedTuple):
         if len(self.populations) == 1:
             return False
         known = ~np.isnan(values)
-        _, groups, sizes = np.unique(groups[known], return_inverse=True, return_counts=True)
-        counts = np.array([np.bincount(groups, own) for _, own in self.members(values[known])])
+        _, places, sizes = np.unique(groups[known], return_inverse=True, return_counts=True)
+        counts = np.array([np.bincount(places, own) for _, own in self.members(values[known])])
         # The share of the pairs of rows from one group that are from two populations.
         pairs = sizes @ (sizes - 1)
         return bool(pairs - (counts * (counts - 1)).sum() <= MOST_SHARE * pairs)

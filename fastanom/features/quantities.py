@@ -146,4 +146,4 @@ def in_a_sum(rows: Matrix, columns: Sequence[int]) -> set[int]:
     products = centred.T @ centred
     sizes = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
     inverse = np.linalg.inv(products / sizes / sizes[:, None] + 1e-9 * np.eye(len(sizes)))
-    return {columns[at] for at in np.flatnonzero(inverse.diagonal()[:-1] > 1 / _UNEXPLAINED)}
+    return set(np.compress(inverse.diagonal()[:-1] > 1 / _UNEXPLAINED, columns).tolist())

@@ -233,7 +233,9 @@ def _by_levels(
     if not (numbers and predictors):
         return []
     scaled = np.where(is_positive, logarithms(own := values[::step, numbers]), own)
-    scaled = np.nan_to_num((scaled - np.nanmean(scaled, axis=0)) / np.nanstd(scaled, axis=0))
+    scaled = scaled / np.nanmax(np.abs(scaled), axis=0)  # so that no square overflows
+    scaled = np.nan_to_num(scaled - np.nanmean(scaled, axis=0))
+    scaled /= scaled.std(axis=0).clip(1e-300)
     unexplained = np.array([_within(scaled, levels[::step]) for _, levels in predictors])
     for place, (by, _) in enumerate(predictors):
         is_binned = len(by.edges) and by.edges[1] - by.edges[0] > 1e-6 * abs(by.edges[0]) + 1e-200

@@ -19,7 +19,7 @@ IDENTIFIER, COUNTER, PERIOD, RISING = "identifier", "counter", "calendar part", 
 YEAR = 365.25 * 86_400
 
 _FEWEST_ROWS, _STRETCHES, _ROWS_IN_A_STRETCH = 10, 8, 64
-_MOST_PERIODS = 53
+MOST_PERIODS = 53  # the weeks of a year
 _EVEN = 2.6  # The middle 98% of even values span 2 interquartile ranges, and of Gaussian ones 3.4.
 _EXPECTED_REPEATS = 15  # With so many repeats expected, seeing none is a one-in-a-million chance.
 _SPANS_AHEAD = 100  # A model of one week may serve for two years.
@@ -97,22 +97,23 @@ def running_numbers(
     for order in orders if len(values) >= _FEWEST_ROWS else ():
         for at in np.flatnonzero(_keep_rising(values, order, is_whole)).tolist():
             if found.get(at) not in (PERIOD, COUNTER) and _are_even(ordered[at]):
-                steps = np.sort(np.abs(np.diff(values[order, at])))
-                step = steps[len(steps) // 20] if is_whole[at] else 0
-                is_steady = 0 < step == steps[-1 - len(steps) // 20]
-                found[at] = (
-                    COUNTER
-                    if is_steady and step == 1
-                    else IDENTIFIER
-                    if is_steady
-                    else found.get(at, RISING)
-                )
+                step = _steady_step(values[order, at]) if is_whole[at] else 0
+                if step:
+                    found[at] = COUNTER if step == 1 else IDENTIFIER
+                found.setdefault(at, RISING)
         for at, own in candidates.items():
             if found.get(at) != PERIOD and stay_together(values[order, at]):
-                found[at] = (
-                    PERIOD if len(np.unique(own)) <= _MOST_PERIODS else found.get(at, RISING)
-                )
+                if len(np.unique(own)) <= MOST_PERIODS:
+                    found[at] = PERIOD
+                found.setdefault(at, RISING)
     return found, orders
+
+
+def _steady_step(values: Floats) -> float:
+    """The size of the step from each value to the next, if nine in ten are alike, or else 0."""
+    steps = np.sort(np.abs(np.diff(values)))
+    least, most = steps[[len(steps) // 20, -1 - len(steps) // 20]].tolist()
+    return float(least) if least == most else 0.0
 
 
 def stay_together(levels: Floats) -> bool:

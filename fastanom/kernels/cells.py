@@ -30,9 +30,8 @@ class Checks(NamedTuple):
     first_term: Integers  # Check i has the terms from first_term[i] up to first_term[i + 1].
     columns: Integers  # of each term
     weights: Floats
-    links: Array2D[
-        np.int64
-    ]  # [check]: its column of levels, its first level, their number, its caps
+    # [check]: its column of levels, its first level, their number, and its column of caps
+    links: Array2D[np.int64]
     centres: Floats  # of each level. A check's own have two NaN before them and one after.
     spreads: Floats
     ordinary: Matrix  # [check]: the least and the greatest figure that need no closer look
@@ -49,6 +48,7 @@ def before_cluster(ordered: Input1D[np.float64], most: float, least_gap: float) 
     median, it is also wide beside the cluster's own spread, which a heavy tail's never is.
     """
     size = int(most * ordered.size)
+    detached = _DETACHED * (1 + 20 / ordered.size)  # Few values leave wide gaps by chance.
     while size > _OUTER_SHARE / 2 * ordered.size:
         rest = ordered.size - size
         centre = ordered[rest // 2]
@@ -57,7 +57,7 @@ def before_cluster(ordered: Input1D[np.float64], most: float, least_gap: float) 
         low, high = ordered[rest + size // 4] - centre, ordered[rest + 3 * size // 4] - centre
         # A larger cluster is likelier to be a part of the table, so it must lie farther out.
         spreads = 1 + 2 * size / (most * ordered.size)
-        if low - edge > _DETACHED * usual and low > edge * (high / low) ** spreads:
+        if low - edge > detached * usual and low > edge * (high / low) ** spreads:
             while ordered[rest - 1] - centre > (edge + low) / 2:
                 rest -= 1
             while ordered[rest] - centre <= (edge + low) / 2:
@@ -78,7 +78,6 @@ def fit_tail(ordered: Input1D[np.float64], least_scale: float) -> tuple[float, f
     for _ in range(_MOST_STEPS):
         start, surprise, scale, shape = _pickands(ordered, kept, least_scale)
         reach = np.expm1(shape * (_PLAUSIBLE - surprise)) / shape
-        scale = max(scale, (ordered[trusted - 1] - start) / reach)
         before = kept
         while kept < ordered.size and ordered[kept] <= start + reach * scale:
             kept += 1
@@ -106,11 +105,6 @@ def _pickands(
     low = ordered[int((1 - _INNER_SHARE) * (count - 1))]
     middle = ordered[int((1 - outer * ratio) * (count - 1))]
     high = ordered[int((1 - outer) * (count - 1))]
-    steps = 0
-    for at in range(int((1 - _INNER_SHARE) * (count - 1)), int((1 - outer) * (count - 1))):
-        steps += ordered[at + 1] > ordered[at]
-    # No tail is finer than the steps between its values.
-    least_scale = max(least_scale, (high - low) / max(steps, 1))
     growth = (high - middle + least_scale) / (middle - low + least_scale)
     shape = min(max(np.log(growth) / np.log(ratio), -1.0), 1.0) + 1e-6
     scale = (high - middle) * shape / (1 - ratio**-shape)
@@ -199,12 +193,12 @@ def _figures(checks: Checks, check: int, places: Integers, room: Floats) -> int:
             values = simd.read(places[unsigned(columns[term])] + 8 * row, np.float64, _LANES)
             figures = simd.fma(simd.splat(weights[term], _LANES), values, figures)
         simd.store(room, row, figures)
-        found = np.int64(room.ctypes.data)
+        found = signed(room.ctypes.data)
     levels = places[unsigned(max(by, 0))]
     for row in range(_TILE_ROWS if by != NONE else 0):
         at = unsigned(first_level + min(signed(_value(levels, row)), last))
         room[row] = (_value(found, row) - centres[at]) / spreads[at]
-    return found if by == NONE else np.int64(room.ctypes.data)
+    return found if by == NONE else signed(room.ctypes.data)
 
 
 @helper

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from fastanom.features.cells import LEAST_SURPRISE
+from fastanom.features.marginal import NOTABLE
 from fastanom.io.model_file import expect
 from fastanom.kernels.arrays import Floats, Integers, Matrix
 from fastanom.kernels.blanks import make_comparable
@@ -104,9 +105,7 @@ def cell_floors(scores: Floats, least_top: float) -> tuple[Floats, Floats]:
     A cell beyond all of those rows gets at least `least_top`, and more the more surprising it is.
     """
     ordered = np.sort(scores)[::-1]
-    surprises = np.linspace(
-        LEAST_SURPRISE, max(np.log(len(scores)) + _MARGIN, LEAST_SURPRISE + 1), 24
-    )
+    surprises = np.linspace(NOTABLE, max(np.log(len(scores)) + _MARGIN, LEAST_SURPRISE + 1), 24)
     floors = ordered[(len(scores) * np.exp(_MARGIN - surprises)).astype(np.int64)]
     top = max(float(ordered[0]), least_top, 1e-9)
     beyond = np.array([0.1, 1e4])

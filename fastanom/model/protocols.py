@@ -206,6 +206,7 @@ class Method(NamedTuple):
     # constant must be scored by a second fit.
     refits_for_lone_rows: bool = False
     checks_cells: bool = False  # Each quantity's tails and the relations also set floors.
+    is_clean: bool = False  # The training rows are known to be normal, so no cluster is gross.
     is_for_series: bool = False  # Trends, changes of level and spikes reach it as they are.
 
 

@@ -35,7 +35,12 @@ def prepare(scan: Scan, source: Source | None, mask: Mask | None) -> Prepared:
     """Fit the encoder and encode the sample. Without a `source`, the sample replaces the input."""
     plan, read = scan.plan, _checked_sample(scan)
     levels = {place: scan.summaries[place] for place in scan.inputs.places_of(CATEGORY)}
-    options = Options(scan.has_named_columns, plan.settings.prepare, plan.method.is_for_series)
+    options = Options(
+        scan.has_named_columns,
+        plan.settings.prepare,
+        plan.method.is_for_series,
+        plan.method.is_clean,
+    )
     encoder, columns, skipped = describe_columns(scan.inputs, read, levels, options)
     masks = options.prepare and not options.is_series
     sample = read.select(columns, scan.inputs.width) if skipped or scan.groups else read

@@ -207,3 +207,10 @@ def test_business_tables_pass_their_next_period_and_show_a_gross_value():
     assert (found.flagged < 0.025).all()
     assert not found.drift.any()
     assert found.caught.mean() > 0.9
+
+
+def test_codes_by_which_a_dated_table_is_sorted_stay_labels(rng):
+    days = rng.integers(365, size=6000).astype("M8[D]").astype("M8[s]")
+    vendors = np.char.add("V", np.sort(rng.integers(100, 300, 6000)).astype(str))
+    frame = pd.DataFrame({"vendor": vendors, "day": days, "amount": rng.normal(size=6000)})
+    assert fa.score(frame).roles["vendor"] == "label"

@@ -40,9 +40,9 @@ def test_the_score_grows_in_step_with_a_gross_error(rng):
 @pytest.mark.parametrize(("count", "shift"), [(40, [4] * 8), (2000, [2] * 30), (10, [9] * 2)])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_tight_cluster_of_a_fifth_does_not_hide_itself(count, shift, seed):
+    """No one column shows these as a population, as none has a clear gap."""
     rows = np.random.default_rng(seed).normal(size=(count, len(shift)))
     rows[: count // 5] = 0.1 * rows[: count // 5] + shift
-    """No one column shows these as a population, as none has a clear gap."""
     assert np.mean(np.array(top(fa.Auto().fit_score(rows), count // 5)) < count // 5) >= 0.95
 
 

@@ -54,3 +54,11 @@ def test_labels_do_not_make_the_cards_second_day_worse(real_data):
     assert guided.average_precision > plain.average_precision + 0.02
     assert normal.flagged_rate < 0.02
     assert guided.flagged_rate < 2 * plain.flagged_rate  # It adds the rows like known frauds.
+
+
+@pytest.mark.parametrize(("clean", "least", "most"), [(True, 0, 0.2), (False, 0.9, 1)])
+def test_a_small_far_cluster_of_clean_rows_is_ordinary(rng, clean, least, most):
+    rows, new = rng.normal(size=(4000, 3)), rng.normal(size=(200, 3))
+    rows[::20, 0] += 30
+    new[:, 0] += 30
+    assert least <= np.mean(fa.Auto(clean=clean).fit(rows).predict(new) < 0) <= most

@@ -123,6 +123,7 @@ class Auto(Detector):
             most_columns=_MOST_COLUMNS,
             refits_for_lone_rows=True,
             checks_cells=True,
+            is_clean=clean,
         )
 
 
