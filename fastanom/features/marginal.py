@@ -14,17 +14,17 @@ from fastanom.stats.apart import MOST_SHARE
 
 NOTABLE = math.log(100)  # nats: the surprise of a chance of 1%
 GROSS = 12.0  # A Gaussian value is so surprising at about 5.5 σ.
-_FEWEST_VALUES = 8  # that show a tail
-_HEAP = 0.3  # The tails are those of the other values, if one value has this share.
-_FAR = 4  # A gap is so many times as wide as the tenth of the rows on either side of it.
-_APART = 1.5
+_FEWEST_VALUES = 8  # Fewer values do not show a tail.
+_HEAP = 0.3  # A value with over this share of the rows is left out when a tail is fitted.
+_FAR = 4  # A far gap is this many times as wide as the tenth of the rows on either side of it.
+_APART = 1.5  # Populations lie this many of their usual ranges apart.
 _ONE_SIGNED, _FEWEST_FOR_SIGNS = 0.98, 100
-_OUT_OF_PLACE = 4.0  # nats, for a sign that is not only rare
+_OUT_OF_PLACE = 4.0  # extra nats for a rare sign whose values lie clear of the others
 # A value just past an edge is no surprise, however sharp that was in training.
 _LEAST_SCALE = 0.1  # times the distance from the median to the 95% quantile
 _LARGEST = 1e300  # Values end here, so that their differences are finite.
 _TINY = 5e-324
-_SAME = 1e-7  # Another file may hold -999.9 in float32.
+_SAME = 1e-7  # Values this close are equal, since another file may hold them in float32.
 _GAUSSIAN_USUAL = 3.29  # the width of the middle 90% of Gaussian values, in σ
 
 
@@ -37,7 +37,7 @@ class Tail(NamedTuple):
     shape: float = 1.0
 
     def reach(self, surprise: float) -> float:
-        """The value beyond which all are at least so surprising."""
+        """The value at which the tail reaches this surprise."""
         excess = max(surprise - self.surprise, 0)
         return self.start + self.scale * math.expm1(self.shape * excess) / self.shape
 
@@ -114,7 +114,7 @@ class Marginal(NamedTuple):
                 own = own._replace(least=least, most=_between(ordered, stop))
             found.append(own)
         found.sort(key=lambda own: (own.spread > 0, own.share))
-        if len(found) > 1 and not found[-1].spread:  # Some fixed values are no populations.
+        if len(found) > 1 and not found[-1].spread:  # Point masses alone are not populations.
             return cls.of(ordered, most_gross=most_gross)
         found[-1] = found[-1]._replace(least=-math.inf, most=math.inf)
         return cls(found, sign_surprises(ordered))
@@ -136,7 +136,7 @@ class Marginal(NamedTuple):
         return np.logical_or.reduce([own & p.is_gross(values) for p, own in self.members(values)])
 
     def ordinary(self, in_tails: float, by_sign: float) -> tuple[float, float]:
-        """The ends of a range of values that are less surprising than given."""
+        """A range in which the tails' surprise is below `in_tails`, and the sign's `by_sign`."""
         *others, main = self.populations
         low, high = -main.below.reach(in_tails), main.above.reach(in_tails)
         low = max([low, *(own.most for own in others if own.centre < main.centre)])
@@ -167,7 +167,7 @@ class Marginal(NamedTuple):
 
 
 def _tail(ordered: Floats, rows: int, outside: float, least_scale: float) -> Tail:
-    """The upper tail of rising values, which are some or all of so many `rows`."""
+    """Fit the upper tail of sorted values. `rows` is the size of their whole column."""
     if len(ordered) < _FEWEST_VALUES or abs(ordered[len(ordered) * 9 // 10]) > _LARGEST / 1e3:
         return Tail()
     least_scale = max(least_scale, 1e-10 * abs(ordered[len(ordered) // 2]), 1 / _LARGEST)

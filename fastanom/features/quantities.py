@@ -52,7 +52,7 @@ class Quantity:
     def folded(self, values: Floats) -> Floats:
         """Move each value as many spreads from the main centre as it lies from its own.
 
-        A point mass says nothing of how large the quantity is, so there that is unknown: NaN.
+        A point mass says nothing of how large the quantity is, so its values become NaN.
         """
         *others, main = self.marginal.populations
         result = values.copy() if others else values
@@ -115,7 +115,7 @@ def dawn_of(ordered: Floats, is_duration: bool) -> tuple[float, float]:
 
 
 def log_unit(ordered: Floats) -> float:
-    """Where the logarithm of rising values should set in; 0 if a Gaussian fits them as they are."""
+    """Choose `Quantity.unit` for sorted values, or 0 if they need no logarithm."""
     # Only the central values count, so that anomalies cannot be what brings the logarithm in.
     tenth = len(ordered) // 10
     central = ordered[tenth : len(ordered) - tenth]

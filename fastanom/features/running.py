@@ -1,6 +1,6 @@
 """Running columns: ids, clocks, periods, meters and file names, which later rows will leave behind.
 
-They say which row this is and not what it is like, so they are no features.
+They say which row this is and not what it is like, so they are not used as features.
 """
 
 import re
@@ -55,7 +55,7 @@ class Running:
 
     def marginal(self, training: bool) -> Marginal:
         """Any value within reach is ordinary, and any other is gross."""
-        # The training rows themselves have had no time to move on.
+        # Only later batches can run far ahead, so the training rows get a shorter reach.
         reach = max((self.high - self.low) / 2, self.reach / _SPANS_AHEAD / 2)
         reach = reach if training else self.reach
         below, above = (Tail(end + reach, 1.5 * GROSS, reach) for end in (-self.low, self.high))
@@ -120,7 +120,7 @@ def stay_together(levels: Floats) -> bool:
     """Whether each level has its own stretch of the rows, so that none comes back later."""
     levels = levels[:: len(levels) // 4096 + 1]
     levels = levels[~np.isnan(levels)]
-    # Most columns are told at once: their first rows' levels are as common in the last rows.
+    # A quick way out for most columns: the levels of their first rows recur in their last rows.
     ends = len(levels) // 4
     if len(levels) < _FEWEST_ROWS or np.isin(levels[-ends:][:64], levels[:ends][:64]).mean() > 0.5:
         return False

@@ -1,4 +1,4 @@
-"""Misspellings. Text reaches a model only as codes, so they are found by listing them all."""
+"""Find misspellings. A model sees text only as codes, so every possible slip is listed."""
 
 from collections.abc import Iterator, Sequence
 from string import ascii_lowercase
@@ -12,7 +12,7 @@ from fastanom.kernels.arrays import Floats, Integers
 
 _MOST_LETTERS = 2000  # of all the names together, which bounds the time
 _LARGEST_ALPHABET = 96
-_CROWDED = 0.2  # Among codes, over this share of the names are a letter away from another.
+_CROWDED = 0.2  # Names count as codes if over this share are one slip away from another.
 
 
 class Misspellings:
@@ -62,7 +62,7 @@ def _variants(names: Sequence[str], letters: set[str], rearranged: bool) -> tupl
 
 
 def _pieces(name: str, rearranged: bool) -> Iterator[tuple[str, str, bool]]:
-    """What stands before and after each slip, and whether a letter goes between."""
+    """For each slip: the text before it, the text after it, and whether to insert a letter."""
     for other in (name.lower(), name.upper(), name.title()):
         yield other, "", False
     for at in range(len(name) + 1 if name else 0):

@@ -58,7 +58,7 @@ class Batches(NamedTuple):
     labels: Sequence[object]  # the start, or the file's name
     sizes: Floats
     of_rows: Integers  # each sampled row's batch, or -1
-    span: float  # in units, with those that have no rows
+    span: float  # the number of units from the first to the last, including empty ones
 
     def volume(self, without: int | None = None) -> Volume:
         sizes = self.sizes if without is None else np.delete(self.sizes, without)
@@ -66,7 +66,7 @@ class Batches(NamedTuple):
         return Volume(self.unit, len(sizes), fewest, most, len(self.sizes) / self.span)
 
     def unusual_sizes(self) -> Iterator[tuple[int, str]]:
-        """The batches that fail the volume of the others, and why."""
+        """The batches that have far fewer or far more rows than the others, and why."""
         for batch in (int(self.sizes.argmin()), int(self.sizes.argmax())):
             if why := self.volume(without=batch).why_unusual(int(self.sizes[batch]), 1):
                 yield batch, why
@@ -107,7 +107,7 @@ def cut_batches(
 
 
 def extremes(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The least and the greatest along the first axis, but for one that is plainly broken."""
+    """The least and the greatest along the first axis. A lone, far-off extreme is ignored."""
     ends = np.array([values.min(axis=0), values.max(axis=0)])
     if len(values) >= FEWEST_BATCHES:
         is_wide = ends[1] - ends[0] > _BROKEN  # Only these need sorting.

@@ -39,7 +39,7 @@ class TimeColumn(NamedTuple):
         return is_time(kind) or holds_text(kind) or kind == pa.null()
 
     def seconds(self, array: pa.Array) -> Floats:
-        """By the wall clock. What is not a time is NaN."""
+        """The seconds since 1970 in local time, or NaN for a value that is not a time."""
         from fastanom.io.timestamps import TimeFormat, seconds_of
 
         return seconds_of(array, TimeFormat(self.name, self.order or None, self.zone), strict=False)
@@ -89,7 +89,7 @@ class ClockLog(NamedTuple):
     counts: Floats
     positions: Integers
     times: Floats  # at those positions
-    distinct: int = 0  # hours, when they were last added up
+    distinct: int = 0  # the length of `hours` when its duplicates were last merged
 
     @classmethod
     def of(cls, seconds: Floats, sampled: Integers) -> "ClockLog":

@@ -39,8 +39,8 @@ NO_PROFILE = (
     "Drift cannot be checked, as this model has no profile of its training rows. Models saved by "
     "fastanom 0.2.0 have none, nor do streams that began without a fit. Fit it again."
 )
-_LOOKS = 40  # A column's checks are worth so many single tests.
-_COMMON = 1 / 8  # A series may rest on a value that has this share of the rows.
+_TESTS_PER_COLUMN = 40  # A column's checks overlap, and count as this many independent tests.
+_COMMON = 1 / 8  # A value with this share of the rows may last a whole batch without drift.
 # A column's checks: one for each bin, and then these.
 _BLANKS, _SPAN, _CONSTANT = -3, -2, -1
 _NOW, _THEN, _LOW, _HIGH = range(4)  # the batch, all training rows, and their batches' range
@@ -56,12 +56,12 @@ class Excerpt(NamedTuple):
 
 @record
 class Profile:
-    """The training rows, coarsely. A text column's bins are: new, each common level, the rest."""
+    """Histograms of the training rows. Text has bins for new, each common, and rare levels."""
 
     cuts: Matrix  # columns × cuts, rising; infinite where they are spare
     counts: Matrix  # of the sampled values in each bin
     blank_shares: Floats
-    blank_rows: int  # that those were measured on
+    blank_rows: int  # the number of rows that `blank_shares` were measured on
     inertia: Matrix  # for values, then for blanks: how much neighbouring rows are alike
     levels: list[Category]
     # the columns of times, meters and groups, where a later value or another mix is no drift
@@ -113,7 +113,7 @@ class Profile:
         excess = np.abs(angle(now) - angle(edge))
         failed = excess > (self.history.margins(low, high, edge) if self.history else CLEAR)
         failed[:, _CONSTANT] = True  # It matters however common the value was.
-        enough = math.log(len(names) * _LOOKS / FALSE_ALARMS)
+        enough = math.log(len(names) * _TESTS_PER_COLUMN / FALSE_ALARMS)
         failed[failed] = surprise(np.array([now, edge])[:, failed], rows[:, failed]) > enough
         distances = (np.abs(now - then) * (rows > 0).all(axis=0)).max(axis=1).tolist()
         why: list[str | None] = [None] * len(names)
@@ -145,7 +145,7 @@ class Profile:
         return histograms(values, weights, stops, cuts)
 
     def shares_of(self, counts: Shares) -> Shares:
-        """Of the values in each bin of text, or up to each bin of numbers; and then of blanks."""
+        """Turn counts into shares, which are cumulative for numbers. The last is of the blanks."""
         reached = counts.cumsum(axis=-1)
         shares, text = reached.copy(), [level.column for level in self.levels]
         shares[..., text, :] = counts[..., text, :]
@@ -175,9 +175,10 @@ class Profile:
             self.history.check(width, cuts + 2)
 
     def _measure(self, batch: Excerpt) -> tuple[Shares, Shares, Integers]:
-        """By side, column and check: a share, and the rows behind it. No rows means no check.
+        """Return the shares, the number of rows behind each, and each column's span.
 
-        Also the start and the stop of the bins whose share has changed most (Kuiper, 1960).
+        The first two are indexed by side (`_NOW`, `_THEN`, ...), column and check. A check with no
+        rows is skipped. A span is the run of bins whose share has changed most (Kuiper, 1960).
         """
         history, each = self.history, np.arange(len(self.cuts))
         counts = self.count(batch.values, batch.weights, np.array([len(batch.values)]))[0]
@@ -186,7 +187,7 @@ class Profile:
         reached = np.concatenate([np.zeros((4, len(each), 1)), fixed[..., :-1]], axis=2)
 
         def within(start: Integers, stop: Integers) -> Matrix:
-            """The range is the widest that those of its two ends allow."""
+            """The share between two cuts, with the widest range that the cuts' ranges allow."""
             return reached[:, each, stop] - reached[:, each, start][[_NOW, _THEN, _HIGH, _LOW]]
 
         gaps = (reached[_NOW] - reached[_THEN]).round(12)  # so that the last is 0, as the first
@@ -219,11 +220,11 @@ class Profile:
         return stuck
 
     def _rows_behind(self, weights: Floats, shares: Shares, is_common: Shares) -> Shares:
-        """By side, column and check: how many independent rows would be as precise."""
+        """The effective sample size of each share, by side, column and check."""
         history, total, rows = self.history, max(weights.sum(), 1), np.empty_like(shares[:2])
         precise = weights.sum() ** 2 / max(weights @ weights, 1)  # Kish, 1965
-        # The ranges do not cover a batch that is smaller than their parts. It counts as fewer
-        # rows, by as much as neighbours are alike, but not in a bin that was never reached.
+        # A batch that is smaller than the training parts varies more than their ranges show. So
+        # the more alike neighbouring rows are, the fewer it counts as, except in an unseen bin.
         if history:
             alike = precise * self.inertia * max(1 - total / history.ranges.smallest, 0)
             may_wander = (shares[_THEN] > 0) & (shares[_THEN] < 1)
@@ -248,7 +249,7 @@ class Profile:
     def _describe(
         self, batch: Excerpt, column: int, check: int, shares: Floats, span: Integers
     ) -> str:
-        """The sentence, from after the column's name."""
+        """The part of the sentence that follows the column's name."""
         history, values = self.history, batch.values[:, column]
         earlier = history.earlier if history else ""
         level = next((level for level in self.levels if level.column == column), None)

@@ -21,7 +21,7 @@ from fastanom.text import between, counted, percent
 
 Shares = NDArray[np.float64]  # of any shape
 
-FALSE_ALARMS = 0.005  # by chance, of batches, over all their columns
+FALSE_ALARMS = 0.005  # the share of ordinary batches in which chance alone may fail some column
 
 
 class Ranges(NamedTuple):
@@ -42,7 +42,7 @@ class History:
     dwells: Flags  # for each column: whether neighbouring rows tend to have the same value
     clock: RunningClock | None
     volume: Volume | None  # None without batches
-    # Why, for each training batch that fails when it is judged by the others.
+    # The reason for each training batch that fails when it is judged by the others.
     failed: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -59,9 +59,9 @@ class History:
             return CLEAR
         width = angle(high) - angle(low)
         steady = 2 * (width + 2 * error_of(np.array(self.ranges.typical)))
-        # Runs of a shuffled table hide how real batches differ, so there the odds must double.
+        # Without real batches the ranges are too narrow, so the odds must at least double.
         least = 0 if self.volume else math.log(2) * np.sqrt(edge * (1 - edge))
-        # A share that has been steady needs less than a clear change, and a restless one more.
+        # A share that was steady in training gets a margin below `CLEAR`, a varying one above.
         return np.maximum(np.minimum(steady, CLEAR + width / 4), least)
 
     def why_many_flags(self, share: float, scored: float) -> str | None:
@@ -84,7 +84,7 @@ class History:
 
 
 def range_of(angles: Shares, errors: Shares, overall: Shares) -> Shares:
-    """Shares along the first axis: the low and the high end less the `errors`, and as seen."""
+    """Four shares: the low and high ends pulled in by the `errors`, then both ends as seen."""
     low = np.minimum(extremes(np.minimum(angles + errors, np.pi))[0], angle(overall))
     high = np.maximum(extremes(np.maximum(angles - errors, 0))[1], angle(overall))
     return np.sin(np.array([low, high, *extremes(angles)]) / 2) ** 2

@@ -20,7 +20,7 @@ _FAR = 0.25  # of a column's range
 _RUNS, _VALUES_IN_RUNS = 32, 2**17
 _MOST_PARTS, _FEWEST_ROWS_OF_A_PART = 512, 50
 _STRETCHES = 8  # A median that rises from each to the next does so by chance once in 40,320.
-_DWELLS = 0.25  # A column whose neighbouring rows are so often equal may be so throughout.
+_DWELLS = 0.25  # If neighbours are equal this often, the column may be constant for a batch.
 
 
 def profile_of(
@@ -112,7 +112,7 @@ def _cut_parts(
     rows = batches.of_rows.argsort(kind="stable")[np.count_nonzero(batches.of_rows < 0) :]
     sampled = np.bincount(batches.of_rows[rows], minlength=len(batches.sizes))
     least = max(len(rows) // _MOST_PARTS, _FEWEST_ROWS_OF_A_PART)
-    # A batch joins the one before it if both begin within the same stretch of so many rows.
+    # Small batches are joined: those that begin in one stretch of `least` rows form one part.
     stretches = np.minimum((sampled.cumsum() - sampled) // least, max(len(rows) // least - 1, 0))
     parts = np.unique(stretches, return_inverse=True)[1]
     stops = np.bincount(parts[batches.of_rows[rows]], minlength=parts[-1] + 1).cumsum()
@@ -122,7 +122,7 @@ def _cut_parts(
 def _likeness_of_neighbours(values: Matrix, places: Integers) -> tuple[Matrix, Flags]:
     """`Profile.inertia`, which is a correlation here, and `History.dwells`.
 
-    The rows at `places` are followed by one of the same batch, or of the next.
+    `places` are the rows whose next row belongs to the same batch, or to the next batch.
     """
     places = places[:: len(places) * values.shape[1] * 4 // _VALUES_IN_RUNS + 1]
     if len(places) < 2:

@@ -30,7 +30,7 @@ class Flagged(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, scored: Scored, places: Integers, keep: Sequence[str]) -> "Flagged":
-        """The rows so far without their causes, which are quicker to find for many at once."""
+        """Collect the rows at `places`. `with_causes` adds their causes later, many at once."""
         rows, evidence = scored.chunk.start + places, Evidence.of(model, scored, places)
         kept = [decoded(take(scored.chunk.kept[name], places)) for name in keep]
         return cls(rows, scored.scores[places], 0 * rows, np.zeros(len(rows)), evidence, kept)
@@ -65,7 +65,7 @@ class Flagged(NamedTuple):
 
 
 def ranks_within(keys: Floats | Integers, values: Floats) -> Integers:
-    """Each value's rank from 0 among those with its key: the lowest first, then the earlier."""
+    """Rank the values of each key from 0, the lowest first. Ties go to the earlier value."""
     order, ranks = np.lexsort([values, keys]), np.empty(len(keys), np.int64)
     ranks[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
     return ranks

@@ -1,7 +1,8 @@
 """Counts the flagged rows of each cause, and holds a few of them, in bounded memory.
 
-A fault's rows that stand apart are counted separately from its other rows. If they are all far
-graver, they make a finding of their own, so that ordinary flags do not swell its count.
+A fault is a column and a kind, such as "amount is low". A cause is a fault in one group.
+A fault's rows that stand apart are counted separately from its other rows. If they all score far
+higher, they make a finding of their own, so that ordinary flags do not swell its count.
 """
 
 from collections.abc import Iterator
@@ -15,11 +16,11 @@ from fastanom.job.findings.sharing import surprise
 from fastanom.kernels.arrays import Flags, Floats, Integers
 from fastanom.model.model import Model
 
-MOST_CELLS = 2**20  # in the examples, and in each sample
-_MOST_CAUSES = 2**20  # Groups that first have a flag after so many are only counted together.
+MOST_CELLS = 2**20  # the most cells that the examples, or any one sample, may hold
+_MOST_CAUSES = 2**20  # Later causes are counted only in their fault's total.
 _EXAMPLES, _SAMPLED = 256, 1024  # for each fault
 _FEW_GROUPS = 3
-_LARGE = 0.1  # of a fault's rows
+_LARGE = 0.1  # A group with this share of a fault's rows may get its own finding.
 _FAR_GRAVER = 2  # times as far above the threshold
 _GOLDEN = (5**0.5 - 1) / 2  # The fractions of its multiples are spread evenly, with no period.
 
@@ -27,12 +28,12 @@ _GOLDEN = (5**0.5 - 1) / 2  # The fractions of its multiples are spread evenly, 
 class Finding(NamedTuple):
     rows: int
     example: int  # its highest row, as a place among the held rows
-    sample: Integers  # likewise: all its rows, or a uniform sample of them
+    sample: Integers  # the places of all its rows, or of a uniform sample of them
     group: float  # the code of its group; 0 if it has none, or has several
 
 
 class Gathering:
-    """Here a fault's number is doubled, and 1 is added for a row that stands apart."""
+    """Counts each fault in two slots: 2 × fault + 1 if a row stands apart, or else 2 × fault."""
 
     def __init__(self, model: Model) -> None:
         width, self._apart = len(model.names), model.threshold.apart
@@ -89,7 +90,7 @@ class Gathering:
         return held.take(np.flatnonzero(np.logical_or(*self._chosen(held))))
 
     def _chosen(self, held: Flagged) -> tuple[Flags, Flags]:
-        """Which rows are examples, and which are sampled. No later row can promote the others."""
+        """Mark the examples and the sampled rows. The others can never be chosen later."""
         highest = np.flatnonzero(ranks_within(held.causes, -held.scores) == 0)
         is_example = np.zeros(len(held.rows), np.bool_)
         is_example[highest] = self._first(held.faults[highest], -held.scores[highest], _EXAMPLES)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastanom.kernels.arrays import Flags, Floats
 
-_LEAST_NATS = 8  # Chance alone gives so much in about 1 of 1,000 findings.
+_LEAST_NATS = 8  # Chance alone reaches this surprise in about 1 of 1,000 findings.
 _FAR_MORE = 2.5  # times the usual share
 _FEWEST_USUAL = 50  # Fewer usual rows cannot show what is usual.
 _IN_SPAN = 0.8  # A span is the shortest that holds this share of the rows.

@@ -21,7 +21,7 @@ class Found(NamedTuple):
     """What one chunk adds to the findings."""
 
     flagged: Flagged | None
-    drawn: Sample  # for the rows that findings are compared with. Each ends with its flag.
+    drawn: Sample  # rows to compare the findings with. The last column is each row's flag.
     stretches: Sequence[Any]  # of flagged rows, for series in time
 
 
@@ -37,9 +37,9 @@ class Findings:
         has_parts: bool,
         needs_causes: bool,
     ) -> None:
-        """Causes come from the scores' parts. A series has its incidents instead.
+        """A row's cause is found from the parts of its score. A series has incidents instead.
 
-        With `needs_causes`, each chunk's are found at once, for `per_finding` and `unique`.
+        `per_finding` and `unique` set `needs_causes`: then `look` finds the causes right away.
         """
         self._model, self._layout, self._keep = model, layout, keep
         self._incidents = model.incidents(layout.model.names)
@@ -54,7 +54,7 @@ class Findings:
         self.dots: dict[int, Any] = {}  # for the report's charts, by example
 
     def look(self, scored: Scored) -> tuple[Scored, Found]:
-        """Also return the chunk with its repeats flagged."""
+        """Return the chunk with its repeats flagged, and what it adds to the findings."""
         stretches = self._incidents.find(scored) if self._incidents else ()
         if repeats := self._layout.repeats:
             scored = repeats.flag(scored, self._model)
@@ -84,7 +84,7 @@ class Findings:
         self._usual.add(found.drawn)
 
     def figures(self, summary: Mapping[str, Any]) -> dict[str, Any]:
-        """Drift is about the whole batch, so it leads. Populations follow what stands apart."""
+        """List the findings: drift, then rows that stand apart, populations, and other flags."""
         figures = self._incidents.figures() if self._incidents else {}
         found = [*of_incidents(figures.get("incidents", ())), *self._gathered(summary)]
         if summary["flagged"] and not found:  # as for a stream without `explain`

@@ -69,7 +69,7 @@ class Guided(Detector):
         labels: Any = None,
         examples: Examples | None = None,
     ) -> Model:
-        """In the model for the training rows, those that were learned from score as held out."""
+        """Fit, and return the model for the training rows, which gives them held-out scores."""
         plan, column = self.plan(), [labels] if isinstance(labels, str) else []
         source.require(column)
         fitted = fitting.fit(plan, source, [*left_out, *column], mask)

@@ -29,7 +29,7 @@ class Gathered(NamedTuple):
 
     anomalies: Matrix  # all that are known
     cleared: Matrix  # the strangest of those that are known to be fine
-    sampled: Matrix  # of all but the known anomalies, in a random order
+    sampled: Matrix  # a sample of the rows that are not known anomalies, in a random order
     cleared_count: int
     reviewed: Floats  # the codes of all the cleared rows among the examples
 

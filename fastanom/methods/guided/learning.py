@@ -27,11 +27,11 @@ from fastanom.model.protocols import Settings
 from fastanom.stats.apart import apart_limit
 from fastanom.stats.thresholds import DEFAULT_ALPHA, empirical
 
-_FEWEST_TAUGHT = 4096  # sampled rows that the trees learn from, or else one for each anomaly
+_FEWEST_TAUGHT = 4096  # The trees learn from this many sampled rows, or one for each anomaly.
 _TREES, _TREES_FOR_EXCUSES = 100, 24
 _BALANCE = 0.75  # At 1, the rows with one verdict would together weigh as much as the sampled ones.
 _ORDINARY = 0.95  # This share of the rows is not strange, and needs no excuse.
-_SUSPECT = 0.35  # A score so far above the median is flagged, however many rows have one.
+_SUSPECT = 0.35  # A score this far above the median is flagged, however many rows reach it.
 _STRANGEST = 0.005  # This share of the ordinary rows is flagged for strangeness alone.
 _MOST_STRANGENESS = 710.0  # the log of the largest float
 
@@ -102,8 +102,8 @@ def learn_guide(auto: Model, gathered: Gathered, settings: Settings) -> Fitted:
     if threshold.rule == "empirical" and not settings.asks_for_rate:
         threshold = threshold._replace(limit=floor.limit, own_limit=floor.limit)
 
-    # A cleared row scores 0, unless an equal one is an anomaly. In the training input, that holds
-    # only for the examples: a row that has a label is rated against it, so it is scored held out.
+    # A cleared row scores 0, unless an equal row is a known anomaly. A labelled row of the training
+    # input gets its held-out score instead, since that score will be rated against the label.
     reviewed = np.setdiff1d(gathered.reviewed, codes[rows.is_anomaly])
     cleared = np.union1d(reviewed, np.setdiff1d(codes[rows.is_cleared], codes[rows.is_anomaly]))
     seen = rows.is_taught | rows.is_anomaly | rows.is_cleared
@@ -118,7 +118,7 @@ def learn_guide(auto: Model, gathered: Gathered, settings: Settings) -> Fitted:
 
 
 def _floor(usual: Terms, auto: Model) -> Floor:
-    """Lift the strangest rows above the limit, and those that stand apart among the suspects."""
+    """Make a floor that flags the strangest rows, and makes suspects of those far apart."""
     suspect = np.median(sums := usual.sum) + _SUSPECT
     sums, strangeness = sums[sums < suspect], usual.strangeness[sums < suspect]
     gap = apart_limit(np.expm1(strangeness), auto.scorer.gap)
@@ -126,8 +126,8 @@ def _floor(usual: Terms, auto: Model) -> Floor:
     apart = max(apart, np.nextafter(np.median(strangeness), np.inf))  # Most rows are never apart.
     shares = np.array([0.1, 0.05, DEFAULT_ALPHA, _STRANGEST])
     inner, outer, *bounds = np.quantile(strangeness[strangeness < apart], 1 - shares)
-    # A new kind of anomaly may fill the tail. Each halving of the share further in shows where an
-    # ordinary tail would have reached.
+    # A new kind of anomaly may fill the tail and raise its quantiles. So extrapolate from the 90%
+    # and 95% quantiles, by the same step for each halving of the share.
     strangest = np.clip(outer + (outer - inner) * np.log2(shares[1] / _STRANGEST), *bounds)
     limit = empirical(sums, sums, None).limit
     return Floor(

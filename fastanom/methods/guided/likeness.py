@@ -72,7 +72,7 @@ class Likeness:
     def _scorer(self) -> IsolationScorer:
         """An Isolation Forest also averages a number over leaves, so its kernels serve here.
 
-        The higher a node's value, the shorter the path that it is given. No value passes a fence.
+        A higher value becomes a shorter path. The fences are so wide that they have no effect.
         """
         fences = RangeFences(*np.outer([-LARGEST, LARGEST, 1], np.ones(self.width)))
         state = IsolationState(self.trees, self._top - self.values, fences)
@@ -80,9 +80,9 @@ class Likeness:
 
 
 def fit_likeness(lesson: Lesson, settings: Settings) -> Iterator[tuple[Likeness, Floats]]:
-    """Grow one set of trees. For each target, yield them with its values.
+    """Grow one set of trees, and yield a `Likeness` and held-out values for each target.
 
-    Each comes with every row's value from the trees that saw no row with its code.
+    A row's held-out value comes from the trees that saw neither it nor an equal row.
     """
     rows, codes, used = lesson.rows, lesson.codes, np.flatnonzero(lesson.weights)
     targets = lesson.targets.take(used, axis=1)

@@ -16,7 +16,7 @@ from fastanom.model.model import Explain, Model
 from fastanom.records import record
 
 STRANGENESS_WEIGHT = 0.1
-# From a likeness to the share of the excess that is excused. A close match goes below ordinary.
+# Maps a likeness to the share of the excess that is excused. A close match gets over 100%.
 _EXCUSED = [0, 0.4], [0, 1.2]
 
 
@@ -32,14 +32,14 @@ class Terms(NamedTuple):
 
 
 class Floor(NamedTuple):
-    """The least score of a very strange row, as a broken line. It lets new kinds surface."""
+    """A least score, piecewise linear in strangeness, so that new kinds of anomaly show."""
 
     strangeness: Floats
     scores: Floats
 
     @property
     def limit(self) -> float:
-        """The default one, above which the floor lifts each row that it applies to."""
+        """The default limit. The floor lifts every row that it applies to above this."""
         return float(self.scores[0])
 
     def applied(self, terms: Terms) -> Floats:
@@ -127,7 +127,7 @@ class GuidedModel(Model):
         shares = _shares(out[rows])
         out[rows] = scores[rows, None] * shares
         if anomalies := self.guide.anomalies:
-            # The last credit is that of Auto's score. A row on the floor owes the trees nothing.
+            # The last credit is for Auto's score. Where the floor set the score, trees earn none.
             credits = _shares(anomalies.credits(with_last(features, np.log1p(auto_scores))))
             earned = self.encoder.parts_by_input(credits[rows, :-1])
             earned *= np.where(scores == terms.sum, terms.likeness, 0)[rows, None]
