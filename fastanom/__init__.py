@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from fastanom.stats.columns.table import column_stats as column_stats
     from fastanom.stats.moments import Moments as Moments
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names are imported on first use, so that a job imports only what it needs.
 _SUBMODULES = ("digits", "metrics", "plot", "spark")

@@ -34,8 +34,8 @@ class Detector(Estimator, ABC):
     """What every detector offers. A subclass adds its own parameters and `_method`.
 
     Parameters:
-        columns: The columns to use, by name or place. By default, every number column that is
-            no identifier, and with `prepare` also text and times.
+        columns: The columns to use, by name or place. By default, every number column, and
+            with `prepare` also text and times. Ids and other running columns are no features.
         by: One or several key columns, by name or place. Each number is then judged against the
             centre and the spread of its row's group.
         alpha: The share of new rows, drawn like the training rows, to flag. Without it and
