@@ -21,6 +21,7 @@ from fastanom.features.running import (
     RISING,
     Running,
     is_unix_time,
+    meters,
     repeats_clock,
     running_numbers,
     stay_together,
@@ -33,6 +34,7 @@ from fastanom.stats.sample import Sample
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 8192, 1024, 2**18  # of the sample, to describe it by
 _MOSTLY_NEW = 0.5  # Text whose level is new in more rows than this is a key, or free text.
+_MOST_KEYS = 3  # Without `by`, so many labels are tried as the owners of meters.
 _SMALL_SHARE = 0.025
 _STRAYS = 0.004  # Even rows that are said to be normal may have this share of gross values.
 _FAR_IN_SERIES = 100  # spreads, from which one value is a placeholder and no level of the series
@@ -126,7 +128,10 @@ def _running(
     numbers = [at for at in values if inputs.kinds[at] == NUMBER]
     times = [rows[:, at] for at in values if inputs.kinds[at] == TIME]
     names, ordered = [inputs.names[at] for at in numbers], [values[at] for at in numbers]
-    found, orders = running_numbers(rows[:, numbers], ordered, names, times)
+    found, orders = running_numbers(figures := rows[:, numbers], ordered, names, times)
+    labels = [at for at in values if inputs.kinds[at] == CATEGORY][:_MOST_KEYS]
+    for key in [inputs.width] if inputs.keys else labels:
+        found = dict.fromkeys(meters(figures, rows[:, key], orders[bool(times)]), RISING) | found
     for at, number in enumerate(numbers) if options.is_series else ():
         if any(repeats_clock(rows[:, number], own) for own in times):
             found[at] = PERIOD

@@ -244,16 +244,16 @@ def sign_surprises(ordered: Floats) -> list[float]:
     """Where nearly all values have one sign, the other sign and 0 are rare as a level would be."""
     below, up_to = int(ordered.searchsorted(0)), int(ordered.searchsorted(0, "right"))
     counts = below, up_to - below, len(ordered) - up_to
-    if max(counts[::2]) < _ONE_SIGNED * sum(counts[::2]):
+    if min(counts[::2]) > max((1 - _ONE_SIGNED) * sum(counts[::2]), 1):
         return [0.0] * 3
     if counts[0] > counts[2]:
         return sign_surprises(-ordered[::-1])[::-1]
     surprises = [math.log((len(ordered) + 1) / (count + 1)) for count in counts]
-    if len(sizes := ordered[up_to:]) >= _FEWEST_FOR_SIGNS:
+    if len(ordered) >= _FEWEST_FOR_SIGNS and len(sizes := ordered[up_to:]) >= 2 * _FEWEST_VALUES:
         # Values may just trail off through 0. It is another matter if the negative ones are not
         # small, or if the positive ones keep clear of 0.
         is_sizeable = not below or -ordered[below // 2] >= sizes[len(sizes) // 10]
-        clearance = float(sizes[len(sizes) // 500] / sizes[len(sizes) // 20])
+        clearance = float(sizes[max(len(sizes) // 500, 1)] / sizes[max(len(sizes) // 20, 2)])
         for at, evidence in enumerate((is_sizeable, clearance)):
             surprises[at] += _OUT_OF_PLACE * float(evidence) * (surprises[at] > NOTABLE)
     return surprises

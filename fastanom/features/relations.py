@@ -1,4 +1,4 @@
-"""What some columns say of another: the relations by which a cell can be wrong for its row."""
+"""Relations that predict one column from others, to find a cell that is wrong for its row."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -15,14 +15,14 @@ from fastanom.kernels.codes import BLANK
 
 _ROWS, _FEWEST_ROWS = 4096, 50
 _MOST_COLUMNS, _MOST_RELATIONS, _MOST_TERMS, _MOST_PREDICTORS = 256, 48, 4, 48
-_EXCEPTIONS = 0.01  # A relation that more of the rows break is no rule to hold them to.
-_UNEXPLAINED = 0.3  # of a column's variance, at most, for the other columns to count as predictors
+_EXCEPTIONS = 0.01  # A pairing is dropped if more than this share of the rows break it.
+_UNEXPLAINED = 0.3  # Predictors may leave at most this share of a column's variance.
 _GAIN = 0.8  # A further term must leave at most this share of the variance that was left.
-_TOLERANCE = 0.003  # of a column's usual range. Even an exact relation may be missed by so much.
+_TOLERANCE = 0.003  # of a column's usual range. Even a close relation may be missed by so much.
 _FEWEST_IN_A_LEVEL = 8
-_LEAST_SURPRISE = 7.25
-_DECIDED = 0.85  # of the rows, at least, where one column is said to decide another
-_NARROWED = 0.55
+_LEAST_SURPRISE = 7.25  # nats, for a row that breaks a pairing
+_DECIDED = 0.85  # A pairing must predict the label in this share of the rows.
+_NARROWED = 0.55  # Residuals must be narrower than this share of the column's own width.
 _BINS = 32
 
 
@@ -57,7 +57,7 @@ class Relation(NamedTuple):
     logged: list[bool]  # whether each column counts by its logarithm
     residual: Marginal
     by: Predictor = NO_PREDICTOR
-    levels: Matrix = np.empty((0, 2))  # [level]: its centre and spread; NaN if it has too few rows
+    levels: Matrix = np.empty((0, 2))  # each level's centre and spread; NaN with too few rows
 
     @property
     def column(self) -> int:
@@ -104,7 +104,7 @@ class Pairing(NamedTuple):
 
 
 def padded(table: NDArray[Any], nothing: float) -> NDArray[Any]:
-    """A table by level + 2, with `nothing` for a blank, a new level and any level past its end."""
+    """Pad a table for lookup by level + 2. Blank, new and later levels then give `nothing`."""
     ends = np.full((2, *table.shape[1:]), nothing, table.dtype)
     return np.concatenate([ends, table, ends[:1]])
 
@@ -135,7 +135,7 @@ def find_relations(
     numbers = [at for at in numbers if _width(rows[:, at]) > 0]
     is_positive = (rows[:, numbers] <= 0).mean(axis=0) < 1e-3
     predictors = [(Predictor(at, np.empty(0)), own) for at, own in levels.items()]
-    for at in numbers:  # Any number may decide a label, but only a code stands in for one.
+    for at in numbers:  # Without labels to predict, only numbers that repeat are of use.
         if len(predictors) < _MOST_PREDICTORS and (labels or _repeats(rows[:256, at])):
             by = Predictor.of_number(at, values[:, at])
             predictors.append((by, by.bins(values[:, at].copy())))
@@ -203,7 +203,10 @@ def _fit_sum(terms: Matrix, is_logged: bool) -> tuple[float, list[float], Margin
     residuals = terms @ weights
     if (cost := _cost(residuals, terms[:, 0], is_logged)) is None:
         return None
-    return cost, weights.tolist(), _residual(residuals, _TOLERANCE * _width(terms[:, 0]))
+    # A sum that holds to the cent is held to far less than one that is only close.
+    tolerance = _TOLERANCE * _width(terms[:, 0])
+    tolerance = min(tolerance, max(10 * _width(residuals), tolerance / 30))
+    return cost, weights.tolist(), _residual(residuals, tolerance)
 
 
 def follows_closely(times: Floats, others: Floats) -> bool:
@@ -296,8 +299,9 @@ def _pairings(
     """The two columns that decide this label most surely."""
     found: list[Pairing] = []
     for by, levels in predictors:
-        # A thousand rows show that most pairs are unrelated.
-        few = slice(None, None, len(own) // 1000 + 1)
+        # A thousand rows show that most pairs are unrelated. Small levels must be taken whole.
+        step = len(own) // 1000 + 1
+        few = levels // 2 % step == 0 if levels.max() > 200 else slice(None, None, step)
         if by.column != column and _pairing(column, own[few], by, levels[few], 5 * _EXCEPTIONS):
             found += filter(None, [_pairing(column, own, by, levels, _EXCEPTIONS)])
     return iter(sorted(found, key=lambda pairing: -pairing.surprise)[:2])
@@ -318,7 +322,7 @@ def _pairing(
     )
     others = rows - agreeing
     # A level with several partners of its own, or with too few rows to tell, decides nothing.
-    decides = (agreeing > 2) & (others <= np.maximum(rows * 2 * most, 1))
+    decides = (agreeing > 2) & (others <= np.maximum(rows * 2 * most, (rows // 6).clip(1, 3)))
     covered, exceptions = int(rows[decides].sum()), int(others[decides].sum())
     by_chance = rows[decides] @ (1 - np.bincount(own)[expected[decides]] / max(len(own), 1))
     is_rule = covered > _DECIDED * rows[rows > 2].sum() and by_chance > 20 * (exceptions + 1)

@@ -109,6 +109,18 @@ def running_numbers(
     return found, orders
 
 
+def meters(values: Matrix, keys: Floats, order: Integers) -> list[int]:
+    """The columns that never run back within a key's rows, as each machine's own meter does."""
+    levels, counts = np.unique_counts(keys[~np.isnan(keys)])
+    largest = [order[keys[order] == level] for level in levels[counts.argsort()[-2:]]]
+    if len(largest) < 2 or len(largest[0]) < 4 * _FEWEST_ROWS:
+        return []
+    no_ids = np.zeros(values.shape[1], np.bool_)
+    rising = _keep_rising(values, largest[0], no_ids) & _keep_rising(values, largest[1], no_ids)
+    ordered = {at: np.sort(values[largest[1], at]) for at in np.flatnonzero(rising).tolist()}
+    return [at for at, own in ordered.items() if _are_even(own[~np.isnan(own)])]
+
+
 def _steady_step(values: Floats) -> float:
     """The size of the step from each value to the next, if nine in ten are alike, or else 0."""
     steps = np.sort(np.abs(np.diff(values)))

@@ -18,6 +18,7 @@ _FEWEST_IN_THE_TAIL = 15
 _MOST_STRETCH = 3
 # A cell must be this many nats more surprising than a row's score to rank with it.
 _MARGIN = 1.75
+_UNUSUAL = 8.5  # nats. A new level among a few that always repeat is more surprising than this.
 _GROWTH = 0.1  # Beyond the highest ordinary row, each nat adds this share of that row's score.
 
 
@@ -102,12 +103,13 @@ def cell_floors(scores: Floats, least_top: float) -> tuple[Floats, Floats]:
     """Return the fields `surprises` and `floors`, from the scores of the ordinary training rows.
 
     A surprise of s nats is a chance of exp(-s). Its floor is the score that so many rows exceed.
-    A cell beyond all of those rows gets at least `least_top`, and more the more surprising it is.
+    A very unusual cell gets more than `least_top`, and still more beyond all of those rows.
     """
     ordered = np.sort(scores)[::-1]
     surprises = np.linspace(NOTABLE, max(np.log(len(scores)) + _MARGIN, LEAST_SURPRISE + 1), 24)
     floors = ordered[(len(scores) * np.exp(_MARGIN - surprises)).astype(np.int64)]
-    top = max(float(ordered[0]), least_top, 1e-9)
+    floors[surprises > _UNUSUAL] = floors[surprises > _UNUSUAL].clip(min=least_top * (1 + 1e-9))
+    top = max(float(floors[-1]), float(ordered[0]), least_top, 1e-9)
     beyond = np.array([0.1, 1e4])
     with np.errstate(over="ignore"):
         higher = (top * (1 + _GROWTH * beyond)).clip(max=LARGEST)

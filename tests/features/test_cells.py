@@ -203,3 +203,36 @@ def test_the_command_names_planted_errors_in_a_real_csv_file(real_data, cli, tmp
     planted = pd.read_parquet(tmp_path / "out.parquet").join(frame).dropna(subset="wrong_kind")
     assert planted.is_anomaly.mean() > 0.9
     assert (planted.reason_1 == planted.wrong_column).mean() > 0.8
+
+
+def test_a_sum_that_holds_to_the_cent_is_held_to_that(rng):
+    net = rng.lognormal(5, 1, 3000).round(2)
+    frame = pd.DataFrame({"net": net, "tax": (net * 0.19).round(2)})
+    frame["total"] = (frame.net + frame.tax).round(2)
+    detector, right = fa.Auto().fit(frame), frame.total[0]
+    assert (detector.predict(frame.assign(total=frame.total + 10)[:50]) < 0).all()
+    why = detector.annotate(frame.assign(total=-frame.total)[:1]).why[0]
+    stated = float(why.split("about ")[1].split()[0].replace(",", ""))
+    assert stated == pytest.approx(right, abs=0.02)
+
+
+def test_a_key_with_few_rows_to_each_level_decides_a_label(rng):
+    """Each wrong row shares its customer with another, which must not excuse it."""
+    customers = np.tile(np.arange(1500), 13)
+    towns = np.array(["Bonn", "Lyon", "Graz", "Oslo"])
+    places = rng.integers(4, size=1500)[customers]
+    places[wrong := np.r_[:20, 1500:1520]] += 1
+    frame = pd.DataFrame({"customer": customers.astype(str), "town": towns[places % 4]})
+    frame["x"] = rng.normal(size=len(frame))
+    assert np.mean(fa.Auto().fit_predict(frame)[wrong] < 0) > 0.9
+
+
+def test_a_negative_amount_is_found_among_a_few_positive_ones_and_many_zeros(rng):
+    frame = pd.DataFrame({"x": rng.normal(size=400), "bonus": 0.0})
+    frame.loc[:39, "bonus"], frame.loc[99, "bonus"] = rng.uniform(200, 3000, 40), -1500
+    assert fa.Auto().fit_predict(frame)[99] < 0
+
+
+def test_a_new_level_passes_no_conventional_limit(rng):
+    frame = pd.DataFrame({"kind": rng.choice(["north", "south"], 20_000)})
+    assert fa.ZScore(prepare=True).fit(frame).predict(pd.DataFrame({"kind": ["up"]}))[0] < 0

@@ -214,3 +214,13 @@ def test_codes_by_which_a_dated_table_is_sorted_stay_labels(rng):
     vendors = np.char.add("V", np.sort(rng.integers(100, 300, 6000)).astype(str))
     frame = pd.DataFrame({"vendor": vendors, "day": days, "amount": rng.normal(size=6000)})
     assert fa.score(frame).roles["vendor"] == "label"
+
+
+@pytest.mark.parametrize("by", [None, "machine"])
+def test_each_machine_may_have_a_meter_of_its_own(rng, by):
+    machines = np.tile(np.arange(8), 600)
+    used = rng.uniform(1, 2, (600, 8)).cumsum(axis=0).ravel() * (1 + machines) + 1000 * machines
+    frame = pd.DataFrame({"machine": [*"abcdefgh"] * 600, "used": used, "x": rng.normal(size=4800)})
+    summary = fa.score(frame[2400:], None, fa.Auto(by=by).fit(frame[:2400]))
+    assert summary.roles["used"] == "running"
+    assert summary.flagged_rate < 0.025

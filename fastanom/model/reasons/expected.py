@@ -25,6 +25,7 @@ class Expected(NamedTuple):
 
     values: Floats  # a number, a time, or the place of a level; NaN if nothing is known
     given: Integers  # the place in `Expectations.partners` of the columns that say so, or NONE
+    doubts: Floats  # how far off a sum's value may be, but at least its column's rounding; or NaN
 
 
 class Expectations:
@@ -37,7 +38,8 @@ class Expectations:
 
     def of(self, columns: Integers) -> Expected:
         """For one cell in each row. A relation of the cell check goes before the Gaussian."""
-        found = Expected(np.full(len(columns), np.nan), np.full(len(columns), NONE))
+        unknown = np.full(len(columns), np.nan)
+        found = Expected(unknown.copy(), np.full(len(columns), NONE), unknown)
         own = self.values[np.arange(len(columns)), columns]
         for relation in self.model.rules.relations:
             if (rows := self._trusting(columns == relation.column, relation.partners)).size:
@@ -49,6 +51,7 @@ class Expectations:
                 is_plausible = ~self._marginals[relation.column].is_gross(expected)
                 better = np.isfinite(expected) & is_plausible & ~(gaps[0] <= gaps[1])
                 self._set(found, rows[better], expected[better], relation.partners)
+                found.doubts[rows[better]] = self._doubts(relation, expected[better])
         for pairing in self.model.rules.pairings:
             if (rows := np.flatnonzero((columns == pairing.column) & (found.given == NONE))).size:
                 levels = pairing.expected_levels(self._levels(pairing, self.values[rows]))
@@ -112,6 +115,13 @@ class Expectations:
     ) -> None:
         found.values[rows], found.given[rows] = values, len(self.partners)
         self.partners.append(sorted(partners))
+
+    def _doubts(self, relation: Relation, expected: Floats) -> Floats | float:
+        own = self.encoder.columns[relation.column]
+        if len(relation.levels) or not (isinstance(own, Quantity) and own.step):
+            return np.nan
+        sizes = expected if relation.logged[0] else np.ones_like(expected)
+        return np.maximum(relation.residual.main.spread * sizes, 1.5 * own.step)
 
     def _levels(self, rule: Relation | Pairing, values: Matrix) -> Integers:
         return self.model.cells.levels_of(rule.by, values)

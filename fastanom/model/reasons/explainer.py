@@ -55,7 +55,9 @@ class Explainer:
                 known = np.where(
                     self._is_level[columns], expected.values, context.expected[each, columns]
                 )
-                expected = Expected(known, np.where(self._is_level[columns], expected.given, NONE))
+                expected = Expected(
+                    known, np.where(self._is_level[columns], expected.given, NONE), expected.doubts
+                )
             value[~blames], expected.values[~blames] = np.nan, np.nan
             self._round(expected.values, columns)
             cells = ReasonCells(evidence, columns, value, expected, is_cause)

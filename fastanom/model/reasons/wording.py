@@ -75,7 +75,7 @@ class Wording:
 
     def sentences(self, cells: ReasonCells, expectations: Expectations, labels: Labels) -> pa.Array:
         values, expected, columns = cells.values, cells.expected.values, cells.columns
-        low, high = expectations.usual(columns)
+        (low, high), doubts = expectations.usual(columns), cells.expected.doubts
         blank, outside = np.isnan(values), (values < low) | (values > high)
         share = np.where(blank, self._blank_shares[columns], labels.share)
         is_level, is_running = self._is_level[columns], self._is_running[columns]
@@ -91,7 +91,7 @@ class Wording:
                 "name": Words.of(self._subjects, columns),
                 "value": labels.value.or_else(Figures(values, _step_of_value(values, gap))),
                 "expected": labels.expected.or_else(
-                    Figures(expected, np.fmin(_step(expected, spread), gap / 20))
+                    Figures(expected, np.fmin(np.fmin(_step(expected, spread), gap / 20), doubts))
                 ),
                 "low": self._spelled(
                     low, columns, np.fmin(_step_of_value(low, spread), np.abs(values - low) / 2)
