@@ -13,7 +13,15 @@ import numpy as np
 
 from benchmarks.data import data_note, scratch
 from benchmarks.machine import Speeds, hardware, versions
-from benchmarks.results import DOCS, HEADER, Result, draw_chart, markdown, write_section
+from benchmarks.results import (
+    DOCS,
+    HEADER,
+    Result,
+    draw_chart,
+    filled_columns,
+    markdown,
+    write_section,
+)
 from benchmarks.table import OURS, THREADS, is_wanted, module_of, topics
 
 HEADLINES = (
@@ -93,7 +101,7 @@ def tables(timings: dict[str, dict[str, Any]], speeds: Speeds) -> str:
         if summary := getattr(module_of(topic), "summary", None):
             sections.append(summary(timings))
         else:
-            sections.append(markdown(HEADER, (result.cells(speeds) for result in results)))
+            sections.append(filled_columns(HEADER, [result.cells(speeds) for result in results]))
     return "\n\n".join(sections)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +46,12 @@ class Result(NamedTuple):
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def filled_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A table without the columns that are empty in every row."""
+    used = [any(column) for column in zip(*rows, strict=True)]
+    return markdown([*compress(header, used)], ([*compress(row, used)] for row in rows))
 
 
 def write_section(name: str, text: str, page: Path = DOCS / "benchmarks.md") -> None:
