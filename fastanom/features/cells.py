@@ -31,6 +31,7 @@ from fastanom.stats.trees import offsets
 
 LEAST_SURPRISE = 6.0  # nats. A number that is less surprising needs no closer look.
 WRONG = 10.0  # A cell that is so surprising is taken to be wrong, whatever the rate of flags.
+SUSPECT = 8.0  # A cell that is so surprising leads its row's reasons.
 _FAR_OUT = 9.5  # nats before chance is taken off. One value in 13,000 is so far out.
 _MOST_VALUES = 2**19  # of the sample, to learn the relations from
 _VALUE, _LOGARITHM, _LEVEL, _RESIDUAL = range(4)  # the forms in which a check reads a column
@@ -154,7 +155,7 @@ class CellCheck:
         shares = total[:, rows] / (counts[:, None] + 2)
         blame[:, rows] = shares / shares.max(axis=0) * worst[rows]
         # A cell that is far out by itself accounts for the relations that its row breaks.
-        is_far = alone >= min(WRONG - 2, max(_FAR_OUT - _by_chance(self._figures), 1))
+        is_far = alone >= min(SUSPECT, max(_FAR_OUT - _by_chance(self._figures), 1))
         most, sizes = alone.max(axis=0), self._sizes(block) * is_far
         # Of several, the one that looks farthest out comes first. A short tail would mislead.
         alone = np.where(sizes > 0, most * sizes / sizes.max(axis=0).clip(1e-9), alone)

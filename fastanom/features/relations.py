@@ -20,7 +20,7 @@ _UNEXPLAINED = 0.3  # Predictors may leave at most this share of a column's vari
 _GAIN = 0.8  # A further term must leave at most this share of the variance that was left.
 _TOLERANCE = 0.003  # of a column's usual range. Even a close relation may be missed by so much.
 _FEWEST_IN_A_LEVEL = 8
-_LEAST_SURPRISE = 7.25  # nats, for a row that breaks a pairing
+_DISAGREEMENT = 7.25  # nats, at least, for a label that breaks its pairing
 _DECIDED = 0.85  # A pairing must predict the label in this share of the rows.
 _NARROWED = 0.55  # Residuals must be narrower than this share of the column's own width.
 _BINS = 32
@@ -328,7 +328,7 @@ def _pairing(
     is_rule = covered > _DECIDED * rows[rows > 2].sum() and by_chance > 20 * (exceptions + 1)
     if not is_rule or exceptions > most * covered or np.ptp(expected[decides]) == 0:
         return None
-    surprise = max(np.log(covered / (exceptions + 1)), _LEAST_SURPRISE)
+    surprise = max(np.log(covered / (exceptions + 1)), _DISAGREEMENT)
     return Pairing(column, by, np.where(decides, expected, NONE), float(surprise))
 
 

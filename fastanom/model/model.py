@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastanom.errors import FastanomError, listing
-from fastanom.features.cells import WRONG, CellCheck, Rules
+from fastanom.features.cells import SUSPECT, CellCheck, Rules
 from fastanom.features.encoder import Encoder
 from fastanom.features.marginal import Population
 from fastanom.io.arrow import arrow_array
@@ -287,7 +287,7 @@ class Model:
         self.cells.fill(block, worst := np.empty(block.rows))
         rows = np.flatnonzero(worst >= self.calibration.surprises[0])
         scores = scores_of(rows)
-        blamed = (worst[rows] >= WRONG - 2) | (self.calibration.floors_of(worst[rows]) >= scores)
+        blamed = (worst[rows] >= SUSPECT) | (self.calibration.floors_of(worst[rows]) >= scores)
         blamed &= np.isfinite(scores)
         if (rows := rows[blamed]).size:
             own = matrix_block(take_rows(block, rows))

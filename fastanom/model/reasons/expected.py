@@ -12,7 +12,7 @@ from fastanom.features.encoder import Encoder
 from fastanom.features.quantities import Quantity
 from fastanom.features.relations import Pairing, Relation
 from fastanom.io.blocks import matrix_block, take_rows
-from fastanom.kernels.arrays import Array2D, Flags, Floats, Integers, Matrix
+from fastanom.kernels.arrays import Array2D, Floats, Integers, Matrix
 from fastanom.kernels.cells import NONE
 from fastanom.model.model import Model
 
@@ -42,7 +42,8 @@ class Expectations:
         found = Expected(unknown.copy(), np.full(len(columns), NONE), unknown)
         own = self.values[np.arange(len(columns)), columns]
         for relation in self.model.rules.relations:
-            if (rows := self._trusting(columns == relation.column, relation.partners)).size:
+            rows = np.flatnonzero(columns == relation.column)
+            if (rows := self._trusting(rows, relation.partners)).size:
                 expected = relation.expected(
                     values := self.values[rows], self._levels(relation, values)
                 )
@@ -101,13 +102,8 @@ class Expectations:
         # A Gaussian does not know that an amount is never negative.
         found.values[rows] = expected.clip(min=0 if own.marginal.main.low >= 0 else -np.inf)
         if (partners := _partners(self.encoder, column)) is not None:
-            others = (
-                partners
-                or np.delete(
-                    np.unique(self.encoder.owners), np.unique(self.encoder.owners) == column
-                ).tolist()
-            )
-            rows = rows[~self.doubtful[rows][:, others].any(axis=1)]
+            others = partners or np.setdiff1d(self.encoder.owners, column).tolist()
+            rows = self._trusting(rows, others)
             self._set(found, rows, found.values[rows], partners)
 
     def _set(
@@ -126,8 +122,8 @@ class Expectations:
     def _levels(self, rule: Relation | Pairing, values: Matrix) -> Integers:
         return self.model.cells.levels_of(rule.by, values)
 
-    def _trusting(self, chosen: Flags, partners: Sequence[int]) -> Integers:
-        rows = np.flatnonzero(chosen)
+    def _trusting(self, rows: Integers, partners: Sequence[int]) -> Integers:
+        """Those of the rows in which no partner is doubtful."""
         return rows[~self.doubtful[rows][:, partners].any(axis=1)] if rows.size else rows
 
     @cached_property
